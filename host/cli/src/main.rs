@@ -1,0 +1,3 @@
+//! Runs data flows whose processors are sandboxed WebAssembly components.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Flowfiles, sessions, queues, scheduling and tickets, free of I/O.

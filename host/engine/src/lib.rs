@@ -1,0 +1,1 @@
+//! From a flow file to a checked graph to running tasks.

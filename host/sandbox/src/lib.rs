@@ -1,0 +1,1 @@
+//! Runs processors as WebAssembly components, within limits and capabilities.

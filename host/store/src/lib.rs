@@ -1,0 +1,1 @@
+//! The data directory: state, durable queues, blobs, failures and provenance.
