@@ -1,1 +1,10 @@
-//! Sources and sinks.
+//! Sources and sinks. They exchange batches, watermarks and revokes with the flow, and know
+//! nothing else of it.
+
+mod config;
+mod sink;
+mod source;
+
+pub use config::{Context, Secret, SinkConfig, SourceConfig};
+pub use sink::{Delivery, Sink};
+pub use source::{Arrival, Bookmarks, Intake, Phase, Room, Source, Watermark};

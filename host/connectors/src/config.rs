@@ -1,0 +1,68 @@
+//! The list of connectors, and what each is given when it is opened.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use headrace_core::Blobs;
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::{Bookmarks, Sink, Source};
+
+/// A source's connector key in the flow file, and what is under it.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SourceConfig {}
+
+/// A sink's connector key in the flow file, and what is under it.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum SinkConfig {}
+
+impl SourceConfig {
+    /// Checks the settings, and reads no record. `headrace check` calls it too, and drops the
+    /// source, so it connects to nothing and changes nothing. An error is a bad flow.
+    pub fn open(&self, _context: &Context) -> anyhow::Result<Box<dyn Source>> {
+        match *self {}
+    }
+}
+
+impl SinkConfig {
+    /// Checks the settings, as [`SourceConfig::open`] does. A sink connects at its first write.
+    pub fn open(&self, _context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+        match *self {}
+    }
+}
+
+#[derive(Clone)]
+pub struct Context {
+    pub node: Arc<str>,
+    /// The flow file's folder, which relative paths start from.
+    pub base: PathBuf,
+    pub bookmarks: Arc<dyn Bookmarks>,
+    pub blobs: Arc<dyn Blobs>,
+}
+
+/// A password or a token. It cannot be printed by accident.
+#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl From<String> for Secret {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("<secret>")
+    }
+}

@@ -1,0 +1,225 @@
+//! The shape of a flow: its nodes, who reads whom, and where the cycles are.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use crate::Settings;
+
+pub const SUCCESS: &str = "success";
+pub const FAILURE: &str = "failure";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    Source,
+    /// With `every` and no inputs, it is the source of a lane of its own.
+    Processor,
+    Sink,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Input {
+    pub node: Arc<str>,
+    pub relationship: Arc<str>,
+}
+
+impl Input {
+    pub fn new(node: &str, relationship: &str) -> Self {
+        Self { node: node.into(), relationship: relationship.into() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct NodeSpec {
+    pub name: Arc<str>,
+    pub role: Role,
+    /// All but `failure`. Sources and sinks have only `success`. Records sent to one that nobody
+    /// reads end there.
+    pub relationships: Vec<Arc<str>>,
+    pub inputs: Vec<Input>,
+    pub settings: Settings,
+    pub stateful: bool,
+    /// The digest of a processor's plugin.
+    pub plugin: Option<Arc<str>>,
+}
+
+impl NodeSpec {
+    /// A node with `success`, no inputs and the default settings.
+    pub fn new(name: &str, role: Role) -> Self {
+        Self {
+            name: name.into(),
+            role,
+            relationships: vec![SUCCESS.into()],
+            inputs: Vec::new(),
+            settings: Settings::default(),
+            stateful: false,
+            plugin: None,
+        }
+    }
+
+    /// The index of a relationship. `failure` comes after all the others.
+    pub fn relationship(&self, name: &str) -> Option<usize> {
+        let own = self.relationships.iter().position(|own| **own == *name);
+        own.or((name == FAILURE).then_some(self.relationships.len()))
+    }
+
+    pub(crate) fn is_tick_source(&self) -> bool {
+        self.role == Role::Processor && self.inputs.is_empty() && self.settings.every.is_some()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum GraphError {
+    #[error("there are two nodes named `{node}`")]
+    DuplicateName { node: Arc<str> },
+    #[error("`{node}` reads `{}.{}`, which does not exist", input.node, input.relationship)]
+    UnknownInput { node: Arc<str>, input: Input },
+    #[error("`{node}` is a source, so it cannot read another node")]
+    SourceWithInput { node: Arc<str> },
+    #[error("no records can reach `{node}` from any source")]
+    Unreachable { node: Arc<str> },
+    #[error("nothing reads `{node}.failure`, and the node does not hold all its errors")]
+    UnreadFailure { node: Arc<str> },
+    #[error("`{node}` keeps state, so it cannot lie on a cycle with `{other}`")]
+    StatefulOnCycle { node: Arc<str>, other: Arc<str> },
+}
+
+impl GraphError {
+    pub fn node(&self) -> &str {
+        match self {
+            Self::DuplicateName { node }
+            | Self::UnknownInput { node, .. }
+            | Self::SourceWithInput { node }
+            | Self::Unreachable { node }
+            | Self::UnreadFailure { node }
+            | Self::StatefulOnCycle { node, .. } => node,
+        }
+    }
+}
+
+/// Its ends are indexes into [`Graph::nodes`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Edge {
+    pub from: usize,
+    /// See [`NodeSpec::relationship`].
+    pub relationship: usize,
+    pub to: usize,
+    /// Without these edges the graph has no cycle. They ignore their queue's bound.
+    pub closes_cycle: bool,
+    /// `from` can be reached again from `to`.
+    pub on_cycle: bool,
+}
+
+/// Nodes that fit together.
+#[derive(Clone, Debug)]
+pub struct Graph {
+    /// Each comes after those that feed it, edges that close a cycle aside.
+    nodes: Vec<Arc<NodeSpec>>,
+    edges: Vec<Edge>,
+    /// For each node, those that its records can get to.
+    downstream: Vec<BTreeSet<usize>>,
+}
+
+impl Graph {
+    pub fn new(nodes: Vec<NodeSpec>) -> Result<Self, GraphError> {
+        let order = feeding_order(&nodes, &edges(&nodes)?)?;
+        let nodes: Vec<_> = order.into_iter().map(|index| nodes[index].clone()).collect();
+        let mut edges = edges(&nodes)?;
+        let downstream: Vec<_> = (0..nodes.len()).map(|node| reachable(node, &edges)).collect();
+        for edge in &mut edges {
+            edge.closes_cycle = edge.to <= edge.from;
+            edge.on_cycle = downstream[edge.to].contains(&edge.from);
+        }
+
+        for (index, node) in nodes.iter().enumerate() {
+            let name = node.name.clone();
+            let mut own = edges.iter().filter(|edge| edge.from == index);
+            let holds_all = node.role != Role::Source
+                && crate::ErrorKind::ALL.iter().all(|kind| node.settings.hold.contains(kind));
+            if !holds_all && !own.clone().any(|edge| edge.relationship == node.relationships.len())
+            {
+                return Err(GraphError::UnreadFailure { node: name });
+            }
+            if let Some(edge) = own.find(|edge| node.stateful && edge.on_cycle && edge.to != index)
+            {
+                return Err(GraphError::StatefulOnCycle {
+                    node: name,
+                    other: nodes[edge.to].name.clone(),
+                });
+            }
+        }
+        Ok(Self { nodes: nodes.into_iter().map(Arc::new).collect(), edges, downstream })
+    }
+
+    pub fn nodes(&self) -> &[Arc<NodeSpec>] {
+        &self.nodes
+    }
+
+    pub fn edges(&self) -> &[Edge] {
+        &self.edges
+    }
+
+    pub fn index_of(&self, name: &str) -> Option<usize> {
+        self.nodes.iter().position(|node| *node.name == *name)
+    }
+
+    /// The nodes that this one's records can get to: itself too, if it lies on a cycle.
+    pub fn downstream(&self, node: usize) -> &BTreeSet<usize> {
+        &self.downstream[node]
+    }
+}
+
+fn edges(nodes: &[NodeSpec]) -> Result<Vec<Edge>, GraphError> {
+    let index_of = |name: &str| nodes.iter().position(|node| *node.name == *name);
+    let mut edges = Vec::new();
+    for (to, reader) in nodes.iter().enumerate() {
+        let node = reader.name.clone();
+        if index_of(&node) != Some(to) {
+            return Err(GraphError::DuplicateName { node });
+        }
+        if reader.role == Role::Source && !reader.inputs.is_empty() {
+            return Err(GraphError::SourceWithInput { node });
+        }
+        for input in reader.inputs.iter().collect::<BTreeSet<_>>() {
+            let found = index_of(&input.node)
+                .and_then(|from| Some((from, nodes[from].relationship(&input.relationship)?)));
+            let Some((from, relationship)) = found else {
+                return Err(GraphError::UnknownInput { node, input: input.clone() });
+            };
+            edges.push(Edge { from, relationship, to, closes_cycle: false, on_cycle: false });
+        }
+    }
+    Ok(edges)
+}
+
+/// Reverse postorder from the sources, in which only the edges that close a cycle point backwards.
+fn feeding_order(nodes: &[NodeSpec], edges: &[Edge]) -> Result<Vec<usize>, GraphError> {
+    fn visit(node: usize, edges: &[Edge], seen: &mut [bool], order: &mut Vec<usize>) {
+        if !std::mem::replace(&mut seen[node], true) {
+            for edge in edges.iter().rev().filter(|edge| edge.from == node) {
+                visit(edge.to, edges, seen, order);
+            }
+            order.push(node);
+        }
+    }
+
+    let (mut seen, mut order) = (vec![false; nodes.len()], Vec::new());
+    for (index, node) in nodes.iter().enumerate().rev() {
+        if node.role == Role::Source || node.is_tick_source() {
+            visit(index, edges, &mut seen, &mut order);
+        }
+    }
+    if let Some(index) = seen.iter().position(|seen| !seen) {
+        return Err(GraphError::Unreachable { node: nodes[index].name.clone() });
+    }
+    order.reverse();
+    Ok(order)
+}
+
+fn reachable(start: usize, edges: &[Edge]) -> BTreeSet<usize> {
+    let (mut found, mut next) = (BTreeSet::new(), vec![start]);
+    while let Some(node) = next.pop() {
+        let readers = edges.iter().filter(|edge| edge.from == node).map(|edge| edge.to);
+        next.extend(readers.filter(|&reader| found.insert(reader)));
+    }
+    found
+}

@@ -1,0 +1,55 @@
+//! What happened to records, told once for each session rather than for each record.
+
+use std::sync::Arc;
+
+use crate::{Batch, FlowFileId, Parents, RecordError, Role, Time};
+
+/// The bits of [`Transfer::changes`].
+pub mod change {
+    pub const CONTENT: u8 = 1;
+    /// Attributes, the key, the headers or the timestamp.
+    pub const ATTRIBUTES: u8 = 2;
+}
+
+/// What one session or one intake did. A session that rolled back makes a step only for its
+/// retries and forced events.
+#[derive(Clone, Debug)]
+pub struct Step {
+    pub at: Time,
+    pub node: Arc<str>,
+    pub role: Role,
+    pub lane: Arc<str>,
+    /// The digest of the plugin that ran.
+    pub plugin: Option<Arc<str>>,
+    pub transfers: Vec<Transfer>,
+    /// Inputs that were settled and have no output.
+    pub removed: Vec<FlowFileId>,
+    pub notes: Vec<(FlowFileId, Note)>,
+}
+
+/// The flowfiles that a step sent to one relationship.
+#[derive(Clone, Debug)]
+pub struct Transfer {
+    pub relationship: Arc<str>,
+    /// Each gets every flowfile, under the same id. With none, the flowfiles end here.
+    pub readers: Arc<[Arc<str>]>,
+    pub batch: Batch,
+    /// The id of the first row. The others follow it without a gap.
+    pub first: FlowFileId,
+    /// Empty for records that a source has just read.
+    pub parents: Parents<FlowFileId>,
+    /// Empty, or the [`change`] bits of each row.
+    pub changes: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// The host made this tick.
+    Tick,
+    /// The record stays queued, penalized. `attempts` counts its tries so far.
+    Retry { error: Option<RecordError>, attempts: u32, until: Time },
+    /// The record went to `failure`, as a child in one of the step's transfers.
+    Failed { error: RecordError, attempts: u32 },
+    /// SEND or RECEIVE, by a guest's word.
+    Reported { event: &'static str, uri: Arc<str> },
+}

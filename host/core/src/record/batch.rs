@@ -1,0 +1,190 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::attributes::Attributes;
+use super::{Assembler, BatchBuilder, Column, Pairs, Record};
+use crate::Blob;
+
+/// Flowfiles, in order. Cloning one is cheap and shares everything.
+#[derive(Clone, Default)]
+pub struct Batch(pub(super) Arc<Parts>);
+
+/// Every buffer and block here is used by some row, so a blob ends with its last flowfile.
+#[derive(Default)]
+pub(super) struct Parts {
+    pub rows: Vec<Row>,
+    pub buffers: Vec<Buffer>,
+    pub fields: Vec<Arc<Fields>>,
+    pub attributes: Vec<Arc<Attributes>>,
+    /// The sum of the rows' weights.
+    pub weight: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Row {
+    pub content: Span,
+    pub fields: Place,
+    pub attributes: Place,
+    /// The bytes of the key, the headers and the row's own attributes.
+    pub extra: u32,
+}
+
+/// A range of one of the batch's buffers, or one of the values that have no bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    pub buffer: u32,
+    pub start: u32,
+    pub end: u32,
+}
+
+/// A row of one of the batch's blocks.
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub block: u32,
+    pub row: u32,
+}
+
+#[derive(Clone)]
+pub(super) enum Buffer {
+    Bytes(Arc<Vec<u8>>),
+    Blob(Blob),
+}
+
+/// The keys, headers and timestamps of many records.
+#[derive(Debug, Default)]
+pub(super) struct Fields {
+    pub keys: Column,
+    pub headers: Pairs,
+    /// [`NO_TIMESTAMP`] where there is none.
+    pub timestamps: Vec<i64>,
+}
+
+/// As in Kafka and the WIT.
+pub(super) const NO_TIMESTAMP: i64 = -1;
+
+/// What the host spends on a flowfile besides its bytes: its row, its ticket and its column ends.
+const ROW_WEIGHT: usize = 96;
+
+impl Span {
+    pub const NULL: u32 = u32::MAX;
+    pub const TICK: u32 = u32::MAX - 1;
+    pub const LAST_TICK: u32 = u32::MAX - 2;
+
+    pub fn empty(buffer: u32) -> Self {
+        Self { buffer, start: 0, end: 0 }
+    }
+
+    pub fn has_buffer(self) -> bool {
+        self.buffer < Self::LAST_TICK
+    }
+}
+
+impl Row {
+    #[inline]
+    pub fn weight(&self) -> usize {
+        ROW_WEIGHT + (self.content.end - self.content.start) as usize + self.extra as usize
+    }
+}
+
+impl Fields {
+    #[inline]
+    pub fn push(&mut self, key: Option<&[u8]>, timestamp: Option<i64>) {
+        self.keys.push(key);
+        self.timestamps.push(timestamp.unwrap_or(NO_TIMESTAMP));
+        self.headers.push_row();
+    }
+
+    #[inline]
+    pub fn row_weight(&self, row: usize) -> usize {
+        self.keys.span(row).len() + self.headers.row_weight(row)
+    }
+}
+
+impl Parts {
+    pub fn into_batch(mut self) -> Batch {
+        self.weight = self.rows.iter().map(Row::weight).sum();
+        Batch(Arc::new(self))
+    }
+}
+
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.0.rows.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.rows.is_empty()
+    }
+
+    /// The memory that these records count for in queues and budgets. Blobs count for nothing.
+    pub fn weight(&self) -> usize {
+        self.0.weight
+    }
+
+    #[inline]
+    pub fn get(&self, row: usize) -> Record<'_> {
+        Record { parts: &self.0, row: &self.0.rows[row] }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = Record<'_>> + DoubleEndedIterator + Clone {
+        self.0.rows.iter().map(|row| Record { parts: &self.0, row })
+    }
+
+    /// These rows, in this order. No bytes are copied.
+    pub fn select(&self, rows: impl IntoIterator<Item = usize>) -> Self {
+        let rows = rows.into_iter();
+        let mut assembler = Assembler::new(self, rows.size_hint().0);
+        rows.for_each(|row| assembler.push(row));
+        assembler.finish()
+    }
+
+    /// One batch after another. No bytes are copied.
+    pub fn concat<'a>(batches: impl IntoIterator<Item = &'a Self>) -> Self {
+        let mut all = Parts::default();
+        for Self(parts) in batches {
+            let buffers = all.buffers.len() as u32;
+            let fields = all.fields.len() as u32;
+            let attributes = all.attributes.len() as u32;
+            all.rows.extend(parts.rows.iter().copied().map(|mut row| {
+                if row.content.has_buffer() {
+                    row.content.buffer += buffers;
+                }
+                row.fields.block += fields;
+                row.attributes.block += attributes;
+                row
+            }));
+            all.buffers.extend_from_slice(&parts.buffers);
+            all.fields.extend_from_slice(&parts.fields);
+            all.attributes.extend_from_slice(&parts.attributes);
+        }
+        all.into_batch()
+    }
+
+    /// The same records, copied out if they would keep much more than their own weight alive.
+    pub fn unpinned(self) -> Self {
+        if self.pinned() <= 4 * self.weight() {
+            return self;
+        }
+        let mut builder = BatchBuilder::default();
+        self.iter().for_each(|record| builder.push_copy(record));
+        builder.finish()
+    }
+
+    fn pinned(&self) -> usize {
+        let buffers = self.0.buffers.iter().map(|buffer| match buffer {
+            Buffer::Bytes(bytes) => bytes.capacity(),
+            Buffer::Blob(_) => 0,
+        });
+        let fields = self.0.fields.iter().map(|fields| {
+            fields.keys.bytes() + fields.headers.weight() + 16 * fields.timestamps.len()
+        });
+        let attributes = self.0.attributes.iter().map(|all| all.own.weight() + 12 * all.own.len());
+        buffers.chain(fields).chain(attributes).sum()
+    }
+}
+
+impl fmt::Debug for Batch {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Batch({} records, {} bytes)", self.len(), self.weight())
+    }
+}

@@ -1,0 +1,37 @@
+//! Flowfiles, held in batches.
+//!
+//! A [`Batch`] is a list of rows that point into shared, immutable columns. Selecting, joining and
+//! editing batches makes new rows and copies only what changed: there is no heap object for a
+//! single flowfile.
+
+mod assemble;
+mod attributes;
+mod batch;
+mod builder;
+mod column;
+mod flowfile;
+mod view;
+
+pub(crate) use assemble::{Assembler, Edits};
+pub use batch::Batch;
+pub use builder::BatchBuilder;
+pub use column::{Column, Malformed, Mark, Pairs};
+pub(crate) use column::{check_ends, span};
+pub use flowfile::{Body, FlowFile};
+pub use view::{Content, Origin, Record};
+
+/// The names of the attributes that the host sets.
+pub mod attribute {
+    pub const FILENAME: &str = "filename";
+    /// The folder that `filename` is in.
+    pub const PATH: &str = "path";
+    pub const FILE_LINE: &str = "file.line";
+    pub const KAFKA_TOPIC: &str = "kafka.topic";
+    pub const KAFKA_PARTITION: &str = "kafka.partition";
+    pub const KAFKA_OFFSET: &str = "kafka.offset";
+    pub const ERROR_KIND: &str = "error.kind";
+    pub const ERROR_MESSAGE: &str = "error.message";
+    pub const ERROR_PROCESSOR: &str = "error.processor";
+    pub const ERROR_PLUGIN: &str = "error.plugin";
+    pub const ERROR_ATTEMPTS: &str = "error.attempts";
+}

@@ -1,0 +1,171 @@
+//! Reading one row of a batch.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::io::{self, Read};
+
+use super::attribute::{FILE_LINE, FILENAME, KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC};
+use super::attributes::Attributes;
+use super::batch::{Buffer, Fields, NO_TIMESTAMP, Parts, Row, Span};
+use crate::Blob;
+
+/// One flowfile of a [`Batch`](super::Batch).
+#[derive(Clone, Copy)]
+pub struct Record<'a> {
+    pub(super) parts: &'a Parts,
+    pub(super) row: &'a Row,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Content<'a> {
+    Bytes(&'a [u8]),
+    /// A tombstone.
+    Null,
+    Blob(&'a Blob),
+    /// Only a processor's input can be a tick.
+    Tick {
+        last: bool,
+    },
+}
+
+impl<'a> Content<'a> {
+    pub fn size(self) -> u64 {
+        match self {
+            Self::Bytes(bytes) => bytes.len() as u64,
+            Self::Blob(blob) => blob.size(),
+            Self::Null | Self::Tick { .. } => 0,
+        }
+    }
+
+    /// Streams the content from `offset`. A tombstone reads as empty.
+    pub fn reader(self, offset: u64) -> Box<dyn Read + Send + 'a> {
+        match self {
+            Self::Bytes(bytes) => Box::new(&bytes[offset.min(self.size()) as usize..]),
+            Self::Blob(blob) => Box::new(blob.reader(offset)),
+            Self::Null | Self::Tick { .. } => Box::new(io::empty()),
+        }
+    }
+
+    /// All of the content, or `None` for a tombstone. Check [`size`](Self::size) first: this
+    /// reads a blob into memory.
+    pub fn load(self) -> io::Result<Option<Cow<'a, [u8]>>> {
+        Ok(match self {
+            Self::Bytes(bytes) => Some(bytes.into()),
+            Self::Blob(blob) => {
+                let mut bytes = Vec::new();
+                blob.reader(0).read_to_end(&mut bytes)?;
+                Some(bytes.into())
+            }
+            Self::Null | Self::Tick { .. } => None,
+        })
+    }
+}
+
+impl<'a> From<Option<&'a [u8]>> for Content<'a> {
+    fn from(bytes: Option<&'a [u8]>) -> Self {
+        bytes.map_or(Self::Null, Self::Bytes)
+    }
+}
+
+impl<'a> Record<'a> {
+    #[inline]
+    pub fn content(self) -> Content<'a> {
+        let span = self.row.content;
+        match span.buffer {
+            Span::NULL => Content::Null,
+            Span::TICK => Content::Tick { last: false },
+            Span::LAST_TICK => Content::Tick { last: true },
+            buffer => match &self.parts.buffers[buffer as usize] {
+                Buffer::Bytes(all) => Content::Bytes(&all[span.start as usize..span.end as usize]),
+                Buffer::Blob(blob) => Content::Blob(blob),
+            },
+        }
+    }
+
+    #[inline]
+    pub fn is_tick(self) -> bool {
+        matches!(self.row.content.buffer, Span::TICK | Span::LAST_TICK)
+    }
+
+    #[inline]
+    pub fn key(self) -> Option<&'a [u8]> {
+        let (fields, row) = self.fields();
+        fields.keys.get(row)
+    }
+
+    /// Milliseconds since 1970.
+    #[inline]
+    pub fn timestamp(self) -> Option<i64> {
+        let (fields, row) = self.fields();
+        Some(fields.timestamps[row]).filter(|&timestamp| timestamp != NO_TIMESTAMP)
+    }
+
+    #[inline]
+    pub fn headers(self) -> impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone {
+        let (fields, row) = self.fields();
+        fields.headers.row(row)
+    }
+
+    pub fn attribute(self, name: &str) -> Option<Cow<'a, str>> {
+        let (attributes, row) = self.attributes();
+        attributes.get(row, name)
+    }
+
+    /// An attribute that holds a whole number, such as `kafka.offset`, without rendering it.
+    pub fn number(self, name: &str) -> Option<u64> {
+        let (attributes, row) = self.attributes();
+        attributes.number(row, name)
+    }
+
+    pub fn for_each_attribute(self, visit: impl FnMut(&str, &str)) {
+        let (attributes, row) = self.attributes();
+        attributes.for_each(row, visit);
+    }
+
+    /// Where the record was read, going by its attributes. A merge has no single origin.
+    pub fn origin(self) -> Option<Origin> {
+        if let Some(offset) = self.number(KAFKA_OFFSET) {
+            let topic = self.attribute(KAFKA_TOPIC)?.into_owned();
+            return Some(Origin::Kafka { topic, partition: self.number(KAFKA_PARTITION)?, offset });
+        }
+        let name = self.attribute(FILENAME)?.into_owned();
+        Some(Origin::File { name, line: self.number(FILE_LINE) })
+    }
+
+    /// This record's part of [`Batch::weight`](super::Batch::weight).
+    #[inline]
+    pub fn weight(self) -> usize {
+        self.row.weight()
+    }
+
+    /// The bytes of the key, the headers and the attributes that are not shared.
+    pub(crate) fn extra_weight(self) -> usize {
+        self.row.extra as usize
+    }
+
+    #[inline]
+    pub(super) fn fields(self) -> (&'a Fields, usize) {
+        (&self.parts.fields[self.row.fields.block as usize], self.row.fields.row as usize)
+    }
+
+    pub(super) fn attributes(self) -> (&'a Attributes, usize) {
+        let place = self.row.attributes;
+        (&self.parts.attributes[place.block as usize], place.row as usize)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Kafka { topic: String, partition: u64, offset: u64 },
+    File { name: String, line: Option<u64> },
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Kafka { topic, partition, offset } => write!(f, "{topic}/{partition}@{offset}"),
+            Self::File { name, line: Some(line) } => write!(f, "{name}:{line}"),
+            Self::File { name, line: None } => f.write_str(name),
+        }
+    }
+}

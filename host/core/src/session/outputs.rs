@@ -1,0 +1,335 @@
+//! Collecting outputs, and edits to them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Abort, Decision, ITEM_COST, Parents, Session, Status, require};
+use crate::record::{Assembler, Edits, check_ends};
+use crate::{Batch, Blob, Column, Content, Mark, Pairs, Spooled};
+
+/// The argument of [`Session::emit`], as in the WIT.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    pub parents: Vec<u32>,
+    /// Empty if each output has one parent.
+    pub parent_ends: Vec<u32>,
+    /// Empty if all go to the first.
+    pub relationships: Vec<u32>,
+    pub contents: Column,
+}
+
+/// Outputs as the guest gave them. No flowfile is made until the session closes, and then only
+/// for the outputs that are kept.
+#[derive(Default)]
+pub(super) struct Staged {
+    pub parents: Parents,
+    pub relationships: Vec<u32>,
+    contents: Vec<Source>,
+    buffers: Vec<Arc<Vec<u8>>>,
+    blobs: Vec<Blob>,
+    /// Merges that no checkpoint covers yet.
+    open_merges: Vec<u32>,
+    /// Empty until the first edit, and never longer than `contents`.
+    edits: Vec<Edit>,
+    keys: Vec<Column>,
+    pairs: Vec<Pairs>,
+    pub penalties: BTreeMap<u32, Duration>,
+}
+
+#[derive(Clone)]
+enum Source {
+    Inherited,
+    Null,
+    Slice { buffer: u32, range: Range<u32> },
+    Blob(u32),
+}
+
+/// Edits point at the argument and row that they came in.
+#[derive(Clone, Default)]
+struct Edit {
+    key: Option<(u32, u32)>,
+    timestamp: Option<i64>,
+    headers: Option<(u32, u32)>,
+    attributes: Vec<(u32, u32)>,
+}
+
+impl Session {
+    pub fn emit(&mut self, outputs: Outputs) -> Result<(), Abort> {
+        let Outputs { parents, parent_ends, relationships, contents } = outputs;
+        let count = contents.len();
+        if count == 0 && parents.is_empty() && parent_ends.is_empty() && relationships.is_empty() {
+            return Ok(());
+        }
+        self.spend(count * ITEM_COST + contents.bytes() + 4 * parents.len().saturating_sub(count))?;
+        contents
+            .allow_marks(&[Mark::Null, Mark::Inherited])
+            .map_err(|cause| Abort::malformed("emit: contents", cause))?;
+        self.check_relationships(&relationships, count)?;
+        let parents = self.check_parents(parents, parent_ends, count)?;
+
+        let buffer = self.outputs.buffers.len() as u32;
+        let first = self.outputs.contents.len();
+        let (mut sources, mut merges) = (Vec::with_capacity(count), Vec::new());
+        for output in 0..count {
+            let of = parents.of(output);
+            if of.len() > 1 {
+                self.spend(self.batch().get(of[0] as usize).extra_weight())?;
+                merges.push((first + output) as u32);
+            }
+            sources.push(match contents.mark(output) {
+                Mark::Null => Source::Null,
+                Mark::Inherited => self.inherit(of[0] as usize)?,
+                _ => {
+                    let Range { start, end } = contents.span(output);
+                    Source::Slice { buffer, range: start as u32..end as u32 }
+                }
+            });
+        }
+
+        let staged = &mut self.outputs;
+        staged.contents.append(&mut sources);
+        staged.open_merges.append(&mut merges);
+        staged.buffers.push(Arc::new(contents.into_parts().0));
+        staged.parents.append(parents);
+        staged.relationships.extend(relationships);
+        staged.relationships.resize(first + count, 0);
+        Ok(())
+    }
+
+    /// Settles these inputs and sends them on unchanged.
+    pub(super) fn transfer(&mut self, inputs: &[u32]) -> Result<(), Abort> {
+        self.settle(inputs)?;
+        let staged = &mut self.outputs;
+        staged.parents.append(Parents::single(inputs.to_vec()));
+        staged.contents.resize(staged.parents.len(), Source::Inherited);
+        staged.relationships.resize(staged.parents.len(), 0);
+        Ok(())
+    }
+
+    pub fn set_keys(&mut self, outputs: &[u32], keys: Column) -> Result<(), Abort> {
+        keys.allow_marks(&[Mark::Null])
+            .map_err(|cause| Abort::malformed("set-keys: keys", cause))?;
+        let argument = self.outputs.keys.len() as u32;
+        self.edit("set-keys", outputs, keys.len(), keys.bytes(), |edit, row| {
+            edit.key = Some((argument, row));
+        })?;
+        self.outputs.keys.push(keys);
+        Ok(())
+    }
+
+    pub fn set_timestamps(&mut self, outputs: &[u32], timestamps: &[i64]) -> Result<(), Abort> {
+        self.edit("set-timestamps", outputs, timestamps.len(), 0, |edit, row| {
+            edit.timestamp = Some(timestamps[row as usize]);
+        })
+    }
+
+    pub fn set_headers(&mut self, outputs: &[u32], headers: Pairs) -> Result<(), Abort> {
+        headers
+            .names()
+            .require_text()
+            .map_err(|cause| Abort::malformed("set-headers: names", cause))?;
+        let argument = self.outputs.pairs.len() as u32;
+        self.edit("set-headers", outputs, headers.len(), headers.weight(), |edit, row| {
+            edit.headers = Some((argument, row));
+        })?;
+        self.outputs.pairs.push(headers);
+        Ok(())
+    }
+
+    pub fn set_attributes(&mut self, outputs: &[u32], attributes: Pairs) -> Result<(), Abort> {
+        for (what, column) in [("names", attributes.names()), ("values", attributes.values())] {
+            let malformed = |cause| Abort::malformed(&format!("set-attributes: {what}"), cause);
+            column.require_text().map_err(malformed)?;
+        }
+        let argument = self.outputs.pairs.len() as u32;
+        self.edit(
+            "set-attributes",
+            outputs,
+            attributes.len(),
+            attributes.weight(),
+            |edit, row| {
+                edit.attributes.push((argument, row));
+            },
+        )?;
+        self.outputs.pairs.push(attributes);
+        Ok(())
+    }
+
+    pub fn penalize(&mut self, outputs: &[u32], penalty: Option<Duration>) -> Result<(), Abort> {
+        self.spend(outputs.len() * ITEM_COST)?;
+        let penalty = self.penalty_or_default(penalty);
+        for &output in outputs {
+            self.name_output("penalize", output)?;
+            self.outputs.penalties.insert(output, penalty);
+        }
+        Ok(())
+    }
+
+    pub(super) fn replace_content(&mut self, output: usize, content: Spooled) {
+        let staged = &mut self.outputs;
+        staged.contents[output] = match content {
+            Spooled::Bytes(bytes) => {
+                let range = 0..bytes.len() as u32;
+                staged.buffers.push(Arc::new(bytes));
+                Source::Slice { buffer: staged.buffers.len() as u32 - 1, range }
+            }
+            Spooled::Blob(blob) => {
+                staged.blobs.push(blob);
+                Source::Blob(staged.blobs.len() as u32 - 1)
+            }
+        };
+    }
+
+    /// Checks that `call` may still act on the output, and returns its first parent.
+    pub(super) fn name_output(&mut self, call: &str, output: u32) -> Result<usize, Abort> {
+        let emitted = self.outputs.contents.len();
+        require!(
+            (output as usize) < emitted,
+            "{call}: there is no output {output} among {emitted}"
+        );
+        let parent = self.outputs.parents.of(output as usize)[0];
+        self.name_input(call, parent)?;
+        Ok(parent as usize)
+    }
+
+    /// Clones share their content, but each counts in the queues, so all but the first count here.
+    #[inline]
+    fn inherit(&mut self, parent: usize) -> Result<Source, Abort> {
+        if std::mem::replace(&mut self.status[parent].inherited, true)
+            && let Content::Bytes(bytes) = self.offer.batch.get(parent).content()
+        {
+            self.spend(bytes.len())?;
+        }
+        Ok(Source::Inherited)
+    }
+
+    fn edit(
+        &mut self,
+        call: &str,
+        outputs: &[u32],
+        rows: usize,
+        bytes: usize,
+        mut apply: impl FnMut(&mut Edit, u32),
+    ) -> Result<(), Abort> {
+        require!(outputs.len() == rows, "{call}: {} outputs, but {rows} rows", outputs.len());
+        self.spend(rows.max(1) * ITEM_COST + bytes)?;
+        // Checked first, so that no edit points at an argument that was then refused.
+        for &output in outputs {
+            let parent = self.name_output(call, output)?;
+            // An edit copies what the output inherits.
+            self.spend(self.batch().get(parent).extra_weight())?;
+        }
+        self.outputs.edits.resize_with(self.outputs.contents.len(), Edit::default);
+        for (row, &output) in outputs.iter().enumerate() {
+            apply(&mut self.outputs.edits[output as usize], row as u32);
+        }
+        Ok(())
+    }
+
+    fn check_relationships(&self, relationships: &[u32], count: usize) -> Result<(), Abort> {
+        let (given, known) = (relationships.len(), self.offer.node.relationships.len());
+        require!(given == 0 || given == count, "emit: {count} contents, but {given} relationships");
+        let highest = relationships.iter().copied().max().unwrap_or(0);
+        require!(
+            (highest as usize) < known,
+            "emit: there is no relationship {highest} among {known}"
+        );
+        Ok(())
+    }
+
+    fn check_parents(
+        &mut self,
+        all: Vec<u32>,
+        ends: Vec<u32>,
+        count: usize,
+    ) -> Result<Parents, Abort> {
+        let given = if ends.is_empty() { all.len() } else { ends.len() };
+        require!(given == count, "emit: {count} contents, but parents for {given}");
+        all.iter().try_for_each(|&parent| self.name_input("emit", parent))?;
+        if !ends.is_empty() {
+            check_ends(&ends, all.len())
+                .map_err(|cause| Abort::malformed("emit: parents", cause))?;
+            require!(
+                ends[0] > 0 && ends.is_sorted_by(|a, b| a < b),
+                "emit: an output has no parent"
+            );
+        }
+        Ok(Parents::new(all, ends))
+    }
+}
+
+impl Staged {
+    /// Checks the merges that a checkpoint over `status` would cover.
+    pub fn checkpoint(&mut self, status: &[Status]) -> Result<(), Abort> {
+        let mut open = Vec::new();
+        for &output in &self.open_merges {
+            let parents = self.parents.of(output as usize);
+            let decision = |&parent: &u32| -> Option<Decision> { status[parent as usize].decision };
+            let first = decision(&parents[0]);
+            require!(
+                parents.iter().all(|parent| decision(parent) == first),
+                "the parents of output {output} must all be settled, or all fail, by the same commit"
+            );
+            if first.is_none() {
+                open.push(output);
+            }
+        }
+        self.open_merges = open;
+        Ok(())
+    }
+
+    /// Makes flowfiles of these outputs. With each comes what changed: see [`crate::change`].
+    pub fn assemble(&self, inputs: &Batch, outputs: &[u32]) -> (Batch, Vec<u8>) {
+        let mut assembler = Assembler::new(inputs, outputs.len());
+        let mut changes = Vec::with_capacity(outputs.len());
+        for &output in outputs {
+            let parents = self.parents.of(output as usize);
+            let parent = parents[0] as usize;
+            let source = &self.contents[output as usize];
+            match source {
+                Source::Inherited => assembler.push_child(parent),
+                Source::Null => assembler.push_null(parent),
+                Source::Blob(blob) => {
+                    assembler.push_blob(parent, self.blobs[*blob as usize].clone())
+                }
+                Source::Slice { buffer, range } => {
+                    let range = range.start as usize..range.end as usize;
+                    assembler.push_slice(parent, &self.buffers[*buffer as usize], range);
+                }
+            }
+            let mut change =
+                if matches!(source, Source::Inherited) { 0 } else { crate::change::CONTENT };
+            match self.edits.get(output as usize).filter(|edit| !edit.is_empty()) {
+                Some(edit) => {
+                    assembler.edit_last(parents, &self.resolve(edit));
+                    change |= crate::change::ATTRIBUTES;
+                }
+                None if parents.len() > 1 => assembler.edit_last(parents, &Edits::default()),
+                None => {}
+            }
+            changes.push(change);
+        }
+        (assembler.finish(), changes)
+    }
+
+    fn resolve(&self, edit: &Edit) -> Edits<'_> {
+        let pairs = |&(argument, row): &(u32, u32)| (&self.pairs[argument as usize], row as usize);
+        Edits {
+            key: edit.key.map(|(argument, row)| self.keys[argument as usize].get(row as usize)),
+            timestamp: edit.timestamp.map(Some),
+            headers: edit.headers.as_ref().map(pairs),
+            attributes: edit.attributes.iter().map(pairs).collect(),
+        }
+    }
+}
+
+impl Edit {
+    fn is_empty(&self) -> bool {
+        self.key.is_none()
+            && self.timestamp.is_none()
+            && self.headers.is_none()
+            && self.attributes.is_empty()
+    }
+}

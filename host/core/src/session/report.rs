@@ -1,0 +1,178 @@
+//! What a closed session asks of the flow.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::record::span;
+use crate::{Batch, Ending, RecordError, SessionId, Write};
+
+/// The result of a session. Nothing has happened until [`Flow::finish`](crate::Flow::finish) has it.
+#[must_use = "a session's records stay out of their queue until the flow has its report"]
+pub struct Report {
+    pub(crate) session: SessionId,
+    /// One for each input.
+    pub(crate) fates: Vec<Fate>,
+    /// Of the inputs whose fate is `Failed`.
+    pub(crate) errors: BTreeMap<u32, RecordError>,
+    pub(crate) outputs: Vec<Produced>,
+    pub(crate) writes: Vec<(u32, Write)>,
+    pub(crate) counters: Vec<(String, u64)>,
+    pub(crate) reported: Vec<Reported>,
+    /// The guest called `rollback`: with this penalty, if it asked for one.
+    pub(crate) rolled_back: Option<Option<Duration>>,
+    pub(crate) rest: Option<Rest>,
+    pub(crate) ending: Ending,
+    /// The trigger was its instance's first.
+    pub(crate) fresh: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fate {
+    /// Stays queued, uncharged.
+    Untouched,
+    Settled,
+    Failed,
+    /// Claimed, and then given back by `rollback`.
+    RolledBack,
+    /// May be the cause of the trigger's error or trap.
+    Suspect,
+}
+
+/// The outputs to one relationship.
+pub(crate) struct Produced {
+    pub relationship: usize,
+    pub batch: Batch,
+    pub parents: Parents,
+    pub changes: Vec<u8>,
+    /// By row of `batch`.
+    pub penalties: BTreeMap<usize, Duration>,
+}
+
+/// A yield.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rest {
+    pub duration: Duration,
+    /// What the node is waiting for.
+    pub reason: Option<Arc<str>>,
+}
+
+/// A provenance event that a guest or a sink reported.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reported {
+    pub input: u32,
+    pub event: &'static str,
+    pub uri: Arc<str>,
+    pub forced: bool,
+}
+
+impl Report {
+    pub fn ending(&self) -> &Ending {
+        &self.ending
+    }
+
+    /// The committed outputs to the relationship with this index.
+    pub fn outputs(&self, relationship: usize) -> Batch {
+        let produced = self.outputs.iter().find(|produced| produced.relationship == relationship);
+        produced.map(|produced| produced.batch.clone()).unwrap_or_default()
+    }
+
+    pub fn settled(&self) -> impl Iterator<Item = usize> {
+        (0..self.fates.len()).filter(|&input| self.fates[input] == Fate::Settled)
+    }
+
+    pub fn failed(&self) -> impl Iterator<Item = (usize, &RecordError)> {
+        self.errors.iter().map(|(&input, error)| (input as usize, error))
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.writes.iter().map(|(_, write)| write)
+    }
+
+    pub fn counters(&self) -> &[(String, u64)] {
+        &self.counters
+    }
+
+    pub fn rest(&self) -> Option<&Rest> {
+        self.rest.as_ref()
+    }
+}
+
+/// For each output, at least one parent.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Parents<T = u32> {
+    all: Vec<T>,
+    /// Empty while each output has one parent.
+    ends: Vec<u32>,
+}
+
+impl<T> Default for Parents<T> {
+    fn default() -> Self {
+        Self { all: Vec::new(), ends: Vec::new() }
+    }
+}
+
+impl<T: Copy> Parents<T> {
+    pub(crate) fn new(all: Vec<T>, ends: Vec<u32>) -> Self {
+        let ends = if ends.len() == all.len() { Vec::new() } else { ends };
+        Self { all, ends }
+    }
+
+    pub fn single(parents: Vec<T>) -> Self {
+        Self { all: parents, ends: Vec::new() }
+    }
+
+    /// The number of outputs.
+    pub fn len(&self) -> usize {
+        if self.ends.is_empty() { self.all.len() } else { self.ends.len() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.all.is_empty()
+    }
+
+    #[inline]
+    pub fn of(&self, output: usize) -> &[T] {
+        &self.all[if self.ends.is_empty() { output..output + 1 } else { span(&self.ends, output) }]
+    }
+
+    /// The parents of all outputs, one output after another.
+    pub fn all(&self) -> &[T] {
+        &self.all
+    }
+
+    /// Where each output's parents end in [`all`](Self::all). Empty if each has one.
+    pub fn ends(&self) -> &[u32] {
+        &self.ends
+    }
+
+    #[inline]
+    pub fn push(&mut self, parents: &[T]) {
+        if parents.len() != 1 || !self.ends.is_empty() {
+            self.spell_out_ends();
+            self.ends.push((self.all.len() + parents.len()) as u32);
+        }
+        match parents {
+            [parent] => self.all.push(*parent),
+            _ => self.all.extend_from_slice(parents),
+        }
+    }
+
+    pub(crate) fn append(&mut self, other: Self) {
+        if self.is_empty() {
+            *self = other;
+        } else {
+            (0..other.len()).for_each(|output| self.push(other.of(output)));
+        }
+    }
+
+    pub(crate) fn map<U>(&self, change: impl FnMut(T) -> U) -> Parents<U> {
+        Parents { all: self.all.iter().copied().map(change).collect(), ends: self.ends.clone() }
+    }
+
+    fn spell_out_ends(&mut self) {
+        if self.ends.is_empty() {
+            self.ends.extend(1..=self.all.len() as u32);
+        }
+    }
+}

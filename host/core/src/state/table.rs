@@ -1,0 +1,118 @@
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use bytes::Bytes;
+
+use super::{Scope, StateStore, Write, scan_range};
+use crate::HostFault;
+
+/// One map as sessions see it: the committed writes that are not stored yet, over the store.
+pub(crate) struct Table {
+    pub scope: Scope,
+    store: Arc<dyn StateStore>,
+    /// The latest unstored write to each key, and how many there are to that key. A write leaves
+    /// only after the store has it, so a key that is missing here is right in the store.
+    unstored: Mutex<BTreeMap<Bytes, (Write, usize)>>,
+}
+
+impl Table {
+    pub fn new(scope: Scope, store: Arc<dyn StateStore>) -> Self {
+        Self { scope, store, unstored: Mutex::default() }
+    }
+
+    pub fn stored_size(&self) -> u64 {
+        self.store.size(&self.scope.node)
+    }
+
+    pub fn get(&self, keys: &[&[u8]], now_ms: i64) -> Result<Vec<Option<Bytes>>, HostFault> {
+        let mut values = Vec::with_capacity(keys.len());
+        let (mut rows, mut wanted) = (Vec::new(), Vec::new());
+        let unstored = self.unstored();
+        for (row, &key) in keys.iter().enumerate() {
+            let write = unstored.get(key);
+            values.push(write.and_then(|(write, _)| write.value_at(now_ms).cloned()));
+            if write.is_none() {
+                rows.push(row);
+                wanted.push(key);
+            }
+        }
+        drop(unstored);
+        if !wanted.is_empty() {
+            for (row, value) in
+                rows.into_iter().zip(self.store.get(&self.scope, &wanted, now_ms)?)
+            {
+                values[row] = value;
+            }
+        }
+        Ok(values)
+    }
+
+    /// The next keys of a scan, with `None` for those that are deleted or expired. No key is
+    /// missing up to the last one returned, and the result is empty only at the end.
+    pub fn scan(
+        &self,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+        limit: usize,
+        now_ms: i64,
+    ) -> Result<BTreeMap<Bytes, Option<Bytes>>, HostFault> {
+        // Held throughout, or a write could leave here between the two reads and be seen by neither.
+        let unstored = self.unstored();
+        let stored = self.store.scan(&self.scope, prefix, after, limit, now_ms)?;
+        let mut page = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
+        let newer = scan_range(&unstored, prefix, after);
+        Self::overlay(&mut page, newer.map(|(_, (write, _))| write), limit, now_ms);
+        Ok(page)
+    }
+
+    /// Lays `newer` writes, in key order, over a page of the layer below. The page is left
+    /// covering only the keys that both layers have been read up to.
+    pub fn overlay<'a>(
+        page: &mut BTreeMap<Bytes, Option<Bytes>>,
+        newer: impl Iterator<Item = &'a Write>,
+        limit: usize,
+        now_ms: i64,
+    ) {
+        let end = page.last_key_value().map(|(key, _)| key.clone());
+        let covered = newer.take_while(|write| end.as_ref().is_none_or(|end| write.key <= end));
+        for write in covered.take(limit) {
+            page.insert(write.key.clone(), write.value_at(now_ms).cloned());
+        }
+        while page.len() > limit {
+            page.pop_last();
+        }
+    }
+
+    pub fn commit<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
+        let mut unstored = self.unstored();
+        for write in writes {
+            match unstored.entry(write.key.clone()) {
+                Entry::Vacant(entry) => drop(entry.insert((write.clone(), 1))),
+                Entry::Occupied(mut entry) => *entry.get_mut() = (write.clone(), entry.get().1 + 1),
+            }
+        }
+    }
+
+    /// Forgets every unstored write.
+    pub fn clear(&self) {
+        self.unstored().clear();
+    }
+
+    /// Forgets the oldest writes, which the store now has.
+    pub fn stored(&self, writes: &[Write]) {
+        let mut unstored = self.unstored();
+        for write in writes {
+            if let Entry::Occupied(mut entry) = unstored.entry(write.key.clone()) {
+                entry.get_mut().1 -= 1;
+                if entry.get().1 == 0 {
+                    entry.remove();
+                }
+            }
+        }
+    }
+
+    fn unstored(&self) -> MutexGuard<'_, BTreeMap<Bytes, (Write, usize)>> {
+        self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
