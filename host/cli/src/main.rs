@@ -1,3 +1,55 @@
 //! Runs data flows whose processors are sandboxed WebAssembly components.
 
-fn main() {}
+mod commands;
+mod exit;
+mod logging;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+const AFTER_HELP: &str = "\
+Example:
+  headrace run flow.yaml
+
+Exit status:
+  0  done
+  1  a runtime error
+  2  a bad flow or bad arguments
+  3  done, but records went to the failure store";
+
+/// Runs data flows whose processors are sandboxed WebAssembly components
+#[derive(Parser)]
+#[command(name = "headrace", version, after_help = AFTER_HELP)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+    #[command(flatten)]
+    logging: logging::Options,
+}
+
+fn main() -> ExitCode {
+    let cli = Cli::parse();
+    cli.logging.install();
+    let status = cli.command.run().unwrap_or_else(|error| {
+        cli.logging.report(&error);
+        error.status()
+    });
+    ExitCode::from(status as u8)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    #[test]
+    fn every_help_has_an_example() {
+        let mut commands = vec![super::Cli::command()];
+        while let Some(command) = commands.pop() {
+            let after = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+            assert!(after.contains("headrace "), "`{}` has no example", command.get_name());
+            commands.extend(command.get_subcommands().cloned());
+        }
+    }
+}
