@@ -2,9 +2,13 @@
 //! nothing else of it.
 
 mod config;
+pub mod envelope;
 mod sink;
 mod source;
+mod template;
+pub mod units;
 
 pub use config::{Context, Secret, SinkConfig, SourceConfig};
 pub use sink::{Delivery, Sink};
 pub use source::{Arrival, Bookmarks, Intake, Phase, Room, Source, Watermark};
+pub use template::Template;

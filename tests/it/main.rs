@@ -1,0 +1,1 @@
+//! Black-box tests of the binary. They are one executable, so that they link once and share servers.
