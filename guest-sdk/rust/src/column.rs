@@ -1,0 +1,124 @@
+//! Reading and building the columns in which a batch crosses the boundary.
+
+use std::ops::Range;
+
+pub(crate) use crate::host::types::{Column, Pairs};
+
+pub(crate) const BYTES: u8 = 0;
+pub(crate) const NULL: u8 = 1;
+pub(crate) const LARGE: u8 = 2;
+pub(crate) const TICK: u8 = 3;
+pub(crate) const LAST_TICK: u8 = 4;
+pub(crate) const PARENTS_CONTENT: u8 = 5;
+
+#[inline]
+fn span(ends: &[u32], row: usize) -> Range<usize> {
+    let start = if row == 0 { 0 } else { ends[row - 1] };
+    start as usize..ends[row] as usize
+}
+
+impl Default for Column {
+    fn default() -> Self {
+        Self { data: Vec::new(), ends: Vec::new(), marks: Vec::new() }
+    }
+}
+
+impl Column {
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    #[inline]
+    pub(crate) fn mark(&self, row: usize) -> u8 {
+        self.marks.get(row).copied().unwrap_or(BYTES)
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, row: usize) -> &[u8] {
+        &self.data[span(&self.ends, row)]
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, row: usize) -> Option<&[u8]> {
+        (self.mark(row) != NULL).then(|| self.bytes(row))
+    }
+
+    /// A row of a column that the interface defines as UTF-8.
+    pub(crate) fn text(&self, row: usize) -> &str {
+        str::from_utf8(self.bytes(row)).expect("the host sends this column as UTF-8")
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, bytes: &[u8]) {
+        self.data.extend_from_slice(bytes);
+        self.ends.push(self.data.len() as u32);
+        if !self.marks.is_empty() {
+            self.marks.push(BYTES);
+        }
+    }
+
+    #[inline]
+    pub(crate) fn push_mark(&mut self, mark: u8) {
+        self.marks.resize(self.len(), BYTES);
+        self.marks.push(mark);
+        self.ends.push(self.data.len() as u32);
+    }
+
+    pub(crate) fn push_nullable(&mut self, bytes: Option<&[u8]>) {
+        match bytes {
+            Some(bytes) => self.push(bytes),
+            None => self.push_mark(NULL),
+        }
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.data.clear();
+        self.ends.clear();
+        self.marks.clear();
+    }
+}
+
+impl Default for Pairs {
+    fn default() -> Self {
+        Self { ends: Vec::new(), names: Column::default(), values: Column::default() }
+    }
+}
+
+impl Pairs {
+    /// Where a row's entries are in `names` and `values`.
+    pub(crate) fn entries(&self, row: usize) -> Range<usize> {
+        span(&self.ends, row)
+    }
+
+    pub(crate) fn push_entry(&mut self, name: &str, value: Option<&[u8]>) {
+        self.names.push(name.as_bytes());
+        self.values.push_nullable(value);
+    }
+
+    pub(crate) fn end_row(&mut self) {
+        self.ends.push(self.names.len() as u32);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.ends.clear();
+        self.names.clear();
+        self.values.clear();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn marks_appear_with_the_first_null_and_cover_every_row() {
+        let mut column = Column::default();
+        column.push(b"ab");
+        assert!(column.marks.is_empty());
+        column.push_nullable(None);
+        column.push(b"");
+        assert_eq!(column.marks, [BYTES, NULL, BYTES]);
+        assert_eq!([0, 1, 2].map(|row| column.get(row)), [Some(&b"ab"[..]), None, Some(&b""[..])]);
+    }
+}

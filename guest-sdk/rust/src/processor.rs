@@ -1,0 +1,202 @@
+//! The traits that a plugin implements, and what it tells the host about itself when it is configured.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+
+use crate::error::millis;
+use crate::{Properties, Record, Refusal, Result, Session};
+
+/// A processor that works on one record at a time.
+pub trait Processor: Sized + 'static {
+    /// The node's `with`, declared by [`properties!`](crate::properties).
+    type Config: Properties;
+
+    /// Whether [`Self::process`] sees tombstones. Otherwise they go to `success` unchanged.
+    const TOMBSTONES: bool = false;
+
+    /// Called once for each instance. An error refuses the flow before any record is read.
+    fn new(config: Self::Config, setup: &mut Setup) -> Result<Self, Refusal>;
+
+    /// Makes the record's outputs: none drops it, several split it. An error fails this record alone.
+    fn process(&mut self, record: Record) -> Result;
+
+    /// Called for each tick of the node's `every`, which can have outputs and write state as a record can.
+    fn tick(&mut self, _tick: Record) -> Result {
+        Ok(())
+    }
+}
+
+/// A processor that works on a whole session.
+pub trait SessionProcessor: Sized + 'static {
+    /// The node's `with`, declared by [`properties!`](crate::properties).
+    type Config: Properties;
+
+    /// Called once for each instance. An error refuses the flow before any record is read.
+    fn new(config: Self::Config, setup: &mut Setup) -> Result<Self, Refusal>;
+
+    /// Claims records, and settles or fails each. Returning commits the session. An error rolls it
+    /// back, and the host narrows the batch down to the record that caused it.
+    fn on_trigger(&mut self, session: &Session) -> Result;
+}
+
+impl<P: Processor> SessionProcessor for P {
+    type Config = P::Config;
+
+    fn new(config: Self::Config, setup: &mut Setup) -> Result<Self, Refusal> {
+        let processor = <P as Processor>::new(config, setup)?;
+        setup.success_named |= !P::TOMBSTONES;
+        Ok(processor)
+    }
+
+    fn on_trigger(&mut self, session: &Session) -> Result {
+        session.for_each(|record| {
+            if record.is_tick() {
+                self.tick(record)
+            } else if !P::TOMBSTONES && record.is_tombstone() {
+                record.transfer(SUCCESS);
+                Ok(())
+            } else {
+                self.process(record)
+            }
+        });
+        Ok(())
+    }
+}
+
+/// A way out of the node: [`SUCCESS`], or one from [`Setup::relationship`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Relationship(u32);
+
+/// The relationship `success`.
+pub const SUCCESS: Relationship = Relationship(0);
+
+impl Relationship {
+    /// Its place in the list that the host was given.
+    #[inline]
+    pub(crate) fn index(self, has_success: bool) -> u32 {
+        self.0
+            .checked_sub(u32::from(!has_success))
+            .expect("`success` is not used after `Setup::omit_success`")
+    }
+}
+
+/// The groups in which a processor wants its records, unless the flow file has a `batch` of its own.
+#[derive(Clone, Debug, Default)]
+pub struct Batch {
+    /// The most records in a group.
+    pub records: Option<u32>,
+    /// The most bytes in a group.
+    pub bytes: Option<u64>,
+    /// How long a group that is not full waits for more.
+    pub wait: Option<Duration>,
+    /// The attribute that a group's records share.
+    pub by: Option<String>,
+}
+
+/// What a processor needs of its node.
+#[derive(Default)]
+pub struct Setup {
+    /// Those besides `success`.
+    relationships: Vec<String>,
+    success_omitted: bool,
+    success_named: bool,
+    stateful: bool,
+    every: Option<Duration>,
+    batch: Option<Batch>,
+}
+
+impl Setup {
+    /// Adds a relationship, or finds the one of this name. For `failure`, return an error instead.
+    pub fn relationship(&mut self, name: &str) -> Relationship {
+        if name == "success" {
+            self.success_named = true;
+            return SUCCESS;
+        }
+        let position =
+            self.relationships.iter().position(|known| known == name).unwrap_or_else(|| {
+                self.relationships.push(name.to_owned());
+                self.relationships.len() - 1
+            });
+        Relationship(position as u32 + 1)
+    }
+
+    /// Leaves `success` out, so that flows need not read it. It stays if tombstones are passed to it.
+    pub fn omit_success(&mut self) {
+        self.success_omitted = true;
+    }
+
+    /// Gives the node [`State`](crate::State).
+    pub fn stateful(&mut self) {
+        self.stateful = true;
+    }
+
+    /// Asks for a tick at this interval, unless the flow file has an `every` of its own.
+    pub fn every(&mut self, interval: Duration) {
+        self.every = Some(interval);
+    }
+
+    /// Asks for records in groups.
+    pub fn batch(&mut self, batch: Batch) {
+        self.batch = Some(batch);
+    }
+
+    pub(crate) fn has_success(&self) -> bool {
+        self.success_named || !self.success_omitted
+    }
+
+    pub(crate) fn to_json(&self) -> String {
+        let success = self.has_success().then_some("success");
+        let relationships: Vec<_> =
+            success.into_iter().chain(self.relationships.iter().map(String::as_str)).collect();
+        let batch = self.batch.as_ref().map(|Batch { records, bytes, wait, by }| {
+            without_nulls(
+                json!({"records": records, "bytes": bytes, "wait": wait.map(millis), "by": by}),
+            )
+        });
+        let every = self.every.map(millis);
+        without_nulls(json!({"relationships": relationships, "stateful": self.stateful, "every": every, "batch": batch}))
+            .to_string()
+    }
+}
+
+pub(crate) fn without_nulls(mut object: Value) -> Value {
+    if let Value::Object(members) = &mut object {
+        members.retain(|_, value| !value.is_null());
+    }
+    object
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Router<const TOMBSTONES: bool>(Relationship);
+
+    impl<const TOMBSTONES: bool> Processor for Router<TOMBSTONES> {
+        type Config = ();
+        const TOMBSTONES: bool = TOMBSTONES;
+
+        fn new((): (), setup: &mut Setup) -> Result<Self, Refusal> {
+            setup.omit_success();
+            Ok(Self(setup.relationship("big")))
+        }
+
+        fn process(&mut self, _: Record) -> Result {
+            Ok(())
+        }
+    }
+
+    fn configure<const TOMBSTONES: bool>() -> (Value, u32) {
+        let mut setup = Setup::default();
+        let router = <Router<TOMBSTONES> as SessionProcessor>::new((), &mut setup).unwrap();
+        let answer: Value = serde_json::from_str(&setup.to_json()).unwrap();
+        (answer["relationships"].clone(), router.0.index(setup.has_success()))
+    }
+
+    #[test]
+    fn success_stays_for_as_long_as_tombstones_need_it() {
+        assert_eq!(configure::<false>(), (json!(["success", "big"]), 1));
+        assert_eq!(configure::<true>(), (json!(["big"]), 0));
+    }
+}

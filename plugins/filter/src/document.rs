@@ -1,0 +1,174 @@
+//! One record as jq filters see it: its content, and the variables that hold the rest of it.
+
+use std::borrow::Cow;
+
+use headrace_sdk::{Context, Record, Result};
+use jaq_json::Val;
+
+use crate::Filter;
+use crate::text;
+use crate::tree::{Children, Kind, Tree, Value};
+
+headrace_sdk::choices! {
+    /// How content becomes a value, or a value content.
+    pub enum Format {
+        /// As JSON.
+        Json = "json",
+        /// As one string, like jq's `--raw-input` and `--raw-output`.
+        Text = "text",
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Variable {
+    Input,
+    Key,
+    Timestamp,
+    Headers,
+    Attributes,
+}
+
+impl Variable {
+    pub(crate) const ALL: [Self; 5] =
+        [Self::Input, Self::Key, Self::Timestamp, Self::Headers, Self::Attributes];
+
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Input => "$input",
+            Self::Key => "$key",
+            Self::Timestamp => "$timestamp",
+            Self::Headers => "$headers",
+            Self::Attributes => "$attributes",
+        }
+    }
+}
+
+/// Holds the values of one record at a time.
+pub struct Document {
+    pub(crate) tree: Tree,
+    /// The variables that some filter reads. The others' columns are never fetched.
+    needed: Vec<Variable>,
+    variables: [Value; Variable::ALL.len()],
+    /// The input that jaq was given last, because several filters often run on the same one.
+    pub(crate) converted: Option<(Value, Val)>,
+    pub(crate) spare: Vec<Value>,
+}
+
+impl Document {
+    /// A document on which these filters can run.
+    pub fn new<'a>(filters: impl IntoIterator<Item = &'a Filter>) -> Self {
+        let mut needed = Vec::new();
+        for variable in filters.into_iter().flat_map(|filter| &filter.variables) {
+            if !needed.contains(variable) {
+                needed.push(*variable);
+            }
+        }
+        let variables = [Value::NULL; Variable::ALL.len()];
+        Self { tree: Tree::default(), needed, variables, converted: None, spare: Vec::new() }
+    }
+
+    /// Forgets all earlier values, and returns the record's content: `null` for a tombstone.
+    pub fn load(&mut self, record: Record, format: Format) -> Result<Value> {
+        let input =
+            self.load_content((!record.is_tombstone()).then(|| record.content()), format)?;
+        for &variable in &self.needed {
+            let tree = &mut self.tree;
+            self.variables[variable as usize] = match variable {
+                Variable::Input => input,
+                Variable::Key => record.key().map_or(Value::NULL, |key| tree.string(key)),
+                Variable::Timestamp => record
+                    .timestamp()
+                    .map_or(Value::NULL, |ms| tree.scalar(Kind::Number, ms.to_string().as_bytes())),
+                Variable::Headers => object(tree, record.headers()),
+                Variable::Attributes => object(
+                    tree,
+                    record
+                        .attributes()
+                        .map(|(name, value)| (name.as_bytes(), Some(value.as_bytes()))),
+                ),
+            };
+        }
+        Ok(input)
+    }
+
+    pub(crate) fn load_content(&mut self, content: Option<&[u8]>, format: Format) -> Result<Value> {
+        self.tree.clear();
+        self.converted = None;
+        let input = match content {
+            None => Value::NULL,
+            Some(content) => self
+                .add(content, format)
+                .map_err(|error| error.context("the record is not JSON"))?,
+        };
+        self.variables[Variable::Input as usize] = input;
+        Ok(input)
+    }
+
+    /// Adds a further value. It is `invalid` if it is not in the format.
+    pub fn add(&mut self, content: &[u8], format: Format) -> Result<Value> {
+        if format == Format::Text {
+            return Ok(self.tree.string(content));
+        }
+        let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
+        if !content.is_ascii() {
+            str::from_utf8(content).or_invalid("not UTF-8")?;
+        }
+        let span = self.tree.append(|text| text.extend_from_slice(content));
+        self.tree.scan(span.start as usize).map_err(headrace_sdk::Error::invalid)
+    }
+
+    pub(crate) fn variable(&self, variable: Variable) -> Value {
+        self.variables[variable as usize]
+    }
+
+    /// Whether the value is `null`.
+    pub fn is_null(&self, value: Value) -> bool {
+        self.tree.kind(value) == Kind::Null
+    }
+
+    /// Appends compact JSON, in which the bytes of a binary key or header stay as they are.
+    pub fn write_exact(&self, value: Value, out: &mut Vec<u8>) {
+        self.tree.write(value, out);
+    }
+
+    /// Appends the value as `jq -c` writes it, or for [`Format::Text`] as `jq -cr` does.
+    pub fn write(&self, value: Value, format: Format, out: &mut Vec<u8>) {
+        if let (Format::Text, Kind::String) = (format, self.tree.kind(value)) {
+            return out.extend_from_slice(&text::unquote(self.tree.source(value)));
+        }
+        let start = out.len();
+        self.tree.write(value, out);
+        if !out[start..].is_ascii()
+            && let Cow::Owned(repaired) = String::from_utf8_lossy(&out[start..])
+        {
+            out.splice(start.., repaired.into_bytes());
+        }
+    }
+
+    /// A string's bytes, any other value's JSON, or nothing for `null`.
+    pub fn to_text(&self, value: Value) -> Option<Cow<'_, [u8]>> {
+        match self.tree.kind(value) {
+            Kind::Null | Kind::Tombstone => None,
+            Kind::String => self.tree.as_string(value),
+            _ => {
+                let mut json = Vec::new();
+                self.write(value, Format::Json, &mut json);
+                Some(json.into())
+            }
+        }
+    }
+}
+
+/// An object of strings and nulls. Of names that repeat, the last wins.
+fn object<'a>(
+    tree: &mut Tree,
+    entries: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) -> Value {
+    let mut members = Children::NONE;
+    for (name, bytes) in entries {
+        let name = tree.append(|out| text::quote(name, out));
+        let value = bytes.map_or(Value::NULL, |bytes| tree.string(bytes));
+        tree.put(&mut members, name, value);
+    }
+    tree.container(Kind::Object, members)
+}

@@ -1,0 +1,295 @@
+//! Runs a plan on spans. `None` always means "leave this record to jaq", never an error of the filter.
+
+use std::cmp::Ordering;
+
+use jaq_core::ops::Cmp;
+
+use crate::document::Document;
+use crate::plan::{Name, Plan, Step};
+use crate::text;
+use crate::tree::{Children, Kind, Node, Span, Tree, Value};
+
+impl Document {
+    /// Pushes the plan's outputs onto `stack`, above which it also keeps what it is working on.
+    pub(crate) fn evaluate(
+        &mut self,
+        plan: &Plan,
+        input: Value,
+        stack: &mut Vec<Value>,
+    ) -> Option<()> {
+        let base = stack.len();
+        let output = match plan {
+            Plan::Identity => input,
+            Plan::Empty => return Some(()),
+            Plan::Constant(value) => *value,
+            Plan::Scalar(kind, json) => self.tree.scalar(*kind, json),
+            Plan::Variable(variable) => self.variable(*variable),
+            Plan::Step(start, step, optional) => {
+                return self.for_each(start, input, stack, |this, value, stack| {
+                    this.tree.step(value, step, *optional, stack)
+                });
+            }
+            Plan::Pipe(sides) => {
+                let [left, right] = &**sides;
+                return self.for_each(left, input, stack, |this, value, stack| {
+                    this.evaluate(right, value, stack)
+                });
+            }
+            Plan::Comma(sides) => {
+                return sides.iter().try_for_each(|side| self.evaluate(side, input, stack));
+            }
+            Plan::Alternative(sides) => {
+                self.for_each(&sides[0], input, stack, |this, value, stack| {
+                    stack.extend(this.tree.is_truthy(value).then_some(value));
+                    Some(())
+                })?;
+                return if stack.len() == base {
+                    self.evaluate(&sides[1], input, stack)
+                } else {
+                    Some(())
+                };
+            }
+            Plan::If(parts) => {
+                let [condition, then, otherwise] = &**parts;
+                return self.for_each(condition, input, stack, |this, value, stack| {
+                    this.evaluate(
+                        if this.tree.is_truthy(value) { then } else { otherwise },
+                        input,
+                        stack,
+                    )
+                });
+            }
+            Plan::Compare(comparison, sides) => {
+                let (left, right) =
+                    (self.one(&sides[0], input, stack)?, self.one(&sides[1], input, stack)?);
+                Value::of(satisfies(self.tree.compare(left, right)?, *comparison))
+            }
+            Plan::Add(sides) => {
+                let (left, right) =
+                    (self.one(&sides[0], input, stack)?, self.one(&sides[1], input, stack)?);
+                self.tree.add(left, right)?
+            }
+            Plan::Array(elements) => {
+                self.evaluate(elements, input, stack)?;
+                let mut children = Children::NONE;
+                for element in stack.drain(base..) {
+                    self.tree.adopt(&mut children, Span::default(), storable(element)?);
+                }
+                self.tree.container(Kind::Array, children)
+            }
+            Plan::Object(members) => {
+                let mut children = Children::NONE;
+                for (name, value) in members {
+                    let value = self.one(value, input, stack)?;
+                    self.tree.put_named(&mut children, name, value);
+                }
+                self.tree.container(Kind::Object, children)
+            }
+            Plan::Interpolate(parts) => {
+                for part in parts {
+                    let value = self.one(part, input, stack)?;
+                    stack.push(value);
+                }
+                let joined = self.tree.join(&stack[base..])?;
+                stack.truncate(base);
+                joined
+            }
+            Plan::Has(name) => {
+                Value::of(self.tree.named(self.tree.members(input)?, name).is_some())
+            }
+            Plan::StartsWith(part) | Plan::EndsWith(part) => {
+                let part = self.one(part, input, stack)?;
+                let (whole, part) = (self.tree.as_string(input)?, self.tree.as_string(part)?);
+                let at_start = matches!(plan, Plan::StartsWith(_));
+                Value::of(if at_start { whole.starts_with(&part) } else { whole.ends_with(&part) })
+            }
+            Plan::Assign(name, value) => {
+                let value = self.one(value, input, stack)?;
+                let mut members = self.tree.copy_members(input, &[])?;
+                self.tree.put_named(&mut members, name, value);
+                self.tree.container(Kind::Object, members)
+            }
+            Plan::Delete(names) => {
+                let members = self.tree.copy_members(input, names)?;
+                self.tree.container(Kind::Object, members)
+            }
+        };
+        stack.push(output);
+        Some(())
+    }
+
+    /// Replaces each of the plan's outputs by what `then` pushes for it.
+    #[inline]
+    fn for_each(
+        &mut self,
+        plan: &Plan,
+        input: Value,
+        stack: &mut Vec<Value>,
+        mut then: impl FnMut(&mut Self, Value, &mut Vec<Value>) -> Option<()>,
+    ) -> Option<()> {
+        if let Plan::Identity = plan {
+            return then(self, input, stack);
+        }
+        let base = stack.len();
+        self.evaluate(plan, input, stack)?;
+        let top = stack.len();
+        if top == base + 1 {
+            return then(self, stack.pop()?, stack);
+        }
+        (base..top).try_for_each(|index| then(self, stack[index], stack))?;
+        stack.drain(base..top);
+        Some(())
+    }
+
+    /// An operand. With no output or several, jaq is left to work out the combinations.
+    fn one(&mut self, plan: &Plan, input: Value, stack: &mut Vec<Value>) -> Option<Value> {
+        let base = stack.len();
+        self.evaluate(plan, input, stack)?;
+        stack.pop().filter(|_| stack.len() == base).and_then(storable)
+    }
+}
+
+fn storable(value: Value) -> Option<Value> {
+    (value != Value::TOMBSTONE).then_some(value)
+}
+
+fn satisfies(order: Ordering, comparison: Cmp) -> bool {
+    match comparison {
+        Cmp::Lt => order.is_lt(),
+        Cmp::Le => order.is_le(),
+        Cmp::Gt => order.is_gt(),
+        Cmp::Ge => order.is_ge(),
+        Cmp::Eq => order.is_eq(),
+        Cmp::Ne => order.is_ne(),
+    }
+}
+
+impl Tree {
+    /// The first member of an object that the fast path may look into.
+    fn members(&self, object: Value) -> Option<Value> {
+        let node = &self.nodes[object];
+        (node.kind == Kind::Object && !node.opaque).then_some(node.first_child)
+    }
+
+    fn step(
+        &self,
+        value: Value,
+        step: &Step,
+        optional: bool,
+        stack: &mut Vec<Value>,
+    ) -> Option<()> {
+        match (self.kind(value), step) {
+            (Kind::Null, Step::Member(_) | Step::Element(_)) => stack.push(Value::NULL),
+            (Kind::Object, Step::Member(name)) => {
+                stack.push(self.named(self.members(value)?, name).unwrap_or(Value::NULL));
+            }
+            (Kind::Array, &Step::Element(index)) => {
+                let from_end =
+                    || self.children(value).count().checked_sub(index.unsigned_abs() as usize);
+                let index = usize::try_from(index).ok().or_else(from_end);
+                stack.push(
+                    index.and_then(|index| self.children(value).nth(index)).unwrap_or(Value::NULL),
+                );
+            }
+            (Kind::Array, Step::Each) => stack.extend(self.children(value)),
+            (Kind::Object, Step::Each) => stack.extend(self.nodes.siblings(self.members(value)?)),
+            // jaq can index an object with a number.
+            (Kind::Object | Kind::Tombstone, _) => return None,
+            _ => return optional.then_some(()),
+        }
+        Some(())
+    }
+
+    fn compare(&self, left: Value, right: Value) -> Option<Ordering> {
+        match (self.kind(left), self.kind(right)) {
+            (Kind::String, Kind::String) => {
+                Some(self.as_string(left)?.cmp(&self.as_string(right)?))
+            }
+            (Kind::Number, Kind::Number) => match (self.number(left)?, self.number(right)?) {
+                (Number::Integer(left), Number::Integer(right)) => Some(left.cmp(&right)),
+                (left, right) => left.exact_float()?.partial_cmp(&right.exact_float()?),
+            },
+            (Kind::Array, Kind::Array) | (Kind::Object, Kind::Object) => None,
+            (left, right) => Some(left.cmp(&right)),
+        }
+    }
+
+    fn number(&self, value: Value) -> Option<Number> {
+        let digits = str::from_utf8(self.source(value)).ok()?;
+        if digits.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
+            digits.parse().ok().map(Number::Decimal)
+        } else {
+            digits.parse().ok().map(Number::Integer)
+        }
+    }
+
+    fn add(&mut self, left: Value, right: Value) -> Option<Value> {
+        match (self.kind(left), self.kind(right)) {
+            (Kind::Null, _) => Some(right),
+            (_, Kind::Null) => Some(left),
+            (Kind::String, Kind::String) => self.join(&[left, right]),
+            (Kind::Object, Kind::Object) => {
+                let mut members = self.copy_members(left, &[])?;
+                let mut member = self.members(right)?;
+                while member != Value::END {
+                    self.put(&mut members, self.nodes[member].name, member);
+                    member = self.nodes[member].next;
+                }
+                Some(self.container(Kind::Object, members))
+            }
+            _ => None,
+        }
+    }
+
+    /// A string of the values' texts, one after the other.
+    fn join(&mut self, parts: &[Value]) -> Option<Value> {
+        let start = self.append(|text| text.push(b'"')).start;
+        for &part in parts {
+            let Node { kind, verbatim, text: Span { start, end }, .. } = self.nodes[part];
+            match kind {
+                Kind::String if verbatim => {
+                    self.text.extend_from_within(start as usize + 1..end as usize - 1)
+                }
+                Kind::String => text::escape(&self.as_string(part)?.into_owned(), &mut self.text),
+                _ if verbatim && kind < Kind::String => {
+                    self.text.extend_from_within(start as usize..end as usize)
+                }
+                _ => return None,
+            }
+        }
+        let end = self.append(|text| text.push(b'"')).end;
+        Some(self.nodes.push(Node::new(Kind::String, Span { start, end }, true)))
+    }
+
+    fn put_named(&mut self, members: &mut Children, name: &[u8], value: Value) {
+        let name = self.append(|text| text.extend_from_slice(name));
+        self.put(members, name, value);
+    }
+
+    fn copy_members(&mut self, object: Value, except: &[Name]) -> Option<Children> {
+        let (mut copies, mut member) = (Children::NONE, self.members(object)?);
+        while member != Value::END {
+            let Node { name, next, .. } = self.nodes[member];
+            if !except.iter().any(|excepted| **excepted == *name.of(&self.text)) {
+                self.adopt(&mut copies, name, member);
+            }
+            member = next;
+        }
+        Some(copies)
+    }
+}
+
+enum Number {
+    Integer(i64),
+    Decimal(f64),
+}
+
+impl Number {
+    /// The float that jaq compares, where no rounding or overflow could make the two differ.
+    fn exact_float(self) -> Option<f64> {
+        match self {
+            Self::Integer(integer) => (integer.unsigned_abs() <= 1 << 53).then_some(integer as f64),
+            Self::Decimal(float) => float.is_finite().then_some(float),
+        }
+    }
+}

@@ -1,0 +1,100 @@
+//! jq filters for the bundled plugins.
+//!
+//! A [`Document`] checks a record's JSON and indexes it in one pass. Everyday filters then run on
+//! spans of that text (`plan`, `fast`). All others run in jaq (`full`), and so does any record that
+//! the fast path is not sure about, which includes every error. Either way gives the same result.
+
+mod document;
+mod fast;
+mod full;
+mod plan;
+mod scan;
+mod text;
+mod tree;
+
+#[cfg(test)]
+mod tests;
+
+pub use document::{Document, Format};
+pub use tree::Value;
+
+use headrace_sdk::{Error, Map, Result};
+
+use document::Variable;
+use plan::Plan;
+
+/// A compiled jq filter.
+pub struct Filter {
+    plan: Option<Plan>,
+    program: full::Program,
+    /// The variables that it may read.
+    variables: Vec<Variable>,
+}
+
+impl Filter {
+    /// Compiles `code`. The error says what is wrong with it, and where.
+    pub fn new(code: &str) -> Result<Self, String> {
+        let variables: Vec<_> =
+            Variable::ALL.into_iter().filter(|variable| code.contains(variable.name())).collect();
+        Ok(Self {
+            program: full::Program::compile(code, &variables)?,
+            plan: Plan::of(code),
+            variables,
+        })
+    }
+
+    /// Compiles the value of a property, which the error names.
+    pub fn of_property(name: &str, code: &str) -> Result<Self, String> {
+        Self::new(code).map_err(|cause| format!("`{name}` is not a valid jq filter: {cause}"))
+    }
+
+    /// Compiles the values of a property that is a map.
+    pub fn of_map(property: &str, Map(entries): Map) -> Result<Vec<(String, Self)>, String> {
+        let compile = |(name, code): (String, String)| {
+            Self::of_property(&format!("{property}.{name}"), &code).map(|filter| (name, filter))
+        };
+        entries.into_iter().map(compile).collect()
+    }
+
+    /// Appends the filter's outputs for `input` to `outputs`. An error of the filter is `invalid`.
+    pub fn run(&self, document: &mut Document, input: Value, outputs: &mut Vec<Value>) -> Result {
+        let (known, mark) = (outputs.len(), document.tree.mark());
+        if self.plan.as_ref().and_then(|plan| document.evaluate(plan, input, outputs)).is_some() {
+            return Ok(());
+        }
+        outputs.truncate(known);
+        document.tree.rewind(mark);
+        self.program.run(document, &self.variables, input, outputs).map_err(Error::invalid)
+    }
+
+    /// The filter's only output, if it has any. Several are `invalid`.
+    pub fn at_most_one(&self, document: &mut Document, input: Value) -> Result<Option<Value>> {
+        self.inspect(document, input, |_, outputs| match outputs {
+            [] | [_] => Ok(outputs.first().copied()),
+            _ => Err(Error::invalid(format!(
+                "the filter gave {} values where one is needed",
+                outputs.len()
+            ))),
+        })?
+    }
+
+    /// Whether any of the filter's outputs is neither `false` nor `null`.
+    pub fn holds(&self, document: &mut Document, input: Value) -> Result<bool> {
+        self.inspect(document, input, |document, outputs| {
+            outputs.iter().any(|&value| document.tree.is_truthy(value))
+        })
+    }
+
+    fn inspect<T>(
+        &self,
+        document: &mut Document,
+        input: Value,
+        look: fn(&Document, &[Value]) -> T,
+    ) -> Result<T> {
+        let mut outputs = std::mem::take(&mut document.spare);
+        outputs.clear();
+        let result = self.run(document, input, &mut outputs).map(|()| look(document, &outputs));
+        document.spare = outputs;
+        result
+    }
+}

@@ -1,0 +1,21 @@
+# What Headrace adds to jaq's definitions, and where it prefers jq's behaviour.
+
+def tombstone: "\u0000tombstone" | tobytes;
+
+# jaq's own moves an object's last member into the gap.
+def delpaths($paths):
+  reduce ($paths | unique | reverse[]) as $path (.;
+    if $path == [] then null
+    elif getpath($path[:-1]) == null then .
+    else getpath($path[:-1]) |= if isobject then without_member($path[-1]) else .[$path[-1]] |= empty end
+    end);
+def del(f): delpaths([path(f)]);
+
+def IN(values): . as $value | any(values; . == $value);
+def join($separator): map(if . == null then "" end) | [.[] | $separator, tostring][1:] | add // "";
+
+def cell(f): if isstring then f elif . == null then "" elif . < [] then tostring else error("\(.) is not valid in a row") end;
+def @csv: map(cell("\"\(. / "\"" | join("\"\""))\"")) | join(",");
+def @tsv:
+  map(cell(reduce (["\\", "\\\\"], ["\t", "\\t"], ["\n", "\\n"], ["\r", "\\r"]) as [$raw, $escaped] (.; . / $raw | join($escaped))))
+  | join("\t");

@@ -1,0 +1,281 @@
+//! Checks that a text is strict JSON and indexes its values, in one pass.
+
+use std::fmt;
+
+use crate::text;
+use crate::tree::{Children, Kind, Node, Nodes, Span, Tree, Value};
+
+/// How deep arrays and objects may nest. Deeper ones would overflow jaq's stack.
+pub(crate) const MAX_DEPTH: usize = 256;
+/// Repeated names are found in quadratic time, so an object with more members than this is left to jaq.
+const MAX_MEMBERS: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Malformed {
+    problem: &'static str,
+    offset: usize,
+}
+
+impl fmt::Display for Malformed {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        write!(formatter, "{} at byte {}", self.problem, self.offset)
+    }
+}
+
+impl Tree {
+    /// Indexes the one value that the text holds from `start` to its end.
+    pub(crate) fn scan(&mut self, start: usize) -> Result<Value, Malformed> {
+        let mut scanner = Scanner {
+            text: &self.text,
+            nodes: &mut self.nodes,
+            at: start,
+            irregular: 0,
+            problem: "",
+        };
+        let value = scanner.value(0).and_then(|value| {
+            scanner.peek();
+            if scanner.at == scanner.text.len() {
+                Some(value)
+            } else {
+                scanner.fail("more text after the value")
+            }
+        });
+        value.ok_or(Malformed { problem: scanner.problem, offset: scanner.at - start })
+    }
+}
+
+struct Scanner<'a> {
+    text: &'a [u8],
+    nodes: &'a mut Nodes,
+    at: usize,
+    /// Counts the places that are written out in another way. A value is verbatim if it adds none.
+    irregular: u32,
+    /// Why a method has returned `None`.
+    problem: &'static str,
+}
+
+impl Scanner<'_> {
+    #[cold]
+    fn fail<T>(&mut self, problem: &'static str) -> Option<T> {
+        self.problem = if self.at < self.text.len() { problem } else { "the text ends early" };
+        None
+    }
+
+    /// The current byte, or 0 at the end.
+    #[inline(always)]
+    fn byte(&self) -> u8 {
+        self.text.get(self.at).copied().unwrap_or(0)
+    }
+
+    /// The first byte that is not white space.
+    #[inline(always)]
+    fn peek(&mut self) -> u8 {
+        loop {
+            let byte = self.byte();
+            if byte > b' ' || !matches!(byte, b' ' | b'\n' | b'\r' | b'\t') {
+                return byte;
+            }
+            self.at += 1;
+            self.irregular += 1;
+        }
+    }
+
+    #[inline(always)]
+    fn span_from(&self, start: usize) -> Span {
+        Span { start: start as u32, end: self.at as u32 }
+    }
+
+    #[inline(always)]
+    fn value(&mut self, depth: usize) -> Option<Value> {
+        let first = self.peek();
+        let (start, irregular) = (self.at, self.irregular);
+        let (mut first_child, mut opaque) = (Value::END, false);
+        let kind = match first {
+            b'"' => self.string().map(|_| Kind::String)?,
+            b'-' | b'0'..=b'9' => {
+                self.number()?;
+                opaque = first == b'-' && self.text[start..self.at] == *b"-0";
+                Kind::Number
+            }
+            b'[' | b'{' if depth == MAX_DEPTH => {
+                return self.fail("arrays and objects nest more than 256 deep");
+            }
+            b'[' => {
+                first_child = self.array(depth + 1)?;
+                Kind::Array
+            }
+            b'{' => {
+                (first_child, opaque) = self.object(depth + 1)?;
+                Kind::Object
+            }
+            b't' => self.word(b"true", Kind::True)?,
+            b'f' => self.word(b"false", Kind::False)?,
+            _ => self.word(b"null", Kind::Null)?,
+        };
+        self.irregular += u32::from(opaque);
+        let node = Node::new(kind, self.span_from(start), self.irregular == irregular);
+        Some(self.nodes.push(Node { first_child, opaque, ..node }))
+    }
+
+    #[inline(always)]
+    fn word<const N: usize>(&mut self, word: &[u8; N], kind: Kind) -> Option<Kind> {
+        if self.text[self.at..].first_chunk() != Some(word) {
+            return self.fail("expected a value");
+        }
+        self.at += N;
+        Some(kind)
+    }
+
+    #[inline(always)]
+    fn number(&mut self) -> Option<()> {
+        self.at += usize::from(self.byte() == b'-');
+        if self.byte() == b'0' {
+            self.at += 1;
+        } else {
+            self.digits()?;
+        }
+        if self.byte() == b'.' {
+            self.at += 1;
+            self.digits()?;
+        }
+        if matches!(self.byte(), b'e' | b'E') {
+            self.at += 1;
+            self.at += usize::from(matches!(self.byte(), b'+' | b'-'));
+            self.digits()?;
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn digits(&mut self) -> Option<()> {
+        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        self.at += count;
+        if count == 0 { self.fail("expected a digit") } else { Some(()) }
+    }
+
+    /// Returns whether the string is its bytes as they stand, with no escape.
+    #[inline(always)]
+    fn string(&mut self) -> Option<bool> {
+        let mut plain = true;
+        self.at += 1;
+        loop {
+            self.at += ordinary_prefix(&self.text[self.at..]);
+            match self.byte() {
+                b'"' => break,
+                b'\\' => self.escape()?,
+                0x7f => (self.at, self.irregular) = (self.at + 1, self.irregular + 1),
+                _ => return self.fail("a control character in a string"),
+            }
+            plain = false;
+        }
+        self.at += 1;
+        Some(plain)
+    }
+
+    fn escape(&mut self) -> Option<()> {
+        let Some((character, length)) = text::unescape(&self.text[self.at..]) else {
+            return self.fail("a bad escape in a string");
+        };
+        self.irregular += u32::from(length > 2 || character == '/');
+        self.at += length;
+        Some(())
+    }
+
+    /// Steps over what follows a child, and returns whether another child comes.
+    #[inline(always)]
+    fn more(&mut self, close: u8, problem: &'static str) -> Option<bool> {
+        let byte = self.peek();
+        if byte != b',' && byte != close {
+            return self.fail(problem);
+        }
+        self.at += 1;
+        Some(byte == b',')
+    }
+
+    /// Steps over the opening bracket, and returns whether a child comes.
+    #[inline(always)]
+    fn open(&mut self, close: u8) -> bool {
+        self.at += 1;
+        let empty = self.peek() == close;
+        self.at += usize::from(empty);
+        !empty
+    }
+
+    /// Returns the first element.
+    fn array(&mut self, depth: usize) -> Option<Value> {
+        let mut elements = Children::NONE;
+        let mut more = self.open(b']');
+        while more {
+            let element = self.value(depth)?;
+            self.nodes.link(&mut elements, element);
+            more = self.more(b']', "expected `,` or `]`")?;
+        }
+        Some(elements.first)
+    }
+
+    /// Returns the first member, and whether the object is opaque.
+    fn object(&mut self, depth: usize) -> Option<(Value, bool)> {
+        let (mut members, mut count, mut opaque) = (Children::NONE, 0, false);
+        // One bit for each name's hash. Only a name whose bit is taken can be a repeat.
+        let mut hashes = 0u64;
+        let mut more = self.open(b'}');
+        while more {
+            if self.peek() != b'"' {
+                return self.fail("expected a name in quotes");
+            }
+            let start = self.at;
+            count += 1;
+            opaque |= !self.string()? || count > MAX_MEMBERS;
+            let name = self.span_from(start);
+            let quoted = name.of(self.text);
+            let bit = 1
+                << ((quoted.len() * 11
+                    + usize::from(quoted[1]) * 5
+                    + usize::from(quoted[quoted.len() - 2]))
+                    % 64);
+            if hashes & bit != 0 && !opaque {
+                opaque = self
+                    .nodes
+                    .siblings(members.first)
+                    .any(|member| self.nodes[member].name.of(self.text) == quoted);
+            }
+            hashes |= bit;
+
+            if self.peek() != b':' {
+                return self.fail("expected `:`");
+            }
+            self.at += 1;
+            let member = self.value(depth)?;
+            self.nodes[member].name = name;
+            self.nodes.link(&mut members, member);
+            more = self.more(b'}', "expected `,` or `}`")?;
+        }
+        Some((members.first, opaque))
+    }
+}
+
+/// How many bytes come before the first quote, backslash or control character. It looks at eight at a time.
+#[inline(always)]
+fn ordinary_prefix(text: &[u8]) -> usize {
+    const ONES: u64 = u64::MAX / 255;
+    // Sets the top bit of the first byte that is less than `limit`. Later bytes may be wrong.
+    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
+    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
+
+    let mut length = 0;
+    while let Some(&chunk) = text[length..].first_chunk() {
+        let word = u64::from_le_bytes(chunk);
+        let found =
+            (below(word, 0x20) | equal(word, b'"') | equal(word, b'\\') | equal(word, 0x7f))
+                & (ONES << 7);
+        if found != 0 {
+            return length + found.trailing_zeros() as usize / 8;
+        }
+        length += 8;
+    }
+    length
+        + text[length..]
+            .iter()
+            .take_while(|byte| !matches!(byte, 0..0x20 | b'"' | b'\\' | 0x7f))
+            .count()
+}

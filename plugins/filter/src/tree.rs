@@ -1,0 +1,271 @@
+//! JSON values as spans of one text. The buffers are reused, so a record allocates nothing.
+
+use std::borrow::Cow;
+
+use crate::{full, text};
+
+/// A JSON value in a [`Document`](crate::Document), good until that loads its next record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Value(u32);
+
+impl Value {
+    /// JSON's `null`.
+    pub const NULL: Self = Self(0);
+    pub(crate) const FALSE: Self = Self(1);
+    pub(crate) const TRUE: Self = Self(2);
+    /// What the `tombstone` filter gives.
+    pub const TOMBSTONE: Self = Self(3);
+    /// Ends a list of children. The shared `null` is never a child itself, only copies of it are.
+    pub(crate) const END: Self = Self::NULL;
+
+    pub(crate) fn of(truth: bool) -> Self {
+        if truth { Self::TRUE } else { Self::FALSE }
+    }
+}
+
+/// In jq's order of values.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Null,
+    False,
+    True,
+    Number,
+    String,
+    Array,
+    Object,
+    Tombstone,
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Span {
+    pub(crate) start: u32,
+    pub(crate) end: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Node {
+    pub(crate) kind: Kind,
+    /// `text` is exactly how the value is written out.
+    pub(crate) verbatim: bool,
+    /// Only jaq may look inside: it is `-0`, or an object whose names repeat, have escapes or are very many.
+    pub(crate) opaque: bool,
+    /// Empty for an array or object that a filter has built.
+    pub(crate) text: Span,
+    /// Its name with the quotes, if it is a member of an object.
+    pub(crate) name: Span,
+    pub(crate) first_child: Value,
+    pub(crate) next: Value,
+}
+
+impl Node {
+    #[inline]
+    pub(crate) fn new(kind: Kind, text: Span, verbatim: bool) -> Self {
+        Self {
+            kind,
+            verbatim,
+            opaque: false,
+            text,
+            name: Span::default(),
+            first_child: Value::END,
+            next: Value::END,
+        }
+    }
+}
+
+/// The children of an array or object that is being put together.
+#[derive(Clone, Copy)]
+pub(crate) struct Children {
+    pub(crate) first: Value,
+    last: Value,
+}
+
+impl Children {
+    pub(crate) const NONE: Self = Self { first: Value::END, last: Value::END };
+}
+
+/// How much of a tree is in use.
+#[derive(Clone, Copy)]
+pub(crate) struct Mark {
+    text: usize,
+    nodes: usize,
+}
+
+const CONSTANTS: [(Kind, &str); 4] =
+    [(Kind::Null, "null"), (Kind::False, "false"), (Kind::True, "true"), (Kind::Tombstone, "null")];
+
+pub(crate) struct Tree {
+    pub(crate) text: Vec<u8>,
+    pub(crate) nodes: Nodes,
+    empty: Mark,
+}
+
+pub(crate) struct Nodes(Vec<Node>);
+
+impl Nodes {
+    #[inline]
+    pub(crate) fn push(&mut self, node: Node) -> Value {
+        self.0.push(node);
+        Value(self.0.len() as u32 - 1)
+    }
+
+    /// Adds `child`, which has no parent yet, to the end of `children`.
+    #[inline]
+    pub(crate) fn link(&mut self, children: &mut Children, child: Value) {
+        match std::mem::replace(&mut children.last, child) {
+            Value::END => children.first = child,
+            last => self[last].next = child,
+        }
+    }
+
+    /// `first` and the children after it.
+    #[inline]
+    pub(crate) fn siblings(&self, first: Value) -> impl Iterator<Item = Value> {
+        let present = |value| (value != Value::END).then_some(value);
+        std::iter::successors(present(first), move |&value| present(self[value].next))
+    }
+}
+
+impl std::ops::Index<Value> for Nodes {
+    type Output = Node;
+
+    #[inline]
+    fn index(&self, value: Value) -> &Node {
+        &self.0[value.0 as usize]
+    }
+}
+
+impl std::ops::IndexMut<Value> for Nodes {
+    #[inline]
+    fn index_mut(&mut self, value: Value) -> &mut Node {
+        &mut self.0[value.0 as usize]
+    }
+}
+
+impl Span {
+    #[inline]
+    pub(crate) fn of(self, text: &[u8]) -> &[u8] {
+        &text[self.start as usize..self.end as usize]
+    }
+}
+
+impl Default for Tree {
+    fn default() -> Self {
+        let mut tree =
+            Self { text: Vec::new(), nodes: Nodes(Vec::new()), empty: Mark { text: 0, nodes: 0 } };
+        for (kind, text) in CONSTANTS {
+            tree.scalar(kind, text.as_bytes());
+        }
+        tree.empty = tree.mark();
+        tree
+    }
+}
+
+impl Tree {
+    pub(crate) fn mark(&self) -> Mark {
+        Mark { text: self.text.len(), nodes: self.nodes.0.len() }
+    }
+
+    pub(crate) fn rewind(&mut self, mark: Mark) {
+        self.text.truncate(mark.text);
+        self.nodes.0.truncate(mark.nodes);
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.rewind(self.empty);
+    }
+
+    /// The span of what `write` adds to the text.
+    #[inline]
+    pub(crate) fn append(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Span {
+        let start = self.text.len() as u32;
+        write(&mut self.text);
+        Span { start, end: self.text.len() as u32 }
+    }
+
+    /// Adds a value that has no children, from its JSON as it is written out.
+    pub(crate) fn scalar(&mut self, kind: Kind, json: &[u8]) -> Value {
+        let span = self.append(|text| text.extend_from_slice(json));
+        self.nodes.push(Node::new(kind, span, true))
+    }
+
+    pub(crate) fn string(&mut self, bytes: &[u8]) -> Value {
+        let span = self.append(|out| text::quote(bytes, out));
+        self.nodes.push(Node::new(Kind::String, span, true))
+    }
+
+    /// Adds a copy of `value` to `children`. The copy shares the original's own children.
+    pub(crate) fn adopt(&mut self, children: &mut Children, name: Span, value: Value) {
+        let copy = self.nodes.push(Node { name, next: Value::END, ..self.nodes[value] });
+        self.nodes.link(children, copy);
+    }
+
+    /// Like [`Self::adopt`], but takes the place of a member that has this name already.
+    pub(crate) fn put(&mut self, members: &mut Children, name: Span, value: Value) {
+        match self.named(members.first, name.of(&self.text)) {
+            Some(member) => {
+                self.nodes[member] =
+                    Node { name, next: self.nodes[member].next, ..self.nodes[value] }
+            }
+            None => self.adopt(members, name, value),
+        }
+    }
+
+    /// The member, from `first` on, with this name in quotes.
+    #[inline]
+    pub(crate) fn named(&self, first: Value, quoted: &[u8]) -> Option<Value> {
+        self.nodes.siblings(first).find(|&member| self.nodes[member].name.of(&self.text) == quoted)
+    }
+
+    pub(crate) fn container(&mut self, kind: Kind, children: Children) -> Value {
+        self.nodes
+            .push(Node { first_child: children.first, ..Node::new(kind, Span::default(), false) })
+    }
+
+    #[inline]
+    pub(crate) fn kind(&self, value: Value) -> Kind {
+        self.nodes[value].kind
+    }
+
+    #[inline]
+    pub(crate) fn source(&self, value: Value) -> &[u8] {
+        self.nodes[value].text.of(&self.text)
+    }
+
+    pub(crate) fn children(&self, value: Value) -> impl Iterator<Item = Value> {
+        self.nodes.siblings(self.nodes[value].first_child)
+    }
+
+    pub(crate) fn is_truthy(&self, value: Value) -> bool {
+        self.kind(value) > Kind::False
+    }
+
+    pub(crate) fn as_string(&self, value: Value) -> Option<Cow<'_, [u8]>> {
+        (self.kind(value) == Kind::String).then(|| text::unquote(self.source(value)))
+    }
+
+    /// Writes compact JSON.
+    pub(crate) fn write(&self, value: Value, out: &mut Vec<u8>) {
+        let node = &self.nodes[value];
+        if node.verbatim {
+            out.extend_from_slice(self.source(value));
+        } else if node.opaque {
+            full::rewrite(self.source(value), out);
+        } else if let Some(string) = self.as_string(value) {
+            text::quote(&string, out);
+        } else {
+            let is_object = node.kind == Kind::Object;
+            out.push(if is_object { b'{' } else { b'[' });
+            for child in self.children(value) {
+                if child != node.first_child {
+                    out.push(b',');
+                }
+                if is_object {
+                    out.extend_from_slice(self.nodes[child].name.of(&self.text));
+                    out.push(b':');
+                }
+                self.write(child, out);
+            }
+            out.push(if is_object { b'}' } else { b']' });
+        }
+    }
+}
