@@ -1,0 +1,10 @@
+//! Generated from the WIT.
+
+wasmtime::component::bindgen!({
+    path: "../../wit",
+    world: "processor",
+    imports: { default: trappable },
+    exports: { default: async },
+});
+
+pub use headrace::processor::{logging, session, state, streams, types};

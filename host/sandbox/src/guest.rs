@@ -1,0 +1,89 @@
+//! All that the host keeps for one instance: the data of its wasmtime store.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_core::{Abort, Session};
+use parking_lot::Mutex;
+use wasmtime::component::ResourceTable;
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
+
+use crate::Setup;
+use crate::host::Stdio;
+use crate::http::Client;
+use crate::memory::Memory;
+use crate::voice::{Channel, Output, Voice};
+
+/// Each may be a file descriptor, of which a process often has only 1,024.
+pub(crate) const MAX_HANDLES: usize = 512;
+const MAX_HEADER_BYTES: usize = 64 * 1024;
+
+pub(crate) struct Guest {
+    /// Only during a trigger.
+    pub session: Option<Session>,
+    /// When the running call began, and how long it may take.
+    pub began: Instant,
+    pub time_limit: Duration,
+    pub memory: Memory,
+    pub voice: Arc<Voice>,
+    pub output: Arc<Mutex<Output>>,
+    client: Client,
+    http: WasiHttpCtx,
+    wasi: WasiCtx,
+    handles: ResourceTable,
+}
+
+impl Guest {
+    pub fn new(setup: &Setup, voice: &Arc<Voice>) -> anyhow::Result<Self> {
+        let output = Arc::new(Mutex::new(Output::new(voice.clone())));
+        let mut wasi = WasiCtx::builder();
+        wasi.stdout(Stdio::new(&output, Channel::Stdout))
+            .stderr(Stdio::new(&output, Channel::Stderr))
+            .max_random_size(setup.limits.output as u64)
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false);
+        setup.allow.grant(&mut wasi)?;
+
+        let mut http = WasiHttpCtx::new();
+        http.set_field_size_limit(MAX_HEADER_BYTES);
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(MAX_HANDLES);
+        Ok(Self {
+            session: None,
+            began: Instant::now(),
+            time_limit: Duration::ZERO,
+            memory: Memory::new(setup.limits.memory),
+            voice: voice.clone(),
+            output,
+            client: Client::new(setup, voice.clone()),
+            http,
+            wasi: wasi.build(),
+            handles,
+        })
+    }
+
+    pub fn begin_call(&mut self, time_limit: Duration) {
+        (self.began, self.time_limit) = (Instant::now(), time_limit);
+        // Requests end a little before the call must, so the guest can still say what went wrong.
+        self.client.deadline = (self.began + (time_limit - time_limit / 10)).into();
+    }
+
+    pub fn session(&mut self) -> Result<&mut Session, Abort> {
+        let outside = || Abort::Contract("the session was used outside on-trigger".into());
+        self.session.as_mut().ok_or_else(outside)
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.handles }
+    }
+}
+
+impl WasiHttpView for Guest {
+    fn http(&mut self) -> WasiHttpCtxView<'_> {
+        WasiHttpCtxView { ctx: &mut self.http, table: &mut self.handles, hooks: &mut self.client }
+    }
+}

@@ -1,0 +1,12 @@
+//! What a guest can call: one file for each interface.
+//!
+//! These only convert. The rules are the session's, and an error here is a trap.
+
+mod logging;
+mod session;
+mod state;
+mod stdio;
+mod streams;
+mod types;
+
+pub(crate) use stdio::Stdio;

@@ -1,0 +1,123 @@
+//! `headrace:processor/session`
+
+use std::time::Duration;
+
+use headrace_core::Outputs;
+use wasmtime::Result;
+
+use crate::bindings::session as wit;
+use crate::bindings::types::{Column, Pairs, ProcessorError};
+use crate::guest::Guest;
+
+/// Of a reason, a counter's name or a URI, all of which operators read.
+const MAX_TEXT: usize = 2000;
+
+impl Guest {
+    fn clean(&self, text: &str) -> String {
+        self.voice.secrets.clean(text, MAX_TEXT)
+    }
+}
+
+impl wit::Host for Guest {
+    fn contents(&mut self) -> Result<Column> {
+        Ok(self.session()?.contents().into())
+    }
+
+    fn keys(&mut self) -> Result<Column> {
+        Ok(self.session()?.keys().into())
+    }
+
+    fn timestamps(&mut self) -> Result<Vec<i64>> {
+        Ok(self.session()?.timestamps())
+    }
+
+    fn headers(&mut self) -> Result<Pairs> {
+        Ok(self.session()?.headers().into())
+    }
+
+    fn attributes(&mut self) -> Result<Pairs> {
+        Ok(self.session()?.attributes().into())
+    }
+
+    fn attribute(&mut self, name: String) -> Result<Column> {
+        Ok(self.session()?.attribute(&name).into())
+    }
+
+    fn attempts(&mut self) -> Result<Vec<u32>> {
+        Ok(self.session()?.attempts())
+    }
+
+    fn came_by(&mut self) -> Result<Column> {
+        Ok(self.session()?.came_by().into())
+    }
+
+    fn elapsed_ms(&mut self) -> Result<u64> {
+        self.session()?;
+        Ok(self.began.elapsed().as_millis() as u64)
+    }
+
+    fn claim(&mut self, count: u32) -> Result<()> {
+        Ok(self.session()?.claim(count)?)
+    }
+
+    fn emit(&mut self, outputs: wit::Outputs) -> Result<()> {
+        let wit::Outputs { parents, parent_ends, relationships, contents } = outputs;
+        let contents = contents.check("emit: contents")?;
+        Ok(self.session()?.emit(Outputs { parents, parent_ends, relationships, contents })?)
+    }
+
+    fn set_keys(&mut self, outputs: Vec<u32>, keys: Column) -> Result<()> {
+        Ok(self.session()?.set_keys(&outputs, keys.check("set-keys: keys")?)?)
+    }
+
+    fn set_timestamps(&mut self, outputs: Vec<u32>, timestamps: Vec<i64>) -> Result<()> {
+        Ok(self.session()?.set_timestamps(&outputs, &timestamps)?)
+    }
+
+    fn set_headers(&mut self, outputs: Vec<u32>, headers: Pairs) -> Result<()> {
+        Ok(self.session()?.set_headers(&outputs, headers.check("set-headers: headers")?)?)
+    }
+
+    fn set_attributes(&mut self, outputs: Vec<u32>, attributes: Pairs) -> Result<()> {
+        let attributes = attributes.check("set-attributes: attributes")?;
+        Ok(self.session()?.set_attributes(&outputs, attributes)?)
+    }
+
+    fn penalize(&mut self, outputs: Vec<u32>, penalty_ms: Option<u64>) -> Result<()> {
+        Ok(self.session()?.penalize(&outputs, penalty_ms.map(Duration::from_millis))?)
+    }
+
+    fn settle(&mut self, inputs: Vec<u32>) -> Result<()> {
+        Ok(self.session()?.settle(&inputs)?)
+    }
+
+    fn fail(&mut self, input: u32, error: ProcessorError) -> Result<bool> {
+        let error = error.into_core(&self.voice.secrets);
+        Ok(self.session()?.fail(input, error)?)
+    }
+
+    fn commit(&mut self) -> Result<()> {
+        Ok(self.session()?.commit()?)
+    }
+
+    fn rollback(&mut self, penalize: bool, penalty_ms: Option<u64>) -> Result<()> {
+        self.session()?.rollback(penalize, penalty_ms.map(Duration::from_millis));
+        Ok(())
+    }
+
+    fn yield_for(&mut self, rest_ms: Option<u64>, reason: String) -> Result<()> {
+        let reason = self.clean(&reason);
+        self.session()?.yield_for(rest_ms.map(Duration::from_millis), &reason);
+        Ok(())
+    }
+
+    fn add_count(&mut self, name: String, amount: u64) -> Result<()> {
+        let name = self.clean(&name);
+        Ok(self.session()?.add_count(&name, amount)?)
+    }
+
+    fn report(&mut self, input: u32, event: String, uri: String, forced: bool) -> Result<()> {
+        let uri = self.clean(&uri);
+        Ok(self.session()?.report(input, &event, &uri, forced)?)
+    }
+}

@@ -1,0 +1,145 @@
+//! One running copy of a plugin, and the three calls into it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use headrace_core::{Ending, Session};
+use tokio::task::coop::unconstrained;
+use wasmtime::{Store, UpdateDeadline};
+
+use crate::bindings::types::Trigger;
+use crate::bindings::{Processor as Exports, ProcessorPre};
+use crate::guest::Guest;
+use crate::shape::Shape;
+use crate::trap::{Death, TimedOut, explain};
+use crate::voice::Voice;
+use crate::{Description, Sandbox, Setup};
+
+/// Starting may mean loading a table or warming an interpreter, whatever one trigger is given.
+const MIN_START_TIME: Duration = Duration::from_secs(5);
+/// Keeps deadlines clear of what an `Instant` can hold.
+const MAX_TIME: Duration = Duration::from_secs(365 * 24 * 3600);
+/// Beyond `limits.output`, which the session enforces exactly once it has the arguments.
+const ARGUMENT_SLACK: usize = 4 * 1024 * 1024;
+const MAX_REFUSAL: usize = 4 * 1024;
+
+/// After a trap it must not be called again.
+pub(crate) struct Instance {
+    cell: Cell,
+    exports: Exports,
+    start_time: Duration,
+    trigger_time: Duration,
+}
+
+impl Instance {
+    pub fn start(
+        sandbox: &Sandbox,
+        linked: &ProcessorPre<Guest>,
+        setup: &Setup,
+        voice: &Arc<Voice>,
+    ) -> anyhow::Result<Self> {
+        let mut store = Store::new(linked.engine(), Guest::new(setup, voice)?);
+        store.limiter(|guest| &mut guest.memory);
+        store.set_hostcall_fuel(setup.limits.output.saturating_add(ARGUMENT_SLACK));
+        store.epoch_deadline_callback(|store| {
+            let Guest { began, time_limit, .. } = store.data();
+            if began.elapsed() < *time_limit {
+                Ok(UpdateDeadline::Continue(1))
+            } else {
+                Err(TimedOut(*time_limit).into())
+            }
+        });
+
+        let trigger_time = setup.limits.time.min(MAX_TIME);
+        let start_time = trigger_time.max(MIN_START_TIME);
+        let mut cell = Cell { sandbox: sandbox.clone(), store };
+        let exports = cell.call(start_time, async |store| linked.instantiate_async(store).await);
+        let exports = exports.map_err(|death| died("starting", death))?;
+        Ok(Self { cell, exports, start_time, trigger_time })
+    }
+
+    pub fn describe(&mut self) -> anyhow::Result<Description> {
+        let plugin = self.exports.headrace_processor_plugin();
+        let json = self.cell.call(self.start_time, async |store| plugin.call_describe(store).await);
+        let json = json.map_err(|death| died("describing itself", death))?;
+        Description::parse(&json)
+            .map_err(|error| self.quote(&format!("{error:#}")))
+            .context("the plugin's description is not valid")
+    }
+
+    pub fn configure(&mut self, properties: &str) -> anyhow::Result<Shape> {
+        let plugin = self.exports.headrace_processor_plugin();
+        let configure = async |store: &mut _| plugin.call_configure(store, properties).await;
+        let json = (self.cell.call(self.start_time, configure))
+            .map_err(|death| died("being configured", death))?
+            .map_err(|refusal| self.quote(&refusal))
+            .context("the plugin refused its properties")?;
+        Shape::parse(&json)
+            .map_err(|error| self.quote(&format!("{error:#}")))
+            .context("what the plugin's `configure` returned is not valid")
+    }
+
+    pub fn trigger(&mut self, session: Session) -> (Session, Ending) {
+        let settings = &session.node().settings;
+        let trigger = Trigger {
+            lane: session.lane_name().to_string(),
+            count: session.batch().len() as u32,
+            now_ms: session.now().as_millis(),
+            order: settings.order.name().into(),
+            time_limit_ms: self.trigger_time.as_millis() as u64,
+            output_limit: settings.limits.output as u64,
+        };
+        self.cell.store.data_mut().session = Some(session);
+        let plugin = self.exports.headrace_processor_plugin();
+        let on_trigger = async |store: &mut _| plugin.call_on_trigger(store, &trigger).await;
+        let outcome = self.cell.call(self.trigger_time, on_trigger);
+
+        let guest = self.cell.store.data_mut();
+        let ending = match outcome {
+            Ok(Ok(())) => Ending::Returned,
+            Ok(Err(error)) => Ending::Error(error.into_core(&guest.voice.secrets)),
+            Err(Death::Trap(error)) => Ending::Trap(error),
+            Err(Death::Fault(fault)) => Ending::Fault(fault),
+        };
+        (guest.session.take().expect("no call takes the session"), ending)
+    }
+
+    pub fn memory(&self) -> usize {
+        self.cell.store.data().memory.used()
+    }
+
+    fn quote(&self, text: &str) -> anyhow::Error {
+        anyhow!(self.cell.store.data().voice.secrets.clean(text, MAX_REFUSAL))
+    }
+}
+
+struct Cell {
+    sandbox: Sandbox,
+    store: Store<Guest>,
+}
+
+impl Cell {
+    /// Runs the guest on this thread. Epochs stop it if it is busy, and the timer if it waits.
+    fn call<T>(
+        &mut self,
+        time_limit: Duration,
+        call: impl AsyncFnOnce(&mut Store<Guest>) -> wasmtime::Result<T>,
+    ) -> Result<T, Death> {
+        let _running = self.sandbox.enter();
+        self.store.set_epoch_deadline(1);
+        self.store.data_mut().begin_call(time_limit);
+        let deadline = self.store.data().began + time_limit;
+        let call = tokio::time::timeout_at(deadline.into(), call(&mut self.store));
+        // Not tokio's `block_on`, which panics if the caller is itself in a runtime.
+        let outcome = futures::executor::block_on(unconstrained(call))
+            .unwrap_or_else(|_| Err(TimedOut(time_limit).into()))
+            .map_err(|error| explain(&error, self.store.data()));
+        self.store.data().output.lock().end_call();
+        outcome
+    }
+}
+
+fn died(doing: &str, death: Death) -> anyhow::Error {
+    anyhow::Error::new(death).context(format!("the plugin died while {doing}"))
+}
