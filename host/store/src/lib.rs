@@ -1,1 +1,34 @@
-//! The data directory: state, durable queues, blobs, failures and provenance.
+//! The data directory: state, bookmarks, durable queues, blobs, failures and provenance.
+//!
+//! ```text
+//! format          the format's number, as text; read before anything is touched
+//! lock            locked by the host that runs the flow
+//! headrace.db     SQLite: bookmarks, queues, failures and the newest state writes (schema.sql)
+//! provenance.db   SQLite: apart, so that it never holds up a record and can be deleted
+//! state/N/        one node's state, as an LSM tree
+//! blobs/N         the content of one large record
+//! signals/        how a command wakes the running host
+//! ```
+//!
+//! What holds throughout:
+//!
+//! - Whatever lets a source forget a record is one synced transaction of `headrace.db`. A write
+//!   that fails has changed nothing, and can be tried again.
+//! - Every stored record and value has a checksum. Damage is an error, and is never repaired by
+//!   starting empty.
+//! - One host holds the lock. Commands work beside it, through SQLite's own locks.
+//! - Nothing polls: with no work, no thread wakes.
+
+mod blobs;
+mod bookmarks;
+mod codec;
+mod data_dir;
+mod database;
+mod error;
+mod folder;
+mod state;
+
+pub use bookmarks::NodeBookmarks;
+pub use data_dir::{DataDir, Limits, Options, Retention};
+pub use error::Error;
+pub use folder::FORMAT;

@@ -1,0 +1,175 @@
+//! Large content, one file each.
+//!
+//! A file lives while a flowfile in memory holds it, or a queue entry or a failure names it.
+//! Whoever lets go last deletes it. A row is committed only while its blob is held in memory and
+//! after the file is synced, so no row names a file that is gone. After a crash nothing is in
+//! memory, and a sweep deletes what no row names.
+
+use std::collections::HashMap;
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use headrace_core::{Blob, BlobContent, BlobWriter, Blobs};
+use parking_lot::Mutex;
+
+use crate::database::Database;
+use crate::error::{At, Cause, Result};
+use crate::folder::{self, ignore_missing, private_file};
+
+const WRITE_BUFFER: usize = 64 << 10;
+
+#[derive(Clone)]
+pub(crate) struct BlobFiles(Arc<Shared>);
+
+struct Shared {
+    folder: PathBuf,
+    database: Arc<Database>,
+    /// `None` in a process that does not hold the lock. It cannot know what the host has in
+    /// memory, so it deletes nothing.
+    next_id: Option<AtomicU64>,
+    /// How many [`Handle`]s each blob has. Never zero.
+    held: Mutex<HashMap<u64, usize>>,
+}
+
+impl BlobFiles {
+    pub fn new(folder: PathBuf, database: Arc<Database>, first_id: Option<u64>) -> Self {
+        let next_id = first_id.map(AtomicU64::new);
+        Self(Arc::new(Shared { folder, database, next_id, held: Mutex::default() }))
+    }
+
+    /// A blob that a row names. Its file is checked when it is read.
+    pub fn stored(&self, id: u64, size: u64) -> Blob {
+        Blob::new(Arc::new(self.hold(id, size)))
+    }
+
+    /// Call it before committing a row that names the blob.
+    pub fn sync(&self, blob: &Blob) -> Result<()> {
+        let path = self.path(blob.id());
+        folder::sync(&path).and_then(|()| folder::sync(&self.0.folder)).at("write", &path)
+    }
+
+    /// Deletes the blob, unless it is still wanted. A row that named it must be gone for good,
+    /// which means synced.
+    pub fn release(&self, id: u64) -> Result<()> {
+        // The lock is kept over the query, or a row could be added and its handle dropped between.
+        let held = self.0.held.lock();
+        if self.0.next_id.is_none() || held.contains_key(&id) || self.is_named(id)? {
+            return Ok(());
+        }
+        drop(held);
+        let path = self.path(id);
+        fs::remove_file(&path).or_else(ignore_missing).at("delete", &path)
+    }
+
+    pub fn sweep(&self) -> Result<()> {
+        folder::numbered(&self.0.folder)?.into_iter().try_for_each(|id| self.release(id))
+    }
+
+    fn is_named(&self, id: u64) -> Result<bool> {
+        const NAMED: &str = "SELECT 1 FROM queue_entries WHERE blob = ?1
+                             UNION ALL SELECT 1 FROM failures WHERE blob = ?1";
+        self.0.database.read(|db| Ok(db.prepare_cached(NAMED)?.exists([id as i64])?))
+    }
+
+    fn hold(&self, id: u64, size: u64) -> Handle {
+        *self.0.held.lock().entry(id).or_default() += 1;
+        Handle { files: self.clone(), id, size }
+    }
+
+    fn path(&self, id: u64) -> PathBuf {
+        self.0.folder.join(id.to_string())
+    }
+}
+
+impl Blobs for BlobFiles {
+    fn create(&self) -> io::Result<Box<dyn BlobWriter>> {
+        let next_id = self.0.next_id.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem)?;
+        let handle = self.hold(next_id.fetch_add(1, Ordering::Relaxed), 0);
+        let file = handle.explain("write", private_file().create_new(true).open(handle.path()))?;
+        Ok(Box::new(Writer { file: BufWriter::with_capacity(WRITE_BUFFER, file), handle }))
+    }
+}
+
+/// It keeps no file open, since a queue may hold thousands.
+struct Handle {
+    files: BlobFiles,
+    id: u64,
+    size: u64,
+}
+
+impl Handle {
+    fn path(&self) -> PathBuf {
+        self.files.path(self.id)
+    }
+
+    fn explain<T>(&self, verb: &'static str, result: io::Result<T>) -> io::Result<T> {
+        result.map_err(|error| {
+            let kind = error.kind();
+            let cause = match kind {
+                io::ErrorKind::NotFound => Cause::damaged("the file is missing"),
+                _ => error.into(),
+            };
+            io::Error::new(kind, cause.at(verb, &self.path()))
+        })
+    }
+}
+
+impl BlobContent for Handle {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let length = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
+        let read = |file: File| file.read_exact_at(&mut buffer[..length], offset);
+        self.explain("read", File::open(self.path()).and_then(read)).map(|()| length)
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        let mut held = self.files.0.held.lock();
+        match held.get_mut(&self.id) {
+            Some(count @ 2..) => *count -= 1,
+            _ => {
+                held.remove(&self.id);
+                drop(held);
+                if let Err(error) = self.files.release(self.id) {
+                    tracing::warn!("a content file stays until the next start: {error}");
+                }
+            }
+        }
+    }
+}
+
+struct Writer {
+    file: BufWriter<File>,
+    handle: Handle,
+}
+
+impl Write for Writer {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.handle.explain("write", self.file.write(bytes))?;
+        self.handle.size += written as u64;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.handle.explain("write", self.file.flush())
+    }
+}
+
+impl BlobWriter for Writer {
+    fn finish(mut self: Box<Self>) -> io::Result<Blob> {
+        self.flush()?;
+        Ok(Blob::new(Arc::new(self.handle)))
+    }
+}

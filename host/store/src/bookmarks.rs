@@ -1,0 +1,49 @@
+//! Small values that connectors keep, such as how far a file has been read.
+
+use std::sync::Arc;
+
+use headrace_core::HostFault;
+
+use crate::codec::{self, Raw};
+use crate::database::{Database, Durability};
+
+/// The bookmarks of one source or sink.
+#[derive(Clone)]
+pub struct NodeBookmarks {
+    pub(crate) database: Arc<Database>,
+    pub(crate) node: Arc<str>,
+    /// A sink's say what it has written, which `--fresh` does not undo.
+    pub(crate) of_source: bool,
+}
+
+impl NodeBookmarks {
+    /// In order of name.
+    pub fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
+        Ok(self.database.read(|db| {
+            let mut select = db.prepare_cached(
+                "SELECT name, value FROM bookmarks WHERE node = ? AND of_source = ? ORDER BY name",
+            )?;
+            let rows = select.query_and_then((&self.node, self.of_source), |row| {
+                Ok((row.get(0)?, codec::decode::<Raw>(codec::column(row, 1)?)?.0.to_vec()))
+            })?;
+            rows.collect()
+        })?)
+    }
+
+    /// Applies all the changes or none; `None` deletes. When it returns they survive a crash.
+    pub fn save(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+        Ok(self.database.write(Durability::Synced, |db| {
+            let mut replace = db.prepare_cached("REPLACE INTO bookmarks VALUES (?, ?, ?, ?)")?;
+            let mut delete = db.prepare_cached(
+                "DELETE FROM bookmarks WHERE node = ? AND of_source = ? AND name = ?",
+            )?;
+            for (name, value) in changes {
+                match value.as_deref().map(|value| codec::encode(&Raw(value))) {
+                    Some(value) => replace.execute((&self.node, self.of_source, name, value))?,
+                    None => delete.execute((&self.node, self.of_source, name))?,
+                };
+            }
+            Ok(())
+        })?)
+    }
+}

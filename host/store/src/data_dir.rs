@@ -1,0 +1,159 @@
+//! The data directory, as the host that runs the flow holds it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use headrace_core::{Blobs, FlowFileId, Role, StateStore};
+
+use crate::NodeBookmarks;
+use crate::blobs::BlobFiles;
+use crate::database::{Database, Durability};
+use crate::error::{At, Result};
+use crate::folder::{BLOBS, DATABASE, Folder, SIGNALS, STATE, create_private};
+use crate::state::State;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Forget all state and the sources' bookmarks.
+    pub fresh: bool,
+    pub limits: Limits,
+}
+
+/// How much the data directory keeps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// In bytes. A failure store of this size takes no more records.
+    pub failure_store: u64,
+    /// `None` turns provenance off.
+    pub provenance: Option<Retention>,
+}
+
+/// The oldest provenance is deleted to stay within both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Retention {
+    /// In bytes.
+    pub size: u64,
+    pub age: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { failure_store: 1 << 30, provenance: Some(Retention::default()) }
+    }
+}
+
+impl Default for Retention {
+    fn default() -> Self {
+        Self { size: 256 << 20, age: Duration::from_secs(7 * 24 * 60 * 60) }
+    }
+}
+
+/// An open data directory. It stays locked until every clone, and all that they gave out, is gone.
+#[derive(Clone)]
+pub struct DataDir {
+    folder: Folder,
+    database: Arc<Database>,
+    state: Arc<State>,
+    blobs: BlobFiles,
+    first_id: u64,
+}
+
+impl DataDir {
+    /// Opens the directory, or makes it.
+    pub fn open(path: impl AsRef<Path>, options: Options) -> anyhow::Result<Self> {
+        let folder = Folder::new(path.as_ref());
+        if !folder.is_marked()? {
+            folder.create()?;
+        }
+        let lock = Arc::new(folder.lock()?);
+        let database = Arc::new(if folder.is_marked()? {
+            Database::open(&folder.join(DATABASE))?
+        } else {
+            let database = Database::create(&folder.join(DATABASE), include_str!("schema.sql"))?;
+            folder.mark()?;
+            database
+        });
+        database.check()?;
+        for path in [BLOBS, STATE, SIGNALS].map(|name| folder.join(name)) {
+            create_private(&path).at("create", &path)?;
+        }
+
+        // First, since what a crash left may be what fills the disk.
+        BlobFiles::new(folder.join(BLOBS), database.clone(), Some(0)).sweep()?;
+        let first_id = begin_run(&database, options.fresh)?;
+        let blobs = BlobFiles::new(folder.join(BLOBS), database.clone(), Some(first_id));
+        let state = Arc::new(State::open(folder.join(STATE), database.clone(), lock)?);
+        Ok(Self { folder, database, state, blobs, first_id })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    pub fn state(&self) -> Arc<dyn StateStore> {
+        self.state.clone()
+    }
+
+    pub fn blobs(&self) -> Arc<dyn Blobs> {
+        Arc::new(self.blobs.clone())
+    }
+
+    pub fn bookmarks(&self, node: &str, role: Role) -> NodeBookmarks {
+        let of_source = role == Role::Source;
+        NodeBookmarks { database: self.database.clone(), node: node.into(), of_source }
+    }
+
+    /// Where this run's flowfile ids begin. No earlier run has used this id or a higher one.
+    pub fn first_flowfile_id(&self) -> FlowFileId {
+        FlowFileId(self.first_id)
+    }
+
+    /// A folder in which something is created whenever a command has replayed or dropped failures.
+    pub fn signals(&self) -> PathBuf {
+        self.folder.join(SIGNALS)
+    }
+
+    /// Gives unused disk space back.
+    pub fn tidy(&self) -> Result<()> {
+        self.blobs.sweep()?;
+        self.database.tidy()
+    }
+
+    /// Writes the last provenance, and leaves the directory small and quick to open. Nothing else
+    /// depends on this call, so what goes wrong is only logged.
+    pub fn close(&self) {
+        if let Err(error) = self.state.close().and_then(|()| self.tidy()) {
+            tracing::warn!("the data directory was not tidied: {error}");
+        }
+    }
+}
+
+/// Returns the run's first id, for flowfiles and for blobs.
+///
+/// No run gives out an id every nanosecond, so the time since the last one began is a gap that it
+/// cannot have crossed, and running costs no writes.
+fn begin_run(database: &Database, fresh: bool) -> Result<u64> {
+    /// In case the clock was set back a little during the last run, or a lot since.
+    const MARGIN: i64 = 1 << 36;
+    const CLOCK_SET_BACK: i64 = 1 << 52;
+
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+    database.write(Durability::Synced, |db| {
+        let (last_id, started): (i64, i64) =
+            db.query_row("SELECT first_id, started FROM last_run", (), |row| row.try_into())?;
+        let first_id = match started {
+            0 => 1,
+            _ if now < started => last_id + CLOCK_SET_BACK,
+            _ => last_id + (now - started) + MARGIN,
+        };
+        db.execute("UPDATE last_run SET first_id = ?, started = ?", (first_id, now.max(1)))?;
+        if fresh {
+            db.execute_batch(
+                "DELETE FROM bookmarks WHERE of_source;
+                 DELETE FROM state_trees; DELETE FROM state_writes",
+            )?;
+        }
+        Ok(first_id as u64)
+    })
+}

@@ -1,0 +1,232 @@
+//! One node's LSM tree, and its upkeep: flushes, compactions and the removal of expired keys.
+
+use std::ops::Bound;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
+use std::thread::JoinHandle;
+
+use lsm_tree::compaction::filter::Context;
+use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Verdict};
+use lsm_tree::config::{
+    BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
+};
+use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounter, Slice};
+use parking_lot::Mutex;
+
+use super::{Place, entry};
+use crate::database::Durability;
+use crate::error::{At, Cause, Result};
+use crate::folder;
+
+/// Nobody reads an older version than the newest, so none needs to be kept.
+const NEWEST: SeqNo = SeqNo::MAX;
+/// Writes stay in memory up to this size, which also bounds what a start must apply.
+const MEMTABLE: u64 = 16 << 20;
+/// Less than this is quicker to apply at the next start than to keep as a file of its own.
+const FLUSHED_AT_CLOSE: u64 = 1 << 20;
+const TABLE: u64 = 32 << 20;
+/// Each flush adds a run that every lookup must consult. So many are merged at once.
+const MERGED_RUNS: u8 = 6;
+/// With so many, writes wait for the merge.
+const MAX_RUNS: usize = 24;
+const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+
+pub(super) struct Tree {
+    place: Place,
+    id: i64,
+    path: PathBuf,
+    tree: AnyTree,
+    sequence: SequenceNumberCounter,
+    /// The time of the last store, which is what expiry goes by.
+    now_ms: Arc<AtomicI64>,
+    swept: Mutex<Swept>,
+    /// A thread exists only while there is something to compact.
+    compaction: Mutex<Option<JoinHandle<Result<()>>>>,
+}
+
+/// The last compaction of the whole tree.
+#[derive(Clone, Copy)]
+pub(super) struct Swept {
+    pub size: i64,
+    pub at_ms: i64,
+}
+
+impl Tree {
+    pub fn create(place: Place, id: i64, now_ms: i64) -> Result<Arc<Self>> {
+        let tree = Self::load(place, id, Swept { size: 0, at_ms: now_ms })?;
+        folder::sync(&tree.place.folder).at("write", &tree.path)?;
+        Ok(tree)
+    }
+
+    pub fn open(place: Place, id: i64, swept: Swept) -> Result<Arc<Self>> {
+        // Without this file, the library would start an empty tree.
+        let path = place.path(id);
+        if !path.join("current").exists() {
+            return Err(Cause::damaged("a node's state is missing").at("open", &path));
+        }
+        Self::load(place, id, swept)
+    }
+
+    fn load(place: Place, id: i64, swept: Swept) -> Result<Arc<Self>> {
+        let (path, sequence) = (place.path(id), SequenceNumberCounter::default());
+        let now_ms = Arc::new(AtomicI64::new(i64::MIN));
+        let bloom = |bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits));
+        // The first level's filters and indexes stay in memory. The rest pass through the cache,
+        // in small parts, so that memory does not grow with the state.
+        let (first_level, other_levels) = ([true, false], [false, true]);
+        let tree = Config::new(&path, sequence.clone(), SequenceNumberCounter::default())
+            .use_cache(place.cache.clone())
+            .filter_policy(FilterPolicy::new([bloom(16.0), bloom(12.0)]))
+            .filter_block_pinning_policy(PinningPolicy::new(first_level))
+            .index_block_pinning_policy(PinningPolicy::new(first_level))
+            .filter_block_partitioning_policy(PinningPolicy::new(other_levels))
+            .index_block_partitioning_policy(PinningPolicy::new(other_levels))
+            .data_block_compression_policy(CompressionPolicy::disabled())
+            .with_compaction_filter_factory(Some(Arc::new(Expiry(now_ms.clone()))))
+            .open()
+            .at("open", &path)?;
+        sequence.fetch_max(tree.get_highest_persisted_seqno().map_or(0, |last| last + 1));
+        let (swept, compaction) = (swept.into(), Mutex::default());
+        Ok(Arc::new(Self { place, id, path, tree, sequence, now_ms, swept, compaction }))
+    }
+
+    pub fn id(&self) -> i64 {
+        self.id
+    }
+
+    pub fn size(&self) -> u64 {
+        self.tree.disk_space() + self.tree.active_memtable().size()
+    }
+
+    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
+        self.tree.get(key, NEWEST).at("read", &self.path)
+    }
+
+    pub fn from(&self, start: Bound<Vec<u8>>) -> impl Iterator<Item = Result<(Slice, Slice)>> {
+        let found = self.tree.range((start, Bound::Unbounded), NEWEST, None);
+        found.map(|found| found.into_inner().at("read", &self.path))
+    }
+
+    /// Takes a row of `state_writes` into memory.
+    pub fn apply(&self, row: &[u8]) -> Result<(), Cause> {
+        let sequence = self.sequence.next();
+        entry::for_each_change(row, |key, value| {
+            match value {
+                Some(value) => self.tree.insert(key, value, sequence),
+                None => self.tree.remove(key, sequence),
+            };
+        })
+    }
+
+    /// Comes before a store, so that a disk that takes nothing stops the writes, and memory does
+    /// not grow.
+    pub fn make_room(self: &Arc<Self>, now_ms: i64) -> Result<()> {
+        self.now_ms.store(now_ms, Ordering::Relaxed);
+        let overdue = self.tree.l0_run_count() >= MAX_RUNS;
+        let full =
+            self.tree.active_memtable().size() >= MEMTABLE || self.tree.sealed_memtable_count() > 0;
+        if full && !overdue {
+            self.flush()?;
+        }
+        if full || overdue {
+            self.compact_in_background(overdue)?;
+        }
+        Ok(())
+    }
+
+    pub fn close(&self) -> Result<()> {
+        let worthwhile = self.tree.active_memtable().size() >= FLUSHED_AT_CLOSE;
+        if worthwhile && self.tree.l0_run_count() < MERGED_RUNS.into() {
+            self.flush()?;
+        }
+        Ok(())
+    }
+
+    fn flush(&self) -> Result<()> {
+        // A flush that fails leaves its file until the next start.
+        self.require_room(self.tree.active_memtable().size())?;
+        self.tree.flush_active_memtable(NEWEST).at("write", &self.path)?;
+        self.place.database.write(Durability::Written, |db| {
+            Ok(db.execute("DELETE FROM state_writes WHERE tree = ?", [self.id]).map(drop)?)
+        })
+    }
+
+    fn require_room(&self, bytes: u64) -> Result<()> {
+        let database = &self.place.database;
+        database.read(|db| database.require_room(db, bytes))
+    }
+
+    fn compact_in_background(self: &Arc<Self>, wait: bool) -> Result<()> {
+        let mut running = self.compaction.lock();
+        if let Some(last) = running.take_if(|thread| wait || thread.is_finished()) {
+            match last.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
+                Err(error) if wait => return Err(error),
+                Err(error) => tracing::warn!("state is not being compacted: {error}"),
+                Ok(()) => {}
+            }
+        }
+        if running.is_none() {
+            let tree = self.clone();
+            let thread = std::thread::Builder::new().name("state".into());
+            *running = Some(thread.spawn(move || tree.compact()).at("compact", &self.path)?);
+        }
+        Ok(())
+    }
+
+    fn compact(&self) -> Result<()> {
+        // Keys that rise with time are never merged again, so their expiry would go unnoticed.
+        // Sweeping when the size has doubled costs each key about one more write.
+        let (last, now_ms) = (*self.swept.lock(), self.now_ms.load(Ordering::Relaxed));
+        let size = self.tree.disk_space();
+        let due = size >= 2 * (last.size as u64).max(TABLE) || now_ms - last.at_ms >= DAY_MS;
+        if due && self.require_room(size).is_ok() {
+            return self.sweep(now_ms);
+        }
+
+        let strategy = Leveled::default().with_l0_threshold(MERGED_RUNS);
+        let strategy = Arc::new(strategy.with_table_target_size(TABLE));
+        self.require_room(size.min(TABLE * u64::from(MERGED_RUNS)))?;
+        let mut before = None;
+        while before != Some(self.shape()) {
+            before = Some(self.shape());
+            self.tree.compact(strategy.clone(), NEWEST).at("write", &self.path)?;
+        }
+        Ok(())
+    }
+
+    fn sweep(&self, now_ms: i64) -> Result<()> {
+        self.tree.major_compact(TABLE, NEWEST).at("write", &self.path)?;
+        let swept = Swept { size: self.tree.disk_space() as i64, at_ms: now_ms };
+        *self.swept.lock() = swept;
+        self.place.database.write(Durability::Written, |db| {
+            const SWEPT: &str = "UPDATE state_trees SET swept_size = ?, swept_at = ? WHERE id = ?";
+            Ok(db.execute(SWEPT, (swept.size, swept.at_ms, self.id)).map(drop)?)
+        })
+    }
+
+    /// The number of tables in each level.
+    fn shape(&self) -> Vec<usize> {
+        (0..).map_while(|level| self.tree.level_table_count(level)).collect()
+    }
+}
+
+/// Leaves expired keys out of whatever is compacted.
+struct Expiry(Arc<AtomicI64>);
+
+impl Factory for Expiry {
+    fn name(&self) -> &str {
+        "expiry"
+    }
+
+    fn make_filter(&self, _: &Context) -> Box<dyn CompactionFilter> {
+        Box::new(Self(self.0.clone()))
+    }
+}
+
+impl CompactionFilter for Expiry {
+    fn filter_item(&mut self, item: ItemAccessor<'_>, _: &Context) -> lsm_tree::Result<Verdict> {
+        let alive = entry::value(&item.value()?, self.0.load(Ordering::Relaxed)).is_some();
+        Ok(if alive { Verdict::Keep } else { Verdict::Remove })
+    }
+}
