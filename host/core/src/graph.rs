@@ -38,6 +38,8 @@ pub struct NodeSpec {
     pub inputs: Vec<Input>,
     pub settings: Settings,
     pub stateful: bool,
+    /// `failure` is in the node's `drop`, so it needs no reader.
+    pub drops_failure: bool,
     /// The digest of a processor's plugin.
     pub plugin: Option<Arc<str>>,
 }
@@ -52,6 +54,7 @@ impl NodeSpec {
             inputs: Vec::new(),
             settings: Settings::default(),
             stateful: false,
+            drops_failure: false,
             plugin: None,
         }
     }
@@ -124,7 +127,9 @@ impl Graph {
         let order = feeding_order(&nodes, &edges(&nodes)?)?;
         let nodes: Vec<_> = order.into_iter().map(|index| nodes[index].clone()).collect();
         let mut edges = edges(&nodes)?;
-        let downstream: Vec<_> = (0..nodes.len()).map(|node| reachable(node, &edges)).collect();
+        let readers =
+            |node| edges.iter().filter(|edge| edge.from == node).map(|edge| edge.to).collect();
+        let downstream: Vec<_> = (0..nodes.len()).map(|node| reachable(node, readers)).collect();
         for edge in &mut edges {
             edge.closes_cycle = edge.to <= edge.from;
             edge.on_cycle = downstream[edge.to].contains(&edge.from);
@@ -135,8 +140,8 @@ impl Graph {
             let mut own = edges.iter().filter(|edge| edge.from == index);
             let holds_all = node.role != Role::Source
                 && crate::ErrorKind::ALL.iter().all(|kind| node.settings.hold.contains(kind));
-            if !holds_all && !own.clone().any(|edge| edge.relationship == node.relationships.len())
-            {
+            let is_read = own.clone().any(|edge| edge.relationship == node.relationships.len());
+            if !(is_read || holds_all || node.drops_failure) {
                 return Err(GraphError::UnreadFailure { node: name });
             }
             if let Some(edge) = own.find(|edge| node.stateful && edge.on_cycle && edge.to != index)
@@ -215,11 +220,11 @@ fn feeding_order(nodes: &[NodeSpec], edges: &[Edge]) -> Result<Vec<usize>, Graph
     Ok(order)
 }
 
-fn reachable(start: usize, edges: &[Edge]) -> BTreeSet<usize> {
+/// What can be reached from `start` in one step or more.
+pub(crate) fn reachable<N: Copy + Ord>(start: N, readers: impl Fn(N) -> Vec<N>) -> BTreeSet<N> {
     let (mut found, mut next) = (BTreeSet::new(), vec![start]);
     while let Some(node) = next.pop() {
-        let readers = edges.iter().filter(|edge| edge.from == node).map(|edge| edge.to);
-        next.extend(readers.filter(|&reader| found.insert(reader)));
+        next.extend(readers(node).into_iter().filter(|&reader| found.insert(reader)));
     }
     found
 }

@@ -1,6 +1,8 @@
 //! What happened to records, told once for each session rather than for each record.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{Batch, FlowFileId, Parents, RecordError, Role, Time};
 
@@ -40,6 +42,8 @@ pub struct Transfer {
     pub parents: Parents<FlowFileId>,
     /// Empty, or the [`change`] bits of each row.
     pub changes: Vec<u8>,
+    /// The rows that the guest penalized.
+    pub penalties: BTreeMap<usize, Duration>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

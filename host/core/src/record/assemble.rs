@@ -182,7 +182,7 @@ fn push_fields<'a>(
     let shared_key =
         || first.key().filter(|&key| others.clone().all(|other| other.key() == Some(key)));
     let latest = || others.clone().map(Record::timestamp).fold(first.timestamp(), Option::max);
-    into.push(edits.key.map_or_else(shared_key, |key| key), edits.timestamp.unwrap_or_else(latest));
+    into.push(edits.key.unwrap_or_else(shared_key), edits.timestamp.unwrap_or_else(latest));
 
     if let Some((headers, row)) = edits.headers {
         headers.row(row).for_each(|(name, value)| into.headers.push_entry(name, value));

@@ -1,0 +1,71 @@
+//! What the flow has to tell: to the log, to metrics and to provenance.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::{HostFault, Origin, RecordError, Step};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Step(Step),
+    Trouble(Trouble),
+    /// The node has begun to wait for something, or for something else than before.
+    Waiting {
+        node: Arc<str>,
+        reason: Arc<str>,
+    },
+    /// The node that was waiting has settled a record.
+    Resumed {
+        node: Arc<str>,
+    },
+    Backoff {
+        node: Arc<str>,
+        duration: Duration,
+    },
+    /// So many records in a row have trapped that the plugin is taken to be at fault.
+    Broken {
+        node: Arc<str>,
+        records: u32,
+        error: RecordError,
+    },
+    /// A record has got through a broken plugin.
+    Recovered {
+        node: Arc<str>,
+    },
+    Fault {
+        node: Arc<str>,
+        fault: HostFault,
+    },
+    /// All the records of one arrival have finished, this long after they were read.
+    Finished {
+        records: usize,
+        latency: Duration,
+    },
+}
+
+/// An error, and what the flow did about it. A session tells of its first few only.
+#[derive(Clone, Debug)]
+pub struct Trouble {
+    pub node: Arc<str>,
+    pub error: RecordError,
+    /// Of the first record.
+    pub origin: Option<Origin>,
+    pub records: usize,
+    pub consequence: Consequence,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Consequence {
+    /// The batch is offered again in parts, to find the record at fault.
+    Narrowing,
+    /// `held` says that `hold`, or a broken plugin, keeps it from ever going to `failure`.
+    Retry {
+        attempts: u32,
+        penalty: Duration,
+        held: bool,
+    },
+    Failed {
+        attempts: u32,
+    },
+    TickDropped,
+}

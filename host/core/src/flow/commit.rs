@@ -1,0 +1,163 @@
+//! Applying a session's report.
+
+use super::routing::{Shipment, Tally};
+use super::schedule::pace;
+use super::{Flow, Running};
+use crate::queue::Tag;
+use crate::session::{Fate, Produced};
+use crate::ticket::Ticket;
+use crate::{Ending, Event, MAX_COUNTERS, Note, Parents, Report, Time};
+
+impl Flow {
+    /// Ends a session. The report of one whose lane was withdrawn does nothing.
+    pub fn finish(&mut self, mut report: Report, now: Time) {
+        let Some(running) = self.sessions.remove(&report.session) else { return };
+        self.vacate(&running, &report, now);
+        let mut tally = Tally::new(running.node, running.wiring.clone(), running.lane, now);
+        let tags: Vec<Tag> =
+            running.parcels.iter().flat_map(|parcel| &parcel.tags).copied().collect();
+        if self.tells_steps {
+            tally.notes.extend(report.reported.drain(..).map(|reported| {
+                let note = Note::Reported { event: reported.event, uri: reported.uri };
+                (tags[reported.input as usize].id, note)
+            }));
+        }
+
+        let settled = self.commit(&mut tally, &running, &tags, &mut report);
+        self.note_progress(&running, &report, settled, now);
+        let (node, version) = (running.node, running.version);
+        if settled < tags.len() {
+            self.take_back(&mut tally, running, report);
+        }
+        self.conclude(tally);
+        // Whatever went wrong was the old version's doing.
+        if self.nodes[&node].version != version {
+            self.forgive(node);
+        }
+    }
+
+    fn vacate(&mut self, running: &Running, report: &Report, now: Time) {
+        let lane = self.lane_mut(running.lane);
+        lane.running_records -= running.batch.len();
+        lane.other_bytes -= running.batch.weight();
+
+        let node = self.node_mut(running.node);
+        match node.running.get_mut(&running.lane) {
+            Some(sessions) if *sessions > 1 => *sessions -= 1,
+            _ => drop(node.running.remove(&running.lane)),
+        }
+        node.stats.sessions += 1;
+        node.stats.busy += now.since(running.began);
+        // Records that the guest did not get to are not charged to the rate.
+        if let Some(rate) = running.wiring.spec.settings.rate
+            && node.paced_until == running.began + pace(running.batch.len(), rate)
+        {
+            let tried = report.fates.iter().filter(|&&fate| fate != Fate::Untouched).count();
+            node.paced_until = running.began + pace(tried, rate);
+        }
+    }
+
+    /// Lets the settled inputs go and sends their outputs on. Returns how many there were.
+    fn commit(
+        &mut self,
+        tally: &mut Tally,
+        running: &Running,
+        tags: &[Tag],
+        report: &mut Report,
+    ) -> usize {
+        let mut tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
+        self.commit_writes(running, std::mem::take(&mut report.writes), &mut tickets);
+
+        let mut has_output = vec![false; tags.len()];
+        for produced in std::mem::take(&mut report.outputs) {
+            produced.parents.all().iter().for_each(|&parent| has_output[parent as usize] = true);
+            self.send(tally, produced, tags, &tickets);
+        }
+
+        let (mut settled, mut records, mut removed, mut bytes) = (0, 0, 0, 0);
+        let tells_steps = self.tells_steps;
+        let lane = self.lane_mut(running.lane);
+        for (row, record) in running.batch.iter().enumerate() {
+            if report.fates[row] != Fate::Settled {
+                continue;
+            }
+            settled += 1;
+            lane.ledger.release(tickets[row]);
+            if record.is_tick() {
+                lane.ticking.remove(&running.node);
+            } else {
+                records += 1;
+                removed += u64::from(!has_output[row]);
+                bytes += record.content().size();
+            }
+            if tells_steps && !has_output[row] {
+                tally.removed.push(tags[row].id);
+            }
+        }
+
+        let node = self.node_mut(running.node);
+        node.stats.records_in += records;
+        node.stats.bytes_in += bytes;
+        node.stats.removed += removed;
+        for (name, amount) in report.counters.drain(..) {
+            if node.stats.counters.len() < MAX_COUNTERS || node.stats.counters.contains_key(&name) {
+                let count = node.stats.counters.entry(name).or_default();
+                *count = count.saturating_add(amount);
+            }
+        }
+        if records > 0 && node.health.got_through() {
+            self.events.push_back(Event::Recovered { node: running.wiring.spec.name.clone() });
+        }
+        settled
+    }
+
+    fn send(&mut self, tally: &mut Tally, produced: Produced, tags: &[Tag], tickets: &[Ticket]) {
+        let Produced { relationship, batch, parents, changes, penalties } = produced;
+        let of_parents = parents.map(|parent| tickets[parent as usize]);
+        let merges = !parents.ends().is_empty();
+        let tickets: Vec<_> = if merges {
+            let issue = self.lane_mut(tally.lane).ledger.derive(of_parents);
+            (0..batch.len()).map(|row| issue.ticket(row)).collect()
+        } else {
+            of_parents.into_all()
+        };
+        let derived = if merges { tickets.clone() } else { Vec::new() };
+
+        let parents = if self.tells_steps {
+            parents.map(|parent| tags[parent as usize].id)
+        } else {
+            Parents::default()
+        };
+        self.ship(tally, relationship, Shipment { batch, tickets, penalties, parents, changes });
+        let ledger = &mut self.lane_mut(tally.lane).ledger;
+        derived.into_iter().for_each(|ticket| ledger.release(ticket));
+    }
+
+    fn note_progress(&mut self, running: &Running, report: &Report, settled: usize, now: Time) {
+        let name = || running.wiring.spec.name.clone();
+        let node = self.nodes.get_mut(&running.node).expect("a node with a session is not removed");
+        let health = &mut node.health;
+        let progressed = settled > 0 || !report.errors.is_empty();
+        if progressed {
+            health.settled_something();
+        }
+        if report.ending == Ending::Returned {
+            health.completed_batch(running.batch.len());
+        }
+
+        if let Some(rest) = &report.rest {
+            health.yield_until = health.yield_until.max(now + rest.duration);
+            node.stats.yields += 1;
+        }
+        match report.rest.as_ref().and_then(|rest| rest.reason.as_ref()) {
+            Some(reason) if health.waiting_for.as_ref() != Some(reason) => {
+                health.waiting_for = Some(reason.clone());
+                self.events.push_back(Event::Waiting { node: name(), reason: reason.clone() });
+            }
+            None if progressed && health.waiting_for.take().is_some() => {
+                self.events.push_back(Event::Resumed { node: name() });
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,255 @@
+//! Changing the graph while records are in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Flow;
+use super::health::Health;
+use super::node::{Edit, Node, Reader, Route, Wiring};
+use crate::queue::Rules;
+use crate::{Entry, ErrorKind, FAILURE, Graph, NodeId, NodeSpec, Order, Role, Time};
+
+/// A node that keeps an edit waiting.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Obstacle {
+    pub node: Arc<str>,
+    /// Queued or in a session; for a source, anywhere in the flow.
+    pub records: usize,
+    pub penalized: usize,
+}
+
+impl Flow {
+    /// Starts emptying the nodes that `graph` does away with, and the sources in `restarted`, and
+    /// holds back those that feed them. Call it until it returns no obstacle, and then
+    /// [`rewire`](Self::rewire); or give up with [`cancel_edit`](Self::cancel_edit).
+    pub fn prepare_edit(&mut self, graph: &Graph, restarted: &[Arc<str>]) -> Vec<Obstacle> {
+        let specs = specs(graph);
+        let all = self.reorders_state(graph);
+        let stays = |spec: &NodeSpec| {
+            specs.iter().any(|(new, _)| new.name == spec.name && new.role == spec.role)
+        };
+        let leaving =
+            self.nodes().filter(|(_, spec)| all || !stays(spec) || restarted.contains(&spec.name));
+        let emptying: BTreeSet<_> = leaving.map(|(id, _)| id).collect();
+        for (id, node) in &mut self.nodes {
+            node.edit = if emptying.contains(id) {
+                Edit::Emptying
+            } else if node.wiring.readers().any(|reader| emptying.contains(&reader.node)) {
+                Edit::Frozen
+            } else {
+                Edit::Unaffected
+            };
+        }
+        self.order.iter().filter_map(|&node| self.obstacle(node, all)).collect()
+    }
+
+    pub fn cancel_edit(&mut self) {
+        self.nodes.values_mut().for_each(|node| node.edit = Edit::Unaffected);
+    }
+
+    /// Takes on a new graph. Nodes keep their queues, state and counts by name, and sessions that
+    /// are running finish by the old graph. Lanes of a source that is gone end.
+    pub fn rewire(&mut self, graph: &Graph, in_flight: usize, now: Time) {
+        self.cancel_edit();
+        self.in_flight = in_flight;
+        self.dirty = true;
+        let specs = specs(graph);
+        let mut ids = BTreeMap::new();
+        for (spec, _) in &specs {
+            let kept = self.nodes().find(|(_, old)| old.name == spec.name && old.role == spec.role);
+            let kept = kept.map(|(id, _)| id);
+            ids.insert(spec.name.clone(), kept.unwrap_or_else(|| NodeId(self.number() as u32)));
+        }
+        self.order = specs.iter().map(|(spec, _)| ids[&spec.name]).collect();
+        self.nodes.retain(|id, node| {
+            let stays = self.order.contains(id);
+            assert!(
+                stays || (node.queues.is_empty() && node.running.is_empty()),
+                "the edit was not prepared"
+            );
+            stays
+        });
+
+        for wiring in wirings(graph, specs, &ids) {
+            self.install(ids[&wiring.spec.name], Arc::new(wiring), now);
+        }
+        for id in self.lanes() {
+            let lane = &self.lanes[&id];
+            let entry = self.nodes.get(&lane.entry.node()).map(|node| &node.wiring.spec);
+            let is_fed = |spec: &Arc<NodeSpec>| {
+                !matches!(lane.entry, Entry::Source(_))
+                    || spec.role == Role::Source
+                    || spec.is_tick_source()
+            };
+            if !entry.is_some_and(is_fed) {
+                self.end(id);
+            }
+        }
+    }
+
+    /// The node has a new plugin, new properties or a new connector. What it rested or penalized
+    /// records for is taken to be over.
+    pub fn reloaded(&mut self, node: NodeId) {
+        if let Some(reloaded) = self.nodes.get_mut(&node) {
+            reloaded.version += 1;
+            self.forgive(node);
+        }
+    }
+
+    pub(super) fn forgive(&mut self, node_id: NodeId) {
+        let node = self.node_mut(node_id);
+        node.health = Health::default();
+        for lane in node.queues.keys().copied().collect::<Vec<_>>() {
+            self.with_queue(node_id, lane, |queue| queue.forgive());
+        }
+    }
+
+    fn install(&mut self, id: NodeId, wiring: Arc<Wiring>, now: Time) {
+        let spec = wiring.spec.clone();
+        let old = self.nodes.get(&id).map(|node| node.wiring.spec.clone());
+        let node = self.nodes.entry(id).or_insert_with(|| Node::new(wiring.clone()));
+        node.wiring = wiring.clone();
+        if old.as_ref().map(|old| old.settings.every) != Some(spec.settings.every) {
+            // A node that polls something should not sit out its first interval.
+            let first = |every| if spec.is_tick_source() { now } else { now + every };
+            node.next_tick =
+                spec.settings.every.filter(|_| spec.role == Role::Processor).map(first);
+        }
+        if old.as_ref().is_some_and(|old| old.settings.rate != spec.settings.rate) {
+            node.paced_until = Time::default();
+        }
+        for lane in node.queues.keys().copied().collect::<Vec<_>>() {
+            self.with_queue(id, lane, |queue| queue.set_rules(&wiring.rules));
+        }
+        if spec.is_tick_source() && !old.is_some_and(|old| old.is_tick_source()) {
+            self.open(Entry::Source(id), &spec.name);
+        }
+    }
+
+    fn obstacle(&self, id: NodeId, with_writes: bool) -> Option<Obstacle> {
+        let node = &self.nodes[&id];
+        let running = self.sessions.values().filter(|running| running.node == id);
+        let mut records: usize = running.map(|running| running.batch.len()).sum();
+        let mut penalized = 0;
+        match node.edit {
+            Edit::Unaffected => return None,
+            Edit::Frozen => {}
+            Edit::Emptying if node.wiring.spec.role == Role::Source => {
+                for lane in self.lanes.values().filter(|lane| lane.entry == Entry::Source(id)) {
+                    // Unstored writes keep the source's offsets back too.
+                    records += lane.records().max(usize::from(!lane.ledger.is_empty()));
+                    penalized += lane.load.penalized;
+                }
+            }
+            Edit::Emptying => {
+                records += node
+                    .load
+                    .records()
+                    .max(usize::from(with_writes && self.has_pending_writes(id, None)));
+                penalized = node.load.penalized;
+            }
+        }
+        (records > 0).then(|| Obstacle { node: node.name().clone(), records, penalized })
+    }
+
+    /// Whether a record in flight could pass a stateful node a second time under the new graph, or
+    /// two such nodes in the other order. Writes would then wait for each other.
+    fn reorders_state(&self, graph: &Graph) -> bool {
+        let old = self.nodes().map(|(_, spec)| spec);
+        let all: Vec<_> = old.chain(graph.nodes()).collect();
+        let loops_in = |specs: &[&Arc<NodeSpec>], name: &str| {
+            let mut own =
+                specs.iter().filter(|spec| *spec.name == *name).flat_map(|spec| &spec.inputs);
+            own.any(|input| *input.node == *name && *input.relationship != *FAILURE)
+        };
+        let (old, new) = all.split_at(self.order.len());
+        all.iter().filter(|spec| spec.stateful).any(|stateful| {
+            let (mut feeders, mut next) = (BTreeSet::new(), vec![&stateful.name]);
+            while let Some(name) = next.pop() {
+                let inputs =
+                    all.iter().filter(|spec| spec.name == *name).flat_map(|spec| &spec.inputs);
+                let others = inputs.map(|input| &input.node).filter(|feeder| *feeder != name);
+                next.extend(others.filter(|&feeder| feeders.insert(feeder)));
+            }
+            feeders.contains(&stateful.name)
+                || (loops_in(old, &stateful.name) && !loops_in(new, &stateful.name))
+        })
+    }
+}
+
+/// The name of the sink that stores into a node's durable queue.
+fn store_name(node: &str) -> Arc<str> {
+    format!("{node} (queue)").into()
+}
+
+fn is_durable(spec: &NodeSpec) -> bool {
+    spec.settings.queue.durable && !spec.inputs.is_empty()
+}
+
+/// The graph's nodes, with a sink in front of each durable queue and the node that it stores for.
+fn specs(graph: &Graph) -> Vec<(Arc<NodeSpec>, Option<Arc<str>>)> {
+    let mut specs = Vec::new();
+    for spec in graph.nodes() {
+        if is_durable(spec) {
+            let mut store = NodeSpec::new(&store_name(&spec.name), Role::Sink);
+            store.settings.hold = ErrorKind::ALL.into();
+            specs.push((Arc::new(store), Some(spec.name.clone())));
+        }
+        specs.push((spec.clone(), None));
+    }
+    specs
+}
+
+fn wirings(
+    graph: &Graph,
+    specs: Vec<(Arc<NodeSpec>, Option<Arc<str>>)>,
+    ids: &BTreeMap<Arc<str>, NodeId>,
+) -> Vec<Wiring> {
+    let route = |spec: &NodeSpec, index: usize, relationship: Arc<str>| {
+        let from = graph.index_of(&spec.name);
+        let edges = graph
+            .edges()
+            .iter()
+            .filter(|edge| Some(edge.from) == from && edge.relationship == index);
+        let (readers, names): (Vec<_>, Vec<_>) = edges
+            .map(|edge| {
+                let to = &graph.nodes()[edge.to];
+                let name = if is_durable(to) { store_name(&to.name) } else { to.name.clone() };
+                let penalizes = edge.on_cycle && *relationship == *FAILURE;
+                (Reader { node: ids[&name], closes_cycle: edge.closes_cycle, penalizes }, name)
+            })
+            .unzip();
+        Route { relationship, readers, reader_names: names.into() }
+    };
+    let wiring = |(rank, (spec, stores_for)): (usize, (Arc<NodeSpec>, Option<Arc<str>>))| {
+        let relationships = spec.relationships.iter().cloned().chain([FAILURE.into()]);
+        Wiring {
+            rules: Rules {
+                key_order: spec.settings.order == Order::Key,
+                grouping: spec.settings.batch.clone(),
+                serves_penalties: stores_for.is_none(),
+            },
+            routes: relationships
+                .enumerate()
+                .map(|(index, name)| route(&spec, index, name))
+                .collect(),
+            downstream: BTreeSet::new(),
+            spec,
+            rank,
+            stores_for,
+        }
+    };
+    let mut wirings: Vec<_> = specs.into_iter().enumerate().map(wiring).collect();
+
+    let readers: BTreeMap<_, Vec<_>> = wirings
+        .iter()
+        .map(|wiring| {
+            (ids[&wiring.spec.name], wiring.readers().map(|reader| reader.node).collect())
+        })
+        .collect();
+    for wiring in &mut wirings {
+        wiring.downstream =
+            crate::graph::reachable(ids[&wiring.spec.name], |node| readers[&node].clone());
+    }
+    wirings
+}

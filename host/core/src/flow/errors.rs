@@ -1,0 +1,345 @@
+//! What becomes of the inputs that a session did not settle: back in the queue, narrowed down,
+//! penalized, or sent to `failure`.
+
+use super::health::BROKEN_AFTER;
+use super::node::Node;
+use super::routing::{Shipment, Tally};
+use super::{Flow, Running};
+use crate::attribute::{ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN, ERROR_PROCESSOR};
+use crate::queue::{Company, Parcel, Penalty};
+use crate::record::{Assembler, Edits};
+use crate::session::Fate;
+use crate::ticket::Ticket;
+use crate::{
+    Batch, Consequence, Ending, ErrorKind, Event, FlowFileId, NodeId, Note, Pairs, Parents,
+    RecordError, Report, Time, Trouble,
+};
+
+/// The most errors that one session tells of. The counts in its node's stats are exact.
+const MAX_TROUBLES: usize = 10;
+
+/// A record on its way to `failure`, with the hold on its ticket.
+pub(super) struct Failure {
+    pub row: usize,
+    /// A record that its source could not read has none.
+    pub id: Option<FlowFileId>,
+    pub ticket: Ticket,
+    pub error: RecordError,
+    pub attempts: u32,
+}
+
+/// Where a session's unsettled records go.
+#[derive(Default)]
+struct Verdicts {
+    queued: Vec<Parcel>,
+    failed: Vec<(Parcel, RecordError)>,
+}
+
+impl Flow {
+    pub(super) fn take_back(&mut self, tally: &mut Tally, running: Running, report: Report) {
+        let is_new = running
+            .parcels
+            .iter()
+            .any(|parcel| parcel.label.company == Company::Any && parcel.label.attempts == 0);
+        let mut verdicts = Verdicts::default();
+        let mut suspects = Vec::new();
+        let mut start = 0;
+        for parcel in running.parcels {
+            let fates = &report.fates[start..start + parcel.len()];
+            let part = |wanted: Fate| {
+                let rows = (0..fates.len()).filter(move |&row| fates[row] == wanted);
+                fates.contains(&wanted).then(|| parcel.select(rows))
+            };
+            verdicts.queued.extend(part(Fate::Untouched));
+            suspects.extend(part(Fate::Suspect));
+            if let Some(mut part) = part(Fate::RolledBack) {
+                if let Some(Some(penalty)) = report.rolled_back {
+                    self.penalize(tally, &mut part, None, tally.now + penalty);
+                }
+                verdicts.queued.push(part);
+            }
+            for (&input, error) in report.errors.range(start as u32..(start + parcel.len()) as u32)
+            {
+                let record = parcel.select(std::iter::once(input as usize - start));
+                self.charge(tally, vec![record], error, Company::Any, &mut verdicts);
+            }
+            start += parcel.len();
+        }
+
+        let offered = running.batch.len();
+        if let (Ending::Error(error) | Ending::Trap(error), false) =
+            (&report.ending, suspects.is_empty())
+        {
+            self.judge(tally, suspects, error, offered, report.fresh, &mut verdicts);
+        }
+        self.recover(tally, &report, is_new, offered);
+        self.carry_out(tally, verdicts);
+    }
+
+    /// Decides about records of which at least one caused the trigger's error or trap.
+    fn judge(
+        &mut self,
+        tally: &mut Tally,
+        mut suspects: Vec<Parcel>,
+        error: &RecordError,
+        offered: usize,
+        fresh: bool,
+        verdicts: &mut Verdicts,
+    ) {
+        let is_trap = error.kind.is_trap();
+        let is_group =
+            tally.wiring.spec.settings.batch.as_ref().is_some_and(|batch| batch.by.is_some());
+        let count: usize = suspects.iter().map(Parcel::len).sum();
+        let indivisible = match count {
+            1 => Some(Company::Alone { fresh: is_trap }),
+            _ if is_group => Some(Company::Set { set: self.number(), fresh: is_trap }),
+            _ => None,
+        };
+        // A trap on a used instance may be the doing of an earlier record.
+        if let Some(company) = indivisible.filter(|_| !is_trap || (fresh && offered == count)) {
+            return self.charge(tally, suspects, error, company, verdicts);
+        }
+
+        self.tell(tally, &suspects[0].batch, 0, count, error, Consequence::Narrowing);
+        let alone = (error.kind == ErrorKind::Timeout).then_some(Company::Alone { fresh: false });
+        if let Some(company) = indivisible.or(alone) {
+            suspects.iter_mut().for_each(|parcel| parcel.label.company = company);
+            return verdicts.queued.append(&mut suspects);
+        }
+        let halves = [(); 2].map(|()| Company::Set { set: self.number(), fresh: false });
+        let mut in_first_half = count / 2;
+        for parcel in suspects {
+            let (first, second) = match in_first_half {
+                0 => (None, Some(parcel)),
+                rows => {
+                    let (first, second) = parcel.split(rows);
+                    in_first_half -= first.len();
+                    (Some(first), second)
+                }
+            };
+            for (part, company) in [first, second].into_iter().zip(halves) {
+                verdicts.queued.extend(part.map(|mut part| {
+                    part.label.company = company;
+                    part
+                }));
+            }
+        }
+    }
+
+    /// Counts an attempt against records that are at fault together.
+    fn charge(
+        &mut self,
+        tally: &mut Tally,
+        mut parcels: Vec<Parcel>,
+        error: &RecordError,
+        company: Company,
+        verdicts: &mut Verdicts,
+    ) {
+        let is_tick = parcels[0].batch.get(0).is_tick();
+        let before = parcels.iter().map(|parcel| parcel.label.attempts).max().unwrap_or(0);
+        let is_trap = error.kind.is_trap() && !is_tick;
+        let health = &mut self.node_mut(tally.node).health;
+        let breaks = is_trap && before == 0 && health.trapped_on_first_attempt();
+        let excused = is_trap && health.is_broken();
+        let attempts = if excused { before } else { before.saturating_add(1) };
+        parcels.iter_mut().for_each(|parcel| parcel.label.attempts = attempts);
+        if breaks {
+            let node = tally.wiring.spec.name.clone();
+            self.events.push_back(Event::Broken {
+                node,
+                records: BROKEN_AFTER,
+                error: error.clone(),
+            });
+        }
+
+        let settings = &tally.wiring.spec.settings;
+        if is_tick || !(excused || settings.retries(error.kind, attempts)) {
+            return verdicts
+                .failed
+                .extend(parcels.into_iter().map(|parcel| (parcel, error.clone())));
+        }
+        let penalty = error.penalty.unwrap_or_else(|| settings.penalty_after(attempts));
+        let held = excused || settings.hold.contains(&error.kind);
+        let count = parcels.iter().map(Parcel::len).sum();
+        self.tell(
+            tally,
+            &parcels[0].batch,
+            0,
+            count,
+            error,
+            Consequence::Retry { attempts, penalty, held },
+        );
+        for mut parcel in parcels {
+            parcel.label.company = company;
+            self.penalize(tally, &mut parcel, Some(error), tally.now + penalty);
+            verdicts.queued.push(parcel);
+        }
+    }
+
+    fn penalize(
+        &mut self,
+        tally: &mut Tally,
+        parcel: &mut Parcel,
+        error: Option<&RecordError>,
+        until: Time,
+    ) {
+        parcel.label.penalty = Some(Penalty { until, after_error: error.is_some() });
+        self.node_mut(tally.node).stats.penalties += parcel.len() as u64;
+        if self.tells_steps {
+            let note =
+                Note::Retry { error: error.cloned(), attempts: parcel.label.attempts, until };
+            tally.notes.extend(parcel.tags.iter().map(|tag| (tag.id, note.clone())));
+        }
+    }
+
+    /// What the way that the trigger ended means for the node itself.
+    fn recover(&mut self, tally: &Tally, report: &Report, is_new: bool, offered: usize) {
+        let name = tally.wiring.spec.name.clone();
+        let Node { health, stats, .. } = self.nodes.get_mut(&tally.node).expect("it has a session");
+        stats.rollbacks +=
+            u64::from(report.ending != Ending::Returned || report.rolled_back.is_some());
+        let cause = match &report.ending {
+            Ending::Returned | Ending::Error(_) => return,
+            Ending::Trap(error) => {
+                stats.traps += 1;
+                if is_new
+                    && offered > 1
+                    && matches!(error.kind, ErrorKind::Timeout | ErrorKind::Memory)
+                {
+                    health.hit_limit(offered);
+                }
+                // Or one poison record in a thousand would stop the flow.
+                if !is_new && !health.is_broken() {
+                    return;
+                }
+                error.to_string()
+            }
+            Ending::Fault(fault) => {
+                self.events.push_back(Event::Fault { node: name.clone(), fault: fault.clone() });
+                fault.to_string()
+            }
+        };
+        let duration = health.back_off(tally.now, tally.wiring.spec.settings.backoff, cause.into());
+        self.events.push_back(Event::Backoff { node: name, duration });
+    }
+
+    fn carry_out(&mut self, tally: &mut Tally, verdicts: Verdicts) {
+        self.with_queue(tally.node, tally.lane, |queue| queue.insert(verdicts.queued));
+        let batch = Batch::concat(verdicts.failed.iter().map(|(parcel, _)| &parcel.batch));
+        let mut failures = Vec::with_capacity(batch.len());
+        for (Parcel { tags, label, .. }, error) in verdicts.failed {
+            for tag in tags {
+                let (row, attempts) = (failures.len(), label.attempts);
+                failures.push(Failure {
+                    row,
+                    id: Some(tag.id),
+                    ticket: tag.ticket,
+                    error: error.clone(),
+                    attempts,
+                });
+            }
+        }
+        failures.sort_by_key(|failure| failure.id);
+        let records = batch.iter().filter(|record| !record.is_tick());
+        let stats = &mut self.node_mut(tally.node).stats;
+        stats.records_in += records.clone().count() as u64;
+        stats.bytes_in += records.map(|record| record.content().size()).sum::<u64>();
+        self.fail(tally, &batch, failures);
+    }
+
+    /// Sends these rows of `batch` to `failure` with the `error.*` attributes, and drops ticks.
+    pub(super) fn fail(&mut self, tally: &mut Tally, batch: &Batch, failures: Vec<Failure>) {
+        let spec = tally.wiring.spec.clone();
+        let mut assembler = Assembler::new(batch, failures.len());
+        let (mut tickets, mut parents) = (Vec::new(), Vec::new());
+        for Failure { row, id, ticket, error, attempts } in &failures {
+            if self.tells_steps {
+                let note = Note::Failed { error: error.clone(), attempts: *attempts };
+                tally.notes.extend(id.map(|id| (id, note)));
+            }
+            if batch.get(*row).is_tick() {
+                self.lane_mut(tally.lane).ticking.remove(&tally.node);
+                self.tell(tally, batch, *row, 1, error, Consequence::TickDropped);
+                continue;
+            }
+            self.tell(tally, batch, *row, 1, error, Consequence::Failed { attempts: *attempts });
+            let mut attributes = Pairs::default();
+            attributes.push_row();
+            for (name, value) in [
+                (ERROR_KIND, Some(error.kind.name())),
+                (ERROR_MESSAGE, Some(&*error.message)),
+                (ERROR_PROCESSOR, Some(&*spec.name)),
+                (ERROR_PLUGIN, spec.plugin.as_deref()),
+                (ERROR_ATTEMPTS, Some(itoa::Buffer::new().format(*attempts))),
+            ] {
+                attributes.push_entry(name.as_bytes(), value.map(str::as_bytes));
+            }
+            assembler.push(*row);
+            assembler.edit_last(
+                &[*row as u32],
+                &Edits { attributes: vec![(&attributes, 0)], ..Edits::default() },
+            );
+            tickets.push(*ticket);
+            parents.extend(*id);
+        }
+
+        let failure = tally.wiring.failure();
+        let is_read = !tally.wiring.routes[failure].readers.is_empty();
+        assert!(is_read || spec.drops_failure || tickets.is_empty(), "a graph loses no failure");
+        let (batch, parents) = (assembler.finish(), Parents::single(parents));
+        self.ship(tally, failure, Shipment { batch, tickets, parents, ..Shipment::default() });
+        let ledger = &mut self.lane_mut(tally.lane).ledger;
+        failures.iter().for_each(|failure| ledger.release(failure.ticket));
+    }
+
+    pub(super) fn expiry_due(&self, node: &Node) -> Option<Time> {
+        let settings = node.settings();
+        let expire =
+            settings.queue.expire.filter(|_| !settings.hold.contains(&ErrorKind::Expired))?;
+        let mut readers = node.wiring.routes[node.wiring.failure()].readers.iter();
+        let is_blocked =
+            readers.any(|reader| !reader.closes_cycle && self.nodes[&reader.node].is_full());
+        let oldest = node.queues.values().filter_map(|queue| queue.oldest).min()?;
+        (!is_blocked && node.edit != super::node::Edit::Frozen).then_some(oldest + expire)
+    }
+
+    pub(super) fn expire(&mut self, node_id: NodeId, now: Time) {
+        let node = &self.nodes[&node_id];
+        let Some(expire) = node.settings().queue.expire else { return };
+        if self.expiry_due(node).is_none_or(|due| now < due) {
+            return;
+        }
+        let error =
+            RecordError::new(ErrorKind::Expired, format!("it was queued for more than {expire:?}"));
+        let limit = Time::from_nanos(now.as_nanos().saturating_sub(expire.as_nanos() as u64));
+        let wiring = node.wiring.clone();
+        let old = node
+            .queues
+            .iter()
+            .filter(|(_, queue)| queue.oldest.is_some_and(|oldest| oldest <= limit));
+        for lane in old.map(|(&lane, _)| lane).collect::<Vec<_>>() {
+            let old = self.with_queue(node_id, lane, |queue| queue.take_arrived_by(limit));
+            let failed = old.into_iter().map(|parcel| (parcel, error.clone())).collect();
+            let mut tally = Tally::new(node_id, wiring.clone(), lane, now);
+            self.carry_out(&mut tally, Verdicts { queued: Vec::new(), failed });
+            self.conclude(tally);
+        }
+    }
+
+    fn tell(
+        &mut self,
+        tally: &mut Tally,
+        batch: &Batch,
+        row: usize,
+        records: usize,
+        error: &RecordError,
+        consequence: Consequence,
+    ) {
+        tally.troubles += 1;
+        if tally.troubles <= MAX_TROUBLES {
+            let (node, origin) = (tally.wiring.spec.name.clone(), batch.get(row).origin());
+            let trouble = Trouble { node, error: error.clone(), origin, records, consequence };
+            self.events.push_back(Event::Trouble(trouble));
+        }
+    }
+}

@@ -1,0 +1,344 @@
+//! Lanes: opening them, admitting records within the budget, and ending or withdrawing them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Flow;
+use super::errors::Failure;
+use super::node::Edit;
+use super::routing::{Shipment, Tally};
+use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
+use crate::queue::{Label, Parcel, Penalty, Tag};
+use crate::ticket::{Issue, Ledger};
+use crate::{
+    Arrival, Batch, Event, History, LaneId, Load, NodeId, Parents, Position, Role, Room, Time,
+    Transfer,
+};
+
+/// Where a lane's records come into the flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Entry {
+    Source(NodeId),
+    /// Straight into the node's queue, from its durable queue.
+    Stored(NodeId),
+    /// From the failure store: into the node's queue, or out of a source's `success`. Such a lane
+    /// gets no ticks.
+    Replay(NodeId),
+}
+
+impl Entry {
+    pub fn node(self) -> NodeId {
+        let (Self::Source(node) | Self::Stored(node) | Self::Replay(node)) = self;
+        node
+    }
+}
+
+/// A record that the lane has admitted and the flow has not finished.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Unfinished {
+    pub position: Position,
+    /// In the node that the lane enters at.
+    pub attempts: u32,
+    pub penalized_until: Option<Time>,
+}
+
+pub(super) struct Lane {
+    pub name: Arc<str>,
+    pub entry: Entry,
+    pub ledger: Ledger,
+    /// Of its queues in all nodes.
+    pub load: Load,
+    pub running_records: usize,
+    /// Its records in sessions, and its state writes that are not stored.
+    pub other_bytes: usize,
+    /// Output that a sink has staged and not sent.
+    pub staged_bytes: usize,
+    pub ended: bool,
+    /// By a drain, a revoke or a cut.
+    pub stopped: bool,
+    /// The watermark of the last checkpoint.
+    pub checkpointed: Option<Position>,
+    /// The nodes that have a tick of this lane still to finish, and those that were given its last.
+    pub ticking: BTreeSet<NodeId>,
+    pub had_last_tick: BTreeSet<NodeId>,
+}
+
+impl Lane {
+    pub fn weight(&self) -> usize {
+        self.load.bytes() + self.other_bytes + self.staged_bytes + self.ledger.weight()
+    }
+
+    pub fn records(&self) -> usize {
+        self.load.records() + self.running_records
+    }
+}
+
+impl Flow {
+    /// State is kept under `name`.
+    pub fn open(&mut self, entry: Entry, name: &str) -> LaneId {
+        let id = LaneId(self.number());
+        let lane = Lane {
+            name: name.into(),
+            entry,
+            ledger: Ledger::default(),
+            load: Load::default(),
+            running_records: 0,
+            other_bytes: 0,
+            staged_bytes: 0,
+            ended: false,
+            stopped: self.draining,
+            checkpointed: None,
+            ticking: BTreeSet::new(),
+            had_last_tick: BTreeSet::new(),
+        };
+        self.lanes.insert(id, lane);
+        id
+    }
+
+    pub fn room(&self, lane: LaneId) -> Room {
+        let Some(lane) = self.lanes.get(&lane).filter(|lane| self.is_being_read(lane)) else {
+            return Room::default();
+        };
+        let Some(node) =
+            self.nodes.get(&lane.entry.node()).filter(|node| node.edit == Edit::Unaffected)
+        else {
+            return Room::default();
+        };
+        let mut room =
+            Room { records: BATCH_RECORDS, bytes: BATCH_BYTES.min(self.share() - lane.weight()) };
+        let mut fit = |node: NodeId| {
+            let node = &self.nodes[&node];
+            let bounds = &node.settings().queue;
+            room.records = if node.is_full() { 0 } else { room.records.min(bounds.records) };
+            room.bytes = room.bytes.min(bounds.bytes);
+        };
+        match node.wiring.spec.role {
+            Role::Source if node.paused => return Room::default(),
+            Role::Source => node.wiring.bounding_readers().for_each(fit),
+            Role::Processor | Role::Sink => fit(lane.entry.node()),
+        }
+        room
+    }
+
+    /// Takes records in, whether or not there is room. On a lane that is gone it does nothing.
+    pub fn admit(&mut self, lane_id: LaneId, arrival: Arrival, now: Time) {
+        let Arrival { batch, positions, next, failed, history } = arrival;
+        assert_eq!(batch.len(), positions.len(), "each record needs a position");
+        let Some(lane) = self.lanes.get_mut(&lane_id) else { return };
+        let entry = lane.entry;
+        let Some(wiring) = self.nodes.get(&entry.node()).map(|node| node.wiring.clone()) else {
+            return;
+        };
+        self.dirty = true;
+        let Some(issue) = lane.ledger.read(positions, next, now) else { return };
+
+        let mut tally = Tally::new(entry.node(), wiring, lane_id, now);
+        if tally.role == Role::Source {
+            self.read(&mut tally, &batch, issue, failed, &history);
+        } else {
+            self.restore(&mut tally, batch, issue, history);
+        }
+        self.conclude(tally);
+    }
+
+    /// The lane has no more input. It closes when a checkpoint finds it finished.
+    pub fn end(&mut self, lane: LaneId) {
+        if let Some(lane) = self.lanes.get_mut(&lane) {
+            lane.ended = true;
+            self.dirty = true;
+        }
+    }
+
+    /// A stopped lane has no room and gets no ticks, and its partial batches go out.
+    pub fn set_stopped(&mut self, lane: LaneId, stopped: bool) {
+        if let Some(lane) = self.lanes.get_mut(&lane) {
+            lane.stopped = stopped || self.draining;
+        }
+    }
+
+    /// Stops every lane, for good.
+    pub fn drain(&mut self) {
+        self.draining = true;
+        self.lanes.values_mut().for_each(|lane| lane.stopped = true);
+    }
+
+    /// Counts output that a sink has staged against the lane's share, in place of the last figure.
+    pub fn set_staged(&mut self, lane: LaneId, bytes: usize) {
+        if let Some(lane) = self.lanes.get_mut(&lane) {
+            lane.staged_bytes = bytes;
+        }
+    }
+
+    /// Forgets the lane, with its records and its unstored writes. Reports of its sessions will do
+    /// nothing.
+    pub fn withdraw(&mut self, lane: LaneId) {
+        if self.lanes.remove(&lane).is_none() {
+            return;
+        }
+        self.sessions.retain(|_, running| running.lane != lane);
+        for node in self.nodes.values_mut() {
+            node.running.remove(&lane);
+            if let Some(queue) = node.queues.remove(&lane) {
+                node.load -= queue.load();
+            }
+        }
+        self.withdraw_writes(lane);
+    }
+
+    /// The lanes that are open, oldest first.
+    pub fn lanes(&self) -> Vec<LaneId> {
+        let mut lanes: Vec<_> = self.lanes.keys().copied().collect();
+        lanes.sort_unstable();
+        lanes
+    }
+
+    /// Whether every lane has closed.
+    pub fn is_done(&self) -> bool {
+        self.lanes.is_empty() && self.storing.is_none()
+    }
+
+    /// Whether none of the lane's flowfiles is left. Its state writes may be, until a checkpoint.
+    pub fn is_empty(&self, lane: LaneId) -> bool {
+        self.lanes.get(&lane).is_none_or(|lane| lane.records() == 0)
+    }
+
+    /// Whether the lane can get no further until a penalty is over.
+    pub fn is_quiet(&self, lane_id: LaneId) -> bool {
+        self.lanes.get(&lane_id).is_none_or(|lane| {
+            lane.running_records == 0
+                && self.nodes.iter().all(|(&id, node)| {
+                    (node.ready(lane_id) == 0 || self.waits_for_readers(node, lane_id))
+                        && !self.is_last_tick_due(id, lane_id)
+                })
+        })
+    }
+
+    /// For a source that forgets records one by one, not up to a watermark.
+    pub fn unfinished(&self, lane_id: LaneId) -> Vec<Unfinished> {
+        let Some(lane) = self.lanes.get(&lane_id) else { return Vec::new() };
+        let entry = lane.entry.node();
+        let queued = self.nodes.get(&entry).and_then(|node| node.queues.get(&lane_id));
+        let running = self
+            .sessions
+            .values()
+            .filter(|running| (running.node, running.lane) == (entry, lane_id));
+        let parcels = queued.into_iter().flat_map(|queue| queue.parcels());
+        let mut tried = BTreeMap::new();
+        for Parcel { tags, label, .. } in
+            parcels.chain(running.flat_map(|running| &running.parcels))
+        {
+            if label.attempts > 0 || label.penalty.is_some() {
+                let history = (label.attempts, label.penalty.map(|penalty| penalty.until));
+                tried.extend(
+                    tags.iter()
+                        .filter_map(|tag| Some((lane.ledger.position(tag.ticket)?, history))),
+                );
+            }
+        }
+        let unfinished = |position| {
+            let (attempts, penalized_until) = tried.get(&position).copied().unwrap_or_default();
+            Unfinished { position, attempts, penalized_until }
+        };
+        lane.ledger.unfinished().map(unfinished).collect()
+    }
+
+    /// Each lane's part of the budget. Above 0, so a lane with nothing in flight can be read.
+    pub(super) fn share(&self) -> usize {
+        (self.in_flight / self.lanes.len().max(1)).max(1)
+    }
+
+    pub(super) fn is_being_read(&self, lane: &Lane) -> bool {
+        !lane.ended && !lane.stopped && lane.weight() < self.share()
+    }
+
+    pub(super) fn reaches(&self, lane: &Lane, node: NodeId) -> bool {
+        let entry = lane.entry.node();
+        entry == node
+            || self.nodes.get(&entry).is_some_and(|entry| entry.wiring.downstream.contains(&node))
+    }
+
+    pub(super) fn tell_finished(&mut self, lane: LaneId, now: Time) {
+        let Some(lane) = self.lanes.get_mut(&lane) else { return };
+        let finished = lane.ledger.finished.drain(..);
+        self.events.extend(
+            finished.map(|(records, at)| Event::Finished { records, latency: now.since(at) }),
+        );
+    }
+
+    fn read(
+        &mut self,
+        tally: &mut Tally,
+        batch: &Batch,
+        issue: Issue,
+        failed: Vec<(usize, crate::RecordError)>,
+        history: &[History],
+    ) {
+        let stats = &mut self.node_mut(tally.node).stats;
+        stats.records_in += batch.len() as u64;
+        stats.bytes_in += super::routing::content_bytes(batch);
+
+        let mut bad = failed.iter().map(|(row, _)| *row).peekable();
+        let good: Vec<_> = (0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()).collect();
+        let shipment = Shipment {
+            batch: if failed.is_empty() {
+                batch.clone()
+            } else {
+                batch.select(good.iter().copied())
+            },
+            tickets: good.iter().map(|&row| issue.ticket(row)).collect(),
+            parents: Parents::single(
+                good.iter().filter_map(|&row| Some(history.get(row)?.id)).collect(),
+            ),
+            ..Shipment::default()
+        };
+        self.ship(tally, 0, shipment);
+        let ledger = &mut self.lane_mut(tally.lane).ledger;
+        good.iter().for_each(|&row| ledger.release(issue.ticket(row)));
+
+        let failure =
+            |(row, error)| Failure { row, id: None, ticket: issue.ticket(row), error, attempts: 1 };
+        self.fail(tally, batch, failed.into_iter().map(failure).collect());
+    }
+
+    /// Queues records from the data directory as they were.
+    fn restore(&mut self, tally: &mut Tally, batch: Batch, issue: Issue, history: Vec<History>) {
+        assert!(history.is_empty() || history.len() == batch.len(), "each record needs a history");
+        let first = self.flowfile_ids(batch.len());
+        let tag =
+            |row| Tag { id: crate::FlowFileId(first.0 + row as u64), ticket: issue.ticket(row) };
+        let label = Label::new(crate::SUCCESS.into(), tally.now);
+        let all = Parcel { tags: (0..batch.len()).map(tag).collect(), batch, label };
+
+        let mut parcels = Vec::new();
+        let mut start = 0;
+        let alike = |a: &History, b: &History| {
+            (a.attempts, &a.came_by, a.arrived, a.penalized_until)
+                == (b.attempts, &b.came_by, b.arrived, b.penalized_until)
+        };
+        for run in history.chunk_by(alike) {
+            let History { attempts, came_by, arrived, penalized_until, .. } = run[0].clone();
+            let penalty = penalized_until.filter(|&until| until > tally.now);
+            let penalty = penalty.map(|until| Penalty { until, after_error: attempts > 0 });
+            let label = Label { attempts, penalty, ..Label::new(came_by, arrived) };
+            parcels.push(Parcel { label, ..all.select(start..start + run.len()) });
+            start += run.len();
+        }
+
+        tally.role = Role::Source;
+        if self.tells_steps {
+            tally.transfers.push(Transfer {
+                relationship: all.label.came_by.clone(),
+                readers: [tally.wiring.spec.name.clone()].into(),
+                batch: all.batch.clone(),
+                first,
+                parents: Parents::single(history.iter().map(|history| history.id).collect()),
+                changes: Vec::new(),
+                penalties: BTreeMap::new(),
+            });
+        }
+        if history.is_empty() {
+            parcels.push(all);
+        }
+        self.with_queue(tally.node, tally.lane, |queue| queue.insert(parcels));
+    }
+}

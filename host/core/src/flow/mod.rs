@@ -1,0 +1,170 @@
+//! The running flow, as a state machine.
+//!
+//! Its driver has three jobs. For sources, it opens lanes and admits records while there is
+//! [`room`](Flow::room). For each other node, it takes an [`offer`](Flow::offer) when one is
+//! [`due`](Flow::due), runs the session, and hands the report to [`finish`](Flow::finish). And it
+//! stores each [`checkpoint`](Flow::checkpoint), whose watermarks the sources may then commit.
+//!
+//! Any call may change what is due, so the driver asks again after each. Nothing needs polling.
+
+mod checkpoint;
+mod commit;
+mod edit;
+mod errors;
+mod health;
+mod lane;
+mod node;
+mod routing;
+mod schedule;
+mod status;
+mod ticks;
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+pub use checkpoint::Checkpoint;
+pub use edit::Obstacle;
+use foldhash::HashMap;
+pub use lane::{Entry, Unfinished};
+pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
+
+use crate::queue::{Parcel, Queue};
+use crate::{
+    Batch, Blobs, Event, FlowFileId, Graph, LaneId, NodeId, NodeSpec, SessionId, StateStore, Time,
+};
+
+/// What a flow keeps outside memory.
+#[derive(Clone)]
+pub struct Resources {
+    pub state: Arc<dyn StateStore>,
+    pub blobs: Arc<dyn Blobs>,
+    /// Ids count up from here, so that they need not repeat after a restart.
+    pub first_flowfile: FlowFileId,
+}
+
+pub struct Flow {
+    resources: Resources,
+    nodes: HashMap<NodeId, node::Node>,
+    /// Each node comes after those that feed it, cycles aside.
+    order: Vec<NodeId>,
+    lanes: HashMap<LaneId, lane::Lane>,
+    sessions: HashMap<SessionId, Running>,
+    /// By node and lane name, so a replay shares the state of the lane that it came from.
+    states: BTreeMap<(NodeId, Arc<str>), checkpoint::State>,
+    /// The checkpoint that the driver is storing.
+    storing: Option<checkpoint::Storing>,
+    /// Something has happened that the next checkpoint may want to carry.
+    dirty: bool,
+    in_flight: usize,
+    draining: bool,
+    /// The next unused flowfile id, and the next unused number for every other kind of id.
+    next_flowfile: u64,
+    next_number: u64,
+    events: VecDeque<Event>,
+    tells_steps: bool,
+}
+
+/// A session that has been offered and not finished.
+struct Running {
+    node: NodeId,
+    lane: LaneId,
+    /// The node as it was at the offer, which a reload does not change.
+    wiring: Arc<node::Wiring>,
+    version: u64,
+    parcels: Vec<Parcel>,
+    /// All the parcels together.
+    batch: Batch,
+    began: Time,
+}
+
+impl Flow {
+    /// `in_flight` is the budget in bytes.
+    pub fn new(graph: &Graph, in_flight: usize, resources: Resources, now: Time) -> Self {
+        let mut flow = Self {
+            next_flowfile: resources.first_flowfile.0,
+            resources,
+            nodes: HashMap::default(),
+            order: Vec::new(),
+            lanes: HashMap::default(),
+            sessions: HashMap::default(),
+            states: BTreeMap::new(),
+            storing: None,
+            dirty: false,
+            in_flight,
+            draining: false,
+
+            next_number: 0,
+            events: VecDeque::new(),
+            tells_steps: false,
+        };
+        flow.rewire(graph, in_flight, now);
+        flow
+    }
+
+    /// The graph's nodes, and in front of each durable queue the sink that stores into it.
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeId, &Arc<NodeSpec>)> {
+        self.order.iter().map(|id| (*id, &self.nodes[id].wiring.spec))
+    }
+
+    pub fn node(&self, name: &str) -> Option<NodeId> {
+        self.nodes().find(|(_, spec)| *spec.name == *name).map(|(id, _)| id)
+    }
+
+    /// The node whose durable queue this sink stores into, if it is such a sink.
+    pub fn stores_for(&self, node: NodeId) -> Option<&Arc<str>> {
+        self.nodes.get(&node)?.wiring.stores_for.as_ref()
+    }
+
+    /// A paused node starts no session, and a paused source has no room.
+    pub fn set_paused(&mut self, node: NodeId, paused: bool) {
+        if let Some(node) = self.nodes.get_mut(&node) {
+            node.paused = paused;
+        }
+    }
+
+    /// Whether to make an [`Event::Step`] for each session. Off at first.
+    pub fn tell_steps(&mut self, on: bool) {
+        self.tells_steps = on;
+    }
+
+    pub fn poll_event(&mut self) -> Option<Event> {
+        self.events.pop_front()
+    }
+
+    fn number(&mut self) -> u64 {
+        self.next_number += 1;
+        self.next_number
+    }
+
+    fn node_mut(&mut self, node: NodeId) -> &mut node::Node {
+        self.nodes.get_mut(&node).expect("a node is removed only when nothing refers to it")
+    }
+
+    fn lane_mut(&mut self, lane: LaneId) -> &mut lane::Lane {
+        self.lanes.get_mut(&lane).expect("a lane's sessions and queues end with it")
+    }
+
+    /// The only way to change a queue, since it keeps the node's and the lane's totals right.
+    fn with_queue<T>(
+        &mut self,
+        node_id: NodeId,
+        lane_id: LaneId,
+        change: impl FnOnce(&mut Queue) -> T,
+    ) -> T {
+        let node = self.nodes.get_mut(&node_id).expect("routes lead to nodes that exist");
+        let lane = self.lanes.get_mut(&lane_id).expect("a lane's sessions and queues end with it");
+        let queue =
+            node.queues.entry(lane_id).or_insert_with(|| Queue::new(node.wiring.rules.clone()));
+        let before = queue.load();
+        let result = change(queue);
+        let after = queue.load();
+        for total in [&mut node.load, &mut lane.load] {
+            *total += after;
+            *total -= before;
+        }
+        if after.records() == 0 {
+            node.queues.remove(&lane_id);
+        }
+        result
+    }
+}

@@ -1,0 +1,127 @@
+//! A node of the running flow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::Stats;
+use super::health::Health;
+use crate::queue::{Queue, Rules};
+use crate::{LaneId, Load, NodeId, NodeSpec, Settings, Time};
+
+pub(super) struct Node {
+    pub wiring: Arc<Wiring>,
+    /// Counts the reloads of the node's plugin or connector.
+    pub version: u64,
+    /// None is empty.
+    pub queues: BTreeMap<LaneId, Queue>,
+    /// Of all `queues` together.
+    pub load: Load,
+    /// How many sessions each lane has running here. None is 0.
+    pub running: BTreeMap<LaneId, usize>,
+    /// The lane that was offered last, so that lanes take turns.
+    pub turn: LaneId,
+    pub health: Health,
+    /// Until then the node has used up its `rate`.
+    pub paced_until: Time,
+    pub next_tick: Option<Time>,
+    pub paused: bool,
+    pub edit: Edit,
+    pub stats: Stats,
+}
+
+/// The node's part in an edit that is waiting to be applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Edit {
+    Unaffected,
+    /// It must finish what it has.
+    Emptying,
+    /// It feeds a node that is emptying, and so starts nothing.
+    Frozen,
+}
+
+/// What the graph says about a node.
+pub(super) struct Wiring {
+    pub spec: Arc<NodeSpec>,
+    pub rules: Rules,
+    /// One for each relationship, with `failure` last.
+    pub routes: Vec<Route>,
+    /// The nodes that its records can get to without passing through a durable queue.
+    pub downstream: BTreeSet<NodeId>,
+    /// Its place in the flow's order.
+    pub rank: usize,
+    pub stores_for: Option<Arc<str>>,
+}
+
+pub(super) struct Route {
+    pub relationship: Arc<str>,
+    pub readers: Vec<Reader>,
+    pub reader_names: Arc<[Arc<str>]>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Reader {
+    pub node: NodeId,
+    pub closes_cycle: bool,
+    /// The edge is a `failure` that loops back.
+    pub penalizes: bool,
+}
+
+impl Node {
+    pub fn new(wiring: Arc<Wiring>) -> Self {
+        Self {
+            wiring,
+            version: 0,
+            queues: BTreeMap::new(),
+            load: Load::default(),
+            running: BTreeMap::new(),
+            turn: LaneId(0),
+            health: Health::default(),
+            paced_until: Time::default(),
+            next_tick: None,
+            paused: false,
+            edit: Edit::Unaffected,
+            stats: Stats::default(),
+        }
+    }
+
+    pub fn name(&self) -> &Arc<str> {
+        &self.wiring.spec.name
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.wiring.spec.settings
+    }
+
+    /// Penalized and held-back records do not count, or they could block those that may pass.
+    pub fn is_full(&self) -> bool {
+        let bounds = &self.settings().queue;
+        self.load.ready >= bounds.records || self.load.ready_bytes >= bounds.bytes
+    }
+
+    pub fn is_halted(&self) -> bool {
+        self.paused || self.edit == Edit::Frozen
+    }
+
+    pub fn has(&self, lane: LaneId) -> bool {
+        self.queues.contains_key(&lane) || self.running.contains_key(&lane)
+    }
+
+    pub fn ready(&self, lane: LaneId) -> usize {
+        self.queues.get(&lane).map_or(0, |queue| queue.load().ready)
+    }
+}
+
+impl Wiring {
+    pub fn failure(&self) -> usize {
+        self.routes.len() - 1
+    }
+
+    pub fn readers(&self) -> impl Iterator<Item = &Reader> {
+        self.routes.iter().flat_map(|route| &route.readers)
+    }
+
+    /// The readers whose queues can make this node wait.
+    pub fn bounding_readers(&self) -> impl Iterator<Item = NodeId> {
+        self.readers().filter(|reader| !reader.closes_cycle).map(|reader| reader.node)
+    }
+}

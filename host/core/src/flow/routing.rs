@@ -1,0 +1,135 @@
+//! Sending flowfiles to the readers of a relationship.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Flow;
+use super::node::Wiring;
+use crate::queue::{Label, Parcel, Penalty, Tag};
+use crate::ticket::Ticket;
+use crate::{Batch, Event, FlowFileId, LaneId, NodeId, Note, Parents, Role, Step, Time, Transfer};
+
+/// Taking from a parcel costs its length, so a wide split is queued in pieces.
+const MAX_PARCEL: usize = 4096;
+
+/// What one session or one intake has done so far.
+pub(super) struct Tally {
+    pub node: NodeId,
+    pub wiring: Arc<Wiring>,
+    pub role: Role,
+    pub lane: LaneId,
+    pub now: Time,
+    pub transfers: Vec<Transfer>,
+    pub removed: Vec<FlowFileId>,
+    pub notes: Vec<(FlowFileId, Note)>,
+    pub troubles: usize,
+}
+
+impl Tally {
+    pub fn new(node: NodeId, wiring: Arc<Wiring>, lane: LaneId, now: Time) -> Self {
+        let role = wiring.spec.role;
+        let (transfers, removed, notes) = Default::default();
+        Self { node, wiring, role, lane, now, transfers, removed, notes, troubles: 0 }
+    }
+}
+
+/// New flowfiles for one relationship.
+#[derive(Default)]
+pub(super) struct Shipment {
+    pub batch: Batch,
+    /// One for each row. The caller keeps its own hold on them.
+    pub tickets: Vec<Ticket>,
+    pub penalties: BTreeMap<usize, Duration>,
+    pub parents: Parents<FlowFileId>,
+    pub changes: Vec<u8>,
+}
+
+impl Flow {
+    pub(super) fn ship(&mut self, tally: &mut Tally, relationship: usize, shipment: Shipment) {
+        let Shipment { mut batch, tickets, penalties, parents, changes } = shipment;
+        if batch.is_empty() {
+            return;
+        }
+        let route = &tally.wiring.routes[relationship];
+        let first = self.flowfile_ids(batch.len());
+        let sent =
+            self.node_mut(tally.node).stats.sent.entry(route.relationship.clone()).or_default();
+        sent.records += batch.len() as u64;
+        sent.bytes += content_bytes(&batch);
+
+        if !route.readers.is_empty() {
+            batch = batch.unpinned();
+            let ledger = &mut self.lane_mut(tally.lane).ledger;
+            tickets.iter().for_each(|&ticket| ledger.hold(ticket, route.readers.len()));
+        }
+        for reader in &route.readers {
+            let tags =
+                (first.0..).zip(&tickets).map(|(id, &ticket)| Tag { id: FlowFileId(id), ticket });
+            let label = Label::new(route.relationship.clone(), tally.now);
+            let parcel = Parcel { batch: batch.clone(), tags: tags.collect(), label };
+            let for_all = reader.penalizes.then(|| tally.wiring.spec.settings.penalty_after(1));
+            let parts = if penalties.is_empty() {
+                vec![(for_all, parcel)]
+            } else {
+                parcel.sort(|_, row| penalties.get(&row).copied().or(for_all))
+            };
+
+            let mut parcels = Vec::new();
+            for (penalty, mut part) in parts {
+                part.label.penalty =
+                    penalty.map(|wait| Penalty { until: tally.now + wait, after_error: false });
+                self.node_mut(tally.node).stats.penalties +=
+                    penalty.map_or(0, |_| part.len() as u64);
+                if part.len() <= MAX_PARCEL {
+                    parcels.push(part);
+                } else {
+                    let piece = |start| part.select(start..part.len().min(start + MAX_PARCEL));
+                    parcels.extend((0..part.len()).step_by(MAX_PARCEL).map(piece));
+                }
+            }
+            self.with_queue(reader.node, tally.lane, |queue| queue.insert(parcels));
+        }
+
+        if self.tells_steps {
+            let (relationship, readers) = (route.relationship.clone(), route.reader_names.clone());
+            tally.transfers.push(Transfer {
+                relationship,
+                readers,
+                batch,
+                first,
+                parents,
+                changes,
+                penalties,
+            });
+        }
+    }
+
+    /// The first of `count` new ids.
+    pub(super) fn flowfile_ids(&mut self, count: usize) -> FlowFileId {
+        self.next_flowfile += count as u64;
+        FlowFileId(self.next_flowfile - count as u64)
+    }
+
+    pub(super) fn conclude(&mut self, tally: Tally) {
+        let Tally { wiring, role, lane, now, transfers, removed, notes, .. } = tally;
+        self.dirty = true;
+        if self.tells_steps && !(transfers.is_empty() && removed.is_empty() && notes.is_empty()) {
+            self.events.push_back(Event::Step(Step {
+                at: now,
+                node: wiring.spec.name.clone(),
+                role,
+                lane: self.lanes[&lane].name.clone(),
+                plugin: wiring.spec.plugin.clone().filter(|_| role == Role::Processor),
+                transfers,
+                removed,
+                notes,
+            }));
+        }
+        self.tell_finished(lane, now);
+    }
+}
+
+pub(super) fn content_bytes(batch: &Batch) -> u64 {
+    batch.iter().map(|record| record.content().size()).sum()
+}

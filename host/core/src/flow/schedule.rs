@@ -1,0 +1,258 @@
+//! What a node is offered, and when.
+
+use std::ops::Bound::{Excluded, Included, Unbounded};
+use std::time::Duration;
+
+use super::node::{Edit, Node};
+use super::{Flow, Running};
+use crate::queue::{Company, Line, LineKey, Parcel, Portion, Queue};
+use crate::session::{Histories, Offer};
+use crate::{Batch, History, LaneId, NodeId, Order, Role, Session, SessionId, Time};
+
+/// The most in one arrival, and in one trigger: enough to hide the cost of a session, and little
+/// enough to stay in the processor's cache.
+pub(super) const BATCH_RECORDS: usize = 1000;
+pub(super) const BATCH_BYTES: usize = 1024 * 1024;
+/// A sink pays a sync or a round trip for each session, so it takes this many times as much.
+const SINK_FACTOR: usize = 10;
+/// A node with a `rate` is offered this much time's worth at once.
+const RATE_SLICE: Duration = Duration::from_millis(100);
+
+impl Flow {
+    /// When [`offer`](Self::offer) next has something to do for the node, if nothing else happens
+    /// before. A time that has passed means now.
+    pub fn due(&self, node_id: NodeId) -> Option<Time> {
+        let node = self.nodes.get(&node_id)?;
+        [self.session_due(node_id, node), self.tick_due(node_id, node), self.expiry_due(node)]
+            .into_iter()
+            .flatten()
+            .min()
+    }
+
+    /// Starts a session, if the node has work that it may do now.
+    pub fn offer(&mut self, node_id: NodeId, now: Time) -> Option<Session> {
+        self.nodes.get(&node_id)?;
+        self.tick(node_id, now);
+        self.expire(node_id, now);
+        if self.may_start(&self.nodes[&node_id]).is_none_or(|from| now < from) {
+            return None;
+        }
+        self.release(node_id, now);
+
+        let node = &self.nodes[&node_id];
+        let later = node.queues.range((Excluded(node.turn), Unbounded));
+        let mut lanes = later.chain(node.queues.range((Unbounded, Included(node.turn))));
+        let (lane, key) = lanes.find_map(|(&lane, queue)| {
+            let due = self.lines_due(node_id, node, lane, queue).filter(|(at, ..)| *at <= now);
+            due.min_by_key(|(_, _, line)| line.head().first_id())
+                .map(|(_, key, _)| (lane, key.clone()))
+        })?;
+        let portion = self.portion(node);
+        let parcels = self.with_queue(node_id, lane, |queue| queue.take(&key, portion));
+        Some(self.start(node_id, lane, parcels, now))
+    }
+
+    /// The reader whose full queue stops the node.
+    pub(super) fn blocker(&self, node: &Node) -> Option<&Node> {
+        node.wiring
+            .bounding_readers()
+            .map(|reader| &self.nodes[&reader])
+            .find(|reader| reader.is_full())
+    }
+
+    /// A split can take a lane far past its share. Then it moves one step at a time.
+    pub(super) fn waits_for_readers(&self, node: &Node, lane: LaneId) -> bool {
+        self.lanes[&lane].weight() >= self.share().saturating_mul(2)
+            && node
+                .wiring
+                .bounding_readers()
+                .any(|reader| self.nodes[&reader].queues.contains_key(&lane))
+    }
+
+    fn session_due(&self, node_id: NodeId, node: &Node) -> Option<Time> {
+        let from = self.may_start(node).filter(|_| !node.queues.is_empty())?;
+        let mut first: Option<Time> = None;
+        for (&lane, queue) in &node.queues {
+            let release = queue.next_release().filter(|_| !prefers_untried(node));
+            let lines = self.lines_due(node_id, node, lane, queue).map(|(at, ..)| at);
+            first = lines.chain(release).chain(first).min();
+            if first.is_some_and(|first| first <= from) {
+                break;
+            }
+        }
+        Some(first?.max(from))
+    }
+
+    /// From when the node may start a session, unless that waits on something other than time.
+    fn may_start(&self, node: &Node) -> Option<Time> {
+        let has_instance = node.wiring.spec.role == Role::Sink
+            || node.running.values().sum::<usize>() < node.settings().concurrency;
+        (has_instance && !node.is_halted() && self.blocker(node).is_none())
+            .then(|| node.health.rests_until().max(node.paced_until))
+    }
+
+    fn release(&mut self, node_id: NodeId, now: Time) {
+        let node = &self.nodes[&node_id];
+        let over =
+            node.queues.iter().filter_map(|(&lane, queue)| Some((queue.next_release()?, lane)));
+        let over = over.filter(|(until, _)| *until <= now);
+        let (lanes, parcels): (Vec<_>, _) = if !node.health.is_broken() {
+            (over.collect(), usize::MAX)
+        } else {
+            (over.min().filter(|_| !prefers_untried(node)).into_iter().collect(), 1)
+        };
+        for (_, lane) in lanes {
+            self.with_queue(node_id, lane, |queue| queue.release(now, parcels));
+        }
+    }
+
+    /// The lane's lines in this node, each with the time from which it may be offered.
+    fn lines_due<'a>(
+        &'a self,
+        node_id: NodeId,
+        node: &'a Node,
+        lane: LaneId,
+        queue: &'a Queue,
+    ) -> impl Iterator<Item = (Time, &'a LineKey, &'a Line)> {
+        let free = queue.load().ready > 0
+            && !self.is_occupied(node, lane)
+            && !self.waits_for_readers(node, lane);
+        let grouping = node
+            .settings()
+            .batch
+            .as_ref()
+            .filter(|_| free && !self.must_flush(node_id, node, lane));
+        let wait = grouping.map(|grouping| (grouping.wait, self.portion(node)));
+        queue.lines().take_while(move |_| free).map(move |(key, line)| match wait {
+            Some((wait, portion)) if *key != LineKey::Ticks && !line.is_complete(portion) => {
+                (line.waiting_since() + wait, key, line)
+            }
+            _ => (Time::default(), key, line),
+        })
+    }
+
+    /// Whether a session that is running keeps this lane from starting another.
+    fn is_occupied(&self, node: &Node, lane: LaneId) -> bool {
+        if node.wiring.spec.stateful {
+            let name = &self.lanes[&lane].name;
+            return node.running.keys().any(|other| self.lanes[other].name == *name);
+        }
+        node.settings().order == Order::Key && node.running.contains_key(&lane)
+    }
+
+    /// Whether partial groups go out now, because nothing more can come to fill them.
+    fn must_flush(&self, node_id: NodeId, node: &Node, lane_id: LaneId) -> bool {
+        if node.is_full() || node.edit == Edit::Emptying {
+            return true;
+        }
+        let lane = &self.lanes[&lane_id];
+        !self.is_being_read(lane)
+            && lane.running_records == 0
+            && self.nodes.iter().all(|(&other_id, other)| {
+                let feeds = other.wiring.rank < node.wiring.rank
+                    && other.wiring.downstream.contains(&node_id);
+                let stays = other.ready(lane_id) == 0
+                    || self.waits_for_readers(other, lane_id)
+                    || (other.settings().batch.is_some() && !feeds);
+                stays && !(feeds && self.is_last_tick_due(other_id, lane_id))
+            })
+    }
+
+    fn portion(&self, node: &Node) -> Portion {
+        let settings = node.settings();
+        let mut portion = if let Some(grouping) = &settings.batch {
+            let content_bytes = grouping.bytes.map(|bytes| bytes as u64);
+            let records = grouping.records.unwrap_or(usize::MAX);
+            Portion { records, weight: crate::Limits::MAX_OUTPUT, content_bytes }
+        } else {
+            let factor = if node.wiring.spec.role == Role::Sink { SINK_FACTOR } else { 1 };
+            let readers = node
+                .wiring
+                .bounding_readers()
+                .map(|reader| self.nodes[&reader].settings().queue.records);
+            let slice = settings.rate.map(|rate| (rate * RATE_SLICE.as_secs_f64()) as usize);
+            let records = readers.chain(slice).fold(factor * BATCH_RECORDS, usize::min);
+            // Half the limit, since the SDKs stop claiming there.
+            let weight = (factor * BATCH_BYTES).min(settings.limits.output / 2);
+            Portion { records, weight, content_bytes: None }
+        };
+        portion.records = portion.records.min(node.health.batch_limit.unwrap_or(usize::MAX)).max(1);
+        portion
+    }
+
+    fn start(
+        &mut self,
+        node_id: NodeId,
+        lane_id: LaneId,
+        parcels: Vec<Parcel>,
+        now: Time,
+    ) -> Session {
+        let id = SessionId(self.number());
+        let batch = match &parcels[..] {
+            [only] => only.batch.clone(),
+            several => Batch::concat(several.iter().map(|parcel| &parcel.batch)),
+        };
+        let lane = self.lane_mut(lane_id);
+        lane.running_records += batch.len();
+        lane.other_bytes += batch.weight();
+        let lane_name = lane.name.clone();
+
+        let node = self.node_mut(node_id);
+        *node.running.entry(lane_id).or_default() += 1;
+        node.turn = lane_id;
+        if let Some(rate) = node.settings().rate {
+            node.paced_until = now + pace(batch.len(), rate);
+        }
+        let (wiring, version) = (node.wiring.clone(), node.version);
+
+        let company = parcels[0].label.company;
+        let offer = Offer {
+            id,
+            node: wiring.spec.clone(),
+            lane: lane_id,
+            table: wiring
+                .spec
+                .stateful
+                .then(|| self.state(node_id, &wiring, &lane_name).table.clone()),
+            lane_name,
+            now,
+            batch: batch.clone(),
+            history: histories(&parcels),
+            needs_fresh: matches!(
+                company,
+                Company::Set { fresh: true, .. } | Company::Alone { fresh: true }
+            ),
+            blobs: self.resources.blobs.clone(),
+        };
+        let running =
+            Running { node: node_id, lane: lane_id, wiring, version, parcels, batch, began: now };
+        self.sessions.insert(id, running);
+        Session::new(offer)
+    }
+}
+
+/// The time that so many records take at `rate`.
+pub(super) fn pace(records: usize, rate: f64) -> Duration {
+    Duration::try_from_secs_f64(records as f64 / rate).unwrap_or(Duration::MAX)
+}
+
+/// A broken plugin gets few chances, and spends them on records that may yet get through.
+fn prefers_untried(node: &Node) -> bool {
+    node.health.is_broken() && node.load.ready > 0
+}
+
+fn histories(parcels: &[Parcel]) -> Histories {
+    let mut histories = Histories::default();
+    for Parcel { tags, label, .. } in parcels {
+        histories.ids.extend(tags.iter().map(|tag| tag.id));
+        let history = History {
+            id: tags[0].id,
+            attempts: label.attempts,
+            came_by: label.came_by.clone(),
+            arrived: label.arrived,
+            penalized_until: label.penalty.map(|penalty| penalty.until),
+        };
+        histories.runs.push((histories.ids.len(), history));
+    }
+    histories
+}

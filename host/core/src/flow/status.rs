@@ -1,0 +1,216 @@
+//! What the flow looks like from outside.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Flow;
+use super::node::{Edit, Node};
+use crate::{Batch, Entry, FAILURE, LaneId, Load, NodeId, NodeSpec, Position, Role, Time};
+
+/// Counts since the node joined the flow. Ticks are not records.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Stats {
+    /// Read by a source, or settled or failed by another node.
+    pub records_in: u64,
+    pub bytes_in: u64,
+    /// By relationship, `failure` included.
+    pub sent: BTreeMap<Arc<str>, Sent>,
+    /// Settled with no output.
+    pub removed: u64,
+    pub sessions: u64,
+    /// The time spent in sessions.
+    pub busy: Duration,
+    pub rollbacks: u64,
+    pub traps: u64,
+    pub yields: u64,
+    /// How often it has penalized a record.
+    pub penalties: u64,
+    /// The guest's own.
+    pub counters: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Sent {
+    pub records: u64,
+    /// Of content.
+    pub bytes: u64,
+}
+
+impl Stats {
+    pub fn failed(&self) -> u64 {
+        self.sent.get(FAILURE).map_or(0, |sent| sent.records)
+    }
+
+    /// To every relationship but `failure`.
+    pub fn records_out(&self) -> u64 {
+        self.sent.values().map(|sent| sent.records).sum::<u64>() - self.failed()
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Condition {
+    Idle,
+    Running,
+    Paused,
+    /// `reason` is what the guest or the sink said that it is waiting for.
+    Yielding {
+        until: Time,
+        reason: Option<Arc<str>>,
+    },
+    BackingOff {
+        until: Time,
+        cause: Arc<str>,
+        broken: bool,
+    },
+    /// By a reader whose queue is full, or that has too much of a lane that is over its budget.
+    Blocked {
+        by: Arc<str>,
+    },
+    /// All that it has is penalized, or held back by a penalty. The first ends at `until`.
+    Penalized {
+        until: Time,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeStatus {
+    pub id: NodeId,
+    pub spec: Arc<NodeSpec>,
+    /// Set for the sink in front of a durable queue, which the flow file does not have.
+    pub stores_for: Option<Arc<str>>,
+    pub condition: Condition,
+    pub queue: Load,
+    /// When the record that has been queued longest arrived.
+    pub oldest: Option<Time>,
+    pub in_sessions: usize,
+    pub stats: Stats,
+}
+
+#[derive(Clone, Debug)]
+pub struct LaneStatus {
+    pub id: LaneId,
+    pub name: Arc<str>,
+    pub entry: Entry,
+    /// Source records that have not finished, and would be read again after a restart.
+    pub unfinished: usize,
+    pub watermark: Option<Position>,
+    /// When the oldest unfinished record was read.
+    pub oldest: Option<Time>,
+    /// What counts against its share of the budget.
+    pub bytes: usize,
+}
+
+/// A look at one record in a queue.
+#[derive(Clone, Debug)]
+pub struct Queued {
+    pub lane: Arc<str>,
+    /// Of one row.
+    pub record: Batch,
+    pub attempts: u32,
+    pub arrived: Time,
+    pub penalized_until: Option<Time>,
+}
+
+impl Flow {
+    /// In the order in which records flow.
+    pub fn node_statuses(&self, now: Time) -> Vec<NodeStatus> {
+        let status = |&id: &NodeId| {
+            let node = &self.nodes[&id];
+            let parcels = node.queues.values().flat_map(|queue| queue.parcels());
+            let sessions = self.sessions.values().filter(|running| running.node == id);
+            NodeStatus {
+                id,
+                spec: node.wiring.spec.clone(),
+                stores_for: node.wiring.stores_for.clone(),
+                condition: self.condition(id, node, now),
+                queue: node.load,
+                oldest: parcels.map(|parcel| parcel.label.arrived).min(),
+                in_sessions: sessions.map(|running| running.batch.len()).sum(),
+                stats: node.stats.clone(),
+            }
+        };
+        self.order.iter().map(status).collect()
+    }
+
+    pub fn lane_statuses(&self) -> Vec<LaneStatus> {
+        let status = |id| {
+            let lane = &self.lanes[&id];
+            LaneStatus {
+                id,
+                name: lane.name.clone(),
+                entry: lane.entry,
+                unfinished: lane.ledger.unfinished().count(),
+                watermark: lane.ledger.watermark(),
+                oldest: lane.ledger.oldest(),
+                bytes: lane.weight(),
+            }
+        };
+        self.lanes().into_iter().map(status).collect()
+    }
+
+    /// Up to `limit` of the node's queued records, the penalized ones first.
+    pub fn peek(&self, node: NodeId, limit: usize) -> Vec<Queued> {
+        let queues = || self.nodes.get(&node).into_iter().flat_map(|node| &node.queues);
+        let parcels =
+            || queues().flat_map(|(lane, queue)| queue.parcels().map(move |parcel| (lane, parcel)));
+        let penalized = parcels().filter(|(_, parcel)| parcel.label.penalty.is_some());
+        let others = parcels().filter(|(_, parcel)| parcel.label.penalty.is_none());
+        let records = penalized.chain(others).flat_map(|(lane, parcel)| {
+            (0..parcel.len()).map(move |row| Queued {
+                lane: self.lanes[lane].name.clone(),
+                record: parcel.batch.select([row]),
+                attempts: parcel.label.attempts,
+                arrived: parcel.label.arrived,
+                penalized_until: parcel.label.penalty.map(|penalty| penalty.until),
+            })
+        });
+        records.take(limit).collect()
+    }
+
+    fn condition(&self, id: NodeId, node: &Node, now: Time) -> Condition {
+        let health = &node.health;
+        let is_source = node.wiring.spec.role == Role::Source;
+        if node.paused {
+            return Condition::Paused;
+        }
+        if let Some(cause) = health.backoff_cause.clone().filter(|_| now < health.backoff_until) {
+            return Condition::BackingOff {
+                until: health.backoff_until,
+                cause,
+                broken: health.is_broken(),
+            };
+        }
+        // A node that is trying again is still waiting, until it gets somewhere.
+        let retries = health.waiting_for.is_some() && !node.running.is_empty();
+        if now < health.yield_until || retries {
+            return Condition::Yielding {
+                until: health.yield_until,
+                reason: health.waiting_for.clone(),
+            };
+        }
+        if !node.running.is_empty() {
+            return Condition::Running;
+        }
+        if (is_source || node.load.ready > 0) && node.edit != Edit::Emptying {
+            let mut waiting =
+                node.queues.keys().filter(|&&lane| self.waits_for_readers(node, lane));
+            let over_budget = waiting.next().and_then(|lane| {
+                node.wiring
+                    .bounding_readers()
+                    .map(|reader| &self.nodes[&reader])
+                    .find(|reader| reader.has(*lane))
+            });
+            if let Some(reader) = self.blocker(node).or(over_budget) {
+                return Condition::Blocked { by: reader.name().clone() };
+            }
+        }
+        let mut own =
+            self.lanes.values().filter(|lane| is_source && lane.entry == Entry::Source(id));
+        if node.load.ready > 0 || own.any(|lane| !lane.ended && lane.records() > 0) {
+            return Condition::Running;
+        }
+        let release = node.queues.values().filter_map(|queue| queue.next_release()).min();
+        release.map_or(Condition::Idle, |until| Condition::Penalized { until })
+    }
+}

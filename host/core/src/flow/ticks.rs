@@ -1,0 +1,87 @@
+//! Ticks: inputs that the host makes for a node with `every`.
+
+use super::Flow;
+use super::node::{Edit, Node};
+use super::routing::Tally;
+use crate::queue::{Label, Parcel, Tag};
+use crate::{BatchBuilder, Content, Entry, LaneId, NodeId, Note, Time};
+
+const CAME_BY: &str = "tick";
+
+impl Flow {
+    pub(super) fn tick_due(&self, node_id: NodeId, node: &Node) -> Option<Time> {
+        let next = node.next_tick.filter(|_| node.edit == Edit::Unaffected)?;
+        let last = self.lanes.keys().any(|&lane| self.is_last_tick_due(node_id, lane));
+        if last { Some(Time::default()) } else { Some(next).filter(|_| !self.draining) }
+    }
+
+    pub(super) fn tick(&mut self, node_id: NodeId, now: Time) {
+        let node = &self.nodes[&node_id];
+        let (Some(next), Some(every), Edit::Unaffected) =
+            (node.next_tick, node.settings().every, node.edit)
+        else {
+            return;
+        };
+        for lane_id in self.lanes() {
+            let lane = &self.lanes[&lane_id];
+            if self.is_last_tick_due(node_id, lane_id) {
+                self.lane_mut(lane_id).had_last_tick.insert(node_id);
+                self.push_tick(node_id, lane_id, true, now);
+            } else if next <= now
+                && !lane.stopped
+                && !lane.ticking.contains(&node_id)
+                && self.owes_last_tick(node_id, lane_id)
+            {
+                self.push_tick(node_id, lane_id, false, now);
+            }
+        }
+        if next <= now {
+            // Ticks that were missed are not made up for.
+            self.node_mut(node_id).next_tick =
+                Some(if next + every > now { next + every } else { now + every });
+        }
+    }
+
+    /// Whether the node takes this lane's ticks and has not had the last.
+    pub(super) fn owes_last_tick(&self, node: NodeId, lane: LaneId) -> bool {
+        self.nodes[&node].next_tick.is_some() && {
+            let lane = &self.lanes[&lane];
+            !matches!(lane.entry, Entry::Replay(_))
+                && !lane.had_last_tick.contains(&node)
+                && self.reaches(lane, node)
+        }
+    }
+
+    /// Whether the lane's input to the node has ended: the source's has, and nothing on the way
+    /// here has a record of it or a tick still to come.
+    pub(super) fn is_last_tick_due(&self, node_id: NodeId, lane: LaneId) -> bool {
+        if !self.owes_last_tick(node_id, lane) || !self.lanes[&lane].ended {
+            return false;
+        }
+        let node = &self.nodes[&node_id];
+        let mut feeders =
+            self.nodes.iter().filter(|(_, other)| other.wiring.downstream.contains(&node_id));
+        !node.has(lane)
+            && feeders.all(|(&id, feeder)| {
+                let ticks_first =
+                    feeder.wiring.rank < node.wiring.rank && self.owes_last_tick(id, lane);
+                !feeder.has(lane) && !ticks_first
+            })
+    }
+
+    fn push_tick(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
+        let mut builder = BatchBuilder::default();
+        builder.push(Content::Tick { last }, None, Some(now.as_millis()));
+        let id = self.flowfile_ids(1);
+        let lane = self.lane_mut(lane_id);
+        lane.ticking.insert(node);
+        let tags = vec![Tag { id, ticket: lane.ledger.tick() }];
+        let parcel =
+            Parcel { batch: builder.finish(), tags, label: Label::new(CAME_BY.into(), now) };
+        self.with_queue(node, lane_id, |queue| queue.insert([parcel]));
+
+        let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane_id, now);
+        tally.notes.push((id, Note::Tick));
+        self.conclude(tally);
+    }
+}

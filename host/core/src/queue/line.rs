@@ -1,0 +1,140 @@
+use std::collections::BTreeMap;
+
+use super::{Company, Parcel};
+use crate::{FlowFileId, Record, Time};
+
+/// Records that are ready to be offered, in order of id.
+#[derive(Default)]
+pub(crate) struct Line {
+    /// By first id. Records that come back from a penalty or a session can fall between the rows
+    /// of another parcel; `take` sorts that out.
+    parcels: BTreeMap<FlowFileId, Parcel>,
+    records: usize,
+    /// Kept only where a group's size depends on it.
+    content_bytes: Option<u64>,
+}
+
+/// The most that one session is offered. One record is offered whatever its size.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Portion {
+    pub records: usize,
+    pub weight: usize,
+    pub content_bytes: Option<u64>,
+}
+
+impl Line {
+    pub fn new(counts_content: bool) -> Self {
+        Self { content_bytes: counts_content.then_some(0), ..Self::default() }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.parcels.is_empty()
+    }
+
+    pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
+        self.parcels.values()
+    }
+
+    pub fn into_parcels(self) -> impl Iterator<Item = Parcel> {
+        self.parcels.into_values()
+    }
+
+    pub fn head(&self) -> &Parcel {
+        self.parcels().next().expect("a line that is empty is removed")
+    }
+
+    /// Whether waiting longer would add nothing to the next session.
+    pub fn is_complete(&self, portion: Portion) -> bool {
+        self.records >= portion.records
+            || self.content_bytes.zip(portion.content_bytes).is_some_and(|(has, most)| has >= most)
+            || self.head().label.company != Company::Any
+    }
+
+    pub fn waiting_since(&self) -> Time {
+        self.head().label.arrived
+    }
+
+    pub fn insert(&mut self, parcel: Parcel) {
+        self.records += parcel.len();
+        if let Some(bytes) = &mut self.content_bytes {
+            *bytes += content_bytes(&parcel);
+        }
+        self.parcels.insert(parcel.first_id(), parcel);
+    }
+
+    pub fn remove(&mut self, first: FlowFileId) -> Parcel {
+        let parcel = self.parcels.remove(&first).expect("the caller has just seen it");
+        self.records -= parcel.len();
+        if let Some(bytes) = &mut self.content_bytes {
+            *bytes -= content_bytes(&parcel);
+        }
+        parcel
+    }
+
+    /// Takes the oldest records that may share a session.
+    pub fn take(&mut self, mut left: Portion) -> Vec<Parcel> {
+        let company = self.head().label.company;
+        match company {
+            Company::Any => {}
+            Company::Alone { .. } => left.records = 1,
+            Company::Set { .. } => {
+                left = Portion { records: usize::MAX, weight: usize::MAX, content_bytes: None }
+            }
+        }
+
+        let mut taken = Vec::new();
+        while !self.is_empty() && self.head().label.company == company {
+            let head = self.head();
+            let in_order = match self.parcels.keys().nth(1) {
+                Some(&next) => head.tags.partition_point(|tag| tag.id < next),
+                None => head.len(),
+            };
+            let fitting = left.deduct(head, in_order);
+            let rows = if taken.is_empty() { fitting.max(1) } else { fitting };
+            if rows > 0 {
+                let (front, rest) = self.remove(head.first_id()).split(rows);
+                taken.push(front);
+                rest.into_iter().for_each(|rest| self.insert(rest));
+            }
+            if fitting < in_order {
+                break;
+            }
+        }
+        taken
+    }
+}
+
+impl Portion {
+    /// Makes room for as many of the parcel's first `rows` as fit, and returns their number.
+    fn deduct(&mut self, parcel: &Parcel, rows: usize) -> usize {
+        let rows = rows.min(self.records);
+        let fitting = if rows == parcel.len()
+            && self.content_bytes.is_none()
+            && parcel.batch.weight() <= self.weight
+        {
+            self.weight -= parcel.batch.weight();
+            rows
+        } else {
+            parcel
+                .batch
+                .iter()
+                .take(rows)
+                .take_while(|&record| self.deduct_one(record).is_some())
+                .count()
+        };
+        self.records -= fitting;
+        fitting
+    }
+
+    fn deduct_one(&mut self, record: Record<'_>) -> Option<()> {
+        self.weight = self.weight.checked_sub(record.weight())?;
+        if let Some(left) = &mut self.content_bytes {
+            *left = left.checked_sub(record.content().size())?;
+        }
+        Some(())
+    }
+}
+
+fn content_bytes(parcel: &Parcel) -> u64 {
+    parcel.batch.iter().map(|record| record.content().size()).sum()
+}
