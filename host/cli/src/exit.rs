@@ -47,7 +47,6 @@ impl fmt::Display for Error {
     }
 }
 
-#[allow(dead_code)]
 pub trait OrBadInput<T> {
     /// The error ends the command with status 2.
     fn or_bad_input(self) -> Result<T, Error>;

@@ -10,3 +10,8 @@ pub fn print(text: impl Display) -> io::Result<()> {
         result => result,
     }
 }
+
+/// "1 sink", "2 sinks".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}

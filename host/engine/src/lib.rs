@@ -1,5 +1,12 @@
 //! From a flow file to a checked graph to running tasks.
 
+mod flowfile;
 mod plan;
+mod plugins;
+pub mod yaml;
 
-pub use plan::{Behaviour, FAILURE_STORE, Instances, Plan};
+pub use flowfile::{
+    DataDirChoice, LoadError, Loader, Version, properties, schema, set_arguments, with_arguments,
+};
+pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
+pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};

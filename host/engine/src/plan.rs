@@ -1,11 +1,15 @@
 //! A flow that has been read and checked, and whose plugins are compiled and configured.
 
-use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use headrace_connectors::{SinkConfig, SourceConfig};
 use headrace_core::{Graph, Processor};
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use crate::flowfile::Version;
 
 /// The name of the sink that stands for the failure store. No node in a flow file can have it.
 pub const FAILURE_STORE: &str = "(failure store)";
@@ -25,6 +29,31 @@ pub struct Plan {
     /// The flow file, its plugins and whatever `${file:...}` read.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
+    pub delivery: Delivery,
+    /// The sinks that say `delivery: at-least-once` themselves.
+    pub at_least_once: BTreeSet<Arc<str>>,
+    /// The nodes whose records are not shown to operators.
+    pub sensitive: BTreeSet<Arc<str>>,
+    /// How much the data directory keeps.
+    pub storage: headrace_store::Limits,
+    /// What each processor runs. These are the same `Arc`s as in `behaviours`.
+    pub versions: BTreeMap<Arc<str>, Arc<Version>>,
+    /// The processors that a reload left at their previous version, each with the cause.
+    pub kept: Vec<(Arc<str>, String)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Delivery {
+    #[default]
+    AtLeastOnce,
+    ExactlyOnce,
+}
+
+/// The data directory that `--data-dir` names, or else `.headrace/NAME` beside NAME.yaml.
+pub fn data_directory(flow: &Path, given: Option<&Path>) -> PathBuf {
+    let default = || flow.with_file_name(".headrace").join(flow.file_stem().unwrap_or_default());
+    given.map_or_else(default, Path::to_owned)
 }
 
 #[derive(Clone)]

@@ -1,17 +1,26 @@
 //! The list of commands. Each has a file with its `Args`, whose doc comment is its help.
 
+mod check;
 mod completions;
+mod graph;
+mod schema;
 
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Check(check::Args),
+    Graph(graph::Args),
+    Schema(schema::Args),
     Completions(completions::Args),
 }
 
 impl Command {
     pub fn run(self) -> Outcome {
         match self {
+            Self::Check(args) => args.run(),
+            Self::Graph(args) => args.run(),
+            Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -1,0 +1,39 @@
+use std::path::PathBuf;
+
+use headrace_core::Role;
+use headrace_engine::{DataDirChoice, FAILURE_STORE, Loader, Plan, open_sandbox};
+
+use crate::exit::{OrBadInput, Outcome, Status};
+use crate::output;
+
+/// Check a flow as `run` would, without reading a record or connecting to a server
+///
+/// This reads the flow file, loads its plugins and gives each its properties. The exit status is 2
+/// if `run` would refuse the flow.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  headrace check flow.yaml")]
+pub struct Args {
+    /// The flow file
+    flow: PathBuf,
+    /// The data directory that `run` will be given. It is not opened
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
+        let plan = loader.load(&self.flow, None).or_bad_input()?;
+        plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let counts =
+            [(Role::Source, "source"), (Role::Processor, "processor"), (Role::Sink, "sink")]
+                .map(|(role, noun)| output::count(nodes(&plan, role), noun));
+        output::print(format_args!("{} is valid: {}", self.flow.display(), counts.join(", ")))?;
+        Ok(Status::Done)
+    }
+}
+
+fn nodes(plan: &Plan, role: Role) -> usize {
+    let nodes = plan.graph.nodes().iter();
+    nodes.filter(|node| node.role == role && *node.name != *FAILURE_STORE).count()
+}

@@ -1,0 +1,43 @@
+//! Checks the settings of sources and sinks, by opening them as a run would.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use headrace_connectors::{Bookmarks, Context, SinkConfig, SourceConfig};
+use headrace_core::{HostFault, MemoryBlobs, Role};
+
+use super::shape::Written;
+use crate::Behaviour;
+use crate::yaml::Problem;
+
+pub fn behaviour(written: &Written, base: &Path) -> Result<Behaviour, Problem> {
+    let context = Context {
+        node: written.name.into(),
+        base: base.to_owned(),
+        bookmarks: Arc::new(NoBookmarks),
+        blobs: Arc::new(MemoryBlobs),
+    };
+    let (opened, behaviour) = if written.role == Role::Source {
+        let config: SourceConfig = written.node.part()?;
+        (config.open(&context).map(drop), Behaviour::Source(config))
+    } else {
+        let config: SinkConfig = written.node.part()?;
+        (config.open(&context).map(drop), Behaviour::Sink(config))
+    };
+    let place = written.connector().map_or(written.node, |entry| &entry.node);
+    opened.map_err(|error| place.problem(format!("`{}`: {error:#}", written.name)))?;
+    Ok(behaviour)
+}
+
+/// For a connector that runs without a data directory.
+pub struct NoBookmarks;
+
+impl Bookmarks for NoBookmarks {
+    fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
+        Ok(Vec::new())
+    }
+
+    fn save(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+        Ok(())
+    }
+}

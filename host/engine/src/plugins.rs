@@ -1,0 +1,91 @@
+//! Finds plugins, bundled or on disk, and compiles them.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use headrace_sandbox::{Plugin, Sandbox};
+use include_dir::{Dir, include_dir};
+
+use crate::yaml::Problem;
+
+static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../plugins/built");
+const SUFFIX: &str = ".wasm.zst";
+
+/// The names of the plugins inside the binary, sorted.
+pub fn bundled_plugins() -> Vec<&'static str> {
+    let names = BUNDLED.files().filter_map(|file| file.path().to_str()?.strip_suffix(SUFFIX));
+    let mut names: Vec<_> = names.collect();
+    names.sort_unstable();
+    names
+}
+
+/// `$HEADRACE_CACHE`, or Headrace's part of the user's cache folder.
+pub fn cache_directory() -> Option<PathBuf> {
+    let chosen = env::var_os("HEADRACE_CACHE").filter(|path| !path.is_empty());
+    let usual = || Some(directories_next::BaseDirs::new()?.cache_dir().join("headrace"));
+    chosen.map(PathBuf::from).or_else(usual)
+}
+
+/// A sandbox with the user's compile cache.
+pub fn open_sandbox() -> anyhow::Result<Sandbox> {
+    // A folder of its own, since wasmtime deletes whatever it does not recognize there.
+    Sandbox::new(cache_directory().map(|cache| cache.join("compiled")).as_deref())
+}
+
+/// What a `plugin` key or argument names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PluginSource {
+    Bundled(String),
+    File(PathBuf),
+}
+
+impl PluginSource {
+    /// A path has a dot or a slash, so no file can shadow a bundled plugin, and no bundled plugin
+    /// of a later release can shadow a file.
+    pub fn new(text: &str, base: &Path) -> Self {
+        if text.contains(['.', '/']) {
+            Self::File(base.join(text))
+        } else {
+            Self::Bundled(text.to_owned())
+        }
+    }
+
+    /// Reads and compiles it.
+    pub fn load(&self, sandbox: &Sandbox) -> Result<Plugin, Problem> {
+        self.compile(sandbox, &self.read()?)
+    }
+
+    pub(crate) fn read(&self) -> Result<Vec<u8>, Problem> {
+        match self {
+            Self::Bundled(name) => {
+                let file = BUNDLED.get_file(format!("{name}{SUFFIX}")).ok_or_else(|| {
+                    Problem::new(format!("`{name}` is neither a bundled plugin nor a path"))
+                        .suggest(name, &bundled_plugins())
+                })?;
+                zstd::decode_all(file.contents()).map_err(Problem::new)
+            }
+            Self::File(path) => fs::read(path).map_err(|error| {
+                let problem = Problem::new(format!("cannot read the plugin `{self}`: {error}"));
+                match error.kind() {
+                    ErrorKind::NotFound => problem.help("is it built? `headrace build` does that"),
+                    _ => problem,
+                }
+            }),
+        }
+    }
+
+    pub(crate) fn compile(&self, sandbox: &Sandbox, bytes: &[u8]) -> Result<Plugin, Problem> {
+        let refused = |error| Problem::new(format!("cannot load the plugin `{self}`: {error:#}"));
+        sandbox.load(bytes).map_err(refused)
+    }
+}
+
+impl std::fmt::Display for PluginSource {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Bundled(name) => f.write_str(name),
+            Self::File(path) => path.display().fmt(f),
+        }
+    }
+}
