@@ -3,6 +3,7 @@
 mod flowfile;
 mod plan;
 mod plugins;
+mod watch;
 pub mod yaml;
 
 pub use flowfile::{
@@ -10,3 +11,4 @@ pub use flowfile::{
 };
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};
+pub use watch::Watcher;
