@@ -13,12 +13,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use headrace_core::{Blob, BlobContent, BlobWriter, Blobs};
+use headrace_core::{Batch, Blob, BlobContent, BlobWriter, Blobs};
 use parking_lot::Mutex;
 
 use crate::database::Database;
 use crate::error::{At, Cause, Result};
 use crate::folder::{self, ignore_missing, private_file};
+use crate::records;
 
 const WRITE_BUFFER: usize = 64 << 10;
 
@@ -46,21 +47,30 @@ impl BlobFiles {
         Blob::new(Arc::new(self.hold(id, size)))
     }
 
-    /// Call it before committing a row that names the blob.
-    pub fn sync(&self, blob: &Blob) -> Result<()> {
-        let path = self.path(blob.id());
-        folder::sync(&path).and_then(|()| folder::sync(&self.0.folder)).at("write", &path)
+    /// Call it before committing the rows that name this batch's blobs.
+    pub fn sync(&self, batch: &Batch) -> Result<()> {
+        for id in batch.iter().filter_map(records::blob_id) {
+            let path = self.path(id as u64);
+            folder::sync(&path).and_then(|()| folder::sync(&self.0.folder)).at("write", &path)?;
+        }
+        Ok(())
     }
 
     /// Deletes the blob, unless it is still wanted. A row that named it must be gone for good,
     /// which means synced.
-    pub fn release(&self, id: u64) -> Result<()> {
-        // The lock is kept over the query, or a row could be added and its handle dropped between.
-        let held = self.0.held.lock();
-        if self.0.next_id.is_none() || held.contains_key(&id) || self.is_named(id)? {
+    pub fn let_go(&self, id: u64) {
+        if let Err(error) = self.release(id) {
+            tracing::warn!("a content file stays until the next start: {error}");
+        }
+    }
+
+    fn release(&self, id: u64) -> Result<()> {
+        // Memory is asked first: once nothing holds the blob, no new row can name it. And it is
+        // asked again, since the last row may have been read just before it went.
+        let is_held = || self.0.held.lock().contains_key(&id);
+        if self.0.next_id.is_none() || is_held() || self.is_named(id)? || is_held() {
             return Ok(());
         }
-        drop(held);
         let path = self.path(id);
         fs::remove_file(&path).or_else(ignore_missing).at("delete", &path)
     }
@@ -142,9 +152,7 @@ impl Drop for Handle {
             _ => {
                 held.remove(&self.id);
                 drop(held);
-                if let Err(error) = self.files.release(self.id) {
-                    tracing::warn!("a content file stays until the next start: {error}");
-                }
+                self.files.let_go(self.id);
             }
         }
     }

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use headrace_core::{Blobs, FlowFileId, Role, StateStore};
+use parking_lot::Mutex;
 
-use crate::NodeBookmarks;
 use crate::blobs::BlobFiles;
 use crate::database::{Database, Durability};
 use crate::error::{At, Result};
-use crate::folder::{BLOBS, DATABASE, Folder, SIGNALS, STATE, create_private};
+use crate::folder::{BLOBS, DATABASE, Folder, PROVENANCE, SIGNALS, STATE, create_private};
 use crate::state::State;
+use crate::{Failures, NodeBookmarks, Queues, Recorder};
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
@@ -49,13 +50,15 @@ impl Default for Retention {
     }
 }
 
-/// An open data directory. It stays locked until every clone, and all that they gave out, is gone.
+/// An open data directory. It stays locked until every clone, and its state, is gone.
 #[derive(Clone)]
 pub struct DataDir {
     folder: Folder,
     database: Arc<Database>,
     state: Arc<State>,
     blobs: BlobFiles,
+    recorder: Recorder,
+    limits: Arc<Mutex<Limits>>,
     first_id: u64,
 }
 
@@ -84,7 +87,10 @@ impl DataDir {
         let first_id = begin_run(&database, options.fresh)?;
         let blobs = BlobFiles::new(folder.join(BLOBS), database.clone(), Some(first_id));
         let state = Arc::new(State::open(folder.join(STATE), database.clone(), lock)?);
-        Ok(Self { folder, database, state, blobs, first_id })
+        let retention = options.limits.provenance.unwrap_or_default();
+        let recorder = Recorder::start(folder.join(PROVENANCE), retention)?;
+        let limits = Arc::new(options.limits.into());
+        Ok(Self { folder, database, state, blobs, recorder, limits, first_id })
     }
 
     pub fn path(&self) -> &Path {
@@ -102,6 +108,28 @@ impl DataDir {
     pub fn bookmarks(&self, node: &str, role: Role) -> NodeBookmarks {
         let of_source = role == Role::Source;
         NodeBookmarks { database: self.database.clone(), node: node.into(), of_source }
+    }
+
+    pub fn queues(&self) -> Queues {
+        Queues { database: self.database.clone(), blobs: self.blobs.clone() }
+    }
+
+    pub fn failures(&self) -> Failures {
+        Failures { database: self.database.clone(), blobs: self.blobs.clone() }
+    }
+
+    pub fn recorder(&self) -> Recorder {
+        self.recorder.clone()
+    }
+
+    pub fn limits(&self) -> Limits {
+        *self.limits.lock()
+    }
+
+    /// For a reload.
+    pub fn set_limits(&self, limits: Limits) {
+        *self.limits.lock() = limits;
+        self.recorder.set_retention(limits.provenance.unwrap_or_default());
     }
 
     /// Where this run's flowfile ids begin. No earlier run has used this id or a higher one.
@@ -123,6 +151,7 @@ impl DataDir {
     /// Writes the last provenance, and leaves the directory small and quick to open. Nothing else
     /// depends on this call, so what goes wrong is only logged.
     pub fn close(&self) {
+        self.recorder.close();
         if let Err(error) = self.state.close().and_then(|()| self.tidy()) {
             tracing::warn!("the data directory was not tidied: {error}");
         }

@@ -1,0 +1,14 @@
+//! Provenance: what each session did, kept for a while, and one record's tree read back from it.
+//!
+//! A session is stored as its columns of parent ids, which come in runs and shrink to a few bytes.
+//! Events for single records are worked out only when someone asks.
+
+mod recorder;
+mod runs;
+mod step;
+mod trace;
+mod tree;
+
+pub use recorder::Recorder;
+pub use trace::{Provenance, Wanted};
+pub use tree::{End, Event, EventType};

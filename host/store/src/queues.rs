@@ -1,0 +1,259 @@
+//! Records that wait on disk for a node: its durable queue, and failures that are being replayed.
+//!
+//! An entry is a batch of one lane. It is written once and read in order of id. As its records
+//! finish, only its small list of histories is rewritten, until the entry is deleted.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use headrace_core::{Batch, FlowFileId, History, Time};
+use rusqlite::Connection;
+use serde::{Deserialize, Serialize};
+
+use crate::blobs::BlobFiles;
+use crate::codec;
+use crate::database::{Database, Durability};
+use crate::error::{Cause, Result};
+use crate::records::{self, Parcel};
+
+/// An entry ends with the record that brings it to this weight. A reader holds one for each lane.
+const ENTRY_WEIGHT: usize = 1 << 20;
+
+#[derive(Clone)]
+pub struct Queues {
+    pub(crate) database: Arc<Database>,
+    pub(crate) blobs: BlobFiles,
+}
+
+/// Later entries have higher ids. The default comes before them all.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct EntryId(i64);
+
+/// The records of an entry that have not finished.
+pub struct Entry {
+    pub id: EntryId,
+    pub batch: Batch,
+    /// One for each record.
+    pub tags: Vec<Tag>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tag {
+    /// The record's place in its entry when that was written. It never changes.
+    pub row: u32,
+    pub history: History,
+}
+
+/// What is left of an entry.
+pub struct Progress {
+    pub id: EntryId,
+    /// In order. With none, the entry is deleted.
+    pub left: Vec<Tag>,
+    /// Write the entry anew, so that its finished records take no more room.
+    pub shrink: bool,
+}
+
+/// The tags of neighbours whose rows and ids count up, and that are otherwise alike.
+#[derive(Serialize, Deserialize)]
+struct Run<'a> {
+    row: u32,
+    length: u32,
+    id: u64,
+    attempts: u32,
+    came_by: &'a str,
+    arrived: u64,
+    penalized_until: Option<u64>,
+}
+
+impl Queues {
+    /// Adds all the records or none. When it returns they survive a crash.
+    pub fn append(&self, node: &str, parcels: &[Parcel<'_>]) -> Result<()> {
+        let mut drafts = Vec::new();
+        for parcel in parcels {
+            self.blobs.sync(parcel.batch)?;
+            drafts.extend(Draft::of(parcel));
+        }
+        self.database.write(Durability::Synced, |db| {
+            self.database.require_room(db, drafts.iter().map(|d| d.body.len() as u64).sum())?;
+            drafts.iter().try_for_each(|draft| draft.insert(db, node))
+        })
+    }
+
+    /// How many records wait, by node and lane.
+    pub fn backlog(&self) -> Result<BTreeMap<String, BTreeMap<String, u64>>> {
+        self.database.read(|db| {
+            let mut select = db.prepare_cached(
+                "SELECT node, lane, sum(records) FROM queue_entries GROUP BY node, lane",
+            )?;
+            let mut backlog = BTreeMap::<_, BTreeMap<_, _>>::new();
+            for row in select.query_map((), |row| row.try_into())? {
+                let (node, lane, records): (String, String, i64) = row?;
+                backlog.entry(node).or_default().insert(lane, records as u64);
+            }
+            Ok(backlog)
+        })
+    }
+
+    /// The lane's first entry after `after`.
+    pub fn next(&self, node: &str, lane: &str, after: EntryId) -> Result<Option<Entry>> {
+        self.database.read(|db| {
+            let mut select = db.prepare_cached(
+                "SELECT id, histories, body FROM queue_entries LEFT JOIN queue_bodies USING (id)
+                 WHERE node = ? AND lane = ? AND id > ? ORDER BY id LIMIT 1",
+            )?;
+            let mut found = select.query_and_then((node, lane, after.0), |row| {
+                let tags = decode_tags(codec::column(row, 1)?)?;
+                let batch = self.decode_body(codec::column(row, 2)?, &tags)?;
+                Ok(Entry { id: EntryId(row.get(0)?), batch, tags })
+            })?;
+            found.next().transpose()
+        })
+    }
+
+    /// A power cut may undo this, and then the records are delivered again.
+    pub fn advance(&self, progress: &[Progress]) -> Result<()> {
+        let finished = progress.iter().filter(|progress| progress.left.is_empty());
+        let blobs: Vec<i64> = self.database.read(|db| {
+            let mut select = db.prepare_cached("SELECT blob FROM queue_entries WHERE id = ?")?;
+            let blobs = finished.map(|entry| select.query_row([entry.id.0], |row| row.get(0)));
+            Ok(blobs.filter_map(Result::transpose).collect::<Result<_, _>>()?)
+        })?;
+        // An entry must not come back without its file.
+        let durability = if blobs.is_empty() { Durability::Written } else { Durability::Synced };
+        self.database.write(durability, |db| {
+            for Progress { id: EntryId(id), left, shrink } in progress {
+                if left.is_empty() {
+                    db.prepare_cached("DELETE FROM queue_bodies WHERE id = ?")?.execute([id])?;
+                    db.prepare_cached("DELETE FROM queue_entries WHERE id = ?")?.execute([id])?;
+                    continue;
+                }
+                db.prepare_cached(
+                    "UPDATE queue_entries SET records = ?, histories = ? WHERE id = ?",
+                )?
+                .execute((left.len() as i64, encode_tags(left), id))?;
+                if *shrink {
+                    self.shrink(db, *id, left)?;
+                }
+            }
+            Ok(())
+        })?;
+        blobs.into_iter().for_each(|id| self.blobs.let_go(id as u64));
+        Ok(())
+    }
+
+    fn shrink(&self, db: &Connection, id: i64, left: &[Tag]) -> Result<(), Cause> {
+        let batch =
+            db.query_row_and_then("SELECT body FROM queue_bodies WHERE id = ?", [id], |row| {
+                self.decode_body(codec::column(row, 0)?, left)
+            })?;
+        let rows: Vec<_> = left.iter().map(|tag| tag.row).collect();
+        let body = encode_body(&rows, &batch, 0..batch.len());
+        db.execute("UPDATE queue_bodies SET body = ? WHERE id = ?", (body, id))?;
+        Ok(())
+    }
+
+    /// The records that `wanted` names.
+    fn decode_body(&self, body: &[u8], wanted: &[Tag]) -> Result<Batch, Cause> {
+        let mut bytes = codec::unseal(body)?;
+        let rows: Vec<u32> = codec::take(&mut bytes)?;
+        let batch = records::decode(bytes, &self.blobs)?;
+        if batch.len() == wanted.len() {
+            return Ok(batch);
+        }
+        let place = |tag: &Tag| match rows.is_empty() {
+            true => Some(tag.row as usize).filter(|&row| row < batch.len()),
+            false => rows.binary_search(&tag.row).ok(),
+        };
+        let places: Option<Vec<_>> = wanted.iter().map(place).collect();
+        Ok(batch.select(places.ok_or_else(|| Cause::damaged("a queued record is missing"))?))
+    }
+}
+
+/// An entry that is ready to be inserted.
+pub(crate) struct Draft<'a> {
+    lane: &'a str,
+    records: usize,
+    blob: Option<i64>,
+    histories: Vec<u8>,
+    body: Vec<u8>,
+}
+
+impl<'a> Draft<'a> {
+    pub fn of(parcel: &Parcel<'a>) -> Vec<Self> {
+        let (batch, mut drafts, mut start, mut weight) = (parcel.batch, Vec::new(), 0, 0);
+        let blob = |row| records::blob_id(batch.get(row));
+        for end in 1..=batch.len() {
+            weight += batch.get(end - 1).weight();
+            if end == batch.len() || weight >= ENTRY_WEIGHT || blob(start).or(blob(end)).is_some() {
+                drafts.push(Self {
+                    lane: parcel.lane,
+                    records: end - start,
+                    blob: blob(start),
+                    histories: encode_runs((0..).zip(&parcel.history[start..end])),
+                    body: encode_body(&[], batch, start..end),
+                });
+                (start, weight) = (end, 0);
+            }
+        }
+        drafts
+    }
+
+    pub fn insert(&self, db: &Connection, node: &str) -> Result<(), Cause> {
+        let id = db
+            .prepare_cached("INSERT INTO queue_entries VALUES (NULL, ?, ?, ?, ?, ?)")?
+            .insert((node, self.lane, self.records as i64, self.blob, &self.histories))?;
+        db.prepare_cached("INSERT INTO queue_bodies VALUES (?, ?)")?.execute((id, &self.body))?;
+        Ok(())
+    }
+}
+
+/// `rows` are the [`Tag::row`]s of the records, or none if the entry has never shrunk.
+fn encode_body(rows: &[u32], batch: &Batch, range: Range<usize>) -> Vec<u8> {
+    let mut body = Vec::new();
+    codec::append(&mut body, &rows);
+    records::append(&mut body, range.map(|row| batch.get(row)));
+    codec::seal(body)
+}
+
+fn encode_tags(tags: &[Tag]) -> Vec<u8> {
+    encode_runs(tags.iter().map(|tag| (tag.row, &tag.history)))
+}
+
+fn encode_runs<'a>(tags: impl Iterator<Item = (u32, &'a History)>) -> Vec<u8> {
+    let mut runs: Vec<Run<'_>> = Vec::new();
+    for (row, history) in tags {
+        let History { id: FlowFileId(id), attempts, .. } = *history;
+        let (came_by, arrived) = (&*history.came_by, history.arrived.as_nanos());
+        let penalized_until = history.penalized_until.map(Time::as_nanos);
+        match runs.last_mut() {
+            Some(run)
+                if (run.row + run.length, run.id + u64::from(run.length)) == (row, id)
+                    && (run.attempts, run.arrived) == (attempts, arrived)
+                    && (run.came_by, run.penalized_until) == (came_by, penalized_until) =>
+            {
+                run.length += 1;
+            }
+            _ => runs.push(Run { row, length: 1, id, attempts, came_by, arrived, penalized_until }),
+        }
+    }
+    codec::encode(&runs)
+}
+
+fn decode_tags(bytes: &[u8]) -> Result<Vec<Tag>, Cause> {
+    let mut tags = Vec::new();
+    for run in codec::decode::<Vec<Run<'_>>>(bytes)? {
+        let came_by: Arc<str> = run.came_by.into();
+        tags.extend((0..run.length).map(|nth| Tag {
+            row: run.row + nth,
+            history: History {
+                id: FlowFileId(run.id + u64::from(nth)),
+                attempts: run.attempts,
+                came_by: came_by.clone(),
+                arrived: Time::from_nanos(run.arrived),
+                penalized_until: run.penalized_until.map(Time::from_nanos),
+            },
+        }));
+    }
+    Ok(tags)
+}
