@@ -2,6 +2,7 @@
 //!
 //! Everything here panics on trouble, with the binary's output in the message.
 
+pub mod kafka;
 mod process;
 mod project;
 mod wait;

@@ -8,30 +8,39 @@ use headrace_core::Blobs;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::kafka::{KafkaSinkConfig, KafkaSourceConfig};
 use crate::{Bookmarks, Sink, Source};
 
 /// A source's connector key in the flow file, and what is under it.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum SourceConfig {}
+pub enum SourceConfig {
+    Kafka(KafkaSourceConfig),
+}
 
 /// A sink's connector key in the flow file, and what is under it.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum SinkConfig {}
+pub enum SinkConfig {
+    Kafka(KafkaSinkConfig),
+}
 
 impl SourceConfig {
     /// Checks the settings, and reads no record. `headrace check` calls it too, and drops the
     /// source, so it connects to nothing and changes nothing. An error is a bad flow.
-    pub fn open(&self, _context: &Context) -> anyhow::Result<Box<dyn Source>> {
-        match *self {}
+    pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
+        match self {
+            Self::Kafka(config) => config.open(context),
+        }
     }
 }
 
 impl SinkConfig {
     /// Checks the settings, as [`SourceConfig::open`] does. A sink connects at its first write.
-    pub fn open(&self, _context: &Context) -> anyhow::Result<Box<dyn Sink>> {
-        match *self {}
+    pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+        match self {
+            Self::Kafka(config) => config.open(context),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod config;
 pub mod envelope;
+pub mod kafka;
 mod sink;
 mod source;
 mod template;

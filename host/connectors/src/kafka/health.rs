@@ -1,0 +1,143 @@
+//! What every client must do with librdkafka's notices: log them, fetch a token when asked, and
+//! turn errors into a cause that an operator can act on.
+
+use std::path::Path;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context as _, ensure};
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::native::{Handle, Notice};
+use super::properties::Connection;
+
+/// How long a token that does not say when it expires is used before its file is read again.
+const OPAQUE_TOKEN_LIFE: Duration = Duration::from_secs(60);
+
+pub struct Health {
+    connection: Connection,
+    client: Handle,
+    /// The last thing that went wrong since the client last worked.
+    trouble: Option<String>,
+}
+
+impl Health {
+    pub fn new(connection: &Connection, client: Handle) -> Self {
+        Self { connection: connection.clone(), client, trouble: None }
+    }
+
+    pub fn trouble(&self) -> Option<&str> {
+        self.trouble.as_deref()
+    }
+
+    pub fn failed(&mut self, cause: String) {
+        self.trouble = Some(cause);
+    }
+
+    pub fn worked(&mut self) {
+        self.trouble = None;
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        let node = &*self.connection.node;
+        match notice {
+            Notice::Log { facility, text } if facility == "OFFSET" && is_out_of_range(&text) => {
+                tracing::error!(
+                    node,
+                    "an offset is out of range, so records were deleted before they were read or \
+                     the topic was replaced; going on from the earliest record ({text})"
+                );
+            }
+            Notice::Log { facility, text }
+                if facility == "CONFWARN" && self.is_about_config(&text) =>
+            {
+                tracing::warn!(node, "{text}");
+            }
+            Notice::Log { facility, text } if self.connection.given.contains_key("debug") => {
+                tracing::info!(node, "librdkafka: {facility} {text}");
+            }
+            Notice::Log { facility, text } => {
+                tracing::debug!(node, "librdkafka: {facility} {text}")
+            }
+            // It follows the errors that say why.
+            Notice::Error { code: Code::AllBrokersDown, .. } if self.trouble.is_some() => {}
+            Notice::Error { code, text } => self.trouble = Some(self.explain(code, &text)),
+            Notice::TokenWanted => self.refresh_token(),
+        }
+    }
+
+    fn is_about_config(&self, warning: &str) -> bool {
+        self.connection.given.keys().any(|name| warning.contains(name.as_str()))
+    }
+
+    fn explain(&self, code: Code, detail: &str) -> String {
+        // What follows changes with each try, and would make one cause look like many.
+        let detail = detail.split_once(" (after ").map_or(detail, |(cause, _)| cause);
+        let brokers = &self.connection.brokers;
+        match code {
+            Code::Authentication => format!("Kafka refused the login: {detail}"),
+            Code::SSL => format!("no TLS connection to Kafka: {detail}"),
+            Code::AllBrokersDown => format!("cannot reach Kafka at {brokers}"),
+            Code::BrokerTransportFailure | Code::Resolve => format!("cannot reach Kafka: {detail}"),
+            Code::GroupAuthorizationFailed => {
+                format!("access to the consumer group is denied, and it needs Read: {detail}")
+            }
+            Code::TopicAuthorizationFailed => format!("access to a topic is denied: {detail}"),
+            Code::AutoOffsetReset => format!("an offset is out of range: {detail}"),
+            Code::UnknownTopicOrPartition => format!("a topic does not exist: {detail}"),
+            _ => format!("Kafka: {detail}"),
+        }
+    }
+
+    fn refresh_token(&mut self) {
+        let Some(path) = &self.connection.token_file else { return };
+        let accepted = read_token(path, SystemTime::now())
+            .and_then(|(token, expires)| self.client.set_token(&token, expires))
+            .with_context(|| format!("no token from {}", path.display()));
+        if let Err(error) = accepted {
+            // This raises an error notice, and librdkafka asks again in ten seconds.
+            self.client.refuse_token(&format!("{error:#}"));
+        }
+    }
+}
+
+fn is_out_of_range(log: &str) -> bool {
+    log.contains("offset reset") && log.contains("out of range")
+}
+
+/// librdkafka's words for an error.
+pub fn text(code: Code) -> String {
+    let both = code.to_string();
+    let words = both.split_once(" (").and_then(|(_, words)| words.strip_suffix(')'));
+    words.unwrap_or(&both).to_owned()
+}
+
+/// Why a topic cannot be used. `right` is what the ACL must grant.
+pub fn topic_trouble(code: Code, topic: &str, right: &str) -> String {
+    match code {
+        Code::UnknownTopic | Code::UnknownTopicOrPartition => {
+            format!("the topic {topic} does not exist")
+        }
+        Code::TopicAuthorizationFailed => {
+            format!("access to the topic {topic} is denied, and it needs {right}")
+        }
+        _ => format!("the topic {topic}: {}", text(code)),
+    }
+}
+
+/// Returns the token, and when it expires in milliseconds since 1970.
+fn read_token(path: &Path, now: SystemTime) -> anyhow::Result<(String, i64)> {
+    let token = std::fs::read_to_string(path)?.trim().to_owned();
+    ensure!(!token.is_empty(), "the file is empty");
+    let now = now.duration_since(UNIX_EPOCH)?;
+    let expires = jwt_expiry(&token).unwrap_or(now + OPAQUE_TOKEN_LIFE);
+    ensure!(expires > now, "it has expired");
+    Ok((token, i64::try_from(expires.as_millis())?))
+}
+
+fn jwt_expiry(token: &str) -> Option<Duration> {
+    let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
+    let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
+    Duration::try_from_secs_f64(claims.get("exp")?.as_f64()?).ok()
+}

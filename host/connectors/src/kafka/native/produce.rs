@@ -1,0 +1,187 @@
+//! Sending on a kept topic handle, and reading the reports of a whole batch at once.
+
+use std::ffi::c_void;
+use std::marker::PhantomData;
+use std::ptr;
+
+use rdkafka::bindings::{self as sys, rd_kafka_vtype_t as Kind};
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::queue::{RawEvent, result};
+use super::{Handle, Queue, c_text, owned};
+
+type Argument = sys::rd_kafka_vu_s__bindgen_ty_1;
+
+pub struct Topic {
+    raw: *mut sys::rd_kafka_topic_t,
+    client: Handle,
+}
+
+// SAFETY: any thread may use a topic handle.
+unsafe impl Send for Topic {}
+
+/// What to send, besides headers. All of it is copied.
+#[derive(Clone, Copy, Default)]
+pub struct Message<'a> {
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// Now, if there is none.
+    pub timestamp: Option<i64>,
+    /// The partitioner's choice, if there is none.
+    pub partition: Option<i32>,
+    /// Comes back in the message's report.
+    pub tag: usize,
+}
+
+impl Topic {
+    pub fn new(client: &Handle, name: &str) -> Result<Self, Code> {
+        // SAFETY: the client is alive, and copies the name.
+        let raw = unsafe {
+            sys::rd_kafka_topic_new(client.raw(), c_text(name).as_ptr(), ptr::null_mut())
+        };
+        if raw.is_null() {
+            // SAFETY: it reads a thread-local.
+            return Err(unsafe { sys::rd_kafka_last_error() }.into());
+        }
+        Ok(Self { raw, client: client.clone() })
+    }
+
+    /// Queues a message. Unless this fails, it will be in exactly one [`Reports`].
+    #[inline]
+    pub fn send<'a>(
+        &self,
+        message: Message<'_>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    ) -> Result<(), Code> {
+        let memory = |bytes: Option<&[u8]>| Argument {
+            mem: sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
+                ptr: start(bytes).cast_mut(),
+                size: bytes.map_or(0, <[u8]>::len),
+            },
+        };
+        let headers = copy_headers(headers);
+        let arguments = [
+            (Kind::RD_KAFKA_VTYPE_RKT, Argument { rkt: self.raw }),
+            (Kind::RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: sys::RD_KAFKA_MSG_F_COPY }),
+            (Kind::RD_KAFKA_VTYPE_PARTITION, Argument { i32_: message.partition.unwrap_or(-1) }),
+            (Kind::RD_KAFKA_VTYPE_KEY, memory(message.key)),
+            (Kind::RD_KAFKA_VTYPE_VALUE, memory(message.value)),
+            (Kind::RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: message.timestamp.unwrap_or(0) }),
+            (
+                Kind::RD_KAFKA_VTYPE_OPAQUE,
+                Argument { ptr: ptr::without_provenance_mut(message.tag) },
+            ),
+            (Kind::RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
+        ]
+        .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
+        // SAFETY: each argument has the field that its kind names, and the call only reads and
+        // copies the bytes. It takes over the headers unless it fails, and then we own its error.
+        unsafe {
+            let error =
+                sys::rd_kafka_produceva(self.client.raw(), arguments.as_ptr(), arguments.len());
+            if error.is_null() {
+                return Ok(());
+            }
+            let code = sys::rd_kafka_error_code(error);
+            sys::rd_kafka_error_destroy(error);
+            if !headers.is_null() {
+                sys::rd_kafka_headers_destroy(headers);
+            }
+            Err(code.into())
+        }
+    }
+}
+
+impl Drop for Topic {
+    fn drop(&mut self) {
+        // SAFETY: we own this reference, and messages in flight have their own.
+        unsafe { sys::rd_kafka_topic_destroy(self.raw) };
+    }
+}
+
+fn start(bytes: Option<&[u8]>) -> *const c_void {
+    bytes.map_or(ptr::null(), |bytes| bytes.as_ptr().cast())
+}
+
+/// Null if there are none.
+#[inline]
+fn copy_headers<'a>(
+    headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) -> *mut sys::rd_kafka_headers_t {
+    let mut list: *mut sys::rd_kafka_headers_t = ptr::null_mut();
+    for (name, value) in headers {
+        let size = value.map_or(0, <[u8]>::len) as isize;
+        // SAFETY: the list is ours, and copies the name and the value by their lengths.
+        unsafe {
+            if list.is_null() {
+                list = sys::rd_kafka_headers_new(8);
+            }
+            sys::rd_kafka_header_add(
+                list,
+                name.as_ptr().cast(),
+                name.len() as isize,
+                start(value),
+                size,
+            );
+        }
+    }
+    list
+}
+
+/// What became of messages that went to one partition together. They share one fate.
+pub struct Reports<'a> {
+    messages: Vec<*const sys::rd_kafka_message_t>,
+    /// Owns the messages.
+    event: RawEvent,
+    client: PhantomData<&'a Queue>,
+}
+
+impl<'a> Reports<'a> {
+    /// # Safety
+    /// The event is a delivery report from this queue.
+    pub(super) unsafe fn new(event: RawEvent, _: &'a Queue) -> Self {
+        // SAFETY: there is room for as many pointers as the call is told, and it says how many it wrote.
+        let messages = unsafe {
+            let count = sys::rd_kafka_event_message_count(event.0);
+            let mut messages = Vec::with_capacity(count);
+            let written = sys::rd_kafka_event_message_array(event.0, messages.as_mut_ptr(), count);
+            messages.set_len(written);
+            messages
+        };
+        Self { messages, event, client: PhantomData }
+    }
+
+    pub fn outcome(&self) -> Result<(), Code> {
+        // SAFETY: the event is alive.
+        result(unsafe { sys::rd_kafka_event_error(self.event.0) })
+    }
+
+    pub fn tags(&self) -> impl ExactSizeIterator<Item = usize> {
+        self.messages().map(|message| message._private.addr())
+    }
+
+    /// The size of the keys and the values.
+    pub fn bytes(&self) -> usize {
+        self.messages().map(|message| message.len + message.key_len).sum()
+    }
+
+    pub fn topic(&self) -> String {
+        // SAFETY: a produced message keeps its topic alive.
+        let name = |message: &sys::rd_kafka_message_t| unsafe {
+            owned(sys::rd_kafka_topic_name(message.rkt))
+        };
+        self.messages().next().map(name).unwrap_or_default()
+    }
+
+    /// The broker's own words for what is wrong with the first message, if it gave any.
+    pub fn detail(&self) -> String {
+        // SAFETY: the text is null, or belongs to the event.
+        let detail = |message| unsafe { owned(sys::rd_kafka_message_produce_errstr(message)) };
+        self.messages.first().copied().map(detail).unwrap_or_default()
+    }
+
+    fn messages(&self) -> impl ExactSizeIterator<Item = &sys::rd_kafka_message_t> {
+        // SAFETY: the messages live as long as the event.
+        self.messages.iter().map(|&message| unsafe { &*message })
+    }
+}

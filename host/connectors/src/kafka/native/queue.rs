@@ -1,0 +1,217 @@
+//! librdkafka's queues, and the events that come out of them.
+
+use std::ffi::c_void;
+use std::ptr;
+use std::time::Duration;
+
+use rdkafka::TopicPartitionList;
+use rdkafka::bindings as sys;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::{Handle, PartitionId, Reports, c_text, owned};
+
+type Waker = Box<dyn Fn() + Send + Sync>;
+
+pub struct Queue {
+    pub(super) raw: *mut sys::rd_kafka_queue_t,
+    /// Boxed again, to have a thin pointer that does not move.
+    waker: Option<Box<Waker>>,
+    client: Handle,
+}
+
+// SAFETY: a queue has a lock of its own, and any thread may use it.
+unsafe impl Send for Queue {}
+// SAFETY: as above.
+unsafe impl Sync for Queue {}
+
+pub enum Event<'a> {
+    Notice(Notice),
+    /// The group waits until the partitions are assigned.
+    Assign(Vec<PartitionId>),
+    /// The group waits until the partitions are unassigned.
+    Revoke(Vec<PartitionId>),
+    /// What became of each offset of a commit.
+    Committed(Vec<(PartitionId, Result<u64, Code>)>),
+    Delivered(Reports<'a>),
+}
+
+/// What any client may be told.
+pub enum Notice {
+    Log { facility: String, text: String },
+    Error { code: Code, text: String },
+    TokenWanted,
+}
+
+/// Destroys an event.
+pub(super) struct RawEvent(pub *mut sys::rd_kafka_event_t);
+
+impl Drop for RawEvent {
+    fn drop(&mut self) {
+        // SAFETY: we own the event.
+        unsafe { sys::rd_kafka_event_destroy(self.0) };
+    }
+}
+
+impl Queue {
+    /// Where the client's notices go, with a group member's rebalances or a producer's reports.
+    pub fn events(client: &Handle) -> Self {
+        // SAFETY: the client is alive. Each of our consumers has a group, and so that queue.
+        let raw = unsafe {
+            match client {
+                Handle::Consumer(_) => sys::rd_kafka_queue_get_consumer(client.raw()),
+                Handle::Producer(_) => sys::rd_kafka_queue_get_main(client.raw()),
+            }
+        };
+        assert!(!raw.is_null(), "a consumer has a group");
+        Self { raw, waker: None, client: client.clone() }
+    }
+
+    pub fn new(client: &Handle) -> Self {
+        // SAFETY: the client is alive.
+        let raw = unsafe { sys::rd_kafka_queue_new(client.raw()) };
+        Self { raw, waker: None, client: client.clone() }
+    }
+
+    /// Calls `wake` whenever the queue stops being empty. It runs on one of librdkafka's threads
+    /// with the queue locked, so it must not call librdkafka.
+    pub fn waking(mut self, wake: impl Fn() + Send + Sync + 'static) -> Self {
+        unsafe extern "C" fn call(_: *mut sys::rd_kafka_t, waker: *mut c_void) {
+            // SAFETY: the waker lives until the queue's drop has removed this callback.
+            unsafe { (*waker.cast::<Waker>())() };
+        }
+        let waker: Box<Waker> = Box::new(Box::new(wake));
+        let pointer = ptr::from_ref::<Waker>(&waker).cast_mut().cast();
+        // SAFETY: see `call`.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(self.raw, Some(call), pointer) };
+        self.waker = Some(waker);
+        self
+    }
+
+    /// Has a partition's records come here and not among the events. Call it before each assignment.
+    pub fn receive(&self, partition: &PartitionId) {
+        let topic = c_text(&partition.topic);
+        // SAFETY: the partition's queue is checked, and forwarding keeps its own reference to ours.
+        unsafe {
+            let own = sys::rd_kafka_queue_get_partition(
+                self.client.raw(),
+                topic.as_ptr(),
+                partition.number,
+            );
+            assert!(!own.is_null(), "a consumer makes a queue for any partition");
+            sys::rd_kafka_queue_forward(own, self.raw);
+            sys::rd_kafka_queue_destroy(own);
+        }
+    }
+
+    /// Starts a commit, whose result comes here as [`Event::Committed`].
+    pub fn commit(&self, offsets: &TopicPartitionList) -> Result<(), Code> {
+        // SAFETY: the call copies the list.
+        let code = unsafe {
+            sys::rd_kafka_commit_queue(
+                self.client.raw(),
+                offsets.ptr(),
+                self.raw,
+                None,
+                ptr::null_mut(),
+            )
+        };
+        result(code)
+    }
+
+    /// Ends the current or next [`poll`](Self::poll).
+    pub fn interrupt(&self) {
+        // SAFETY: the queue is alive.
+        unsafe { sys::rd_kafka_queue_yield(self.raw) };
+    }
+
+    pub fn poll(&self, timeout: Duration) -> Option<Event<'_>> {
+        loop {
+            // SAFETY: the queue is alive.
+            let raw = unsafe { sys::rd_kafka_queue_poll(self.raw, millis(timeout)) };
+            if raw.is_null() {
+                return None;
+            }
+            if let Some(event) = self.decode(RawEvent(raw)) {
+                return Some(event);
+            }
+        }
+    }
+
+    fn decode(&self, event: RawEvent) -> Option<Event<'_>> {
+        // SAFETY: the event is alive, each accessor suits its type, and what they return is copied.
+        unsafe {
+            let outcome = result(sys::rd_kafka_event_error(event.0));
+            Some(match sys::rd_kafka_event_type(event.0) {
+                sys::RD_KAFKA_EVENT_DR => Event::Delivered(Reports::new(event, self)),
+                sys::RD_KAFKA_EVENT_LOG => {
+                    let (mut facility, mut text, mut level) = (ptr::null(), ptr::null(), 0);
+                    sys::rd_kafka_event_log(
+                        event.0,
+                        &raw mut facility,
+                        &raw mut text,
+                        &raw mut level,
+                    );
+                    Event::Notice(Notice::Log { facility: owned(facility), text: owned(text) })
+                }
+                sys::RD_KAFKA_EVENT_ERROR => Event::Notice(Notice::Error {
+                    code: outcome.err()?,
+                    text: owned(sys::rd_kafka_event_error_string(event.0)),
+                }),
+                sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => Event::Notice(Notice::TokenWanted),
+                sys::RD_KAFKA_EVENT_REBALANCE => {
+                    let partitions = partitions(&event).into_iter().map(|(id, _)| id).collect();
+                    match outcome {
+                        Err(Code::AssignPartitions) => Event::Assign(partitions),
+                        _ => Event::Revoke(partitions),
+                    }
+                }
+                sys::RD_KAFKA_EVENT_OFFSET_COMMIT => {
+                    let each = partitions(&event).into_iter();
+                    Event::Committed(each.map(|(id, own)| (id, outcome.and(own))).collect())
+                }
+                sys::RD_KAFKA_EVENT_FETCH => panic!("a partition was assigned without a queue"),
+                _ => return None,
+            })
+        }
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        // SAFETY: the first call takes the lock that a running callback holds. We own the handle.
+        unsafe {
+            if self.waker.is_some() {
+                sys::rd_kafka_queue_cb_event_enable(self.raw, None, ptr::null_mut());
+            }
+            sys::rd_kafka_queue_destroy(self.raw);
+        }
+    }
+}
+
+/// Each partition of an event, with its offset or its error.
+fn partitions(event: &RawEvent) -> Vec<(PartitionId, Result<u64, Code>)> {
+    // SAFETY: the list is null or belongs to the event, and has `cnt` elements with a topic each.
+    unsafe {
+        let Some(list) = sys::rd_kafka_event_topic_partition_list(event.0).as_ref() else {
+            return Vec::new();
+        };
+        let element = |index| {
+            let element = &*list.elems.add(index);
+            let id = PartitionId { topic: owned(element.topic).into(), number: element.partition };
+            (id, result(element.err).map(|()| element.offset as u64))
+        };
+        (0..list.cnt as usize).map(element).collect()
+    }
+}
+
+pub(super) fn result(code: sys::rd_kafka_resp_err_t) -> Result<(), Code> {
+    if code == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
+        Ok(())
+    } else {
+        Err(code.into())
+    }
+}
+
+fn millis(timeout: Duration) -> i32 {
+    i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
+}

@@ -1,0 +1,231 @@
+//! librdkafka's properties: our defaults, the user's `config`, and those that a guarantee rests on.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail, ensure};
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::KafkaError;
+
+use super::{KafkaSinkConfig, KafkaSourceConfig};
+use crate::{Context, Secret};
+
+const DEFAULTS: &[(&str, &str)] = &[
+    ("client.id", "headrace"),
+    ("reconnect.backoff.max.ms", "2000"),
+    ("socket.keepalive.enable", "true"),
+    ("socket.nagle.disable", "true"),
+];
+
+const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
+    ("auto.offset.reset", "earliest"),
+    // All partitions share one prefetch queue, so these bound it at any number of partitions.
+    ("queued.min.messages", "20000"),
+    ("queued.max.messages.kbytes", "16384"),
+    ("fetch.max.bytes", "2097152"),
+    ("max.partition.fetch.bytes", "524288"),
+    ("fetch.queue.backoff.ms", "10"),
+    // A partition that becomes ready must wait for the fetch that is under way.
+    ("fetch.wait.max.ms", "100"),
+    // How soon a new topic or partition is noticed.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+];
+
+/// With `group.protocol=consumer` the broker decides these, and librdkafka refuses them.
+const CLASSIC_GROUP_DEFAULTS: &[(&str, &str)] = &[
+    ("partition.assignment.strategy", "cooperative-sticky"),
+    ("session.timeout.ms", "10000"),
+    ("heartbeat.interval.ms", "1000"),
+];
+
+const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
+    // As Java's producer does, so that a key goes to the same partition from both.
+    ("partitioner", "murmur2_random"),
+    ("batch.size", "262144"),
+    // It is for the topic to say what is too large.
+    ("message.max.bytes", "67108864"),
+    // The flow bounds what is in flight, and the sink decides when to give up.
+    ("queue.buffering.max.messages", "0"),
+    ("message.timeout.ms", "0"),
+    ("topic.metadata.propagation.max.ms", "2000"),
+];
+
+/// Names that librdkafka takes for one property. The first of each is the one used here.
+const ALIASES: &[(&str, &str)] = &[
+    ("acks", "request.required.acks"),
+    ("bootstrap.servers", "metadata.broker.list"),
+    ("enable.auto.commit", "auto.commit.enable"),
+    ("linger.ms", "queue.buffering.max.ms"),
+    ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
+    ("message.timeout.ms", "delivery.timeout.ms"),
+    ("retries", "message.send.max.retries"),
+    ("sasl.mechanism", "sasl.mechanisms"),
+];
+
+/// A property, the values that it may be given, and why no other.
+const GUARDED: &[(&str, &[&str], &str)] = &[
+    ("bootstrap.servers", &[], "use `brokers`"),
+    ("group.id", &[], "use a source's `group`"),
+    ("enable.auto.commit", &["false"], "offsets would be committed before their records are done"),
+    ("enable.auto.offset.store", &["false"], "only finished records may move an offset"),
+    ("enable.partition.eof", &["true"], "the lag would not reach zero after a transaction"),
+    (
+        "auto.offset.reset",
+        &["earliest", "error"],
+        "records would be skipped; `start: latest` begins a new group at the end",
+    ),
+    ("acks", &["all", "-1"], "a record could be lost after its offset is committed"),
+    ("enable.idempotence", &["true"], "a retry could double records or change their order"),
+    ("enable.gapless.guarantee", &[], "the sink sets it, to keep records in order"),
+    ("delivery.report.only.error", &["false"], "no write would ever be confirmed"),
+    ("transactional.id", &[], "only `delivery: exactly-once` uses transactions"),
+    ("plugin.library.paths", &[], "native code could change what is read and written"),
+];
+
+/// Properties that name a file, which is relative to the flow file like any other.
+const PATHS: &[&str] = &[
+    "ssl.ca.location",
+    "ssl.certificate.location",
+    "ssl.crl.location",
+    "ssl.key.location",
+    "ssl.keystore.location",
+];
+
+/// How one node reaches its cluster. It has been checked as far as it can be without connecting.
+#[derive(Clone)]
+pub struct Connection {
+    pub node: Arc<str>,
+    pub brokers: String,
+    pub token_file: Option<PathBuf>,
+    /// The user's `config`.
+    pub given: BTreeMap<String, String>,
+}
+
+impl Connection {
+    pub fn of_source(config: &KafkaSourceConfig, context: &Context) -> anyhow::Result<Self> {
+        Self::new(&config.brokers, config.token_file.as_deref(), &config.config, context)
+    }
+
+    pub fn of_sink(config: &KafkaSinkConfig, context: &Context) -> anyhow::Result<Self> {
+        Self::new(&config.brokers, config.token_file.as_deref(), &config.config, context)
+    }
+
+    fn new(
+        brokers: &[String],
+        token_file: Option<&Path>,
+        config: &BTreeMap<String, Secret>,
+        context: &Context,
+    ) -> anyhow::Result<Self> {
+        // librdkafka would take a missing host for this machine.
+        let named = |broker: &str| !broker.trim().is_empty() && !broker.trim().starts_with(':');
+        let brokers = brokers.join(",");
+        ensure!(brokers.split(',').all(named), "`brokers` needs each broker's `host:port`");
+        let given = config.iter().map(|(name, value)| check(name, value.expose(), &context.base));
+        let connection = Self {
+            node: context.node.clone(),
+            brokers,
+            token_file: token_file.map(|path| context.base.join(path)),
+            given: given.collect::<anyhow::Result<_>>()?,
+        };
+        connection.check_login()?;
+        Ok(connection)
+    }
+
+    pub fn consumer(&self, group: &str) -> ClientConfig {
+        let classic = !self.is("group.protocol", "consumer");
+        let group_defaults = if classic { CLASSIC_GROUP_DEFAULTS } else { &[] };
+        let mut config = self.client(&[CONSUMER_DEFAULTS, group_defaults].concat());
+        // librdkafka refuses a fetch limit below this one.
+        if !self.given.contains_key("fetch.max.bytes")
+            && self.given.contains_key("message.max.bytes")
+        {
+            config.remove("fetch.max.bytes");
+        }
+        config
+            .set("group.id", group)
+            .set("enable.auto.commit", "false")
+            .set("enable.auto.offset.store", "false")
+            .set("enable.partition.eof", "true");
+        config
+    }
+
+    pub fn producer(&self) -> ClientConfig {
+        let mut config = self.client(PRODUCER_DEFAULTS);
+        config.set("enable.idempotence", "true");
+        config
+    }
+
+    /// Has librdkafka check properties against each other, and load certificates, on a client that
+    /// knows no broker.
+    pub fn rehearse<C: rdkafka::config::FromClientConfig>(
+        mut config: ClientConfig,
+    ) -> anyhow::Result<()> {
+        let client = config.remove("bootstrap.servers").remove("debug").create::<C>();
+        client.map(drop).map_err(|error| anyhow::anyhow!("`config`: {}", describe(error)))
+    }
+
+    fn client(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        let given = self.given.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+        for (name, value) in DEFAULTS.iter().chain(defaults).copied().chain(given) {
+            config.set(name, value);
+        }
+        let debug = self.given.contains_key("debug");
+        config.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
+        config.set("bootstrap.servers", &self.brokers);
+        config
+    }
+
+    fn is(&self, name: &str, value: &str) -> bool {
+        self.given.get(name).is_some_and(|given| given.eq_ignore_ascii_case(value))
+    }
+
+    fn check_login(&self) -> anyhow::Result<()> {
+        let sasl = ["sasl_ssl", "sasl_plaintext"].iter().any(|it| self.is("security.protocol", it));
+        ensure!(
+            sasl == self.given.contains_key("sasl.mechanism"),
+            "`config`: a login needs both `security.protocol` (SASL_SSL or SASL_PLAINTEXT) and \
+             `sasl.mechanism` (PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER)"
+        );
+        ensure!(
+            self.is("sasl.mechanism", "oauthbearer") == self.token_file.is_some(),
+            "`token-file` and `sasl.mechanism: OAUTHBEARER` in `config` need each other"
+        );
+        Ok(())
+    }
+}
+
+/// Returns the property as librdkafka is to be given it.
+fn check(name: &str, value: &str, base: &Path) -> anyhow::Result<(String, String)> {
+    // librdkafka also takes the properties of topics with this prefix.
+    let bare = name.strip_prefix("topic.").filter(|bare| !bare.starts_with("metadata."));
+    let usual = bare.filter(|&bare| bare != "blacklist").unwrap_or(name);
+    let usual = ALIASES.iter().find(|(_, alias)| *alias == usual).map_or(usual, |(usual, _)| usual);
+    if let Some((_, allowed, why)) = GUARDED.iter().find(|(guarded, ..)| *guarded == usual)
+        && !allowed.iter().any(|allowed| allowed.eq_ignore_ascii_case(value))
+    {
+        match allowed {
+            [] => bail!("`config` may not set `{name}`: {why}"),
+            _ => bail!("`config` may set `{name}` only to {}: {why}", allowed.join(" or ")),
+        }
+    }
+    if let Err(error) = ClientConfig::new().set(usual, value).create_native_config() {
+        bail!("`config`: {}", describe(error));
+    }
+    if !PATHS.contains(&usual) || value == "probe" {
+        return Ok((usual.to_owned(), value.to_owned()));
+    }
+    let path = base.join(value);
+    path.metadata().with_context(|| format!("`config`: `{name}` names {}", path.display()))?;
+    Ok((usual.to_owned(), path.to_string_lossy().into_owned()))
+}
+
+/// The crate's own text would show the property's value, which may be a password.
+pub fn describe(error: KafkaError) -> String {
+    match error {
+        KafkaError::ClientConfig(_, text, ..) | KafkaError::ClientCreation(text) => text,
+        other => other.rdkafka_error_code().map_or_else(|| other.to_string(), super::health::text),
+    }
+}

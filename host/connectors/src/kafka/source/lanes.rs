@@ -1,0 +1,319 @@
+//! The partitions that this member reads, and the records that wait for room in their lanes.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_core::{LaneId, Position};
+use rdkafka::Offset;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use super::offsets;
+use crate::kafka::PartitionId;
+use crate::kafka::native::Run;
+use crate::{Arrival, Intake, Room};
+
+/// The most that is taken off the fetch queue ahead of the flow, for all lanes together.
+const BACKLOG: usize = 12 * 1024 * 1024;
+/// How long one lane may keep the others from being read. Pausing it costs a second fetch of the
+/// same records, so short pressure is ridden out.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+pub struct Lanes {
+    consumer: Arc<BaseConsumer>,
+    intake: Arc<dyn Intake>,
+    lanes: HashMap<PartitionId, Lane>,
+    partitions: HashMap<LaneId, PartitionId>,
+    /// The lanes that have a backlog or are paused, in the order of their turns.
+    waiting: VecDeque<PartitionId>,
+    /// The weight of all backlogs.
+    weight: usize,
+    /// When to look again for a lane that keeps the others from being read.
+    next_review: Instant,
+}
+
+struct Lane {
+    id: LaneId,
+    /// Where fetching goes on: after the backlog.
+    next: u64,
+    /// With `until: end`, the first offset that is not to be read.
+    end: Option<u64>,
+    /// Where the flow's unfinished records begin, once that is known.
+    finished: Option<u64>,
+    backlog: VecDeque<Arrival>,
+    /// Since when the first arrival of the backlog has been first.
+    stuck_since: Instant,
+    fetching: Fetching,
+    /// Whether it is in [`Lanes::waiting`].
+    waiting: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fetching {
+    On,
+    /// Until the lane has room. It then goes on from `next`.
+    Paused,
+    /// All that is to be read has been fetched.
+    Done,
+}
+
+impl Lanes {
+    pub fn new(consumer: Arc<BaseConsumer>, intake: Arc<dyn Intake>) -> Self {
+        Self {
+            consumer,
+            intake,
+            lanes: HashMap::new(),
+            partitions: HashMap::new(),
+            waiting: VecDeque::new(),
+            weight: 0,
+            next_review: Instant::now(),
+        }
+    }
+
+    /// `start` is where the consumer has been told to begin, unless that is the earliest record.
+    pub fn open(
+        &mut self,
+        partition: &PartitionId,
+        start: Option<u64>,
+        end: Option<u64>,
+    ) -> LaneId {
+        let id = self.intake.open(&partition.to_string());
+        let lane = Lane {
+            id,
+            next: start.unwrap_or(0),
+            end,
+            finished: start,
+            backlog: VecDeque::new(),
+            stuck_since: Instant::now(),
+            fetching: Fetching::On,
+            waiting: false,
+        };
+        self.partitions.insert(id, partition.clone());
+        self.lanes.insert(partition.clone(), lane);
+        if end.is_some() && end == Some(start.unwrap_or(0)) {
+            self.push(
+                partition,
+                Arrival { next: Position(start.unwrap_or(0)), ..Arrival::default() },
+            );
+        }
+        id
+    }
+
+    /// Forgets a lane that has been revoked.
+    pub fn close(&mut self, partition: &PartitionId) {
+        let Some(lane) = self.lanes.remove(partition) else { return };
+        self.partitions.remove(&lane.id);
+        self.waiting.retain(|waiting| waiting != partition);
+        self.weight -= lane.backlog.iter().map(|arrival| arrival.batch.weight()).sum::<usize>();
+    }
+
+    pub fn id(&self, partition: &PartitionId) -> Option<LaneId> {
+        self.lanes.get(partition).map(|lane| lane.id)
+    }
+
+    pub fn owned(&self) -> impl Iterator<Item = &PartitionId> {
+        self.lanes.keys()
+    }
+
+    /// Whether all of the partition has been handed to the flow.
+    pub fn has_ended(&self, partition: &PartitionId) -> bool {
+        self.lanes.get(partition).is_some_and(|it| it.fetching == Fetching::Done && !it.waiting)
+    }
+
+    /// Notes a watermark, and returns whose it is. That of a closed lane is nobody's.
+    pub fn finished(&mut self, lane: LaneId, position: Position) -> Option<&PartitionId> {
+        let partition = self.partitions.get(&lane)?;
+        self.lanes.get_mut(partition)?.finished = Some(position.0);
+        Some(partition)
+    }
+
+    pub fn report_lag(&self, known_end: impl Fn(&PartitionId) -> Option<u64>) {
+        for (partition, lane) in &self.lanes {
+            if let Some((end, finished)) = known_end(partition).zip(lane.finished) {
+                self.intake.report_lag(lane.id, end.saturating_sub(finished));
+            }
+        }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.weight >= BACKLOG
+    }
+
+    /// Whether the consumer has gone back to `offset` by itself, as it does when a topic is replaced.
+    pub fn went_back(&self, partition: &PartitionId, offset: u64) -> bool {
+        self.lanes.get(partition).is_some_and(|it| it.fetching == Fetching::On && offset < it.next)
+    }
+
+    pub fn push_records(&mut self, partition: &PartitionId, run: Run) {
+        let Run { batch, offsets: positions } = run;
+        if let Some(lane) = self.lanes.get_mut(partition) {
+            lane.finished = lane.finished.or(positions.first().map(|first| first.0));
+        }
+        let next = Position(positions.last().map_or(0, |last| last.0 + 1));
+        self.push(partition, Arrival { batch, positions, next, ..Arrival::default() });
+    }
+
+    /// Moves the lane over what holds no record for us, such as the marker that ends a transaction.
+    pub fn push_end(&mut self, partition: &PartitionId, offset: u64) {
+        if self
+            .lanes
+            .get(partition)
+            .is_some_and(|lane| offset > lane.next || lane.finished.is_none())
+        {
+            self.push(partition, Arrival { next: Position(offset), ..Arrival::default() });
+        }
+    }
+
+    fn push(&mut self, partition: &PartitionId, mut arrival: Arrival) {
+        let Some(lane) = self.lanes.get_mut(partition).filter(|it| it.fetching == Fetching::On)
+        else {
+            return;
+        };
+        if let Some(end) = lane.end.filter(|&end| arrival.next.0 >= end) {
+            let wanted = arrival.positions.partition_point(|position| position.0 < end);
+            arrival = split_off(&mut arrival, wanted);
+            arrival.next = Position(end.max(lane.next));
+            lane.fetching = Fetching::Done;
+            pause(&self.consumer, partition);
+        }
+        if lane.backlog.is_empty() {
+            lane.stuck_since = Instant::now();
+        }
+        lane.next = arrival.next.0;
+        self.weight += arrival.batch.weight();
+        lane.backlog.push_back(arrival);
+        if !std::mem::replace(&mut lane.waiting, true) {
+            self.waiting.push_back(partition.clone());
+        }
+    }
+
+    /// Gives the flow as much as it has room for. A lane that got some goes to the back of the line.
+    pub fn admit(&mut self) {
+        let mut served = Vec::new();
+        for partition in std::mem::take(&mut self.waiting) {
+            let Some(lane) = self.lanes.get_mut(&partition) else { continue };
+            let admitted = lane.admit(&*self.intake);
+            self.weight -= admitted;
+            if lane.backlog.is_empty() {
+                match lane.fetching {
+                    Fetching::On => {}
+                    Fetching::Done => self.intake.end(lane.id),
+                    Fetching::Paused if self.intake.room(lane.id).is_empty() => {}
+                    Fetching::Paused => lane.resume(&self.consumer, &partition),
+                }
+            }
+            lane.waiting = !lane.backlog.is_empty() || lane.fetching == Fetching::Paused;
+            match (lane.waiting, admitted) {
+                (false, _) => {}
+                (true, 0) => self.waiting.push_back(partition),
+                (true, _) => served.push(partition),
+            }
+        }
+        self.waiting.extend(served);
+    }
+
+    /// Pauses the lanes that have filled the backlog and do not move, if another could be read.
+    pub fn make_way(&mut self) {
+        if !self.is_full() || Instant::now() < self.next_review {
+            return;
+        }
+        self.next_review = Instant::now() + PATIENCE / 4;
+        let starved = |lane: &Lane| {
+            !lane.waiting && lane.fetching == Fetching::On && !self.intake.room(lane.id).is_empty()
+        };
+        if !self.lanes.values().any(starved) {
+            return;
+        }
+        // What paused lanes keep can never fill the backlog.
+        let share = BACKLOG / 2 / self.lanes.len();
+        for (partition, lane) in &mut self.lanes {
+            if !lane.backlog.is_empty() && lane.stuck_since.elapsed() >= PATIENCE {
+                self.weight -= lane.set_aside(&self.consumer, partition, share);
+            }
+        }
+    }
+}
+
+impl Lane {
+    /// Returns the weight that left the backlog.
+    fn admit(&mut self, intake: &dyn Intake) -> usize {
+        let mut admitted = 0;
+        while let Some(first) = self.backlog.front_mut() {
+            let rows = rows_within(first, intake.room(self.id));
+            let arrival = if rows == first.batch.len() {
+                self.stuck_since = Instant::now();
+                self.backlog.pop_front().unwrap_or_default()
+            } else if rows > 0 {
+                split_off(first, rows)
+            } else {
+                break;
+            };
+            admitted += arrival.batch.weight();
+            intake.admit(self.id, arrival);
+        }
+        admitted
+    }
+
+    /// Stops fetching, and drops all of the backlog past `keep` bytes. Returns the weight dropped.
+    fn set_aside(
+        &mut self,
+        consumer: &BaseConsumer,
+        partition: &PartitionId,
+        keep: usize,
+    ) -> usize {
+        let mut kept = 0;
+        let past_share = |arrival: &Arrival| {
+            kept += arrival.batch.weight();
+            kept > keep
+        };
+        let Some(first) = self.backlog.iter().position(past_share) else { return 0 };
+        if self.fetching == Fetching::On {
+            pause(consumer, partition);
+        }
+        self.fetching = Fetching::Paused;
+        self.next = self.backlog[first].positions[0].0;
+        self.backlog.drain(first..).map(|arrival| arrival.batch.weight()).sum()
+    }
+
+    /// The lane stays paused if this fails, and it is tried again.
+    fn resume(&mut self, consumer: &BaseConsumer, partition: &PartitionId) {
+        let offset = if self.next == 0 { Offset::Beginning } else { offsets::at(self.next) };
+        let resumed = consumer
+            .seek(&partition.topic, partition.number, offset, offsets::TIMEOUT)
+            .and_then(|()| consumer.resume(&offsets::list_of([partition])));
+        match resumed {
+            Ok(()) => self.fetching = Fetching::On,
+            Err(error) => tracing::debug!("cannot resume {partition} yet: {error}"),
+        }
+    }
+}
+
+/// If this fails the records still come, and are passed over.
+pub fn pause(consumer: &BaseConsumer, partition: &PartitionId) {
+    if let Err(error) = consumer.pause(&offsets::list_of([partition])) {
+        tracing::debug!("cannot pause {partition}: {error}");
+    }
+}
+
+/// How many of the first records fit. The last of them may overshoot the bytes.
+fn rows_within(arrival: &Arrival, room: Room) -> usize {
+    let rows = arrival.batch.len().min(room.records);
+    if arrival.batch.weight() <= room.bytes {
+        return rows;
+    }
+    let mut weight = 0;
+    let filled = arrival.batch.iter().take(rows).position(|record| {
+        weight += record.weight();
+        weight >= room.bytes
+    });
+    filled.map_or(rows, |last| last + 1)
+}
+
+/// Takes the first `rows` records.
+fn split_off(arrival: &mut Arrival, rows: usize) -> Arrival {
+    let next = arrival.positions.get(rows).copied().unwrap_or(arrival.next);
+    let positions = arrival.positions.drain(..rows).collect();
+    let batch = arrival.batch.select(0..rows);
+    arrival.batch = arrival.batch.select(rows..arrival.batch.len());
+    Arrival { batch, positions, next, ..Arrival::default() }
+}

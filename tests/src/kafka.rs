@@ -1,0 +1,341 @@
+//! A real Apache Kafka on loopback, and plain clients to fill and read its topics.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead, BufReader};
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+use std::sync::{LazyLock, Mutex};
+use std::time::Duration;
+
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::client::DefaultClientContext;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::message::{DeliveryResult, Header, Headers};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
+use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
+use tempfile::TempDir;
+
+use crate::{PATIENCE, free_port, repository, wait_for, wait_until};
+
+/// The broker that all tests share. It stops when the test process ends, however that happens.
+/// `HEADRACE_TEST_KAFKA` names one to use instead, which `scripts/kafka start` has started.
+pub fn kafka() -> &'static Kafka {
+    static SHARED: LazyLock<Kafka> = LazyLock::new(|| match std::env::var("HEADRACE_TEST_KAFKA") {
+        Ok(address) => Kafka { address, server: None },
+        Err(_) => Kafka::start(|_| Vec::new()),
+    });
+    &SHARED
+}
+
+/// A name that no other test, and no earlier run, has used.
+pub fn unique(name: &str) -> String {
+    format!("{name}-{:08x}", fastrand::u32(..))
+}
+
+pub struct Kafka {
+    /// `127.0.0.1:PORT`
+    pub address: String,
+    server: Option<Server>,
+}
+
+struct Server {
+    /// For `scripts/kafka`.
+    options: Vec<String>,
+    /// Stops the broker and removes its folder when its standard input closes.
+    keeper: Child,
+}
+
+impl Kafka {
+    /// A broker for a test that stops it or needs properties of its own. `properties` is given the
+    /// broker's port; the controller has the next.
+    pub fn start(properties: impl FnOnce(u16) -> Vec<String>) -> Self {
+        let both_free = |&port: &u16| std::net::TcpListener::bind(("127.0.0.1", port + 1)).is_ok();
+        let port = std::iter::repeat_with(free_port).find(both_free).expect("two ports");
+        let folder = TempDir::with_prefix("headrace-kafka-").expect("a temporary folder").keep();
+        let mut options = vec!["--dir".into(), folder.display().to_string()];
+        options.extend(["--port".into(), port.to_string()]);
+        options
+            .extend(properties(port).into_iter().flat_map(|property| ["--set".into(), property]));
+
+        let mut keeper = Command::new("bash");
+        keeper
+            .args(["-c", r#"trap '' PIPE; "$0" run "$@" 2>&1; rm -rf "$2""#])
+            .arg(script())
+            .args(&options);
+        keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        let mut keeper = keeper.spawn().expect("bash");
+        let mut said = String::new();
+        let mut lines =
+            BufReader::new(keeper.stdout.take().expect("a pipe")).lines().map_while(Result::ok);
+        let started = lines.any(|line| {
+            said += &format!("{line}\n");
+            line.starts_with("Kafka is running")
+        });
+        assert!(started, "the tests need Kafka, which scripts/setup.d/kafka installs:\n{said}");
+        Self { address: format!("127.0.0.1:{port}"), server: Some(Server { options, keeper }) }
+    }
+
+    /// Shuts the broker down, and keeps its topics.
+    pub fn stop(&self) {
+        self.script("stop");
+    }
+
+    pub fn start_again(&self) {
+        self.script("start");
+    }
+
+    fn script(&self, command: &str) {
+        let options = &self.server.as_ref().expect("a broker of the test's own").options;
+        let output = Command::new(script()).arg(command).args(options).output().expect("bash");
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    }
+
+    pub fn client(&self) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", &self.address).set("socket.nagle.disable", "true");
+        config
+    }
+
+    pub fn admin(&self) -> AdminClient<DefaultClientContext> {
+        self.client().create().expect("an admin client")
+    }
+
+    /// Creates a topic, and returns its name, which starts with `name`.
+    pub fn topic(&self, name: &str, partitions: i32) -> String {
+        self.topic_with(name, partitions, &[])
+    }
+
+    pub fn topic_with(&self, name: &str, partitions: i32, config: &[(&str, &str)]) -> String {
+        let name = unique(name);
+        self.create_topic(&name, partitions, config);
+        name
+    }
+
+    pub fn create_topic(&self, name: &str, partitions: i32, config: &[(&str, &str)]) {
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        let topic = config.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
+        let options =
+            AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        let admin = self.admin();
+        let results = block_on(admin.create_topics([&topic], &options)).expect("an answer");
+        results[0].as_ref().expect("a new topic");
+        wait_until("the new topic to be served", || {
+            (0..partitions)
+                .all(|it| admin.inner().fetch_watermarks(name, it, Duration::from_secs(5)).is_ok())
+        });
+    }
+
+    /// Writes messages, and waits until all are confirmed.
+    pub fn produce(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
+        self.writer(&[]).write(topic, messages);
+    }
+
+    /// A producer with these properties.
+    pub fn writer(&self, properties: &[(&str, &str)]) -> Writer {
+        let mut config = self.client();
+        config.set("enable.idempotence", "true").set("partitioner", "murmur2_random");
+        config.set("queue.buffering.max.messages", "0");
+        for (name, value) in properties {
+            config.set(*name, *value);
+        }
+        Writer(config.create_with_context(Failures::default()).expect("a producer"))
+    }
+
+    /// Every committed message that the topic has now, one partition after another.
+    pub fn read(&self, topic: &str) -> Vec<Message> {
+        let consumer = self.consumer(&unique("reader"));
+        let mut open = partitions(&consumer, topic);
+        open.set_all_offsets(Offset::Beginning).expect("a valid offset");
+        consumer.assign(&open).expect("an assignment");
+        let mut reading: Vec<_> = open.elements().iter().map(|it| it.partition()).collect();
+        let mut messages = Vec::new();
+        wait_until(&format!("the end of {topic}"), || {
+            while !reading.is_empty()
+                && let Some(polled) = consumer.poll(Duration::from_millis(100))
+            {
+                match polled {
+                    Ok(message) => messages.push(Message::from(&message)),
+                    Err(KafkaError::PartitionEOF(partition)) => {
+                        reading.retain(|&it| it != partition)
+                    }
+                    Err(error) => eprintln!("while reading {topic}: {error}"),
+                }
+            }
+            reading.is_empty()
+        });
+        messages.sort_by_key(|message| message.partition);
+        messages
+    }
+
+    /// The values of [`read`](Self::read), as text.
+    pub fn values(&self, topic: &str) -> Vec<String> {
+        self.read(topic).iter().map(Message::text).collect()
+    }
+
+    /// Watches the offsets of a topic, and those that a group has committed there.
+    pub fn offsets(&self, group: &str, topic: &str) -> Offsets {
+        let consumer = self.consumer(group);
+        Offsets { partitions: partitions(&consumer, topic), consumer }
+    }
+
+    fn consumer(&self, group: &str) -> BaseConsumer {
+        let mut config = self.client();
+        config.set("group.id", group).set("enable.auto.commit", "false");
+        config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
+        config.set("fetch.queue.backoff.ms", "10").set("reconnect.backoff.max.ms", "500");
+        config.create().expect("a consumer")
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // This closes its standard input first, and fails only if it has already gone.
+        let _ = self.keeper.wait();
+    }
+}
+
+fn script() -> PathBuf {
+    repository().join("scripts/kafka")
+}
+
+fn partitions(consumer: &BaseConsumer, topic: &str) -> TopicPartitionList {
+    let count = wait_for(&format!("the partitions of {topic}"), || {
+        let metadata = consumer.fetch_metadata(Some(topic), Duration::from_secs(5)).ok()?;
+        Some(metadata.topics()[0].partitions().len()).filter(|&count| count > 0)
+    });
+    let mut list = TopicPartitionList::new();
+    list.add_partition_range(topic, 0, count as i32 - 1);
+    list
+}
+
+pub struct Offsets {
+    consumer: BaseConsumer,
+    partitions: TopicPartitionList,
+}
+
+impl Offsets {
+    /// The group's offset in each partition that has one.
+    pub fn committed(&self) -> BTreeMap<i32, i64> {
+        self.ask(|consumer, list| consumer.committed_offsets(list, Duration::from_secs(5)))
+    }
+
+    /// How many offsets the topic has used: its messages, unless it was written in transactions.
+    pub fn written(&self) -> i64 {
+        self.ask(|consumer, mut list| {
+            list.set_all_offsets(Offset::End)?;
+            consumer.offsets_for_times(list, Duration::from_secs(5))
+        })
+        .values()
+        .sum()
+    }
+
+    /// The sum of [`committed`](Self::committed).
+    pub fn done(&self) -> i64 {
+        self.committed().values().sum()
+    }
+
+    pub fn lag(&self) -> i64 {
+        self.written() - self.done()
+    }
+
+    fn ask(
+        &self,
+        question: impl Fn(&BaseConsumer, TopicPartitionList) -> Result<TopicPartitionList, KafkaError>,
+    ) -> BTreeMap<i32, i64> {
+        let answers = wait_for("the broker to give offsets", || {
+            let answers = question(&self.consumer, self.partitions.clone()).ok()?;
+            answers.elements().iter().all(|it| it.error().is_ok()).then_some(answers)
+        });
+        let offsets = answers.elements().into_iter().filter_map(|it| match it.offset() {
+            Offset::Offset(offset) => Some((it.partition(), offset)),
+            _ => None,
+        });
+        offsets.collect()
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Message {
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(String, Option<Vec<u8>>)>,
+    pub timestamp: Option<i64>,
+    /// When it is written without one, the key decides.
+    pub partition: Option<i32>,
+}
+
+impl Message {
+    pub fn new(value: impl Into<Vec<u8>>) -> Self {
+        Self { value: Some(value.into()), ..Self::default() }
+    }
+
+    pub fn keyed(key: impl Into<Vec<u8>>, value: impl Into<Vec<u8>>) -> Self {
+        Self { key: Some(key.into()), ..Self::new(value) }
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(self.value.as_deref().unwrap_or_default()).into_owned()
+    }
+
+    /// The last header of this name, as text.
+    pub fn header(&self, name: &str) -> Option<String> {
+        let (_, value) = self.headers.iter().rfind(|(own, _)| own == name)?;
+        Some(String::from_utf8_lossy(value.as_deref()?).into_owned())
+    }
+}
+
+impl From<&rdkafka::message::BorrowedMessage<'_>> for Message {
+    fn from(message: &rdkafka::message::BorrowedMessage<'_>) -> Self {
+        let headers = message.headers().into_iter().flat_map(Headers::iter);
+        Self {
+            key: message.key().map(Vec::from),
+            value: message.payload().map(Vec::from),
+            headers: headers.map(|it| (it.key.to_owned(), it.value.map(Vec::from))).collect(),
+            timestamp: message.timestamp().to_millis(),
+            partition: Some(message.partition()),
+        }
+    }
+}
+
+pub struct Writer(pub BaseProducer<Failures>);
+
+impl Writer {
+    /// Writes messages, and waits until all are confirmed.
+    pub fn write(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
+        for message in messages {
+            let mut record = BaseRecord::<[u8], [u8]>::to(topic);
+            (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
+            (record.timestamp, record.partition) = (message.timestamp, message.partition);
+            for (key, value) in &message.headers {
+                let headers = record.headers.take().unwrap_or_default();
+                record.headers = Some(headers.insert(Header { key, value: value.as_deref() }));
+            }
+            self.0.send(record).map_err(|(error, _)| error).expect("a queued message");
+        }
+        self.0.flush(PATIENCE).expect("confirmed messages");
+        let failures = self.0.context().0.lock().expect("no panic in a report");
+        assert_eq!(
+            failures.first(),
+            None,
+            "Kafka refused {} of the test's messages",
+            failures.len()
+        );
+    }
+}
+
+#[derive(Default)]
+pub struct Failures(Mutex<Vec<Option<RDKafkaErrorCode>>>);
+
+impl ClientContext for Failures {}
+
+impl ProducerContext for Failures {
+    type DeliveryOpaque = ();
+
+    fn delivery(&self, result: &DeliveryResult<'_>, (): ()) {
+        if let Err((error, _)) = result {
+            self.0.lock().expect("no panic in a report").push(error.rdkafka_error_code());
+        }
+    }
+}
