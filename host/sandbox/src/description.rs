@@ -16,9 +16,10 @@ const MAX_BYTES: usize = 256 * 1024;
 pub struct Description {
     pub name: String,
     /// Empty if the plugin gives none, as is `description`.
-    #[serde(default, deserialize_with = "prose")]
+    #[serde(default, deserialize_with = "one_line")]
     pub version: String,
-    #[serde(default, deserialize_with = "prose")]
+    /// Markdown. It alone keeps its lines, so [`sanitize`] it again before it goes into a log.
+    #[serde(default, deserialize_with = "lines")]
     pub description: String,
     #[serde(default, deserialize_with = "nullable")]
     pub properties: Vec<Property>,
@@ -29,7 +30,7 @@ pub struct Property {
     pub name: String,
     #[serde(rename = "type", default, deserialize_with = "nullable")]
     pub kind: PropertyKind,
-    #[serde(default, deserialize_with = "prose")]
+    #[serde(default, deserialize_with = "one_line")]
     pub description: String,
     #[serde(default, deserialize_with = "nullable")]
     pub required: bool,
@@ -87,10 +88,15 @@ where
     Ok(Option::deserialize(deserializer)?.unwrap_or_default())
 }
 
-fn prose<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+fn one_line<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
     let text: String = nullable(deserializer)?;
     // A doc comment is wrapped to its source file's width, not to the reader's.
     Ok(sanitize(&text.split_whitespace().collect::<Vec<_>>().join(" ")))
+}
+
+fn lines<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    let text: String = nullable(deserializer)?;
+    Ok(text.trim().lines().map(sanitize).collect::<Vec<_>>().join("\n"))
 }
 
 fn choices<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
@@ -117,9 +123,13 @@ mod tests {
     }
 
     #[test]
-    fn prose_is_one_safe_line() {
-        let json = r#"{"name": "p", "description": "one\n  two \u001b[2J"}"#;
-        assert_eq!(Description::parse(json).unwrap().description, r"one two \u{1b}[2J");
+    fn text_is_safe_and_only_the_plugins_own_description_keeps_its_lines() {
+        let text = "one\n  two \u{1b}[2J";
+        let json = serde_json::json!({"name": "p", "description": text,
+            "properties": [{"name": "a", "description": text}]});
+        let parsed = Description::parse(&json.to_string()).unwrap();
+        assert_eq!(parsed.description, "one\n  two \\u{1b}[2J");
+        assert_eq!(parsed.properties[0].description, "one two \\u{1b}[2J");
     }
 
     #[test]
