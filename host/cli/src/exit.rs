@@ -13,7 +13,6 @@ pub enum Status {
     /// A bad flow or bad arguments.
     BadInput = 2,
     /// Done, but this run put records into the failure store.
-    #[allow(dead_code)]
     StoredFailures = 3,
 }
 

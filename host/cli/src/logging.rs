@@ -1,6 +1,7 @@
 //! Logs, which go to standard error so that standard output carries only records.
 
 use std::io::{self, IsTerminal};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
 use tracing::level_filters::LevelFilter;
@@ -8,6 +9,9 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::exit::Error;
+use crate::run::progress::Stderr;
+
+static IS_JSON: AtomicBool = AtomicBool::new(false);
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -37,6 +41,7 @@ enum Level {
 
 impl Options {
     pub fn install(&self) {
+        IS_JSON.store(matches!(self.log_format, Format::Json), Ordering::Relaxed);
         let level = match self.log_level {
             Level::Debug => LevelFilter::DEBUG,
             Level::Info => LevelFilter::INFO,
@@ -47,7 +52,7 @@ impl Options {
         let filter = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
             .with_targets([("headrace", level), ("guest", level)]);
-        let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+        let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
         let logs = tracing_subscriber::registry().with(filter);
         match self.log_format {
             Format::Text => logs.with(lines.with_ansi(colour())).init(),
@@ -62,6 +67,11 @@ impl Options {
             Format::Json => tracing::error!("{error}"),
         }
     }
+}
+
+/// Whether standard error is for a program, and so may hold nothing but log lines.
+pub fn is_json() -> bool {
+    IS_JSON.load(Ordering::Relaxed)
 }
 
 fn colour() -> bool {

@@ -4,6 +4,7 @@ mod commands;
 mod exit;
 mod logging;
 mod output;
+mod run;
 
 use std::process::ExitCode;
 

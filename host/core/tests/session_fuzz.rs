@@ -131,7 +131,8 @@ impl Guest {
 
     fn pairs(&mut self, rows: usize) -> Result<Pairs, Abort> {
         let each = self.rng.u32(..3);
-        let (ends, entries) = (self.list((1..=rows as u32).map(|row| row * each)), rows * each as usize);
+        let (ends, entries) =
+            (self.list((1..=rows as u32).map(|row| row * each)), rows * each as usize);
         Pairs::new(ends, self.column(entries, &[])?, self.column(entries, &[Mark::Null])?)
             .map_err(|cause| Abort::malformed("pairs", cause))
     }
@@ -172,7 +173,9 @@ impl Guest {
             let parent = outputs.parents[before.map_or(row, |&end| end as usize)];
             let content = match outputs.contents.mark(row) {
                 Mark::Inherited => self.inputs[parent as usize].content.clone(),
-                _ => outputs.contents.get(row).map_or(Body::Null, |bytes| Body::Bytes(bytes.into())),
+                _ => {
+                    outputs.contents.get(row).map_or(Body::Null, |bytes| Body::Bytes(bytes.into()))
+                }
             };
             let relationship = outputs.relationships.get(row).copied().unwrap_or(0);
             self.ledger.outputs.push((parent, relationship, content));
@@ -302,14 +305,20 @@ impl Ledger {
     fn check(&self, report: &Report, order: Order) {
         let settled: BTreeSet<_> = report.settled().map(|input| input as u32).collect();
         let failed = report.failed().map(|(input, _)| (input as u32, false));
-        let leaving: BTreeMap<_, _> = settled.iter().map(|&input| (input, true)).chain(failed).collect();
+        let leaving: BTreeMap<_, _> =
+            settled.iter().map(|&input| (input, true)).chain(failed).collect();
         match order {
             Order::Any => assert_eq!(leaving, self.committed),
             // Some may be put back, to stay behind an earlier one with their key.
-            Order::Key => assert!(leaving.iter().all(|(at, how)| self.committed.get(at) == Some(how))),
+            Order::Key => {
+                assert!(leaving.iter().all(|(at, how)| self.committed.get(at) == Some(how)))
+            }
         }
         for relationship in 0..RELATIONSHIPS {
-            let kept = self.outputs.iter().filter(|(of, to, _)| settled.contains(of) && *to == relationship);
+            let kept = self
+                .outputs
+                .iter()
+                .filter(|(of, to, _)| settled.contains(of) && *to == relationship);
             let expected: Vec<_> = kept.map(|(.., content)| content.clone()).collect();
             let batch = report.outputs(relationship as usize);
             let made: Vec<_> = batch.iter().map(|record| FlowFile::from(record).content).collect();
@@ -360,7 +369,8 @@ fn random_calls_never_panic_the_host_or_lose_an_input() {
     let mut seen = BTreeMap::new();
     for seed in 0..CASES {
         let outcome = std::panic::catch_unwind(|| run(seed));
-        *seen.entry(outcome.unwrap_or_else(|_| panic!("repeat with SEED={seed}"))).or_insert(0) += 1;
+        *seen.entry(outcome.unwrap_or_else(|_| panic!("repeat with SEED={seed}"))).or_insert(0) +=
+            1;
     }
     // The test is worth little if its guests all die at once, or never.
     for kind in [None, Some(ErrorKind::Contract), Some(ErrorKind::Memory), Some(ErrorKind::Trap)] {

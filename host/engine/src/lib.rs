@@ -3,6 +3,7 @@
 mod flowfile;
 mod plan;
 mod plugins;
+mod runtime;
 mod watch;
 pub mod yaml;
 
@@ -11,4 +12,7 @@ pub use flowfile::{
 };
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};
+pub use runtime::{
+    Handle, Lane, Node, Observer, Reload, RunOptions, Runtime, Snapshot, Stage, Summary,
+};
 pub use watch::Watcher;

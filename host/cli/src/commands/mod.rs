@@ -3,12 +3,14 @@
 mod check;
 mod completions;
 mod graph;
+mod run;
 mod schema;
 
 use crate::exit::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
+    Run(run::Args),
     Check(check::Args),
     Graph(graph::Args),
     Schema(schema::Args),
@@ -18,6 +20,7 @@ pub enum Command {
 impl Command {
     pub fn run(self) -> Outcome {
         match self {
+            Self::Run(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Graph(args) => args.run(),
             Self::Schema(args) => args.run(),

@@ -64,12 +64,28 @@ impl Flow {
             && self.lanes.values().any(|lane| lane.records() == 0 && !self.is_being_read(lane))
     }
 
+    /// Whether all progress so far is stored.
+    pub fn is_checkpointed(&self) -> bool {
+        !self.dirty && self.storing.is_none()
+    }
+
+    /// Asks for a checkpoint of all progress so far, and returns its number.
+    pub fn next_checkpoint(&mut self) -> u64 {
+        self.dirty = true;
+        self.checkpoints + 1
+    }
+
+    pub fn has_checkpointed(&self, number: u64) -> bool {
+        self.checkpoints - u64::from(self.storing.is_some()) >= number
+    }
+
     /// Takes all that can be made lasting now. There is no other until [`stored`](Self::stored).
     pub fn checkpoint(&mut self, now: Time) -> Option<Arc<Checkpoint>> {
         if !self.wants_checkpoint() {
             return None;
         }
         self.dirty = false;
+        self.checkpoints += 1;
         let (mut checkpoint, mut owners) = (Checkpoint::default(), Vec::new());
         let mut keys: Vec<_> = self.states.keys().cloned().collect();
         keys.sort_by_key(|(node, _)| {

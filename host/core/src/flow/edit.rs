@@ -20,9 +20,9 @@ pub struct Obstacle {
 
 impl Flow {
     /// Starts emptying the nodes that `graph` does away with, and the sources in `restarted`, and
-    /// holds back those that feed them. Call it until it returns no obstacle, and then
+    /// holds back those that feed them. When there are no [`obstacles`](Self::obstacles), call
     /// [`rewire`](Self::rewire); or give up with [`cancel_edit`](Self::cancel_edit).
-    pub fn prepare_edit(&mut self, graph: &Graph, restarted: &[Arc<str>]) -> Vec<Obstacle> {
+    pub fn prepare_edit(&mut self, graph: &Graph, restarted: &[Arc<str>]) {
         let specs = specs(graph);
         let all = self.reorders_state(graph);
         let stays = |spec: &NodeSpec| {
@@ -40,6 +40,10 @@ impl Flow {
                 Edit::Unaffected
             };
         }
+    }
+
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        let all = self.nodes.values().all(|node| node.edit == Edit::Emptying);
         self.order.iter().filter_map(|&node| self.obstacle(node, all)).collect()
     }
 

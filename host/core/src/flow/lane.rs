@@ -197,6 +197,10 @@ impl Flow {
         self.lanes.is_empty() && self.storing.is_none()
     }
 
+    pub fn has_ended(&self, lane: LaneId) -> bool {
+        self.lanes.get(&lane).is_none_or(|lane| lane.ended)
+    }
+
     /// Whether none of the lane's flowfiles is left. Its state writes may be, until a checkpoint.
     pub fn is_empty(&self, lane: LaneId) -> bool {
         self.lanes.get(&lane).is_none_or(|lane| lane.records() == 0)

@@ -55,6 +55,8 @@ pub struct Flow {
     storing: Option<checkpoint::Storing>,
     /// Something has happened that the next checkpoint may want to carry.
     dirty: bool,
+    /// How many checkpoints have been taken, empty ones included.
+    checkpoints: u64,
     in_flight: usize,
     draining: bool,
     /// The next unused flowfile id, and the next unused number for every other kind of id.
@@ -90,6 +92,7 @@ impl Flow {
             states: BTreeMap::new(),
             storing: None,
             dirty: false,
+            checkpoints: 0,
             in_flight,
             draining: false,
 
@@ -113,6 +116,11 @@ impl Flow {
     /// The node whose durable queue this sink stores into, if it is such a sink.
     pub fn stores_for(&self, node: NodeId) -> Option<&Arc<str>> {
         self.nodes.get(&node)?.wiring.stores_for.as_ref()
+    }
+
+    /// Whether the node has a session that has not finished.
+    pub fn is_running(&self, node: NodeId) -> bool {
+        self.nodes.get(&node).is_some_and(|node| !node.running.is_empty())
     }
 
     /// A paused node starts no session, and a paused source has no room.

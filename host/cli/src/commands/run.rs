@@ -1,0 +1,60 @@
+use std::path::PathBuf;
+
+use headrace_connectors::units::Span;
+use headrace_engine::{DataDirChoice, Loader, RunOptions, Runtime, data_directory, open_sandbox};
+
+use crate::exit::{OrBadInput, Outcome, Status};
+use crate::run::{progress, signals, summary};
+
+/// Run a flow until its sources end and every record has finished
+///
+/// SIGINT or SIGTERM drains the flow, and a second one cuts the drain short. The flow file and its
+/// plugins are reloaded when they change, and on SIGHUP.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  headrace run orders.yaml --data-dir /var/lib/headrace/orders")]
+pub struct Args {
+    /// The flow file
+    flow: PathBuf,
+    /// Where state, queues and failed records are kept [default: .headrace/NAME beside NAME.yaml]
+    #[arg(long, value_name = "DIR", env = "HEADRACE_DATA_DIR")]
+    data_dir: Option<PathBuf>,
+    /// Forget file positions and state (never queued or failed records)
+    #[arg(long)]
+    fresh: bool,
+    /// How long to go on finishing records after SIGINT or SIGTERM
+    #[arg(long, value_name = "DURATION", default_value = "30s")]
+    drain: Span,
+    /// Reload on SIGHUP only
+    #[arg(long)]
+    no_watch: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
+        let plan = loader.load(&self.flow, None).or_bad_input()?;
+        plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+
+        // From here on records are read, so a signal must drain and not kill.
+        let signals = signals::catch()?;
+        let options = RunOptions {
+            data_dir: data_directory(&self.flow, self.data_dir.as_deref()),
+            flow: self.flow.clone(),
+            fresh: self.fresh,
+            drain: self.drain.0,
+            watch: !self.no_watch,
+        };
+        let runtime = Runtime::start(loader, plan, options)?;
+        signals.forward(runtime.handle(), self.drain)?;
+        let progress = progress::show(runtime.handle())?;
+        let mut ended = runtime.wait();
+        drop(progress);
+
+        summary::print(&ended, &self.flow, self.data_dir.as_deref());
+        match ended.error.take() {
+            Some(error) => Err(error.into()),
+            None if ended.stored_failures() > 0 => Ok(Status::StoredFailures),
+            None => Ok(Status::Done),
+        }
+    }
+}

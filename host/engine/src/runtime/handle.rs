@@ -1,0 +1,121 @@
+//! Looking at a running flow and steering it, from any thread.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use headrace_core::{Event, LaneStatus, NodeStatus, Queued, Time};
+
+use super::Reload;
+use super::shared::Shared;
+use crate::Plan;
+
+/// Is told each event by the thread that caused it, outside the lock. It must be quick.
+pub trait Observer: Send + Sync {
+    fn observe(&self, event: &Event);
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Stage {
+    Running,
+    /// No source is read, and what is in flight is being finished.
+    Draining,
+    /// No session starts, and the last checkpoint is being stored.
+    Stopping,
+    /// Sources commit their last watermarks.
+    Stopped,
+}
+
+/// The flow at one moment.
+#[derive(Clone)]
+pub struct Snapshot {
+    pub at: Time,
+    pub stage: Stage,
+    pub plan: Arc<Plan>,
+    /// In the order in which records flow.
+    pub nodes: Vec<Node>,
+    pub lanes: Vec<Lane>,
+    /// Why state cannot be stored.
+    pub storage_fault: Option<String>,
+    /// The latest, oldest first.
+    pub reloads: Vec<Reload>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Node {
+    pub status: NodeStatus,
+    /// What a source has said that it is waiting for.
+    pub waiting_for: Option<String>,
+    /// Of a processor's instances together.
+    pub memory: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Lane {
+    pub status: LaneStatus,
+    /// The records at its origin beyond the committed position, if the source knows.
+    pub lag: Option<u64>,
+}
+
+impl Snapshot {
+    pub fn node(&self, name: &str) -> Option<&Node> {
+        self.nodes.iter().find(|node| *node.status.spec.name == *name)
+    }
+}
+
+#[derive(Clone)]
+pub struct Handle(Arc<Shared>);
+
+impl Handle {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        Self(shared)
+    }
+
+    /// Starts a drain. Called again, it ends the drain at once.
+    pub fn stop(&self) {
+        self.0.lock().stop_requests += 1;
+    }
+
+    /// Reads the flow file and its plugins again, in the background.
+    pub fn reload(&self) {
+        self.0.lock().reload_requested = true;
+    }
+
+    pub fn set_paused(&self, node: &str, paused: bool) -> anyhow::Result<()> {
+        let mut state = self.0.lock();
+        let id = state.flow.node(node).with_context(|| format!("the flow has no node `{node}`"))?;
+        state.flow.set_paused(id, paused);
+        Ok(())
+    }
+
+    pub fn observe(&self, observer: Arc<dyn Observer>) {
+        self.0.observe(observer);
+    }
+
+    /// Up to `limit` of the node's queued records, the penalized ones first.
+    pub fn peek(&self, node: &str, limit: usize) -> Vec<Queued> {
+        let state = self.0.lock();
+        state.flow.node(node).map(|node| state.flow.peek(node, limit)).unwrap_or_default()
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        let (state, at) = (self.0.lock(), self.0.now());
+        let node = |status: NodeStatus| {
+            let feed = state.feeds.values().find(|feed| feed.node == Some(status.id));
+            let memory = state.posts.get(&status.id).map_or(0, |post| post.seats.values().sum());
+            Node { status, waiting_for: feed.and_then(|feed| feed.waiting_for.clone()), memory }
+        };
+        let lane = |status: LaneStatus| Lane {
+            lag: state.lanes.get(&status.id).and_then(|lane| lane.lag),
+            status,
+        };
+        Snapshot {
+            at,
+            stage: state.stage,
+            plan: state.plan.clone(),
+            nodes: state.flow.node_statuses(at).into_iter().map(node).collect(),
+            lanes: state.flow.lane_statuses().into_iter().map(lane).collect(),
+            storage_fault: state.storage_fault.clone(),
+            reloads: state.reloads.clone(),
+        }
+    }
+}

@@ -1,0 +1,299 @@
+//! The flow as sources see it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use anyhow::anyhow;
+use headrace_connectors::{Intake, Phase, Source, Watermark};
+use headrace_core::{Arrival, Checkpoint, Entry, LaneId, NodeId, Position, Room, Unfinished};
+
+use super::shared::{Shared, State};
+use super::{GRACE, Stage};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct FeedId(u64);
+
+/// One run of one source.
+pub(super) struct Feed {
+    pub name: Arc<str>,
+    /// `None` for what comes back from the data directory.
+    pub node: Option<NodeId>,
+    phase: Phase,
+    /// It has nothing more to read.
+    pub exhausted: bool,
+    /// A reload is replacing it, so what it admits is ignored.
+    pub retired: bool,
+    pub waiting_for: Option<String>,
+    /// Those that it has not taken yet.
+    watermarks: BTreeMap<LaneId, Position>,
+    /// The lanes that had no room when it last asked.
+    starved: BTreeSet<LaneId>,
+    woken: bool,
+}
+
+pub(super) struct OpenLane {
+    pub feed: FeedId,
+    pub lag: Option<u64>,
+    /// The last one published.
+    watermark: Option<Position>,
+}
+
+impl Feed {
+    pub fn set_phase(&mut self, phase: Phase) {
+        // One that a reload has told to stop keeps its deadline.
+        if !matches!(self.phase, Phase::Stopping { .. }) {
+            (self.phase, self.woken) = (phase, true);
+        }
+    }
+}
+
+impl State {
+    /// Hands a stored checkpoint's watermarks to their sources.
+    pub(super) fn publish(&mut self, checkpoint: &Checkpoint) {
+        for &(id, position) in &checkpoint.watermarks {
+            let Some(lane) = self.lanes.get_mut(&id) else { continue };
+            lane.watermark = Some(position);
+            if let Some(feed) = self.feeds.get_mut(&lane.feed) {
+                feed.watermarks.insert(id, position);
+                feed.woken = true;
+            }
+        }
+        checkpoint.closed.iter().for_each(|lane| _ = self.lanes.remove(lane));
+    }
+
+    pub(super) fn withdraw(&mut self, lane: LaneId) -> Option<Watermark> {
+        self.flow.withdraw(lane);
+        let OpenLane { feed, watermark, .. } = self.lanes.remove(&lane)?;
+        self.feeds.entry(feed).and_modify(|feed| _ = feed.watermarks.remove(&lane));
+        watermark.map(|position| Watermark { lane, position })
+    }
+}
+
+pub(super) fn start(
+    shared: &Arc<Shared>,
+    state: &mut State,
+    name: Arc<str>,
+    source: Box<dyn Source>,
+) {
+    let node = state.flow.node(&name);
+    Inlet::start(shared, state, name, node, |inlet| source.run(inlet));
+}
+
+/// One source's way into the flow.
+pub(crate) struct Inlet {
+    shared: Arc<Shared>,
+    feed: FeedId,
+}
+
+impl Inlet {
+    /// Runs `read` on a thread of its own, as [`Source::run`] describes.
+    pub fn start(
+        shared: &Arc<Shared>,
+        state: &mut State,
+        name: Arc<str>,
+        node: Option<NodeId>,
+        read: impl FnOnce(Arc<Self>) -> anyhow::Result<()> + Send + 'static,
+    ) -> Arc<Self> {
+        static FEEDS: AtomicU64 = AtomicU64::new(0);
+        let id = FeedId(FEEDS.fetch_add(1, Ordering::Relaxed));
+        let inlet = Arc::new(Self { shared: shared.clone(), feed: id });
+        if state.stage != Stage::Running {
+            return inlet;
+        }
+        let feed = Feed {
+            name: name.clone(),
+            node,
+            phase: Phase::Running,
+            exhausted: false,
+            retired: false,
+            waiting_for: None,
+            watermarks: BTreeMap::new(),
+            starved: BTreeSet::new(),
+            woken: false,
+        };
+        state.feeds.insert(id, feed);
+        state.connectors += 1;
+
+        let own = inlet.clone();
+        shared.spawn(&name.clone(), move |shared| {
+            let result = read(own);
+            let mut state = shared.lock();
+            state.connectors -= 1;
+            let was_told = state.feeds.remove(&id).is_none_or(|feed| feed.phase != Phase::Running);
+            match result {
+                Err(error) => state.fail(error.context(format!("`{name}` stopped"))),
+                Ok(()) if !was_told => state.fail(anyhow!("`{name}` stopped before the flow did")),
+                Ok(()) => {}
+            }
+        });
+        inlet
+    }
+
+    fn with_feed<T: Default>(&self, change: impl FnOnce(&mut Feed) -> T) -> T {
+        self.shared.lock().feeds.get_mut(&self.feed).map(change).unwrap_or_default()
+    }
+
+    fn open_lane(&self, state: &mut State, entry: Entry, name: &str) -> LaneId {
+        let lane = state.flow.open(entry, name);
+        state.lanes.insert(lane, OpenLane { feed: self.feed, lag: None, watermark: None });
+        lane
+    }
+}
+
+/// For records that come back from the data directory.
+#[allow(dead_code)]
+impl Inlet {
+    /// Opens a lane, under its full name, that enters at `node`. `None` if there is no such node.
+    pub fn open_at(&self, node: &str, lane: &str, entry: fn(NodeId) -> Entry) -> Option<LaneId> {
+        let mut state = self.shared.lock();
+        let node = state.flow.node(node)?;
+        Some(self.open_lane(&mut state, entry(node), lane))
+    }
+
+    pub fn unfinished(&self, lane: LaneId) -> Vec<Unfinished> {
+        self.shared.lock().flow.unfinished(lane)
+    }
+
+    /// The run does not end while this is false.
+    pub fn set_exhausted(&self, exhausted: bool) {
+        self.with_feed(|feed| (feed.exhausted, feed.woken) = (exhausted, feed.woken || !exhausted));
+    }
+
+    /// Whether nothing more can be stored unless this inlet admits it or ends a lane: the sources
+    /// are done, and the only open lanes are its own, empty and not ended.
+    pub fn is_settled(&self) -> bool {
+        is_settled(&self.shared.lock(), self.feed)
+    }
+}
+
+fn is_settled(state: &State, own: FeedId) -> bool {
+    !state.hiring
+        && state.feeds.iter().all(|(&id, feed)| id == own || feed.exhausted)
+        && state.flow.lanes().into_iter().all(|lane| {
+            state.lanes.get(&lane).is_some_and(|lane| lane.feed == own)
+                && state.flow.is_empty(lane)
+                && !state.flow.has_ended(lane)
+        })
+}
+
+impl Intake for Inlet {
+    fn open(&self, name: &str) -> LaneId {
+        let mut state = self.shared.lock();
+        let feed = state.feeds.get(&self.feed).filter(|feed| !feed.retired);
+        let Some((node, source)) = feed.and_then(|feed| Some((feed.node?, &feed.name))) else {
+            // No lane has this id, so whatever is done with it does nothing.
+            return LaneId(0);
+        };
+        let name = if name.is_empty() { source.to_string() } else { format!("{source}/{name}") };
+        self.open_lane(&mut state, Entry::Source(node), &name)
+    }
+
+    fn room(&self, lane: LaneId) -> Room {
+        let mut state = self.shared.lock();
+        let Some(feed) = state.feeds.get(&self.feed).filter(|feed| !feed.retired) else {
+            return Room::default();
+        };
+        let room = state.flow.room(lane);
+        if room.is_empty() && !feed.starved.contains(&lane) {
+            state.feeds.entry(self.feed).and_modify(|feed| _ = feed.starved.insert(lane));
+        }
+        room
+    }
+
+    fn admit(&self, lane: LaneId, arrival: Arrival) {
+        let mut state = self.shared.lock();
+        let state = &mut *state;
+        let feed = state.feeds.get_mut(&self.feed);
+        if let Some(feed) = feed.filter(|feed| !feed.retired && state.stage < Stage::Stopping) {
+            // The room that it was told of is used up, and it must ask again.
+            feed.woken |= !arrival.batch.is_empty();
+            state.flow.admit(lane, arrival, self.shared.now());
+        }
+    }
+
+    fn end(&self, lane: LaneId) {
+        self.shared.lock().flow.end(lane);
+    }
+
+    fn exhausted(&self) {
+        self.set_exhausted(true);
+    }
+
+    fn watermarks(&self) -> Vec<Watermark> {
+        let mut state = self.shared.lock();
+        if state.feeds.get(&self.feed).is_none_or(|feed| feed.watermarks.is_empty()) {
+            return Vec::new();
+        }
+        let taken =
+            state.feeds.get_mut(&self.feed).map(|feed| std::mem::take(&mut feed.watermarks));
+        taken.into_iter().flatten().map(|(lane, position)| Watermark { lane, position }).collect()
+    }
+
+    fn revoke(&self, lanes: &[LaneId], grace: Duration) -> Vec<Watermark> {
+        let mut state = self.shared.lock();
+        lanes.iter().for_each(|&lane| state.flow.set_stopped(lane, true));
+        let revoked = lanes.to_vec();
+        state.wait_until(Some(self.shared.now() + grace), move |state| {
+            state.stage >= Stage::Stopping || revoked.iter().all(|&lane| state.flow.is_quiet(lane))
+        });
+        // The lanes' next owner must find the state of all that is committed.
+        let wanted = state.flow.next_checkpoint();
+        state.wait_until(Some(self.shared.now() + GRACE), move |state| {
+            state.stage == Stage::Stopped || state.flow.has_checkpointed(wanted)
+        });
+        let untaken =
+            state.feeds.get(&self.feed).map(|feed| feed.watermarks.clone()).unwrap_or_default();
+        let last = |&lane: &LaneId| {
+            // A lane that has closed meanwhile is known by its untaken watermark alone.
+            state
+                .withdraw(lane)
+                .or(untaken.get(&lane).map(|&position| Watermark { lane, position }))
+        };
+        lanes.iter().filter_map(last).collect()
+    }
+
+    fn phase(&self) -> Phase {
+        let gone = || Phase::Stopping { deadline: std::time::Instant::now() };
+        self.shared.lock().feeds.get(&self.feed).map_or_else(gone, |feed| feed.phase)
+    }
+
+    fn wait(&self, timeout: Option<Duration>) {
+        let (id, mut state) = (self.feed, self.shared.lock());
+        let was_settled =
+            state.feeds.get(&id).is_none_or(|feed| feed.node.is_some()) || is_settled(&state, id);
+        state.wait_until(timeout.map(|timeout| self.shared.now() + timeout), move |state| {
+            state.feeds.get(&id).is_none_or(|feed| {
+                feed.woken
+                    || (!feed.retired
+                        && feed.starved.iter().any(|&lane| !state.flow.room(lane).is_empty()))
+                    || (!was_settled && is_settled(state, id))
+            })
+        });
+        let State { feeds, flow, lanes, .. } = &mut *state;
+        if let Some(feed) = feeds.get_mut(&id) {
+            feed.woken = false;
+            feed.starved.retain(|lane| lanes.contains_key(lane) && flow.room(*lane).is_empty());
+        }
+    }
+
+    fn wake(&self) {
+        self.with_feed(|feed| feed.woken = true);
+    }
+
+    fn waiting_for(&self, reason: Option<&str>) {
+        let changed = self.with_feed(|feed| {
+            let changed = feed.waiting_for.as_deref() != reason;
+            feed.waiting_for = reason.map(str::to_owned);
+            changed.then(|| feed.name.clone())
+        });
+        if let Some(node) = changed {
+            self.shared.journal.waiting(&node, reason);
+        }
+    }
+
+    fn report_lag(&self, lane: LaneId, records: u64) {
+        self.shared.lock().lanes.entry(lane).and_modify(|lane| lane.lag = Some(records));
+    }
+}

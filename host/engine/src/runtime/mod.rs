@@ -1,0 +1,139 @@
+//! The threads that drive a [`Flow`].
+//!
+//! Each source, each sink and each processor instance has a thread, so a guest that spins takes
+//! its share of the processors and stalls nothing else. One more thread stores checkpoints, and one
+//! reloads. They meet at one lock, which is held for bookkeeping and never for I/O or a guest.
+
+mod checkpoints;
+mod handle;
+mod intake;
+mod journal;
+mod reload;
+mod shared;
+mod staff;
+mod workers;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage};
+use headrace_connectors::Phase;
+use headrace_core::{Event, Flow, Resources};
+use headrace_store::{DataDir, Recorder};
+
+pub use reload::Reload;
+pub(crate) use shared::Shared;
+use shared::{Clock, State};
+
+use crate::{FAILURE_STORE, Loader, Plan};
+
+/// After the drain, how long the last checkpoint has, and then how long connectors have to commit
+/// and close. So a run ends at most twice this after `drain`.
+const GRACE: Duration = Duration::from_secs(5);
+
+pub struct RunOptions {
+    /// The flow file, which a reload reads again.
+    pub flow: PathBuf,
+    pub data_dir: PathBuf,
+    /// Forget file positions and state.
+    pub fresh: bool,
+    /// How long a drain may take.
+    pub drain: Duration,
+    /// Reload when one of the flow's files changes.
+    pub watch: bool,
+}
+
+/// A flow that is running.
+pub struct Runtime {
+    shared: Arc<Shared>,
+    drain: Duration,
+}
+
+/// How a run ended.
+pub struct Summary {
+    /// Its lanes are those that did not reach their end.
+    pub snapshot: Snapshot,
+    pub drained: bool,
+    /// What stopped the run, if it did not finish and was not asked to stop.
+    pub error: Option<anyhow::Error>,
+}
+
+impl Summary {
+    /// How many records this run put into the failure store.
+    pub fn stored_failures(&self) -> u64 {
+        self.snapshot.node(FAILURE_STORE).map_or(0, |node| node.status.stats.records_in)
+    }
+}
+
+impl Observer for Recorder {
+    fn observe(&self, event: &Event) {
+        if let Event::Step(step) = event {
+            self.record(step);
+        }
+    }
+}
+
+impl Runtime {
+    pub fn start(loader: Loader, plan: Plan, options: RunOptions) -> anyhow::Result<Self> {
+        let storage = headrace_store::Options { fresh: options.fresh, limits: plan.storage };
+        let data = DataDir::open(&options.data_dir, storage)?;
+        let clock = Clock::start();
+        let resources = Resources {
+            state: data.state(),
+            blobs: data.blobs(),
+            first_flowfile: data.first_flowfile_id(),
+        };
+        let mut flow = Flow::new(&plan.graph, plan.in_flight, resources, clock.now());
+        flow.tell_steps(true);
+        let plan = Arc::new(plan);
+        let shared = Shared::new(State::new(flow, plan.clone()), clock, data);
+        shared.observe(shared.journal.clone());
+        shared.observe(Arc::new(shared.data.recorder()));
+
+        let mut hires = staff::Hires::open(&shared, &plan, None)?;
+        hires.assign(&shared, &mut shared.lock());
+        hires.start_sources(&shared);
+        shared.spawn("checkpoints", checkpoints::run);
+        reload::start(&shared, loader, options.flow, options.watch)
+            .context("cannot watch the flow's files")?;
+        Ok(Self { shared, drain: options.drain })
+    }
+
+    pub fn handle(&self) -> Handle {
+        Handle::new(self.shared.clone())
+    }
+
+    /// Blocks until the flow has finished, or has been drained, and everything is committed.
+    pub fn wait(self) -> Summary {
+        let shared = &self.shared;
+        let mut state = shared.lock();
+        state.wait_until(None, |state| state.stop_requests > 0 || state.is_finished());
+        let drained = !state.is_finished();
+        if drained {
+            state.set_stage(Stage::Draining, Phase::Draining);
+            state.flow.drain();
+            let deadline = shared.now() + self.drain;
+            state.wait_until(Some(deadline), |state| {
+                state.stop_requests > 1
+                    || state.flow.lanes().into_iter().all(|lane| state.flow.is_quiet(lane))
+            });
+        }
+
+        state.stage = Stage::Stopping;
+        state.wait_until(Some(shared.now() + GRACE), |state| state.flow.is_checkpointed());
+        state.set_stage(Stage::Stopped, Phase::Stopping { deadline: Instant::now() + GRACE });
+        state.wait_until(Some(shared.now() + GRACE), |state| state.connectors == 0);
+        for feed in state.feeds.values() {
+            tracing::warn!(node = %feed.name, "it did not stop in time, so its last progress may be read again");
+        }
+        let error = state.error.take();
+        drop(state);
+
+        shared.journal.summarize();
+        let snapshot = self.handle().snapshot();
+        shared.data.close();
+        Summary { snapshot, drained, error }
+    }
+}
