@@ -5,6 +5,7 @@ mod exit;
 mod logging;
 mod output;
 mod run;
+mod stored;
 
 use std::process::ExitCode;
 

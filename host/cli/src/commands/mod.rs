@@ -2,9 +2,11 @@
 
 mod check;
 mod completions;
+mod failures;
 mod graph;
 mod run;
 mod schema;
+mod trace;
 
 use crate::exit::Outcome;
 
@@ -13,6 +15,8 @@ pub enum Command {
     Run(run::Args),
     Check(check::Args),
     Graph(graph::Args),
+    Failures(failures::Args),
+    Trace(trace::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -23,6 +27,8 @@ impl Command {
             Self::Run(args) => args.run(),
             Self::Check(args) => args.run(),
             Self::Graph(args) => args.run(),
+            Self::Failures(args) => args.run(),
+            Self::Trace(args) => args.run(),
             Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
         }

@@ -1,0 +1,172 @@
+//! `failures export`.
+
+use std::io::{self, Write};
+
+use anyhow::anyhow;
+use headrace_connectors::envelope;
+use headrace_core::Batch;
+use headrace_core::attribute::{ERROR_KIND, ERROR_MESSAGE};
+use headrace_engine::yaml::{Document, Entry, Node, Value};
+use headrace_store::Failure;
+
+use super::selection::{Selected, Selection};
+use super::view::{attribute, origin};
+use crate::exit::{Error, OrBadInput, Outcome, Status};
+use crate::stored::{headline, stream};
+
+/// The settings that decide what a plugin sees and may do.
+const SETTINGS: [&str; 5] = ["allow", "batch", "every", "limits", "order"];
+/// A test file is read whole, and is limited in size.
+const MAX_CASE: u64 = 4 << 20;
+
+const AFTER_HELP: &str = "\
+Example:
+  headrace failures export flow.yaml > failed.jsonl
+  headrace failures export flow.yaml 7 --format test > bug.test.yaml";
+
+/// Print failed records as envelopes, as cases for `headrace test`, or bare
+///
+/// They stay in the failure store.
+#[derive(clap::Args)]
+#[command(after_help = AFTER_HELP)]
+pub struct Export {
+    #[command(flatten)]
+    selection: Selection,
+    #[arg(long, value_enum, default_value = "envelope")]
+    format: Format,
+    /// The same as --format envelope
+    #[arg(long, conflicts_with = "format")]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    /// One JSON object a line, with the `error.*` attributes, which a file source can read
+    Envelope,
+    /// A test file for the node's plugin, to be saved beside the flow file
+    Test,
+    /// The content alone: exactly that of one record, or a line for each of several
+    Content,
+}
+
+impl Export {
+    pub fn run(self) -> Outcome {
+        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
+        let head = match self.format {
+            Format::Test => self.test_head(&selected)?,
+            Format::Envelope | Format::Content => String::new(),
+        };
+        stream(|out| {
+            out.write_all(head.as_bytes())?;
+            selected.for_each(None, |failure| {
+                match self.format {
+                    Format::Test => return write_case(failure, out),
+                    Format::Envelope => envelope::write(failure.record(), out)?,
+                    Format::Content => {
+                        io::copy(&mut failure.record().content().reader(0), out)?;
+                        if selected.records == 1 {
+                            return Ok(());
+                        }
+                    }
+                }
+                Ok(writeln!(out)?)
+            })
+        })
+    }
+
+    /// The node's plugin and properties, as the flow file has them. `${...}` is left as it is, so
+    /// no secret from the environment gets into the test.
+    fn test_head(&self, selected: &Selected) -> Result<String, Error> {
+        let names = Vec::from_iter(selected.nodes.iter().map(String::as_str));
+        let [name] = names[..] else {
+            let names = names.join("`, `");
+            let cause = anyhow!("a test file is for one plugin: pick one of `{names}` with --node");
+            return Err(Error::bad_input(cause));
+        };
+        let path = &self.selection.location.flow;
+        let (_, flow) = Document::read(path).or_bad_input()?;
+        let Some(node) = flow.get("processors").and_then(|all| all.get(name)) else {
+            let cause = anyhow!(
+                "`{name}` is not a processor of {}, so it has no plugin to test",
+                path.display()
+            );
+            return Err(Error::bad_input(cause));
+        };
+
+        let mut head = format!(
+            "# Records that failed in `{name}`. Paths are relative to the flow file: keep this beside it.\n\
+             # Each case passes when its record gives one output to `success`. Replace the {{}} with what\n\
+             # that output should be.\n\
+             plugin: {}\n",
+            inline(&node.or_null("plugin"))
+        );
+        if let Some(with) = node.get("with") {
+            head += &format!("with: {}\n", inline(with));
+        }
+        let defaults = flow.or_null("defaults");
+        let setting = |key| match (defaults.get(key), node.get(key)) {
+            (Some(below), Some(own)) if own.entries().is_ok() => Some(below.overlay(own)),
+            (below, own) => own.or(below).cloned(),
+        };
+        let settings: Vec<_> =
+            SETTINGS.iter().filter_map(|&key| Some(Entry::detached(key, setting(key)?))).collect();
+        if !settings.is_empty() {
+            head += &format!("settings: {}\n", inline(&Node::map(settings)));
+        }
+        Ok(head + "cases:\n")
+    }
+}
+
+fn write_case(failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
+    let (id, size) = (failure.id, failure.record().content().size());
+    anyhow::ensure!(
+        size <= MAX_CASE,
+        "failure {id} has {size} bytes, too many for a test file: export it with --format content, \
+         and give that to `headrace try --input whole`"
+    );
+    let mut record = Vec::new();
+    envelope::write(Batch::from_iter([failure.original()]).get(0), &mut record)?;
+    let from = origin(failure).map(|origin| format!(" from {origin}")).unwrap_or_default();
+    let (kind, message) = (attribute(failure, ERROR_KIND), attribute(failure, ERROR_MESSAGE));
+    writeln!(out, "  # {kind}: {}", headline(&message))?;
+    writeln!(out, "  - name: {}", quoted(&format!("failure {id}{from}")))?;
+    writeln!(out, "    input:\n      - {}", printable(str::from_utf8(&record)?))?;
+    Ok(writeln!(out, "    expect:\n      output:\n        success: [{{}}]")?)
+}
+
+/// YAML on one line, with each scalar meaning what it did.
+fn inline(node: &Node) -> String {
+    match &node.value {
+        Value::Null(_) => "null".into(),
+        Value::Plain(text) if !text.contains("${") => text.clone(),
+        Value::Plain(text) | Value::Quoted(text) => quoted(text),
+        Value::List(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline)).join(", ")),
+        Value::Map(entries) => {
+            let entry = |entry: &Entry| format!("{}: {}", quoted(&entry.key), inline(&entry.node));
+            format!("{{{}}}", Vec::from_iter(entries.iter().map(entry)).join(", "))
+        }
+    }
+}
+
+fn quoted(text: &str) -> String {
+    printable(&serde_json::Value::from(text).to_string())
+}
+
+/// JSON is YAML, but for a few characters that YAML wants escaped.
+fn printable(json: &str) -> String {
+    let mut yaml = String::with_capacity(json.len());
+    for character in json.chars() {
+        match character {
+            '\u{7f}'..='\u{9f}'
+            | '\u{2028}'
+            | '\u{2029}'
+            | '\u{feff}'
+            | '\u{fffe}'
+            | '\u{ffff}' => {
+                yaml += &format!("\\u{:04x}", u32::from(character));
+            }
+            _ => yaml.push(character),
+        }
+    }
+    yaml
+}

@@ -1,0 +1,187 @@
+//! `failures list` and `failures show`.
+
+use std::io::{Read, Write};
+
+use comfy_table::{Table, presets};
+use headrace_connectors::envelope;
+use headrace_core::attribute::{ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN};
+use headrace_core::{Content, Time};
+use headrace_sandbox::sanitize;
+use headrace_store::Failure;
+use serde_json::json;
+
+use super::selection::{Selected, Selection};
+use crate::exit::{Outcome, Status};
+use crate::stored::{headline, stream, timestamp};
+
+const LISTED: usize = 100;
+const SHOWN: usize = 10;
+/// Of each record's content.
+const SHOWN_BYTES: u64 = 4096;
+
+/// List failed records, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  headrace failures list flow.yaml --kind trap --since 2h")]
+pub struct List {
+    #[command(flatten)]
+    selection: Selection,
+    /// List at most so many [default: 100, or all with --json]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+/// Show failed records, with their errors, attributes and content
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  headrace failures show flow.yaml 7")]
+pub struct Show {
+    #[command(flatten)]
+    selection: Selection,
+    /// Show at most so many [default: 10, or all with --json]
+    #[arg(long, value_name = "N")]
+    limit: Option<usize>,
+    /// Print one JSON object a line, with the whole record under "record"
+    #[arg(long)]
+    json: bool,
+}
+
+impl List {
+    pub fn run(self) -> Outcome {
+        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
+        if self.json {
+            return stream(|out| {
+                selected.for_each(self.limit, |failure| Ok(writeln!(out, "{}", summary(failure))?))
+            });
+        }
+        let limit = self.limit.unwrap_or(LISTED);
+        let mut table = Table::new();
+        table.load_preset(presets::NOTHING);
+        table.set_header(["ID", "TIME", "NODE", "KIND", "ORIGIN", "MESSAGE"]);
+        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        selected.for_each(Some(limit), |failure| {
+            table.add_row([
+                failure.id.to_string(),
+                timestamp(failure.at),
+                failure.node.clone(),
+                attribute(failure, ERROR_KIND),
+                origin(failure).map_or_else(|| "-".into(), |origin| sanitize(&origin)),
+                headline(&attribute(failure, ERROR_MESSAGE)),
+            ]);
+            Ok(())
+        })?;
+        stream(|out| Ok(writeln!(out, "{}", table.trim_fmt())?))?;
+        note_the_rest(&selected, limit)
+    }
+}
+
+impl Show {
+    pub fn run(self) -> Outcome {
+        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
+        if self.json {
+            return stream(|out| {
+                selected.for_each(self.limit, |failure| {
+                    // The record may be too large for memory, so it is streamed into the object.
+                    let summary = summary(failure).to_string();
+                    write!(out, r#"{},"record":"#, &summary[..summary.len() - 1])?;
+                    envelope::write(failure.record(), out)?;
+                    Ok(writeln!(out, "}}")?)
+                })
+            });
+        }
+        let (limit, mut separator) = (self.limit.unwrap_or(SHOWN), "");
+        stream(|out| {
+            selected.for_each(Some(limit), |failure| {
+                write!(out, "{}", std::mem::replace(&mut separator, "\n"))?;
+                describe(failure, out)
+            })
+        })?;
+        note_the_rest(&selected, limit)
+    }
+}
+
+fn note_the_rest(selected: &Selected, limit: usize) -> Outcome {
+    if selected.records > limit as u64 {
+        tracing::info!(
+            "these are the oldest {limit} of {}: see more with --limit",
+            selected.records
+        );
+    }
+    Ok(Status::Done)
+}
+
+pub(super) fn attribute(failure: &Failure, name: &str) -> String {
+    failure.record().attribute(name).unwrap_or_default().into_owned()
+}
+
+pub(super) fn origin(failure: &Failure) -> Option<String> {
+    failure.record().origin().map(|origin| origin.to_string())
+}
+
+fn summary(failure: &Failure) -> serde_json::Value {
+    let record = failure.record();
+    json!({
+        "id": failure.id,
+        "time": timestamp(failure.at),
+        "node": failure.node,
+        "kind": record.attribute(ERROR_KIND),
+        "message": record.attribute(ERROR_MESSAGE),
+        "attempts": record.number(ERROR_ATTEMPTS),
+        "plugin": record.attribute(ERROR_PLUGIN),
+        "lane": failure.lane,
+        "origin": origin(failure),
+        "size": record.content().size(),
+    })
+}
+
+fn describe(failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
+    let record = failure.record();
+    let mut fields = vec![
+        ("failure", failure.id.to_string()),
+        ("time", timestamp(failure.at)),
+        ("node", failure.node.clone()),
+        ("plugin", attribute(failure, ERROR_PLUGIN)),
+        ("origin", origin(failure).unwrap_or_default()),
+        ("kind", attribute(failure, ERROR_KIND)),
+        ("attempts", attribute(failure, ERROR_ATTEMPTS)),
+        ("message", attribute(failure, ERROR_MESSAGE)),
+    ];
+    fields.retain(|(_, value)| !value.is_empty());
+    fields.extend(record.key().map(|key| ("key", text(key))));
+    fields.extend(record.timestamp().map(|millis| ("timestamp", moment(millis))));
+    fields.extend(record.headers().map(|(name, value)| {
+        ("header", format!("{}: {}", text(name), value.map_or_else(|| "(null)".into(), text)))
+    }));
+    let attributes = failure.original().attributes.into_iter();
+    fields.extend(attributes.map(|(name, value)| ("attribute", format!("{name}: {value}"))));
+
+    let (content, mut start) = (record.content(), Vec::new());
+    content.reader(0).take(SHOWN_BYTES).read_to_end(&mut start)?;
+    let shown = match (content, content.size()) {
+        (Content::Null, _) => "(null)".into(),
+        (_, ..=SHOWN_BYTES) => text(&start),
+        (_, size) => format!("{}… ({size} bytes; `export` has them all)", text(&start)),
+    };
+    fields.push(("content", shown));
+    for (name, value) in fields {
+        writeln!(out, "{name:<10} {}", sanitize(&value).replace('\n', "\n         "))?;
+    }
+    Ok(())
+}
+
+/// A record's timestamp is any number, and only some are dates.
+fn moment(millis: i64) -> String {
+    match Time::from_millis(millis) {
+        time if time.as_millis() == millis => format!("{millis} ({})", timestamp(time)),
+        _ => millis.to_string(),
+    }
+}
+
+/// Bytes that are not UTF-8 become `\xff`.
+fn text(bytes: &[u8]) -> String {
+    let piece = |chunk: std::str::Utf8Chunk<'_>| {
+        format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())
+    };
+    bytes.utf8_chunks().map(piece).collect()
+}

@@ -1,0 +1,75 @@
+//! What the commands that look into a data directory share.
+
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use anyhow::anyhow;
+use headrace_core::Time;
+use headrace_engine::data_directory;
+use headrace_store::Visitor;
+
+use crate::exit::{Error, Outcome, Status};
+
+#[derive(clap::Args)]
+pub struct Location {
+    /// The flow file
+    pub flow: PathBuf,
+    /// The data directory that `run` was given [default: .headrace/NAME beside NAME.yaml]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+}
+
+impl Location {
+    /// `None` for a flow that has not run yet.
+    pub fn visit(&self) -> Result<Option<Visitor>, Error> {
+        let path = data_directory(&self.flow, self.data_dir.as_deref());
+        if let Some(visitor) = Visitor::open(&path)? {
+            return Ok(Some(visitor));
+        }
+        let (path, flow) = (path.display(), self.flow.display());
+        if self.data_dir.is_some() {
+            return Err(Error::bad_input(anyhow!("there is no data directory at {path}")));
+        } else if !self.flow.is_file() {
+            return Err(Error::bad_input(anyhow!("there is no flow file at {flow}")));
+        }
+        tracing::warn!("{path} does not exist: {flow} has not run yet, or was given --data-dir");
+        Ok(None)
+    }
+}
+
+/// For output of any length. It stops quietly when the reader has gone, as `head` does.
+pub fn stream(write: impl FnOnce(&mut BufWriter<StdoutLock<'_>>) -> anyhow::Result<()>) -> Outcome {
+    let mut out = BufWriter::new(io::stdout().lock());
+    let written = write(&mut out).and_then(|()| Ok(out.flush()?));
+    let gone = |error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe;
+    match written {
+        Err(error) if !error.downcast_ref().is_some_and(gone) => Err(error.into()),
+        _ => Ok(Status::Done),
+    }
+}
+
+/// RFC 3339, in UTC, to the millisecond.
+pub fn timestamp(time: Time) -> String {
+    let time = SystemTime::UNIX_EPOCH + Duration::from_nanos(time.as_nanos());
+    humantime::format_rfc3339_millis(time).to_string()
+}
+
+pub fn now() -> Time {
+    Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
+/// The gist of an error message, safe for a terminal: its first line, unless that only introduces
+/// the next.
+pub fn headline(message: &str) -> String {
+    const MAX: usize = 100;
+    let mut lines = message.lines().map(|line| line.trim().trim_start_matches("| "));
+    let mut gist = lines.next().unwrap_or_default().to_owned();
+    if gist.ends_with(':') {
+        gist.extend([" ", lines.next().unwrap_or_default()]);
+    }
+    if gist.len() > MAX {
+        gist.replace_range(gist.floor_char_boundary(MAX).., "…");
+    }
+    headrace_sandbox::sanitize(&gist)
+}
