@@ -11,7 +11,7 @@ use headrace_core::{
     Order, Outputs, Pairs, RecordError, Report, Role, Session, Time,
 };
 
-const CASES: u64 = 30_000;
+const CASES: u64 = 50_000;
 const RELATIONSHIPS: u32 = 2;
 
 /// A guest that mostly keeps the rules, or it would never get past its first call.
@@ -43,7 +43,7 @@ impl Guest {
         node.relationships.push("other".into());
         node.stateful = rng.u8(..10) > 0;
         node.settings.order = if rng.bool() { Order::Key } else { Order::Any };
-        if rng.u8(..10) == 0 {
+        if rng.u8(..4) == 0 {
             node.settings.limits.output = rng.usize(..2000);
             node.settings.limits.stream = rng.u64(..10);
         }

@@ -62,7 +62,11 @@ impl Args {
     fn configure(&self, plugin: &Plugin) -> anyhow::Result<Configured> {
         let description = plugin.description();
         let properties = properties(description, &with_arguments(description, &self.with)?)?;
-        plugin.configure(Setup { node: description.name.as_str().into(), properties, ..Setup::default() })
+        plugin.configure(Setup {
+            node: description.name.as_str().into(),
+            properties,
+            ..Setup::default()
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod check;
 mod completions;
 mod failures;
 mod graph;
+mod inspect;
 mod run;
 mod schema;
 mod trace;
@@ -17,6 +18,7 @@ pub enum Command {
     Graph(graph::Args),
     Failures(failures::Args),
     Trace(trace::Args),
+    Inspect(inspect::Args),
     Schema(schema::Args),
     Completions(completions::Args),
 }
@@ -29,6 +31,7 @@ impl Command {
             Self::Graph(args) => args.run(),
             Self::Failures(args) => args.run(),
             Self::Trace(args) => args.run(),
+            Self::Inspect(args) => args.run(),
             Self::Schema(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
