@@ -8,13 +8,16 @@ use headrace_core::Blobs;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::file::{FileSinkConfig, FileSourceConfig};
 use crate::kafka::{KafkaSinkConfig, KafkaSourceConfig};
+use crate::sql::SqlSinkConfig;
 use crate::{Bookmarks, Sink, Source};
 
 /// A source's connector key in the flow file, and what is under it.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SourceConfig {
+    File(FileSourceConfig),
     Kafka(KafkaSourceConfig),
 }
 
@@ -22,7 +25,9 @@ pub enum SourceConfig {
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum SinkConfig {
+    File(FileSinkConfig),
     Kafka(KafkaSinkConfig),
+    Sql(SqlSinkConfig),
 }
 
 impl SourceConfig {
@@ -30,6 +35,7 @@ impl SourceConfig {
     /// source, so it connects to nothing and changes nothing. An error is a bad flow.
     pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
         match self {
+            Self::File(config) => config.open(context),
             Self::Kafka(config) => config.open(context),
         }
     }
@@ -39,7 +45,9 @@ impl SinkConfig {
     /// Checks the settings, as [`SourceConfig::open`] does. A sink connects at its first write.
     pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
         match self {
+            Self::File(config) => config.open(context),
             Self::Kafka(config) => config.open(context),
+            Self::Sql(config) => config.open(context),
         }
     }
 }

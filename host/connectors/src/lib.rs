@@ -3,13 +3,17 @@
 
 mod config;
 pub mod envelope;
+pub mod file;
 pub mod kafka;
+mod place;
 mod sink;
 mod source;
+pub mod sql;
 mod template;
 pub mod units;
 
 pub use config::{Context, Secret, SinkConfig, SourceConfig};
+pub use place::OnConflict;
 pub use sink::{Delivery, Sink};
 pub use source::{Arrival, Bookmarks, Intake, Phase, Room, Source, Watermark};
 pub use template::Template;

@@ -13,6 +13,12 @@ pub trait Sink: Send {
     /// It must return, and finish each delivery, within seconds even when its server is down: a
     /// reload or a drain waits for that. A sink that is dropped must let go of its deliveries.
     fn write(&mut self, deliveries: Vec<Delivery>);
+
+    /// Asked after each write. A reason means that no write can ever succeed again, as when the
+    /// reader of standard output has left, so the run stops without waiting for this sink.
+    fn closed(&self) -> Option<&str> {
+        None
+    }
 }
 
 /// One session of a sink. Dropping it finishes it: whatever was not marked as written or refused

@@ -84,4 +84,10 @@ pub trait Bookmarks: Send + Sync {
 
     /// Applies all the changes or none; `None` deletes. When it returns they survive a crash.
     fn save(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault>;
+
+    /// Like [`save`](Self::save), but the changes need only survive a crash of this process, not
+    /// of the machine, so no sync is owed.
+    fn note(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+        self.save(changes)
+    }
 }

@@ -1,0 +1,135 @@
+//! The files that a `path` names.
+
+use std::collections::HashMap;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use glob::MatchOptions;
+use serde::{Deserialize, Serialize};
+
+use crate::file::{FileId, folder_of};
+
+/// Hidden files are left alone: they are how writers keep a file out of sight until it is whole.
+const OPTIONS: MatchOptions = MatchOptions {
+    case_sensitive: true,
+    require_literal_separator: true,
+    require_literal_leading_dot: true,
+};
+
+pub enum Pattern {
+    One(PathBuf),
+    Glob(glob::Pattern),
+}
+
+pub struct Found {
+    pub id: FileId,
+    pub path: PathBuf,
+    pub stamp: Stamp,
+}
+
+/// While this stays the same, so does the file. Times are in seconds and nanoseconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stamp {
+    pub size: u64,
+    pub modified: (i64, i64),
+    /// A writer can put `modified` back, but not this.
+    changed: (i64, i64),
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        Self {
+            size: metadata.len(),
+            modified: (metadata.mtime(), metadata.mtime_nsec()),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+impl Found {
+    pub fn at(path: PathBuf) -> Option<Self> {
+        let metadata = path.metadata().ok().filter(Metadata::is_file)?;
+        Some(Self { id: FileId::of(&metadata), stamp: Stamp::of(&metadata), path })
+    }
+}
+
+impl Pattern {
+    pub fn new(base: &Path, text: &str) -> anyhow::Result<Self> {
+        ensure!(!text.is_empty(), "`path` is empty");
+        let path: PathBuf = base.join(text).components().collect();
+        ensure!(
+            !path.is_dir(),
+            "`{text}` is a folder: to read the files in it, write `{}/*`",
+            text.trim_end_matches('/')
+        );
+        if !text.contains(['*', '?', '[']) || path.exists() {
+            return Ok(Self::One(path));
+        }
+        let escaped = PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()));
+        let whole: PathBuf = escaped.join(text).components().collect();
+        let pattern = glob::Pattern::new(&whole.to_string_lossy()).map_err(|error| error.msg);
+        let pattern = pattern.map_err(anyhow::Error::msg);
+        pattern.map(Self::Glob).with_context(|| format!("`{text}` is not a valid glob"))
+    }
+
+    pub fn as_path(&self) -> &Path {
+        match self {
+            Self::One(path) => path,
+            Self::Glob(pattern) => Path::new(pattern.as_str()),
+        }
+    }
+
+    /// The path, if it names a pipe or a device.
+    pub fn pipe(&self) -> Option<&Path> {
+        let Self::One(path) = self else { return None };
+        let special = |metadata: Metadata| !metadata.is_file() && !metadata.is_dir();
+        path.metadata().is_ok_and(special).then_some(path)
+    }
+
+    pub fn lies_within(&self, folder: &Path) -> bool {
+        self.as_path().starts_with(folder)
+    }
+
+    pub fn matches(&self, path: &Path) -> bool {
+        match self {
+            Self::One(own) => own == path,
+            Self::Glob(pattern) => pattern.matches_path_with(path, OPTIONS),
+        }
+    }
+
+    /// The files there are now, by name, and the folders that could not be listed.
+    pub fn find(&self) -> (Vec<Found>, Vec<glob::GlobError>) {
+        let pattern = match self {
+            Self::One(path) => return (Vec::from_iter(Found::at(path.clone())), Vec::new()),
+            Self::Glob(pattern) => pattern,
+        };
+        let (mut found, mut errors) = (Vec::new(), Vec::new());
+        // Asked to leave out hidden files itself, `glob` panics on a name that is not UTF-8.
+        for entry in glob::glob(pattern.as_str()).into_iter().flatten() {
+            match entry {
+                Ok(path) if self.matches(&path) => found.extend(Found::at(path)),
+                Ok(_) => {}
+                Err(error) => errors.push(error),
+            }
+        }
+        found.sort_by(|a, b| a.path.cmp(&b.path));
+        (found, errors)
+    }
+}
+
+/// Looks for files under new names in the folders where they were, listing each folder once.
+#[derive(Default)]
+pub struct Renamed(HashMap<PathBuf, HashMap<FileId, Found>>);
+
+impl Renamed {
+    pub fn find(&mut self, id: &FileId, old_path: &Path) -> Option<Found> {
+        let listing = self.0.entry(folder_of(old_path).into()).or_insert_with_key(|folder| {
+            let entries = folder.read_dir().into_iter().flatten().flatten();
+            let files = entries.filter_map(|entry| Found::at(entry.path()));
+            files.map(|found| (found.id.clone(), found)).collect()
+        });
+        listing.remove(id)
+    }
+}

@@ -1,0 +1,108 @@
+//! The `sql` sink. Values are always bound parameters, and names are always quoted.
+
+mod change;
+mod postgres;
+mod postgres_url;
+mod sink;
+mod sqlite;
+mod table;
+
+use std::borrow::Cow;
+
+use anyhow::{bail, ensure};
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::value::SeqAccessDeserializer;
+use serde::de::{SeqAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+
+use self::change::Change;
+use self::sink::SqlSink;
+use self::table::{Column, TableName, TableTemplate};
+use crate::{Context, Secret, Sink, Template};
+
+/// Writes each record, a JSON object of columns, as a row.
+#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case")]
+pub struct SqlSinkConfig {
+    /// `sqlite:PATH`, or `postgres://USER:PASSWORD@HOST/DATABASE`.
+    pub url: Secret,
+    /// The table, or `schema.table`. A template.
+    pub table: Template,
+    /// The columns to upsert and delete by. Without them, rows are only inserted.
+    #[serde(default)]
+    pub key: KeyColumns,
+    /// SQL to run on each new connection, such as `CREATE TABLE IF NOT EXISTS ...`.
+    pub setup: Option<String>,
+}
+
+impl SqlSinkConfig {
+    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+        let (url, setup) = (self.url.expose().trim(), self.setup.clone());
+        let database: Box<dyn Database> = match url.split_once(':') {
+            Some(("sqlite", path)) => {
+                let path = path.strip_prefix("//").unwrap_or(path);
+                ensure!(!matches!(path, "" | ":memory:"), "`url` needs a file: `sqlite:orders.db`");
+                Box::new(sqlite::Sqlite::new(context.base.join(path), setup))
+            }
+            Some(("postgres" | "postgresql", _)) => {
+                Box::new(postgres::Postgres::new(postgres_url::parse(url, &context.base)?, setup))
+            }
+            _ => bail!("`url` must be `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`"),
+        };
+        Ok(Box::new(SqlSink::new(database, TableTemplate::new(&self.table)?, self.key.0.clone())))
+    }
+}
+
+/// It connects when it is first used, and again after it has been unavailable.
+trait Database: Send {
+    /// The table's quoted name and its columns.
+    fn describe(&mut self, name: &TableName) -> Result<(String, Vec<Column>), Fault>;
+
+    /// Makes all the changes or none, in order.
+    fn apply(&mut self, changes: &[&Change]) -> Result<(), Fault>;
+}
+
+#[derive(Debug)]
+enum Fault {
+    /// Some record is to blame.
+    Refused(String),
+    Unavailable(String),
+}
+
+/// One name, or a list of them.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct KeyColumns(pub Vec<String>);
+
+impl<'de> Deserialize<'de> for KeyColumns {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct Names;
+
+        impl<'de> Visitor<'de> for Names {
+            type Value = Vec<String>;
+
+            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.write_str("a column's name, or a list of them")
+            }
+
+            fn visit_str<E>(self, name: &str) -> Result<Vec<String>, E> {
+                Ok(vec![name.into()])
+            }
+
+            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Vec<String>, A::Error> {
+                Vec::deserialize(SeqAccessDeserializer::new(names))
+            }
+        }
+
+        deserializer.deserialize_any(Names).map(Self)
+    }
+}
+
+impl JsonSchema for KeyColumns {
+    fn schema_name() -> Cow<'static, str> {
+        "KeyColumns".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
+    }
+}

@@ -1,0 +1,111 @@
+//! One transaction for each call, split in halves until a row that is refused stands alone.
+
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use headrace_core::{Record, RecordError};
+
+use super::change::Change;
+use super::table::{Table, TableName, TableTemplate};
+use super::{Database, Fault};
+use crate::{Delivery, Sink};
+
+/// A call that has settled something hands back the rest after this long, so a drain is not kept
+/// waiting.
+const TIME_SLICE: Duration = Duration::from_secs(2);
+
+pub struct SqlSink {
+    database: Box<dyn Database>,
+    table: TableTemplate,
+    key: Vec<String>,
+}
+
+struct Item {
+    delivery: usize,
+    row: usize,
+    change: Change,
+}
+
+/// Looked up anew for each call, so a table can be created or altered while the flow runs.
+type Tables = HashMap<TableName, Rc<Table>>;
+
+impl SqlSink {
+    pub fn new(database: Box<dyn Database>, table: TableTemplate, key: Vec<String>) -> Self {
+        Self { database, table, key }
+    }
+
+    fn change(&mut self, record: Record<'_>, tables: &mut Tables) -> Result<Change, Fault> {
+        let name = self.table.render(record);
+        let name = name.map_err(|error| Fault::Refused(error.message.to_string()))?;
+        if let Some(table) = tables.get(&name) {
+            return Change::new(table.clone(), record);
+        }
+        let table = Rc::new(Table::new(name.clone(), self.database.describe(&name)?, &self.key)?);
+        tables.insert(name, table.clone());
+        Change::new(table, record)
+    }
+
+    /// The changes of each delivery, up to a row that later ones must not pass.
+    fn gather(&mut self, deliveries: &mut [Delivery]) -> Vec<Item> {
+        let (mut items, mut tables, started) = (Vec::new(), Tables::new(), Instant::now());
+        for (index, delivery) in deliveries.iter_mut().enumerate() {
+            let batch = delivery.batch().clone();
+            for (row, record) in batch.iter().enumerate() {
+                match self.change(record, &mut tables) {
+                    Ok(change) => items.push(Item { delivery: index, row, change }),
+                    Err(Fault::Refused(why)) => {
+                        if delivery.refuse(row, RecordError::invalid(why)) {
+                            break;
+                        }
+                    }
+                    Err(Fault::Unavailable(reason)) => {
+                        delivery.unavailable(&reason, None);
+                        // One lane's missing table does not stop the others, but each try at a
+                        // server that is down may take a whole timeout.
+                        if started.elapsed() > TIME_SLICE {
+                            return items;
+                        }
+                        break;
+                    }
+                }
+            }
+        }
+        items
+    }
+}
+
+impl Sink for SqlSink {
+    fn write(&mut self, mut deliveries: Vec<Delivery>) {
+        let items = self.gather(&mut deliveries);
+        let mut halted = vec![false; deliveries.len()];
+        let (started, mut settled) = (Instant::now(), false);
+        // The earliest part is on top.
+        let mut parts = vec![items.iter().collect::<Vec<_>>()];
+        while let Some(mut part) = parts.pop() {
+            part.retain(|item| !halted[item.delivery]);
+            if part.is_empty() || (settled && started.elapsed() > TIME_SLICE) {
+                continue;
+            }
+            let changes: Vec<_> = part.iter().map(|item| &item.change).collect();
+            match (self.database.apply(&changes), &part[..]) {
+                (Ok(()), _) => {
+                    part.iter().for_each(|item| deliveries[item.delivery].written([item.row]));
+                    settled = true;
+                }
+                (Err(Fault::Refused(why)), [item]) => {
+                    let error = RecordError::invalid(why);
+                    halted[item.delivery] = deliveries[item.delivery].refuse(item.row, error);
+                    settled = true;
+                }
+                (Err(Fault::Refused(_)), _) => {
+                    parts.push(part.split_off(part.len() / 2));
+                    parts.push(part);
+                }
+                (Err(Fault::Unavailable(reason)), _) => {
+                    return deliveries.iter_mut().for_each(|each| each.unavailable(&reason, None));
+                }
+            }
+        }
+    }
+}
