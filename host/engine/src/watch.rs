@@ -57,7 +57,12 @@ impl Stamp {
 impl Watcher {
     /// `on_change` is called on the watcher's thread, once for each burst of changes.
     pub fn new(on_change: impl Fn() + Send + 'static) -> anyhow::Result<Self> {
-        let files = Files { reported: Stamps::new(), since: SystemTime::now() };
+        Self::since(SystemTime::now(), on_change)
+    }
+
+    /// Also reports a file that was written after `since`, when loading began.
+    pub fn since(since: SystemTime, on_change: impl Fn() + Send + 'static) -> anyhow::Result<Self> {
+        let files = Files { reported: Stamps::new(), since };
         let files = Arc::new(Mutex::new(files));
         let (wake, woken) = sync_channel(1);
         let (mut folders, watched) = (Folders::new(wake.clone()), Arc::downgrade(&files));
@@ -75,7 +80,7 @@ impl Watcher {
     /// Replaces the set of files, which need not exist.
     ///
     /// A new one counts as changed if it was written after the last report, or after
-    /// [`new`](Self::new): that may have been while the flow was being loaded.
+    /// watching began: that may have been while the flow was being loaded.
     pub fn watch(&self, paths: &[PathBuf]) {
         let mut files = self.files.lock();
         let stamp = |path: &PathBuf| match files.reported.get(path) {
