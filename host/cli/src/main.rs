@@ -6,6 +6,7 @@ mod logging;
 mod output;
 mod run;
 mod stored;
+mod trial;
 
 use std::process::ExitCode;
 

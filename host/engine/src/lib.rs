@@ -3,6 +3,7 @@
 mod flowfile;
 mod plan;
 mod plugins;
+pub mod rehearsal;
 mod runtime;
 mod watch;
 pub mod yaml;

@@ -7,7 +7,9 @@ mod graph;
 mod inspect;
 mod run;
 mod schema;
+mod test;
 mod trace;
+mod try_plugin;
 
 use crate::exit::Outcome;
 
@@ -15,6 +17,8 @@ use crate::exit::Outcome;
 pub enum Command {
     Run(run::Args),
     Check(check::Args),
+    Test(test::Args),
+    Try(try_plugin::Args),
     Graph(graph::Args),
     Failures(failures::Args),
     Trace(trace::Args),
@@ -28,6 +32,8 @@ impl Command {
         match self {
             Self::Run(args) => args.run(),
             Self::Check(args) => args.run(),
+            Self::Test(args) => args.run(),
+            Self::Try(args) => args.run(),
             Self::Graph(args) => args.run(),
             Self::Failures(args) => args.run(),
             Self::Trace(args) => args.run(),

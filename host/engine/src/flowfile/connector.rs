@@ -11,12 +11,7 @@ use crate::Behaviour;
 use crate::yaml::Problem;
 
 pub fn behaviour(written: &Written, base: &Path) -> Result<Behaviour, Problem> {
-    let context = Context {
-        node: written.name.into(),
-        base: base.to_owned(),
-        bookmarks: Arc::new(NoBookmarks),
-        blobs: Arc::new(MemoryBlobs),
-    };
+    let context = detached_context(written.name, base);
     let (opened, behaviour) = if written.role == Role::Source {
         let config: SourceConfig = written.node.part()?;
         (config.open(&context).map(drop), Behaviour::Source(config))
@@ -29,8 +24,17 @@ pub fn behaviour(written: &Written, base: &Path) -> Result<Behaviour, Problem> {
     Ok(behaviour)
 }
 
-/// For a connector that runs without a data directory.
-pub struct NoBookmarks;
+/// For a connector that has no data directory.
+pub fn detached_context(node: &str, base: &Path) -> Context {
+    Context {
+        node: node.into(),
+        base: base.to_owned(),
+        bookmarks: Arc::new(NoBookmarks),
+        blobs: Arc::new(MemoryBlobs),
+    }
+}
+
+struct NoBookmarks;
 
 impl Bookmarks for NoBookmarks {
     fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {

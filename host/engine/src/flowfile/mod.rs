@@ -18,11 +18,14 @@ use std::sync::Arc;
 use headrace_core::{DEFAULT_IN_FLIGHT, NodeSpec, Role, Settings};
 use headrace_sandbox::Sandbox;
 
+pub(crate) use self::connector::detached_context;
+pub(crate) use self::processor::Request;
 pub use self::processor::Version;
-use self::processor::{Request, load_pinned};
+use self::processor::load_pinned;
 pub use self::properties::{properties, set_arguments, with_arguments};
 pub use self::schema::schema;
 use self::shape::Written;
+pub(crate) use self::shape::setting_keys;
 use self::syntax::{FlowKeys, NodeKeys, ProcessorKeys, SinkKeys};
 use self::wiring::{Unwired, wire};
 use crate::yaml::{Document, Node, Problem, Variables};
