@@ -9,7 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::file::{FileSinkConfig, FileSourceConfig};
+use crate::http::HttpSourceConfig;
 use crate::kafka::{KafkaSinkConfig, KafkaSourceConfig};
+use crate::sftp::SftpSinkConfig;
 use crate::sql::SqlSinkConfig;
 use crate::{Bookmarks, Sink, Source};
 
@@ -18,6 +20,7 @@ use crate::{Bookmarks, Sink, Source};
 #[serde(rename_all = "kebab-case")]
 pub enum SourceConfig {
     File(FileSourceConfig),
+    Http(HttpSourceConfig),
     Kafka(KafkaSourceConfig),
 }
 
@@ -27,6 +30,7 @@ pub enum SourceConfig {
 pub enum SinkConfig {
     File(FileSinkConfig),
     Kafka(KafkaSinkConfig),
+    Sftp(SftpSinkConfig),
     Sql(SqlSinkConfig),
 }
 
@@ -36,8 +40,15 @@ impl SourceConfig {
     pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
         match self {
             Self::File(config) => config.open(context),
+            Self::Http(config) => config.open(context),
             Self::Kafka(config) => config.open(context),
         }
+    }
+
+    /// Whether the source tells its senders that their records are stored, which holds only if the
+    /// nodes that read it have durable queues.
+    pub fn needs_durable_readers(&self) -> bool {
+        matches!(self, Self::Http(_))
     }
 }
 
@@ -47,6 +58,7 @@ impl SinkConfig {
         match self {
             Self::File(config) => config.open(context),
             Self::Kafka(config) => config.open(context),
+            Self::Sftp(config) => config.open(context),
             Self::Sql(config) => config.open(context),
         }
     }

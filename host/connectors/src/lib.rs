@@ -4,8 +4,10 @@
 mod config;
 pub mod envelope;
 pub mod file;
+pub mod http;
 pub mod kafka;
 mod place;
+pub mod sftp;
 mod sink;
 mod source;
 pub mod sql;

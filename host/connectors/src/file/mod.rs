@@ -1,6 +1,6 @@
 //! Files, standard input and standard output.
 
-mod read;
+pub(crate) mod read;
 mod sink;
 mod source;
 

@@ -25,7 +25,7 @@ use headrace_core::{
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-pub(super) use self::csv_layout::CsvOptions;
+pub(crate) use self::csv_layout::CsvOptions;
 pub use self::decompress::Compression;
 use self::framed::Framed;
 use crate::units::Size;
@@ -47,7 +47,7 @@ pub enum Format {
     Envelope,
 }
 
-pub(super) struct Options {
+pub(crate) struct Options {
     pub format: Format,
     pub encoding: &'static Encoding,
     pub csv: CsvOptions,
@@ -66,7 +66,7 @@ impl Options {
     }
 }
 
-pub(super) trait Reader {
+pub(crate) trait Reader {
     /// Does a bounded amount of work. What it gathered before an error is good.
     fn read(&mut self, into: &mut Gather<'_>) -> Result<Status, Trouble>;
 
@@ -75,7 +75,7 @@ pub(super) trait Reader {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Status {
+pub(crate) enum Status {
     More,
     /// The input has nothing for now.
     Waiting,
@@ -84,7 +84,7 @@ pub(super) enum Status {
 
 /// Why the rest of a file cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Trouble {
+pub(crate) enum Trouble {
     #[error("{0}")]
     Input(#[from] io::Error),
     #[error("line {line}: {message}")]
@@ -95,15 +95,14 @@ pub(super) enum Trouble {
 }
 
 /// What a file's records are labelled with.
-pub(super) struct Label {
-    pub filename: String,
-    pub folder: String,
+pub(crate) struct Label {
+    pub attributes: Vec<(&'static str, String)>,
     /// The file, as messages name it.
     pub shown: String,
 }
 
 /// The records of one arrival.
-pub(super) struct Gather<'a> {
+pub(crate) struct Gather<'a> {
     label: &'a Label,
     room: Room,
     /// Records that end before this are passed over.
@@ -122,7 +121,9 @@ impl<'a> Gather<'a> {
     /// A record's position is `first`, plus how far after `from` it ends.
     pub fn new(label: &'a Label, room: Room, from: u64, first: Position) -> Self {
         let mut batch = BatchBuilder::default();
-        batch.share(attribute::FILENAME, &label.filename).share(attribute::PATH, &label.folder);
+        for (name, value) in &label.attributes {
+            batch.share(name, value);
+        }
         let room = Room { bytes: room.bytes.min(Self::MAX_BYTES), ..room };
         Self { label, room, from, first, batch, positions: Vec::new(), failed: Vec::new() }
     }

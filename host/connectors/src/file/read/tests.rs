@@ -24,7 +24,7 @@ fn options(format: Format) -> Options {
 
 /// `LINE CONTENT` for each record, with `!` before one that failed, and then any error.
 fn read_from(options: &Options, input: impl Read + 'static) -> Vec<String> {
-    let label = Label { filename: "f".into(), folder: ".".into(), shown: "f".into() };
+    let label = Label { attributes: Vec::new(), shown: "f".into() };
     let (mut reader, mut seen) = (options.reader(Box::new(input)), Vec::new());
     loop {
         let mut gather = Gather::new(&label, Room { records: 2, bytes: 1 << 20 }, 0, Position(0));

@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
+use headrace_core::attribute;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -214,8 +215,10 @@ impl Setup {
             && Compression::of_name(path) != Compression::None;
         let name = if unpacked { path.file_stem() } else { path.file_name() };
         Label {
-            filename: name.unwrap_or_default().to_string_lossy().into(),
-            folder: folder_of(path).to_string_lossy().into(),
+            attributes: vec![
+                (attribute::FILENAME, name.unwrap_or_default().to_string_lossy().into()),
+                (attribute::PATH, folder_of(path).to_string_lossy().into()),
+            ],
             shown: path.to_string_lossy().into(),
         }
     }
