@@ -5,6 +5,7 @@ mod plan;
 mod plugins;
 pub mod rehearsal;
 mod runtime;
+mod stored;
 mod watch;
 pub mod yaml;
 

@@ -32,7 +32,20 @@ impl NodeBookmarks {
 
     /// Applies all the changes or none; `None` deletes. When it returns they survive a crash.
     pub fn save(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
-        Ok(self.database.write(Durability::Synced, |db| {
+        self.change(changes, Durability::Synced)
+    }
+
+    /// Like [`save`](Self::save), but a power cut may undo it, so it costs no sync.
+    pub fn note(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+        self.change(changes, Durability::Written)
+    }
+
+    fn change(
+        &self,
+        changes: &[(String, Option<Vec<u8>>)],
+        durability: Durability,
+    ) -> Result<(), HostFault> {
+        Ok(self.database.write(durability, |db| {
             let mut replace = db.prepare_cached("REPLACE INTO bookmarks VALUES (?, ?, ?, ?)")?;
             let mut delete = db.prepare_cached(
                 "DELETE FROM bookmarks WHERE node = ? AND of_source = ? AND name = ?",

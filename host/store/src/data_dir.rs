@@ -118,8 +118,8 @@ impl DataDir {
         Failures { database: self.database.clone(), blobs: self.blobs.clone() }
     }
 
-    pub fn recorder(&self) -> Recorder {
-        self.recorder.clone()
+    pub fn recorder(&self) -> &Recorder {
+        &self.recorder
     }
 
     pub fn limits(&self) -> Limits {

@@ -17,6 +17,7 @@ mod node;
 mod routing;
 mod schedule;
 mod status;
+mod stored;
 mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};

@@ -1,5 +1,7 @@
 //! The flow as sources see it.
 
+mod stored;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -7,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use headrace_connectors::{Intake, Phase, Source, Watermark};
-use headrace_core::{Arrival, Checkpoint, Entry, LaneId, NodeId, Position, Room, Unfinished};
+use headrace_core::{Arrival, Checkpoint, Entry, LaneId, NodeId, Position, Room};
 
 use super::shared::{Shared, State};
 use super::{GRACE, Stage};
@@ -135,47 +137,29 @@ impl Inlet {
         self.shared.lock().feeds.get_mut(&self.feed).map(change).unwrap_or_default()
     }
 
+    /// [`Intake::wait`], which also ends when `other` is true.
+    fn wait_or(&self, timeout: Option<Duration>, other: impl Fn(&State) -> bool + Send + 'static) {
+        let (id, mut state) = (self.feed, self.shared.lock());
+        state.wait_until(timeout.map(|timeout| self.shared.now() + timeout), move |state| {
+            state.feeds.get(&id).is_none_or(|feed| {
+                feed.woken
+                    || (!feed.retired
+                        && feed.starved.iter().any(|&lane| !state.flow.room(lane).is_empty()))
+                    || other(state)
+            })
+        });
+        let State { feeds, flow, lanes, .. } = &mut *state;
+        if let Some(feed) = feeds.get_mut(&id) {
+            feed.woken = false;
+            feed.starved.retain(|lane| lanes.contains_key(lane) && flow.room(*lane).is_empty());
+        }
+    }
+
     fn open_lane(&self, state: &mut State, entry: Entry, name: &str) -> LaneId {
         let lane = state.flow.open(entry, name);
         state.lanes.insert(lane, OpenLane { feed: self.feed, lag: None, watermark: None });
         lane
     }
-}
-
-/// For records that come back from the data directory.
-#[allow(dead_code)]
-impl Inlet {
-    /// Opens a lane, under its full name, that enters at `node`. `None` if there is no such node.
-    pub fn open_at(&self, node: &str, lane: &str, entry: fn(NodeId) -> Entry) -> Option<LaneId> {
-        let mut state = self.shared.lock();
-        let node = state.flow.node(node)?;
-        Some(self.open_lane(&mut state, entry(node), lane))
-    }
-
-    pub fn unfinished(&self, lane: LaneId) -> Vec<Unfinished> {
-        self.shared.lock().flow.unfinished(lane)
-    }
-
-    /// The run does not end while this is false.
-    pub fn set_exhausted(&self, exhausted: bool) {
-        self.with_feed(|feed| (feed.exhausted, feed.woken) = (exhausted, feed.woken || !exhausted));
-    }
-
-    /// Whether nothing more can be stored unless this inlet admits it or ends a lane: the sources
-    /// are done, and the only open lanes are its own, empty and not ended.
-    pub fn is_settled(&self) -> bool {
-        is_settled(&self.shared.lock(), self.feed)
-    }
-}
-
-fn is_settled(state: &State, own: FeedId) -> bool {
-    !state.hiring
-        && state.feeds.iter().all(|(&id, feed)| id == own || feed.exhausted)
-        && state.flow.lanes().into_iter().all(|lane| {
-            state.lanes.get(&lane).is_some_and(|lane| lane.feed == own)
-                && state.flow.is_empty(lane)
-                && !state.flow.has_ended(lane)
-        })
 }
 
 impl Intake for Inlet {
@@ -218,7 +202,7 @@ impl Intake for Inlet {
     }
 
     fn exhausted(&self) {
-        self.set_exhausted(true);
+        self.with_feed(|feed| feed.exhausted = true);
     }
 
     fn watermarks(&self) -> Vec<Watermark> {
@@ -260,22 +244,7 @@ impl Intake for Inlet {
     }
 
     fn wait(&self, timeout: Option<Duration>) {
-        let (id, mut state) = (self.feed, self.shared.lock());
-        let was_settled =
-            state.feeds.get(&id).is_none_or(|feed| feed.node.is_some()) || is_settled(&state, id);
-        state.wait_until(timeout.map(|timeout| self.shared.now() + timeout), move |state| {
-            state.feeds.get(&id).is_none_or(|feed| {
-                feed.woken
-                    || (!feed.retired
-                        && feed.starved.iter().any(|&lane| !state.flow.room(lane).is_empty()))
-                    || (!was_settled && is_settled(state, id))
-            })
-        });
-        let State { feeds, flow, lanes, .. } = &mut *state;
-        if let Some(feed) = feeds.get_mut(&id) {
-            feed.woken = false;
-            feed.starved.retain(|lane| lanes.contains_key(lane) && flow.room(*lane).is_empty());
-        }
+        self.wait_or(timeout, |_| false);
     }
 
     fn wake(&self) {

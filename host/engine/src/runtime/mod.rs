@@ -20,9 +20,10 @@ use std::time::{Duration, Instant};
 use anyhow::Context as _;
 pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage};
 use headrace_connectors::Phase;
-use headrace_core::{Event, Flow, Resources};
-use headrace_store::{DataDir, Recorder};
+use headrace_core::{Flow, Resources};
+use headrace_store::DataDir;
 
+pub(crate) use intake::Inlet;
 pub use reload::Reload;
 pub(crate) use shared::Shared;
 use shared::{Clock, State};
@@ -67,14 +68,6 @@ impl Summary {
     }
 }
 
-impl Observer for Recorder {
-    fn observe(&self, event: &Event) {
-        if let Event::Step(step) = event {
-            self.record(step);
-        }
-    }
-}
-
 impl Runtime {
     pub fn start(loader: Loader, plan: Plan, options: RunOptions) -> anyhow::Result<Self> {
         let storage = headrace_store::Options { fresh: options.fresh, limits: plan.storage };
@@ -86,14 +79,14 @@ impl Runtime {
             first_flowfile: data.first_flowfile_id(),
         };
         let mut flow = Flow::new(&plan.graph, plan.in_flight, resources, clock.now());
-        flow.tell_steps(true);
+        flow.tell_steps(plan.storage.provenance.is_some());
         let plan = Arc::new(plan);
         let shared = Shared::new(State::new(flow, plan.clone()), clock, data);
         shared.observe(shared.journal.clone());
-        shared.observe(Arc::new(shared.data.recorder()));
 
         let mut hires = staff::Hires::open(&shared, &plan, None)?;
         hires.assign(&shared, &mut shared.lock());
+        crate::stored::start(&shared);
         hires.start_sources(&shared);
         shared.spawn("checkpoints", checkpoints::run);
         reload::start(&shared, loader, options.flow, options.watch)

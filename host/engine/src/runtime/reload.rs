@@ -138,6 +138,7 @@ impl Reloader {
         state.hiring = true;
         state.flow.rewire(&plan.graph, plan.in_flight, shared.now());
         hires.assign(shared, &mut state);
+        state.flow.tell_steps(plan.storage.provenance.is_some());
         state.plan = plan.clone();
         retire_sources(shared, &mut state, &hires.sources());
         drop(state);

@@ -21,6 +21,7 @@ use super::journal::Journal;
 use super::staff::Post;
 use super::{Observer, Reload, Stage};
 use crate::Plan;
+use crate::stored::News;
 
 /// As much as a main thread has: guests run on stacks of their own, but their host calls do not.
 const STACK: usize = 8 * 1024 * 1024;
@@ -42,6 +43,7 @@ pub(crate) struct State {
     pub flow: Flow,
     pub plan: Arc<Plan>,
     pub stage: Stage,
+    pub stored: News,
     pub(super) posts: BTreeMap<NodeId, Post>,
     /// The sources that are running.
     pub(super) feeds: BTreeMap<FeedId, Feed>,
@@ -94,6 +96,7 @@ impl State {
             flow,
             plan,
             stage: Stage::Running,
+            stored: News::default(),
             posts: BTreeMap::new(),
             feeds: BTreeMap::new(),
             lanes: BTreeMap::new(),
@@ -109,7 +112,10 @@ impl State {
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        !self.hiring && self.flow.is_done() && self.feeds.values().all(|feed| feed.exhausted)
+        !self.hiring
+            && self.stored.is_empty()
+            && self.flow.is_done()
+            && self.feeds.values().all(|feed| feed.exhausted)
     }
 
     pub(super) fn set_stage(&mut self, stage: Stage, phase: Phase) {
@@ -227,6 +233,7 @@ impl<'a> Locked<'a> {
         if !std::mem::take(&mut self.changed) || std::thread::panicking() {
             return Vec::new();
         }
+        let shared = self.shared;
         let Guarded { state, sleepers } = &mut **self.guard();
         for sleeper in sleepers.iter_mut().filter(|sleeper| sleeper.alarm != Some(Time::default()))
         {
@@ -236,7 +243,16 @@ impl<'a> Locked<'a> {
                 sleeper.bell.notify_one();
             }
         }
-        std::iter::from_fn(|| state.flow.poll_event()).collect()
+        let events: Vec<_> = std::iter::from_fn(|| state.flow.poll_event()).collect();
+        // Under the lock, since a trace needs each step to come after those that made its inputs.
+        if state.plan.storage.provenance.is_some() {
+            for event in &events {
+                if let Event::Step(step) = event {
+                    shared.data.recorder().record(step);
+                }
+            }
+        }
+        events
     }
 
     fn guard(&mut self) -> &mut MutexGuard<'a, Guarded> {

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use headrace_connectors::{Bookmarks, Context, Sink, Source};
-use headrace_core::{HostFault, NodeId, Role};
-use headrace_store::NodeBookmarks;
+use headrace_connectors::{Context, Sink, Source};
+use headrace_core::{NodeId, Role};
 
 use super::shared::{Shared, State};
 use super::{intake, workers};
+use crate::stored::{DurableQueue, FailureStore, StoredBookmarks};
 use crate::{Behaviour, Instances, Plan};
 
 /// The threads of one processor or sink, and what they run.
@@ -69,7 +69,10 @@ impl Hires {
         for (id, spec) in nodes.into_iter().filter(|(_, spec)| spec.role != Role::Source) {
             let job = match state.flow.stores_for(id) {
                 Some(node) if !state.posts.contains_key(&id) => {
-                    Some(Job::Write(Some(durable_queue(shared, node))))
+                    Some(Job::Write(Some(Box::new(DurableQueue {
+                        shared: shared.clone(),
+                        node: node.clone(),
+                    }))))
                 }
                 _ => self.jobs.remove(&spec.name),
             };
@@ -118,7 +121,7 @@ impl Hires {
             }
             Behaviour::Processor(instances) => Job::Process(instances.clone()),
             Behaviour::Sink(config) => Job::Write(Some(config.open(&context(Role::Sink))?)),
-            Behaviour::FailureStore => Job::Write(Some(failure_store(shared))),
+            Behaviour::FailureStore => Job::Write(Some(Box::new(FailureStore(shared.clone())))),
         };
         self.jobs.insert(name.clone(), job);
         Ok(())
@@ -149,36 +152,5 @@ fn same(old: &Behaviour, new: &Behaviour) -> bool {
         (Behaviour::Sink(old), Behaviour::Sink(new)) => old == new,
         (Behaviour::FailureStore, Behaviour::FailureStore) => true,
         _ => false,
-    }
-}
-
-fn failure_store(shared: &Arc<Shared>) -> Box<dyn Sink> {
-    Box::new(Unstored(shared.clone(), "a record failed, and the flow has no `failures` sink"))
-}
-
-fn durable_queue(shared: &Arc<Shared>, _node: &Arc<str>) -> Box<dyn Sink> {
-    Box::new(Unstored(shared.clone(), "durable queues are not available"))
-}
-
-/// Stops the run, and leaves the records unfinished.
-struct Unstored(Arc<Shared>, &'static str);
-
-impl Sink for Unstored {
-    fn write(&mut self, _deliveries: Vec<headrace_connectors::Delivery>) {
-        let mut state = self.0.lock();
-        state.fail(anyhow::anyhow!(self.1));
-        state.stop_requests = 2;
-    }
-}
-
-struct StoredBookmarks(NodeBookmarks);
-
-impl Bookmarks for StoredBookmarks {
-    fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
-        self.0.load()
-    }
-
-    fn save(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
-        self.0.save(changes)
     }
 }

@@ -1,0 +1,24 @@
+//! What the driver of durable queues needs to know.
+
+use std::sync::Arc;
+
+use super::Flow;
+use crate::LaneId;
+
+impl Flow {
+    /// The durable queues that open lanes can still add to: each lane, the queue's node and the
+    /// lane's name. Earlier nodes come first.
+    pub fn queue_feeders(&self) -> impl Iterator<Item = (LaneId, &Arc<str>, &Arc<str>)> {
+        let queues = self.order.iter().filter_map(|&sink| Some((sink, self.stores_for(sink)?)));
+        queues.flat_map(move |(sink, node)| {
+            let feeders = self.lanes.iter().filter(move |(_, lane)| self.reaches(lane, sink));
+            feeders.map(move |(&id, lane)| (id, node, &lane.name))
+        })
+    }
+
+    /// The number of the latest checkpoint. What [`unfinished`](Self::unfinished) leaves out may be
+    /// forgotten once [`has_checkpointed`](Self::has_checkpointed) is true of it.
+    pub fn last_checkpoint(&self) -> u64 {
+        self.checkpoints
+    }
+}

@@ -1,0 +1,123 @@
+//! The stored entries that one lane of the flow has in flight, and what is left of each.
+
+use std::time::{Duration, Instant};
+
+use headrace_core::{Arrival, Batch, LaneId, Position, Room, Unfinished};
+use headrace_store::{Entry, EntryId, Progress, Tag};
+
+/// An entry that is half finished after this long is written anew without those records. Most are
+/// gone by then.
+pub(super) const SHRINK_AFTER: Duration = Duration::from_secs(1);
+
+pub(super) struct Holdings {
+    pub lane: LaneId,
+    /// Oldest first. Only the last may have records that are not admitted.
+    entries: Vec<Held>,
+    /// Those records, if there are any.
+    waiting: Option<Waiting>,
+    /// Every record before this has been admitted.
+    admitted: Position,
+}
+
+struct Held {
+    id: EntryId,
+    /// A record's position is this plus its row.
+    base: u64,
+    /// The records that are not known to have finished. Not empty.
+    left: Vec<Tag>,
+    /// How many the entry's body holds.
+    stored: usize,
+    since: Instant,
+}
+
+struct Waiting {
+    batch: Batch,
+    /// The first row of `batch` that is not admitted. The rest match the end of [`Held::left`].
+    next: usize,
+}
+
+impl Holdings {
+    pub fn new(lane: LaneId) -> Self {
+        Self { lane, entries: Vec::new(), waiting: None, admitted: Position(0) }
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        self.waiting.is_some()
+    }
+
+    /// Takes the next entry on. No records may be waiting.
+    pub fn push(&mut self, Entry { id, batch, tags }: Entry) {
+        let (base, stored) = (self.admitted.0, tags.len());
+        self.entries.push(Held { id, base, left: tags, stored, since: Instant::now() });
+        self.waiting = Some(Waiting { batch, next: 0 });
+    }
+
+    /// Offers as many waiting records as fit, at least one. Returns whether they were taken.
+    pub fn admit(&mut self, room: Room, take: impl FnOnce(Arrival) -> bool) -> bool {
+        let (Some(Waiting { batch, next }), Some(held)) = (&mut self.waiting, self.entries.last())
+        else {
+            return false;
+        };
+        let (mut end, mut weight) = (*next, 0);
+        while end < batch.len()
+            && (end == *next || (end - *next < room.records && weight < room.bytes))
+        {
+            weight += batch.get(end).weight();
+            end += 1;
+        }
+        let tags = &held.left[held.left.len() - (batch.len() - *next)..][..end - *next];
+        let positions: Vec<_> = tags.iter().map(|tag| position(held.base, tag)).collect();
+        let after = Position(positions[positions.len() - 1].0 + 1);
+        let taken = take(Arrival {
+            batch: batch.select(*next..end),
+            positions,
+            next: after,
+            history: tags.iter().map(|tag| tag.history.clone()).collect(),
+            ..Arrival::default()
+        });
+        if taken {
+            (*next, self.admitted) = (end, after);
+            self.waiting.take_if(|waiting| waiting.next == waiting.batch.len());
+        }
+        taken
+    }
+
+    /// Notes what the flow has finished or tried, and returns the entries that this changes.
+    /// `unfinished` is in order of position.
+    pub fn settle(&mut self, unfinished: &[Unfinished], now: Instant) -> Vec<Progress> {
+        let (mut unfinished, mut progress) = (unfinished.iter().peekable(), Vec::new());
+        for Held { id, base, left, stored, since } in &mut self.entries {
+            let (before, mut tried) = (left.len(), false);
+            left.retain_mut(|tag| {
+                let position = position(*base, tag);
+                let Some(record) = unfinished.next_if(|record| record.position == position) else {
+                    return position >= self.admitted;
+                };
+                // A record that has gone on to later nodes has no attempts here.
+                let history = &mut tag.history;
+                let news = (record.attempts.max(history.attempts), record.penalized_until);
+                tried |= news != (history.attempts, history.penalized_until);
+                (history.attempts, history.penalized_until) = news;
+                true
+            });
+            let shrink = 2 * left.len() <= *stored && now - *since >= SHRINK_AFTER;
+            if shrink {
+                *stored = left.len();
+            }
+            if shrink || tried || left.len() < before {
+                progress.push(Progress { id: *id, left: left.clone(), shrink });
+            }
+        }
+        self.entries.retain(|held| !held.left.is_empty());
+        progress
+    }
+
+    /// Whether all that was admitted has finished.
+    pub fn is_settled(&self) -> bool {
+        self.entries.iter().all(|held| position(held.base, &held.left[0]) >= self.admitted)
+    }
+}
+
+fn position(base: u64, tag: &Tag) -> Position {
+    Position(base + u64::from(tag.row))
+}

@@ -1,0 +1,277 @@
+//! The thread that brings stored records back into the flow, and deletes those that have finished.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_connectors::{Intake, Phase};
+use headrace_store::{DataDir, EntryId, Error, Progress, Queues};
+use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
+
+use super::held::{Holdings, SHRINK_AFTER};
+use super::{News, QueueKey};
+use crate::runtime::{Inlet, Shared};
+
+/// How often what has finished is written down. A crash repeats the rest.
+const SAVE_EVERY: Duration = Duration::from_millis(50);
+/// How soon a read or write that failed is tried again.
+const RETRY: Duration = Duration::from_secs(1);
+/// Disk space is given back when the queues fall quiet, or after this long.
+const TIDY_EVERY: Duration = Duration::from_secs(30);
+
+pub(crate) fn start(shared: &Arc<Shared>) {
+    let owner = shared.clone();
+    Inlet::start(shared, &mut shared.lock(), "(data directory)".into(), None, move |inlet| {
+        let watcher = watch_signals(&owner);
+        let data = owner.data.clone();
+        let reader = Reader {
+            inlet,
+            store: data.queues(),
+            data,
+            queues: BTreeMap::new(),
+            unsaved: None,
+            looked: Instant::now(),
+            rescan: true,
+            busy: None,
+        };
+        reader.run(watcher.is_none())
+    });
+}
+
+/// `None` if the system has no watches left.
+fn watch_signals(shared: &Arc<Shared>) -> Option<RecommendedWatcher> {
+    let signalled = shared.clone();
+    let on_signal = move |_| signalled.lock().stored.signalled = true;
+    let config = Config::default().with_event_kinds(EventKindMask::CREATE);
+    let mut watcher = RecommendedWatcher::new(on_signal, config).ok()?;
+    watcher.watch(&shared.data.signals(), RecursiveMode::NonRecursive).ok()?;
+    Some(watcher)
+}
+
+struct Reader {
+    inlet: Arc<Inlet>,
+    data: DataDir,
+    store: Queues,
+    queues: BTreeMap<QueueKey, Queue>,
+    /// Progress that may be written once the checkpoint with this number is stored.
+    unsaved: Option<(Vec<Progress>, u64)>,
+    /// When progress was last looked for.
+    looked: Instant,
+    /// There may be entries that no sink has told of.
+    rescan: bool,
+    /// The first and the last time that space was freed since it was last given back.
+    busy: Option<(Instant, Instant)>,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// The last entry that was read.
+    cursor: EntryId,
+    /// There may be later ones.
+    unread: bool,
+    /// The lane that takes new entries.
+    open: Option<Holdings>,
+    /// Lanes that take no more, and have not finished.
+    closing: Vec<Holdings>,
+    /// A lane of this queue has come to its end before.
+    has_ended: bool,
+    /// The flow has no such node, and the operator has been told.
+    stranded: bool,
+}
+
+impl Queue {
+    fn is_drained(&self) -> bool {
+        !self.unread && self.open.as_ref().is_none_or(|open| !open.has_waiting())
+    }
+}
+
+impl Reader {
+    fn run(mut self, must_poll: bool) -> anyhow::Result<()> {
+        self.report("from an earlier run")?;
+        loop {
+            let view = self.inlet.view();
+            if let Phase::Stopping { .. } = view.phase {
+                return self.stop();
+            }
+            self.rescan |= must_poll;
+            let worked = self.work(view.news, &view.expected);
+            let fault = worked.as_ref().err().map(Error::to_string);
+            self.inlet.waiting_for(fault.as_deref());
+            let timeout = match worked {
+                // Going on would put later records ahead of those that cannot be read.
+                Err(error @ Error::Damaged { .. }) => return Err(error.into()),
+                Err(_) => Some(RETRY),
+                Ok(timeout) => timeout.or(must_poll.then_some(RETRY)),
+            };
+            self.inlet.wait_for_change(view.stamp, fault.is_none(), timeout);
+        }
+    }
+
+    /// Returns how soon there is more to do, if nothing happens.
+    fn work(&mut self, news: News, expected: &[QueueKey]) -> Result<Option<Duration>, Error> {
+        for key in news.grown {
+            self.queues.entry(key).or_default().unread = true;
+        }
+        if news.signalled {
+            self.rescan = true;
+            self.freed_space();
+        }
+        if self.rescan {
+            for (node, lanes) in self.store.backlog()? {
+                for lane in lanes.into_keys() {
+                    let key = QueueKey { node: node.as_str().into(), lane: lane.into() };
+                    self.queues.entry(key).or_default().unread = true;
+                }
+            }
+            self.rescan = false;
+        }
+        self.open_lanes(expected);
+        let more = self.admit()?;
+        self.end_lanes();
+        let due = [more.then_some(Duration::ZERO), self.save_when_due()?, self.tidy_when_due()?];
+        Ok(due.into_iter().flatten().min())
+    }
+
+    /// A lane that leads to a durable queue gets its counterpart at once, for the sake of ticks.
+    fn open_lanes(&mut self, expected: &[QueueKey]) {
+        for key in expected {
+            self.queues.entry(key.clone()).or_default();
+        }
+        for (key, queue) in &mut self.queues {
+            if let Some(ended) = queue.open.take_if(|open| self.inlet.has_ended(open.lane)) {
+                queue.closing.push(ended);
+                queue.has_ended = true;
+            }
+            let is_awaited = || {
+                expected.contains(key)
+                    && (!queue.has_ended || self.inlet.source_is_reading(&key.lane))
+            };
+            if queue.open.is_some() || !(queue.unread || is_awaited()) {
+                continue;
+            }
+            // A lane whose node was removed may have left part of an entry behind.
+            if self.unsaved.is_none() && queue.closing.iter().all(Holdings::is_settled) {
+                (queue.cursor, queue.unread) = (EntryId::default(), true);
+            }
+            queue.open = self.inlet.open_queue(key, queue.has_ended).map(Holdings::new);
+            let was_stranded = std::mem::replace(&mut queue.stranded, queue.open.is_none());
+            if queue.stranded && !was_stranded {
+                tracing::warn!(
+                    lane = %key.lane,
+                    "records wait in the data directory for `{}`, which the flow does not have. \
+                     They stay there until a node has that name again",
+                    key.node
+                );
+            }
+        }
+    }
+
+    /// Gives each lane one turn. Returns whether some may have more to admit.
+    fn admit(&mut self) -> Result<bool, Error> {
+        let mut more = false;
+        for (key, queue) in self.queues.iter_mut().filter(|(_, queue)| !queue.is_drained()) {
+            let Some(open) = &mut queue.open else { continue };
+            let (lane, room) = (open.lane, self.inlet.room(open.lane));
+            if room.is_empty() {
+                continue;
+            }
+            if !open.has_waiting() {
+                let Some(entry) = self.store.next(&key.node, &key.lane, queue.cursor)? else {
+                    queue.unread = false;
+                    continue;
+                };
+                queue.cursor = entry.id;
+                open.push(entry);
+            }
+            more |= open.admit(room, |arrival| self.inlet.restore(lane, arrival));
+        }
+        Ok(more)
+    }
+
+    fn end_lanes(&self) {
+        let open = self
+            .queues
+            .iter()
+            .filter_map(|(key, queue)| Some((queue.open.as_ref()?.lane, key, queue)));
+        let drained = open.clone().filter(|(.., queue)| queue.is_drained());
+        let drained: Vec<_> = drained.map(|(lane, key, _)| (lane, key)).collect();
+        if !drained.is_empty() {
+            self.inlet.end_queues(&drained, drained.len() == open.count());
+        }
+    }
+
+    fn save_when_due(&mut self) -> Result<Option<Duration>, Error> {
+        self.save()?;
+        if self.unsaved.is_none() && self.holdings().any(|holdings| !holdings.is_settled()) {
+            if let Some(wait) = SAVE_EVERY.checked_sub(self.looked.elapsed()) {
+                return Ok(Some(wait));
+            }
+            self.look_for_progress();
+            self.save()?;
+        }
+        Ok(self.unsaved.is_some().then_some(SAVE_EVERY))
+    }
+
+    fn holdings(&mut self) -> impl Iterator<Item = &mut Holdings> {
+        self.queues.values_mut().flat_map(|queue| queue.closing.iter_mut().chain(&mut queue.open))
+    }
+
+    fn look_for_progress(&mut self) {
+        let (inlet, now) = (self.inlet.clone(), Instant::now());
+        let (mut progress, mut checkpoint) = self.unsaved.take().unwrap_or_default();
+        for holdings in self.holdings().filter(|holdings| !holdings.is_settled()) {
+            let unfinished;
+            (unfinished, checkpoint) = inlet.unfinished(holdings.lane);
+            progress.append(&mut holdings.settle(&unfinished, now));
+        }
+        for queue in self.queues.values_mut() {
+            queue.closing.retain(|holdings| !holdings.is_settled());
+        }
+        self.unsaved = (!progress.is_empty()).then_some((progress, checkpoint));
+        self.looked = now;
+    }
+
+    fn save(&mut self) -> Result<(), Error> {
+        if let Some((progress, checkpoint)) = &self.unsaved
+            && self.inlet.has_checkpointed(*checkpoint)
+        {
+            self.store.advance(progress)?;
+            self.unsaved = None;
+            self.freed_space();
+        }
+        Ok(())
+    }
+
+    fn freed_space(&mut self) {
+        let now = Instant::now();
+        self.busy = Some((self.busy.map_or(now, |(first, _)| first), now));
+    }
+
+    /// The wait for quiet also brings the look at which entries with a parked record shrink.
+    fn tidy_when_due(&mut self) -> Result<Option<Duration>, Error> {
+        let Some((first, last)) = self.busy else { return Ok(None) };
+        let due = (last + SHRINK_AFTER + SAVE_EVERY).min(first + TIDY_EVERY);
+        let wait = due.checked_duration_since(Instant::now());
+        if wait.is_none() {
+            self.busy = None;
+            self.data.tidy()?;
+        }
+        Ok(wait)
+    }
+
+    fn stop(mut self) -> anyhow::Result<()> {
+        self.save()?;
+        self.look_for_progress();
+        self.save()?;
+        Ok(self.report("for the next run")?)
+    }
+
+    fn report(&self, when: &str) -> Result<(), Error> {
+        for (node, lanes) in self.store.backlog()? {
+            let records: u64 = lanes.values().sum();
+            let wait = if records == 1 { "record waits" } else { "records wait" };
+            tracing::info!(%node, "{records} {wait} in the data directory {when}");
+        }
+        Ok(())
+    }
+}
