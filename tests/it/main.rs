@@ -1,1 +1,4 @@
 //! Black-box tests of the binary. They are one executable, so that they link once and share servers.
+mod check;
+mod docs;
+mod rehearsal;

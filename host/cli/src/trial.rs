@@ -48,19 +48,28 @@ impl Trial {
         let trial = rehearsal::Trial::new(&open_sandbox()?, plugin, &self.with, &self.set, input)
             .or_bad_input()?;
         let mut status = Status::Done;
+        let mut printer = Printer { output: self.output, last_error: String::new() };
         let result = trial.run(|relationship, batch| {
             if relationship == FAILURE {
                 status = Status::Failed;
             }
-            self.print(relationship, batch)
+            printer.print(relationship, batch)
         });
         match result {
             Err(error) if !is_broken_pipe(&error) => Err(error.into()),
             _ => Ok(status),
         }
     }
+}
 
-    fn print(&self, relationship: &str, batch: &Batch) -> io::Result<()> {
+struct Printer {
+    output: Output,
+    /// Records that fail in the same way are listed under one copy of the error.
+    last_error: String,
+}
+
+impl Printer {
+    fn print(&mut self, relationship: &str, batch: &Batch) -> io::Result<()> {
         let mut out = BufWriter::new(io::stdout().lock());
         for record in batch.iter() {
             // A tombstone has no line of its own, and an empty one would hide it.
@@ -84,11 +93,12 @@ impl Trial {
         }
     }
 
-    fn describe(&self, relationship: &str, record: Record<'_>) -> io::Result<String> {
+    fn describe(&mut self, relationship: &str, record: Record<'_>) -> io::Result<String> {
         let mut bytes = Vec::new();
         self.write(record, &mut bytes)?;
         let text = sanitize(&String::from_utf8_lossy(&bytes));
         if relationship != FAILURE || self.output == Output::Envelope {
+            self.last_error.clear();
             return Ok(format!("{relationship}: {text}"));
         }
         let [kind, message] = [attribute::ERROR_KIND, attribute::ERROR_MESSAGE]
@@ -97,7 +107,11 @@ impl Trial {
             record.origin().map_or("record".to_owned(), |origin| sanitize(&origin.to_string()));
         let (excerpt, rest) = text.split_at(text.floor_char_boundary(EXCERPT));
         let more = if rest.is_empty() { "" } else { "…" };
-        Ok(format!("{FAILURE}: {kind}: {message}\n  {origin}: {excerpt}{more}"))
+        let error = format!("{FAILURE}: {kind}: {message}\n");
+        let heading = if error == self.last_error { "" } else { &error };
+        let description = format!("{heading}  {origin}: {excerpt}{more}");
+        self.last_error = error;
+        Ok(description)
     }
 }
 

@@ -9,6 +9,8 @@ mod settings;
 mod shape;
 mod storage;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -226,7 +226,7 @@ impl Simulation {
                 }
                 (trouble.node, trouble.error.to_string())
             }
-            Event::Waiting { node, reason } => (node, format!("it waits for {reason}")),
+            Event::Waiting { node, reason } => (node, reason.to_string()),
             Event::Fault { node, fault } => (node, fault.to_string()),
             _ => return Ok(()),
         };

@@ -96,6 +96,9 @@ impl<'de> Deserializer<'de> for &Node {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Read<V::Value> {
+        let keys =
+            |problem: Problem| problem.help(format!("a key may be {}", Problem::either(fields)));
+        self.entries().map_err(keys)?;
         self.only(&[fields])?;
         self.deserialize_map(visitor)
     }

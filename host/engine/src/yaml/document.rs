@@ -9,7 +9,6 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use annotate_snippets::{AnnotationKind, Group, Level, Origin, Renderer, Snippet};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use serde::Deserialize;
 use serde::de::{Deserializer, MapAccess, SeqAccess, Visitor};
@@ -39,6 +38,7 @@ impl Document {
         let options = serde_saphyr::options! {
             with_snippet: false,
             strict_booleans: true,
+            reject_unsupported_tags: true,
             leading_zero_numbers_as_strings: true,
             non_finite_float_policy: NonFiniteFloatPolicy::PassThrough,
         };
@@ -61,30 +61,31 @@ impl Document {
 
     /// The problem with its file, line, column and a snippet, as rustc would show it.
     pub fn explain(&self, problem: &Problem) -> anyhow::Error {
-        let mut origin = Origin::path(&self.name);
-        let mut snippet = None;
-        if let Some(span) = problem.span.as_ref().filter(|span| **span != (0..0)) {
-            let line = line_at(&self.text, span.start);
-            let number = self.text[..line.start].matches('\n').count() + 1;
-            let column = self.text[line.start..span.start].chars().count() + 1;
-            let (shown, marked) = self.excerpt(line, span, &problem.message);
-            let mark = AnnotationKind::Primary.span(marked);
-            origin = origin.line(number).char_column(column);
-            snippet = Some(Snippet::source(shown).line_start(number).annotation(mark));
+        let mut lines = vec![problem.message.clone()];
+        let mut margin = " ".to_owned();
+        match problem.span.as_ref().filter(|span| **span != (0..0)) {
+            None => lines.push(format!("{margin}--> {}", self.name)),
+            Some(span) => {
+                let line = line_at(&self.text, span.start);
+                let number = self.text[..line.start].matches('\n').count() + 1;
+                let column = self.text[line.start..span.start].chars().count() + 1;
+                let [before, marked, after] = self.excerpt(line, span, &problem.message);
+                let indent = before.replace(|c| c != '\t', " ");
+                margin = " ".repeat(number.to_string().len());
+                lines.extend([
+                    format!("{margin}--> {}:{number}:{column}", self.name),
+                    format!("{margin} |"),
+                    format!("{number} | {before}{marked}{after}"),
+                    format!("{margin} | {indent}{}", "^".repeat(marked.chars().count().max(1))),
+                ]);
+            }
         }
-        let help = problem.help.iter().map(|help| Level::HELP.message(help));
-        let group = Group::with_level(Level::ERROR).element(origin).elements(snippet);
-        let place = Renderer::plain().render(&[group.elements(help)]);
-        anyhow::anyhow!("{}\n{place}", problem.message)
+        lines.extend(problem.help.iter().map(|help| format!("{margin} = help: {help}")));
+        anyhow::Error::msg(lines.join("\n"))
     }
 
-    /// A line without its values, and where `span` lies in that.
-    fn excerpt(
-        &self,
-        line: Range<usize>,
-        span: &Range<usize>,
-        message: &str,
-    ) -> (String, Range<usize>) {
+    /// A line without its values, in three parts: before `span`, in it and after it.
+    fn excerpt(&self, line: Range<usize>, span: &Range<usize>, message: &str) -> [String; 3] {
         let subject = self.text[span.clone()].trim_matches(['"', '\'']);
         let is_quoted = message.contains(&format!("`{subject}`"));
         let hidden = self.values.iter().filter(|value| !(is_quoted && *value == span));
@@ -99,7 +100,12 @@ impl Document {
         };
         let start = hidden.iter().find(|value| value.contains(&span.start));
         let start = start.map_or(span.start, |value| value.start.max(line.start));
-        (up_to(line.end), up_to(start).len()..up_to(span.end.min(line.end)).len())
+        let mut before = up_to(line.end);
+        let mut after = before.split_off(up_to(span.end.min(line.end)).len());
+        let marked = before.split_off(up_to(start).len());
+        // What reads as a comment or an anchor may be a password that lacks its quotes.
+        after.truncate(after.find(['#', '&']).unwrap_or(after.len()));
+        [before, marked, after.trim_end().to_owned()]
     }
 
     /// `above` is the key that the node is written under.
@@ -144,7 +150,11 @@ impl Document {
                     .help("a value that starts with `{{` needs quotes"));
             }
         };
-        if matches!(value.value, Raw::Null) && key.contains([':', '=']) {
+        let is_stray = key.contains([':', '=']) || self.text[..key_span.start].ends_with(',');
+        if is_stray
+            && matches!(value.value, Raw::Null)
+            && !self.text[key_span.end..].starts_with(':')
+        {
             return Err(problem("this key has no value")
                 .help("write `key: value`, with a space, and quote a value that has a comma"));
         }
@@ -173,7 +183,12 @@ pub(super) fn read_text(path: &Path) -> Result<String, Problem> {
 }
 
 fn syntax_problem(error: &Error, text: &str) -> Problem {
-    let problem = Problem::new(UserMessageFormatter.format_message(error));
+    let problem = match error {
+        // The library's message quotes the tag, which may be a password.
+        Error::UnsupportedTag { .. } => Problem::new("YAML tags are not supported")
+            .help("a value that starts with `!` needs quotes"),
+        _ => Problem::new(UserMessageFormatter.format_message(error)),
+    };
     let Some(location) = error.location() else { return problem };
     let start = text.char_indices().nth(location.span().offset() as usize);
     let start = start.map_or(text.trim_end().len(), |(start, _)| start);
@@ -181,7 +196,12 @@ fn syntax_problem(error: &Error, text: &str) -> Problem {
     if text[..start].ends_with('$') || text[..start].ends_with("${") {
         return problem.help("inside `{...}` and `[...]`, a value with `${...}` needs quotes");
     }
-    problem
+    match text[start..].chars().next() {
+        Some(first @ ('*' | '@' | '%')) => {
+            problem.help(format!("a value that starts with `{first}` needs quotes"))
+        }
+        _ => problem,
+    }
 }
 
 fn bytes(location: &Location) -> Range<usize> {

@@ -89,6 +89,15 @@ impl de::Error for Problem {
         Self::new(format!("expected {expected}"))
     }
 
+    fn invalid_value(found: de::Unexpected, expected: &dyn de::Expected) -> Self {
+        Self::new(match found {
+            de::Unexpected::Unsigned(0) => "`0` is too small: the least is 1".to_owned(),
+            de::Unexpected::Unsigned(number) => format!("`{number}` is too large"),
+            de::Unexpected::Signed(number) => format!("`{number}` is out of range"),
+            _ => format!("expected {expected}"),
+        })
+    }
+
     fn unknown_variant(variant: &str, expected: &'static [&'static str]) -> Self {
         Self::unknown("value", variant, expected)
     }
