@@ -1,5 +1,7 @@
 //! A flow that cannot run gets one clear message and status 2, before any record is read.
 
+use std::net::TcpListener;
+
 use headrace_tests::{Finished, Project, Running};
 use serde_json::Value;
 
@@ -16,6 +18,13 @@ fn project(flow: impl AsRef<[u8]>) -> Project {
     let project = Project::new();
     project.write("flow.yaml", flow).write("in.txt", "a record\n");
     project
+}
+
+/// An address for a connector that should never get as far as using it.
+fn silent_server() -> (TcpListener, String) {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap().to_string();
+    (server, address)
 }
 
 fn check(project: &Project) -> Finished {
@@ -132,12 +141,13 @@ fn nodes_that_do_not_fit_together_are_refused() {
 
 #[test]
 fn no_message_shows_a_password() {
+    let (_server, address) = silent_server();
     for keys in [
-        "{url: 'postgres://me:hunter2@db/x', tabel: t}",
-        "{url: 'postgres://me:hunter2@db:port/x', table: t}",
-        "{url: 'oracle://me:hunter2@db/x', table: t}",
-        "{url: 'postgres://me:hunter2@db/x', table: t",
-        "{url: 'postgres://me:${hunter2@db/x', table: t}",
+        "{url: 'postgres://me:hunter2@HOST/x', tabel: t}",
+        "{url: 'postgres://me:hunter2@HOSTx/x', table: t}",
+        "{url: 'oracle://me:hunter2@HOST/x', table: t}",
+        "{url: 'postgres://me:hunter2@HOST/x', table: t",
+        "{url: 'postgres://me:${hunter2@HOST/x', table: t}",
         "{url: [hunter2], table: t}",
         "{pasword: hunter2}",
         "{password:hunter2}",
@@ -150,6 +160,7 @@ fn no_message_shows_a_password() {
         "\n      url: \"hunter2",
         "\n      pasword: |\n        hunter2",
     ] {
+        let keys = keys.replace("HOST", &address);
         let flow =
             flow(&["plugin: fault"]).replace("file: {path: out.txt}", &format!("sql: {keys}"));
         let refusal = refused(&project(flow));
@@ -194,7 +205,8 @@ fn paths_start_from_the_flow_file() {
 
 #[test]
 fn a_kafka_flow_that_could_store_records_needs_an_explicit_data_directory() {
-    let kafka = "kafka: {brokers: '127.0.0.1:9', topics: [t], group: g}";
+    let (_server, address) = silent_server();
+    let kafka = &format!("kafka: {{brokers: '{address}', topics: [t], group: g}}");
     let flow = |keys: &[&str]| flow(keys).replace("file: {path: in.txt}", kafka);
     let storing = project(flow(&["plugin: fault"]));
     refused(&storing).says("needs `--data-dir`").says("`failures: SINK`");
@@ -205,6 +217,13 @@ fn a_kafka_flow_that_could_store_records_needs_an_explicit_data_directory() {
         let durable = flow(&["plugin: fault", "queue: {durable: true}"]) + top;
         refused(&project(durable)).says("`work` keeps records in a durable queue");
     }
+}
+
+#[test]
+fn what_reads_an_http_source_needs_a_durable_queue() {
+    let flow = |keys: &[&str]| flow(keys).replace("file: {path: in.txt}", "http: {}");
+    check(&project(flow(&["plugin: fault"]))).exits(2).says("`work` needs a durable queue");
+    check(&project(flow(&["plugin: fault", "queue: {durable: true}"]))).succeeds();
 }
 
 #[test]

@@ -16,7 +16,7 @@ pub struct Args {
     /// The flow file
     flow: PathBuf,
     /// The data directory that `run` will be given. It is not opened
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", env = "HEADRACE_DATA_DIR")]
     data_dir: Option<PathBuf>,
 }
 

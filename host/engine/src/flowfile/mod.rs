@@ -207,6 +207,7 @@ impl Load<'_> {
 
     /// The rules that connectors set for the whole flow.
     fn check_guarantees(&self, plan: &Plan, nodes: &[Written]) -> Result<(), Problem> {
+        storage::check_durable_readers(plan, nodes)?;
         if self.loader.data_dir == DataDirChoice::Default {
             storage::check_default_directory(plan, nodes)?;
         }

@@ -93,7 +93,8 @@ fn widen(schema: &mut Schema) {
     let is_choice = schema.get("enum").or(schema.get("const")).is_some();
     let other_form = if is_choice || ["integer", "number", "boolean"].into_iter().any(has_type) {
         json!({"type": "string", "pattern": "\\$\\{"})
-    } else if has_type("string") {
+    } else if has_type("string") && schema.get("examples").is_none() {
+        // Durations and sizes have examples, and refuse a bare number.
         json!({"type": ["number", "boolean"]})
     } else if let Some(item) = schema.get("items") {
         item.clone()

@@ -6,7 +6,7 @@ use headrace_store::{Limits, Retention};
 use super::shape::Written;
 use super::syntax::{FailureStoreKeys, ProvenanceKeys};
 use crate::yaml::{Node, Problem, Value};
-use crate::{FAILURE_STORE, Plan};
+use crate::{Behaviour, FAILURE_STORE, Plan};
 
 pub fn limits(root: &Node) -> Result<Limits, Problem> {
     let (defaults, usual) = (Limits::default(), Retention::default());
@@ -23,6 +23,27 @@ pub fn limits(root: &Node) -> Result<Limits, Problem> {
         age: keys.age.map_or(usual.age, |age| age.0),
     });
     Ok(Limits { failure_store, provenance })
+}
+
+/// A source that tells its senders that their records are stored needs somewhere to store them.
+pub fn check_durable_readers(plan: &Plan, nodes: &[Written]) -> Result<(), Problem> {
+    let specs = plan.graph.nodes();
+    for edge in plan.graph.edges() {
+        let (source, reader) = (&specs[edge.from].name, &specs[edge.to]);
+        if let Behaviour::Source(config) = &plan.behaviours[source]
+            && config.needs_durable_readers()
+            && !reader.settings.queue.durable
+            // The failure store is not among these, and is durable by itself.
+            && let Some(Written { name, node, .. }) = nodes.iter().find(|node| *node.name == *reader.name)
+        {
+            let message = format!(
+                "`{name}` needs a durable queue: it reads `{source}`, which tells senders that \
+                their records are stored"
+            );
+            return Err(node.problem(message).help("give it `queue: {durable: true}`"));
+        }
+    }
+    Ok(())
 }
 
 /// Once its offset is committed, a stored record is the only copy, and the default data directory
