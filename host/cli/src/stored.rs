@@ -16,14 +16,18 @@ pub struct Location {
     /// The flow file
     pub flow: PathBuf,
     /// The data directory that `run` was given [default: .headrace/NAME beside NAME.yaml]
-    #[arg(long, value_name = "DIR")]
+    #[arg(long, value_name = "DIR", env = "HEADRACE_DATA_DIR")]
     data_dir: Option<PathBuf>,
 }
 
 impl Location {
+    pub fn path(&self) -> PathBuf {
+        data_directory(&self.flow, self.data_dir.as_deref())
+    }
+
     /// `None` for a flow that has not run yet.
     pub fn visit(&self) -> Result<Option<Visitor>, Error> {
-        let path = data_directory(&self.flow, self.data_dir.as_deref());
+        let path = self.path();
         if let Some(visitor) = Visitor::open(&path)? {
             return Ok(Some(visitor));
         }

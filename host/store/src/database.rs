@@ -1,7 +1,6 @@
 //! One SQLite file: opening it, its transactions, and the disk space that it takes.
 
 use std::fs;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,6 +8,7 @@ use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
 use crate::error::{At, Cause, Result};
+use crate::folder::private_file;
 
 /// Rows hold batches, and SQLite makes a system call or two for each page.
 const PAGE: u64 = 32 << 10;
@@ -40,8 +40,11 @@ pub(crate) enum Durability {
 impl Database {
     /// Makes the file and its tables, where they are missing.
     pub fn create(path: &Path, schema: &str) -> Result<Self> {
-        // SQLite gives its side files the permissions of this one.
-        fs::File::options().append(true).create(true).mode(0o600).open(path).at("create", path)?;
+        // SQLite gives its side files the permissions of this one. A file that exists is not
+        // opened here, since closing it would drop the locks of this process's connections.
+        if !path.exists() {
+            private_file().open(path).at("create", path)?;
+        }
         let create = || -> Result<(), Cause> {
             let connection = connect(path)?;
             if number(&connection, "page_count")? == 0 {

@@ -18,6 +18,8 @@ use crate::records::{self, Parcel};
 /// Commands work a page at a time, so that they never hold a running host up for long.
 const PAGE_RECORDS: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
+/// What a [`Failure`] is made from.
+const COLUMNS: &str = "id, at, node, lane, flowfile, record";
 
 #[derive(Clone)]
 pub struct Failures {
@@ -142,6 +144,26 @@ impl Failures {
         Ok(pages.flatten())
     }
 
+    /// The newest `limit` that match and have an id below `before`, newest first.
+    pub fn latest(
+        &self,
+        filter: &Filter,
+        before: Option<u64>,
+        limit: usize,
+    ) -> Result<Vec<Failure>> {
+        let ids = 0..=before.map_or(u64::MAX, |before| before.saturating_sub(1));
+        self.database.read(|db| {
+            let mut latest = Vec::new();
+            filter.select(db, COLUMNS, &ids, "ORDER BY id DESC", |row| {
+                if latest.len() < limit {
+                    latest.push(self.failure(row)?);
+                }
+                Ok(latest.len() < limit)
+            })?;
+            Ok(latest)
+        })
+    }
+
     /// Moves those that match to the back of the stored queue of the node that failed them, or of
     /// `to`, with no attempts counted. Returns how many.
     pub(crate) fn replay(&self, filter: &Filter, to: Option<&str>, now: Time) -> Result<u64> {
@@ -210,23 +232,27 @@ impl Failures {
     /// Takes the first failures off `ids`.
     fn page(&self, db: &Connection, filter: &Filter, ids: &mut Ids) -> Result<Vec<Failure>, Cause> {
         let (mut page, mut bytes) = (Vec::new(), 0);
-        filter.select(db, "id, at, node, lane, flowfile, record", ids, "ORDER BY id", |row| {
-            let id = row.get::<_, i64>(0)? as u64;
-            let record = codec::unseal(codec::column(row, 5)?)
-                .map_err(|_| Cause::Damaged(format!("failure {id} does not match its checksum")))?;
-            bytes += record.len();
-            page.push(Failure {
-                id,
-                at: Time::from_millis(row.get(1)?),
-                node: row.get(2)?,
-                lane: row.get(3)?,
-                flowfile: FlowFileId(row.get::<_, i64>(4)? as u64),
-                batch: records::decode(record, &self.blobs)?,
-            });
+        filter.select(db, COLUMNS, ids, "ORDER BY id", |row| {
+            bytes += codec::column(row, 5)?.len();
+            page.push(self.failure(row)?);
             Ok(page.len() < PAGE_RECORDS && bytes < PAGE_BYTES)
         })?;
         *ids = page.last().map_or(NONE, |last| last.id + 1..=*ids.end());
         Ok(page)
+    }
+
+    fn failure(&self, row: &rusqlite::Row<'_>) -> Result<Failure, Cause> {
+        let id = row.get::<_, i64>(0)? as u64;
+        let record = codec::unseal(codec::column(row, 5)?)
+            .map_err(|_| Cause::Damaged(format!("failure {id} does not match its checksum")))?;
+        Ok(Failure {
+            id,
+            at: Time::from_millis(row.get(1)?),
+            node: row.get(2)?,
+            lane: row.get(3)?,
+            flowfile: FlowFileId(row.get::<_, i64>(4)? as u64),
+            batch: records::decode(record, &self.blobs)?,
+        })
     }
 }
 

@@ -2,13 +2,13 @@
 
 mod check;
 mod completions;
-mod failures;
+pub mod failures;
 mod graph;
 mod inspect;
 mod run;
 mod schema;
 mod test;
-mod trace;
+pub mod trace;
 mod try_plugin;
 
 use crate::exit::Outcome;

@@ -76,7 +76,7 @@ impl Args {
 }
 
 /// Anything that is not an offset or a line is the name of a file that was read whole.
-fn record(text: &str) -> Result<Wanted, std::convert::Infallible> {
+pub(crate) fn record(text: &str) -> Result<Wanted, std::convert::Infallible> {
     let kafka = || {
         let (rest, offset) = text.rsplit_once('@')?;
         let (topic, partition) = rest.split_once('/')?;
@@ -90,7 +90,7 @@ fn record(text: &str) -> Result<Wanted, std::convert::Infallible> {
     Ok(kafka().or_else(line).unwrap_or_else(|| Wanted::File { path: text.into(), line: None }))
 }
 
-fn why_not_found(provenance: &Provenance, wanted: &Wanted) -> anyhow::Result<String> {
+pub(crate) fn why_not_found(provenance: &Provenance, wanted: &Wanted) -> anyhow::Result<String> {
     let (place, unit) = match wanted {
         Wanted::Kafka { topic, partition, .. } => (format!("{topic}/{partition}"), "offset"),
         Wanted::File { path, .. } => (path.display().to_string(), "line"),
@@ -113,30 +113,32 @@ fn why_not_found(provenance: &Provenance, wanted: &Wanted) -> anyhow::Result<Str
 }
 
 fn write_json(events: &[Event], out: &mut impl Write) -> anyhow::Result<()> {
-    for (index, event) in events.iter().enumerate() {
-        let mut object = json!({
-            "event": index,
-            "after": event.after,
-            "time": event.at.map(timestamp),
-            "node": event.node,
-            "types": event.types.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
-            "plugin": event.plugin,
-            "uri": event.uri,
-            "relationship": event.relationship,
-            "children": event.fork.map(|(_, all)| all),
-            "parents": event.joined,
-            "error": event.error.as_ref().map(|(kind, text)| json!({"kind": kind, "message": text})),
-            "attempts": event.attempts,
-            "penalty_ms": event.penalty.map(|penalty| penalty.as_millis() as u64),
-            "end": event.end.map(|end| ending(end).0),
-            "into": if let Some(End::Merged(into)) = event.end { Some(into) } else { None },
-        });
-        if let Some(fields) = object.as_object_mut() {
-            fields.retain(|_, value| !value.is_null());
-        }
-        writeln!(out, "{object}")?;
+    let mut objects = events.iter().enumerate().map(|(index, event)| event_json(index, event));
+    Ok(objects.try_for_each(|object| writeln!(out, "{object}"))?)
+}
+
+pub(crate) fn event_json(index: usize, event: &Event) -> serde_json::Value {
+    let mut object = json!({
+        "event": index,
+        "after": event.after,
+        "time": event.at.map(timestamp),
+        "node": event.node,
+        "types": event.types.iter().map(|kind| kind.name()).collect::<Vec<_>>(),
+        "plugin": event.plugin,
+        "uri": event.uri,
+        "relationship": event.relationship,
+        "children": event.fork.map(|(_, all)| all),
+        "parents": event.joined,
+        "error": event.error.as_ref().map(|(kind, text)| json!({"kind": kind, "message": text})),
+        "attempts": event.attempts,
+        "penalty_ms": event.penalty.map(|penalty| penalty.as_millis() as u64),
+        "end": event.end.map(|end| ending(end).0),
+        "into": if let Some(End::Merged(into)) = event.end { Some(into) } else { None },
+    });
+    if let Some(fields) = object.as_object_mut() {
+        fields.retain(|_, value| !value.is_null());
     }
-    Ok(())
+    object
 }
 
 /// Events that follow one another stand in a column, and only a branch indents.

@@ -21,6 +21,8 @@ pub fn catch() -> io::Result<Signals> {
     let interrupt = signal(SignalKind::interrupt())?;
     let terminate = signal(SignalKind::terminate())?;
     let hangup = signal(SignalKind::hangup())?;
+    // Caught and never read, so that a write past a limit on file size is an error like any other.
+    drop(signal(SignalKind::from_raw(libc::SIGXFSZ))?);
     drop(entered);
     Ok(Signals { runtime, interrupt, terminate, hangup })
 }

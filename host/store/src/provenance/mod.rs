@@ -3,12 +3,13 @@
 //! A session is stored as its columns of parent ids, which come in runs and shrink to a few bytes.
 //! Events for single records are worked out only when someone asks.
 
+mod event;
 mod recorder;
 mod runs;
 mod step;
 mod trace;
 mod tree;
 
+pub use event::{End, Event, EventType};
 pub use recorder::Recorder;
 pub use trace::{Provenance, Wanted};
-pub use tree::{End, Event, EventType};

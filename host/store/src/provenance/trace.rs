@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use headrace_core::Time;
 use rusqlite::Connection;
 
+use super::event::Event;
 use super::step::{Kind, Place, StoredStep};
-use super::tree::{Event, Tree};
+use super::tree::Tree;
 use crate::codec;
 use crate::database::Database;
 use crate::error::{Cause, Result};
@@ -146,12 +147,13 @@ fn plant(tree: &mut Tree, step: &StoredStep<'_>, wanted: &Wanted, tick: Option<u
     for transfer in &step.transfers {
         for origins in transfer.origins.iter().filter(|origins| wanted.is_at(&origins.place)) {
             let Place { kind, name, part } = &origins.place;
+            let path = Path::new(if part == "." { "" } else { part }).join(name);
             let rows = (origins.first_row..).zip(origins.numbers.iter());
             for (row, number) in rows.filter(|&(_, number)| Some(number) == wanted.number()) {
                 let uri = match (kind, number) {
                     (Kind::Kafka, _) => format!("{name}/{part}@{number}"),
-                    (_, 0) => Path::new(part).join(name).display().to_string(),
-                    _ => format!("{}:{number}", Path::new(part).join(name).display()),
+                    (_, 0) => path.display().to_string(),
+                    _ => format!("{}:{number}", path.display()),
                 };
                 tree.received(step, transfer, row, uri);
             }

@@ -6,89 +6,8 @@ use std::time::Duration;
 
 use headrace_core::{ErrorKind, SUCCESS, Time, change};
 
+use super::event::{End, Event, EventType};
 use super::step::{StoredError, StoredNote, StoredRole, StoredStep, StoredTransfer};
-
-/// Something that happened to a flowfile in a node.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Event {
-    /// The index of the event that led to this one.
-    pub after: Option<usize>,
-    /// `None` only with [`End::Unfinished`].
-    pub at: Option<Time>,
-    pub node: String,
-    /// The digest of the plugin that ran.
-    pub plugin: Option<String>,
-    pub types: Vec<EventType>,
-    /// Where it was received from or sent to.
-    pub uri: Option<String>,
-    /// Where the node sent it.
-    pub relationship: Option<String>,
-    /// With a fork, which child this is, counting from 1, and of how many.
-    pub fork: Option<(usize, usize)>,
-    /// With a join, the number of parents.
-    pub joined: Option<usize>,
-    /// Its kind and its message.
-    pub error: Option<(String, String)>,
-    pub attempts: Option<u32>,
-    pub penalty: Option<Duration>,
-    pub end: Option<End>,
-}
-
-/// NiFi's types, and two for what it does not record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum EventType {
-    Create,
-    Receive,
-    Send,
-    Fork,
-    Join,
-    Clone,
-    Route,
-    ContentModified,
-    AttributesModified,
-    Drop,
-    Expire,
-    Replay,
-    /// It stays queued, penalized.
-    Retry,
-    /// It went into the data directory.
-    Store,
-}
-
-impl EventType {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Create => "CREATE",
-            Self::Receive => "RECEIVE",
-            Self::Send => "SEND",
-            Self::Fork => "FORK",
-            Self::Join => "JOIN",
-            Self::Clone => "CLONE",
-            Self::Route => "ROUTE",
-            Self::ContentModified => "CONTENT_MODIFIED",
-            Self::AttributesModified => "ATTRIBUTES_MODIFIED",
-            Self::Drop => "DROP",
-            Self::Expire => "EXPIRE",
-            Self::Replay => "REPLAY",
-            Self::Retry => "RETRY",
-            Self::Store => "STORE",
-        }
-    }
-}
-
-/// Why nothing follows an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum End {
-    /// A sink wrote it.
-    Written,
-    Dropped,
-    InFailureStore,
-    InDurableQueue,
-    /// It became part of the flowfile that the event with this index made.
-    Merged(usize),
-    /// It reached this node, and no more is known: it is still there, or the host stopped.
-    Unfinished,
-}
 
 #[derive(Default)]
 pub(super) struct Tree {
@@ -103,9 +22,8 @@ struct Track {
     waiting: Vec<String>,
     /// For each node, the event that its next one follows, if not `made`.
     latest: HashMap<String, usize>,
-    /// The events that put it into the data directory, and for whose queue. `None` is the failure
-    /// store.
-    stored: Vec<(Option<String>, usize)>,
+    /// The sinks that put it into the data directory, each with its event.
+    stored: Vec<(String, usize)>,
 }
 
 /// What a step did with one of its outputs.
@@ -172,6 +90,9 @@ impl Tree {
             *nth += 1;
             match step.role {
                 StoredRole::Intake => self.came_back(step, output),
+                StoredRole::Sink if is_hosts_own(step.node) => {
+                    self.stored(output.followed[0], step.node, step.at_ms);
+                }
                 _ => self.went_on(step, output, (*nth, *all), failed.get(&output.followed[0])),
             }
         }
@@ -232,14 +153,6 @@ impl Tree {
             Event { after: Some(self.settle(followed[0], step.node)), ..event(step, &[]) };
         let index = self.events.len();
         let confirmed = step.role == StoredRole::Sink && failed.is_none();
-        if let Some(queue) = data_directory_sink(step.node).filter(|_| confirmed) {
-            event.types.push(EventType::Store);
-            event.end =
-                Some(if queue.is_some() { End::InDurableQueue } else { End::InFailureStore });
-            self.events.push(event);
-            return self.track(followed[0]).stored.push((queue.map(String::from), index));
-        }
-
         (event.fork, event.joined) =
             ((children > 1).then_some((nth, children)), (parents > 1).then_some(parents));
         let expired = failed.is_some_and(|(error, _)| error.kind == ErrorKind::Expired.name());
@@ -268,25 +181,43 @@ impl Tree {
         }
     }
 
+    /// Notes that one of the host's own sinks has put the flowfile into the data directory.
+    fn stored(&mut self, id: u64, sink: &str, at_ms: i64) {
+        if self.track(id).stored.iter().any(|(own, _)| own == sink) {
+            return;
+        }
+        let end = if queue_of(sink).is_some() { End::InDurableQueue } else { End::InFailureStore };
+        let (after, index) = (self.settle(id, sink), self.events.len());
+        self.track(id).stored.push((sink.into(), index));
+        self.events.push(Event {
+            after: Some(after),
+            at: Some(Time::from_millis(at_ms)),
+            node: sink.into(),
+            types: vec![EventType::Store],
+            end: Some(end),
+            ..Event::default()
+        });
+    }
+
     /// A record leaves the data directory under a new id. After a crash it may do so again.
     fn came_back(&mut self, step: &StoredStep<'_>, output: &Output<'_>) {
-        let track = self.track(output.followed[0]);
-        let stored =
-            |queue: Option<&str>| track.stored.iter().find(|own| own.0.as_deref() == queue);
-        // A crash may have lost the step that stored it.
-        let (after, replayed) = match (stored(Some(step.node)), stored(None)) {
-            (Some(&(_, stored)), _) => (stored, false),
-            (None, Some(&(_, stored))) => (stored, true),
-            (None, None) => (track.made, false),
-        };
-        let id = output.transfer.first + output.row as u64;
+        let (parent, id) = (output.followed[0], output.transfer.first + output.row as u64);
+        let Track { waiting, stored, .. } = self.track(parent);
+        let sinks = waiting.iter().chain(stored.iter().map(|(sink, _)| sink));
+        let sinks = sinks.filter(|sink| is_hosts_own(sink));
+        let queue = sinks.clone().find(|sink| queue_of(sink) == Some(step.node));
+        let failure_store = sinks.clone().find(|sink| queue_of(sink).is_none());
+        let Some(sink) = queue.or(failure_store).cloned() else { return };
+        // It can be read back before the step that stored it has ended, or a crash may lose that.
+        self.stored(parent, &sink, step.at_ms);
+        let stored = &self.track(parent).stored;
+        let (_, after) = *stored.iter().find(|(own, _)| *own == sink).expect("just stored");
         self.events[after].end = None;
-        if replayed {
-            let event =
-                Event { after: Some(after), plugin: None, ..event(step, &[EventType::Replay]) };
-            self.make(id, event, &output.transfer.readers);
-        } else {
+        if queue_of(&sink).is_some() {
             self.flowfiles.insert(id, Track::new(after, &output.transfer.readers));
+        } else {
+            let event = Event { after: Some(after), ..event(step, &[EventType::Replay]) };
+            self.make(id, event, &output.transfer.readers);
         }
     }
 
@@ -306,8 +237,7 @@ impl Tree {
     /// The node has finished with the flowfile. Returns the event that its outputs follow.
     fn settle(&mut self, id: u64, node: &str) -> usize {
         let track = self.track(id);
-        let stands_for = data_directory_sink(node).flatten();
-        track.waiting.retain(|reader| reader != node && Some(&**reader) != stands_for);
+        track.waiting.retain(|reader| reader != node);
         *track.latest.get(node).unwrap_or(&track.made)
     }
 
@@ -350,10 +280,13 @@ fn route(event: &mut Event, transfer: &StoredTransfer<'_>, row: usize) {
     }
 }
 
-/// The host's own sinks have names that no flow file can give: `NODE (queue)`, for which this
-/// returns the node, and `(failure store)`.
-fn data_directory_sink(name: &str) -> Option<Option<&str>> {
-    name.ends_with(')').then(|| name.strip_suffix(" (queue)"))
+/// `NODE (queue)` and `(failure store)` are names that no flow file can give.
+fn is_hosts_own(sink: &str) -> bool {
+    sink.ends_with(')')
+}
+
+fn queue_of(sink: &str) -> Option<&str> {
+    sink.strip_suffix(" (queue)")
 }
 
 fn owned(error: StoredError<'_>) -> (String, String) {

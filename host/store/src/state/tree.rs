@@ -27,9 +27,9 @@ const MEMTABLE: u64 = 16 << 20;
 const FLUSHED_AT_CLOSE: u64 = 1 << 20;
 const TABLE: u64 = 32 << 20;
 /// Each flush adds a run that every lookup must consult. So many are merged at once.
-const MERGED_RUNS: u8 = 6;
+const MERGED_RUNS: u8 = 12;
 /// With so many, writes wait for the merge.
-const MAX_RUNS: usize = 24;
+const MAX_RUNS: usize = 36;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 pub(super) struct Tree {

@@ -1,7 +1,7 @@
 mod change;
 mod export;
 mod selection;
-mod view;
+pub mod view;
 
 use crate::exit::Outcome;
 

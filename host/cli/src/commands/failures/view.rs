@@ -119,7 +119,7 @@ pub(super) fn origin(failure: &Failure) -> Option<String> {
     failure.record().origin().map(|origin| origin.to_string())
 }
 
-fn summary(failure: &Failure) -> serde_json::Value {
+pub(crate) fn summary(failure: &Failure) -> serde_json::Value {
     let record = failure.record();
     json!({
         "id": failure.id,
@@ -179,7 +179,7 @@ fn moment(millis: i64) -> String {
 }
 
 /// Bytes that are not UTF-8 become `\xff`.
-fn text(bytes: &[u8]) -> String {
+pub(crate) fn text(bytes: &[u8]) -> String {
     let piece = |chunk: std::str::Utf8Chunk<'_>| {
         format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())
     };
