@@ -179,9 +179,10 @@ fn a_variable_cannot_change_the_structure_of_the_file() {
 
 #[test]
 fn a_flow_file_reads_the_same_however_it_was_saved() {
-    let encodings: [fn(&str) -> Vec<u8>; 4] = [
+    let encodings: [fn(&str) -> Vec<u8>; 5] = [
         |text| format!("\u{feff}{}", text.trim_end()).into(),
         |text| text.replace('\n', "\r\n").into(),
+        |text| text.replace('\n', "\r").into(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         |text| format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect(),
     ];
@@ -192,6 +193,13 @@ fn a_flow_file_reads_the_same_however_it_was_saved() {
         assert_eq!(check(&project(encode(&faulty))).stderr, message);
     }
     refused(&project(b"# caf\xe9\n")).says("not UTF-8");
+}
+
+#[test]
+fn aliases_cannot_expand_without_bound() {
+    let level = |n: usize| format!("a{}: &a{} [{}]\n", n + 1, n + 1, format!("*a{n}, ").repeat(9));
+    let flow = "a0: &a0 x\n".to_owned() + &(0..12).map(level).collect::<String>();
+    check(&project(flow)).exits(2).says("too many values");
 }
 
 #[test]

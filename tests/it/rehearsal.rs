@@ -1,6 +1,6 @@
 //! `headrace test` and `headrace try`.
 
-use headrace_tests::{Finished, Project};
+use headrace_tests::{Finished, Project, repository, wait_until};
 use serde_json::{Value, json};
 
 /// Runs one case, given as YAML in flow style without its braces.
@@ -96,6 +96,25 @@ fn penalties_of_days_take_no_time() {
         {failure: [{after: 2 days, error: {kind: trap, message: on purpose, attempts: 3}}]}, \
         penalties: [24h, 24h], rollbacks: 3}";
     case("fault", keys).succeeds();
+}
+
+#[test]
+fn ticks_follow_virtual_time_and_state_can_be_given_and_expected() {
+    let plugin = repository().join("examples/count/count.wasm");
+    // The plugin's key for `k` in the first minute of 1970, and counts of 2 and 3.
+    let (key, two, three) =
+        ("'base64:AAAAAAAAAABr'", "'base64:AAAAAAAAAAI='", "'base64:AAAAAAAAAAM='");
+    let given = format!(
+        "start: '1970-01-01T00:00:00Z', state: {{{key}: {two}}}, \
+        input: [{{content: x, key: k}}, {{wait: 1h}}]"
+    );
+    let count = "{json: {count: 3, key: k, minute: 0}, after: 65s}";
+    for keys in [
+        format!("{given}, until: 1m, expect: {{state: {{{key}: {three}}}}}"),
+        format!("{given}, expect: {{state: {{}}, output: {{success: [{count}]}}}}"),
+    ] {
+        case(plugin.to_str().unwrap(), &keys).succeeds();
+    }
 }
 
 #[test]
@@ -195,7 +214,7 @@ fn try_answers_each_line_as_it_is_typed() {
     let project = Project::new();
     let mut running = project.spawn(&["try", "fault"]);
     running.send("first\n");
-    headrace_tests::wait_until("the first answer", || running.stdout() == "first\n");
+    wait_until("the first answer", || running.stdout() == "first\n");
     running.finish().succeeds();
 }
 

@@ -137,9 +137,9 @@ impl Intake for Relay {
     }
 
     fn admit(&self, _: LaneId, arrival: Arrival) {
-        let sent = self.arrivals.lock().as_ref().map(|arrivals| arrivals.send(arrival).is_ok());
-        if sent != Some(true) {
-            self.close();
+        if let Some(arrivals) = &*self.arrivals.lock() {
+            // This fails only when the trial has stopped early, and has said why.
+            let _ = arrivals.send(arrival);
         }
     }
 

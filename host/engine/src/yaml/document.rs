@@ -34,6 +34,8 @@ impl Document {
     }
 
     pub fn parse(name: &str, text: &str) -> anyhow::Result<(Self, Node)> {
+        // YAML reads all three line ends alike, and so must whatever counts lines.
+        let text = &text.replace("\r\n", "\n").replace('\r', "\n");
         let mut document = Self { name: name.into(), text: text.into(), values: Vec::new() };
         let options = serde_saphyr::options! {
             with_snippet: false,
@@ -187,6 +189,10 @@ fn syntax_problem(error: &Error, text: &str) -> Problem {
         // The library's message quotes the tag, which may be a password.
         Error::UnsupportedTag { .. } => Problem::new("YAML tags are not supported")
             .help("a value that starts with `!` needs quotes"),
+        _ if error.budget_breach().is_some() => {
+            return Problem::new("the file is nested too deeply, or has too many values")
+                .help("it may have 250,000 keys and values, counting those that aliases repeat");
+        }
         _ => Problem::new(UserMessageFormatter.format_message(error)),
     };
     let Some(location) = error.location() else { return problem };
@@ -210,10 +216,10 @@ fn bytes(location: &Location) -> Range<usize> {
     start..start + span.byte_len().unwrap_or(0) as usize
 }
 
-/// Without its line end, unless `offset` lies in that.
+/// Without its line end.
 fn line_at(text: &str, offset: usize) -> Range<usize> {
     let start = text[..offset].rfind('\n').map_or(0, |newline| newline + 1);
-    start..text[offset..].find(['\r', '\n']).map_or(text.len(), |length| offset + length)
+    start..text[offset..].find('\n').map_or(text.len(), |length| offset + length)
 }
 
 /// The length of a line's indentation and `key: `.
