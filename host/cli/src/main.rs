@@ -4,6 +4,7 @@ mod commands;
 mod exit;
 mod logging;
 mod output;
+mod project;
 mod run;
 mod stored;
 mod trial;

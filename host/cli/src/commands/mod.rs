@@ -1,10 +1,13 @@
 //! The list of commands. Each has a file with its `Args`, whose doc comment is its help.
 
+mod build;
 mod check;
 mod completions;
+mod dev;
 pub mod failures;
 mod graph;
 mod inspect;
+mod new;
 mod run;
 mod schema;
 mod test;
@@ -24,6 +27,9 @@ pub enum Command {
     Trace(trace::Args),
     Inspect(inspect::Args),
     Schema(schema::Args),
+    New(new::Args),
+    Build(build::Args),
+    Dev(dev::Args),
     Completions(completions::Args),
 }
 
@@ -39,6 +45,9 @@ impl Command {
             Self::Trace(args) => args.run(),
             Self::Inspect(args) => args.run(),
             Self::Schema(args) => args.run(),
+            Self::New(args) => args.run(),
+            Self::Build(args) => args.run(),
+            Self::Dev(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

@@ -1,0 +1,193 @@
+// Reading records and state. Each column is fetched when it is first needed.
+
+#include "internal.h"
+
+#define SCAN_PAGE 512
+
+typedef struct named {
+    struct named *next;
+    abi_column values;
+    char name[];
+} named;
+
+typedef struct borrowed {
+    struct borrowed *next;
+    max_align_t memory[];
+} borrowed;
+
+// Every trigger has a row, so a column with none has not been fetched.
+static struct {
+    abi_column contents, keys, came_by, state_value;
+    abi_pairs headers, attributes;
+    abi_list timestamps, attempts;
+    named *named;
+    borrowed *borrowed;
+    size_t borrowed_bytes;
+} inputs;
+
+static void free_list(abi_list list) {
+    if (list.count > 0) free(list.items);
+}
+
+void hr__free_column(abi_column *column) {
+    free_list(column->data);
+    free_list(column->ends);
+    free_list(column->marks);
+}
+
+static void free_pairs(abi_pairs *pairs) {
+    free_list(pairs->ends);
+    hr__free_column(&pairs->names);
+    hr__free_column(&pairs->values);
+}
+
+void *hr__borrow(size_t size) {
+    if (size > SIZE_MAX / 2) hr__trap("out of memory");
+    borrowed *block = hr__allocate(NULL, sizeof(borrowed) + size);
+    block->next = inputs.borrowed;
+    inputs.borrowed = block;
+    inputs.borrowed_bytes += size;
+    return block->memory;
+}
+
+size_t hr__borrowed(void) { return inputs.borrowed_bytes; }
+
+void hr__release_inputs(void) {
+    hr__free_column(&inputs.contents);
+    hr__free_column(&inputs.keys);
+    hr__free_column(&inputs.came_by);
+    hr__free_column(&inputs.state_value);
+    free_pairs(&inputs.headers);
+    free_pairs(&inputs.attributes);
+    free_list(inputs.timestamps);
+    free_list(inputs.attempts);
+    for (named *attribute = inputs.named; attribute; attribute = attribute->next) hr__free_column(&attribute->values);
+    while (inputs.borrowed) {
+        borrowed *block = inputs.borrowed;
+        inputs.borrowed = block->next;
+        free(block);
+    }
+    memset(&inputs, 0, sizeof inputs);
+}
+
+static uint8_t mark(const abi_column *column, uint32_t row) {
+    return column->marks.count > 0 ? ((const uint8_t *)column->marks.items)[row] : MARK_BYTES;
+}
+
+static uint32_t start(abi_list ends, uint32_t row) { return row > 0 ? ((const uint32_t *)ends.items)[row - 1] : 0; }
+
+hr_bytes hr__row(const abi_column *column, uint32_t row) {
+    if (mark(column, row) != MARK_BYTES) return HR_NULL;
+    uint32_t from = start(column->ends, row);
+    return (hr_bytes){(const char *)column->data.items + from, start(column->ends, row + 1) - from};
+}
+
+static const abi_column *contents(void) {
+    if (inputs.contents.ends.count == 0) host_contents(&inputs.contents);
+    return &inputs.contents;
+}
+
+static bool is_large(hr_record record) { return mark(contents(), record.row) == MARK_LARGE; }
+bool hr_is_tombstone(hr_record record) { return mark(contents(), record.row) == MARK_NULL; }
+bool hr_is_tick(hr_record record) { return mark(contents(), record.row) == MARK_TICK || hr_is_last_tick(record); }
+bool hr_is_last_tick(hr_record record) { return mark(contents(), record.row) == MARK_LAST_TICK; }
+
+uint64_t hr_size(hr_record record) {
+    return is_large(record) ? host_size(record.row) : hr__row(contents(), record.row).size;
+}
+
+size_t hr_read(hr_record record, uint64_t offset, void *buffer, size_t size) {
+    abi_list piece;
+    host_read(record.row, offset, size < PIECE ? size : PIECE, &piece);
+    memcpy(buffer, piece.items, piece.count);
+    free_list(piece);
+    return piece.count;
+}
+
+hr_bytes hr_content(hr_record record) {
+    if (!is_large(record)) return hr__row(contents(), record.row);
+    uint64_t whole = host_size(record.row);
+    size_t size = whole < SIZE_MAX ? (size_t)whole : SIZE_MAX;
+    char *content = hr__borrow(size);
+    for (size_t offset = 0; offset < size;) offset += hr_read(record, offset, content + offset, size - offset);
+    return (hr_bytes){content, size};
+}
+
+hr_bytes hr_key(hr_record record) {
+    if (inputs.keys.ends.count == 0) host_keys(&inputs.keys);
+    return hr__row(&inputs.keys, record.row);
+}
+
+int64_t hr_timestamp(hr_record record) {
+    if (inputs.timestamps.count == 0) host_timestamps(&inputs.timestamps);
+    return ((const int64_t *)inputs.timestamps.items)[record.row];
+}
+
+static bool entry_at(const abi_pairs *pairs, uint32_t row, size_t index, hr_entry *entry) {
+    uint32_t first = start(pairs->ends, row);
+    if (index >= start(pairs->ends, row + 1) - first) return false;
+    *entry = (hr_entry){hr__row(&pairs->names, first + index), hr__row(&pairs->values, first + index)};
+    return true;
+}
+
+bool hr_header_at(hr_record record, size_t index, hr_entry *header) {
+    if (inputs.headers.ends.count == 0) host_headers(&inputs.headers);
+    return entry_at(&inputs.headers, record.row, index, header);
+}
+
+bool hr_attribute_at(hr_record record, size_t index, hr_entry *attribute) {
+    if (inputs.attributes.ends.count == 0) host_attributes(&inputs.attributes);
+    return entry_at(&inputs.attributes, record.row, index, attribute);
+}
+
+hr_bytes hr_attribute(hr_record record, const char *name) {
+    named *attribute = inputs.named;
+    while (attribute && strcmp(attribute->name, name) != 0) attribute = attribute->next;
+    if (!attribute) {
+        size_t size = strlen(name) + 1;
+        attribute = hr__borrow(sizeof(named) + size);
+        memcpy(attribute->name, name, size);
+        host_attribute(TEXT(name), &attribute->values);
+        attribute->next = inputs.named;
+        inputs.named = attribute;
+    }
+    return hr__row(&attribute->values, record.row);
+}
+
+uint32_t hr_attempts(hr_record record) {
+    if (inputs.attempts.count == 0) host_attempts(&inputs.attempts);
+    return ((const uint32_t *)inputs.attempts.items)[record.row];
+}
+
+hr_bytes hr_came_by(hr_record record) {
+    if (inputs.came_by.ends.count == 0) host_came_by(&inputs.came_by);
+    return hr__row(&inputs.came_by, record.row);
+}
+
+hr_bytes hr_state_get(hr_bytes key) {
+    // The key may be the last value, so that is freed afterwards.
+    abi_column last = inputs.state_value;
+    uint32_t end = key.size;
+    hr__flush_writes();
+    host_get(key.data, key.size, &end, 1, NULL, 0, &inputs.state_value);
+    hr__free_column(&last);
+    return hr__row(&inputs.state_value, 0);
+}
+
+void hr_state_scan(hr_bytes prefix, bool (*visit)(hr_entry entry, void *context), void *context) {
+    abi_page page = {0};
+    hr_bytes after = HR_NULL;
+    for (bool more = true; more;) {
+        abi_page last = page;
+        hr__flush_writes();
+        host_scan(prefix.data, prefix.size, after.data != NULL, after.data, after.size, SCAN_PAGE, &page);
+        hr__free_column(&last.keys);
+        more = page.keys.ends.count > 0;
+        for (uint32_t row = 0; more && row < page.keys.ends.count; row++) {
+            after = hr__row(&page.keys, row);
+            more = visit((hr_entry){after, hr__row(&page.values, row)}, context);
+        }
+        hr__free_column(&page.values);
+    }
+    hr__free_column(&page.keys);
+}

@@ -1,0 +1,57 @@
+"""A lane's ordered map of byte keys."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from wit_world.imports import state as host
+
+from ._pending import Pending
+from ._wire import Data, Duration, millis, pack, to_bytes, unpack, unpack_present
+
+if TYPE_CHECKING:
+    from ._record import Record
+
+_PAGE = 512
+
+
+class State:
+    """This node's state in the session's lane. Reads see all earlier writes.
+
+    Each write is made on behalf of a record. It is discarded if that record fails, and stored when
+    the record has finished downstream. A key has at most 4 KiB and a value at most 1 MiB.
+    """
+
+    def __init__(self, pending: Pending) -> None:
+        self._pending = pending
+
+    def get(self, key: Data) -> bytes | None:
+        return self.get_many([key])[0]
+
+    def get_many(self, keys: Iterable[Data]) -> list[bytes | None]:
+        """The values of many keys, in one call to the host."""
+        column = pack([to_bytes(key) for key in keys])
+        self._pending.flush_writes()
+        return unpack(host.get(column))
+
+    def scan(self, prefix: Data = b"") -> Iterator[tuple[bytes, bytes]]:
+        """The keys that start with `prefix`, in order, with their values. They are fetched a page at a time."""
+        after = None
+        while True:
+            self._pending.flush_writes()
+            page = host.scan(to_bytes(prefix), after, _PAGE)
+            keys = unpack_present(page.keys)
+            if not keys:
+                return
+            yield from zip(keys, unpack_present(page.values), strict=True)
+            after = keys[-1]
+
+    def put(self, record: "Record", key: Data, value: Data, *, ttl: Duration | None = None) -> None:
+        """Writes a value, which expires `ttl` after the session's `now_ms`."""
+        self._write(record, to_bytes(key), to_bytes(value), 0 if ttl is None else max(1, millis(ttl)))
+
+    def delete(self, record: "Record", key: Data) -> None:
+        self._write(record, to_bytes(key), None, 0)
+
+    def _write(self, record: "Record", key: bytes, value: bytes | None, ttl_ms: int) -> None:
+        self._pending.charge(key, value)
+        self._pending.writes.append((record._row, key, value, ttl_ms))

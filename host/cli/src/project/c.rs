@@ -1,0 +1,21 @@
+//! C: clang and wasi-libc, as Zig's makers publish them on PyPI.
+
+use std::path::Path;
+
+use anyhow::Result;
+
+use super::{Project, tools};
+
+pub(super) fn build(project: &Project, output: &Path) -> Result<()> {
+    let mut cc = tools::python_with_toolchain(project)?;
+    cc.args(["-m", "ziglang", "cc", "-target", "wasm32-wasi", "-mexec-model=reactor"]);
+    // An optimized build defines NDEBUG, but a failed `assert` is how C names a file and line.
+    cc.args(["-O2", "-g", "-UNDEBUG", "-Wall", "-Isdk", "-I.", "-o"]).arg(output);
+    for file in project.sources()?.iter().flat_map(|(_, files)| files) {
+        if file.extension().is_some_and(|extension| extension == "c") {
+            cc.arg(file.strip_prefix(&project.root)?);
+        }
+    }
+    tools::run("the C compiler", &mut cc)?;
+    tools::embed_wit(output)
+}

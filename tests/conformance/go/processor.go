@@ -1,0 +1,255 @@
+// The conformance plugin in Go. The cases one folder up say what each action does.
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"headrace"
+)
+
+const success = headrace.Success
+
+type config struct {
+	Action  string        `required:"true" doc:"What to do."`
+	Text    string        `default:"plain"`
+	Count   int           `default:"2"`
+	Wait    time.Duration `default:"5s"`
+	MaxSize headrace.Size `default:"1KiB"`
+	Ratio   float64       `default:"0.5"`
+	Flag    bool          `default:"false"`
+	Colour  string        `default:"red" choices:"red,green"`
+	Words   []string      `default:"[\"a\"]"`
+}
+
+var (
+	seen int
+	done = map[string]bool{}
+)
+
+func firstTime(word string) bool {
+	defer func() { done[word] = true }()
+	return !done[word]
+}
+
+func emitNullable(record headrace.Record, content []byte) headrace.Output {
+	if content == nil {
+		return record.EmitTombstone(success)
+	}
+	return record.Emit(success, content)
+}
+
+// act has the actions that never fail.
+func (c *config) act(record headrace.Record) error {
+	content := record.Content()
+	switch c.Action {
+	case "transform":
+		record.Emit(success, append([]byte(c.Text), content...))
+	case "copy":
+		record.Emit(success, content)
+	case "route", "only-other":
+		if string(content) == "other" {
+			record.Transfer("other")
+		} else if string(content) != "drop" {
+			record.Transfer(success)
+		}
+	case "split":
+		for index, part := range bytes.Split(content, []byte(",")) {
+			record.Emit(success, part).SetAttribute("fragment.index", strconv.Itoa(index))
+		}
+	case "attributes":
+		in, _ := record.Attribute("in")
+		output := record.Transfer(success).SetAttribute("out", cmp.Or(in, "missing")).RemoveAttribute("gone")
+		output.SetAttribute("listed", cmp.Or(record.Attributes()["in"], "missing")).SetAttribute("came-by", record.CameBy())
+	case "swap":
+		headers, timestamp := record.Headers(), time.UnixMilli(7)
+		slices.Reverse(headers)
+		if !record.Timestamp().IsZero() {
+			timestamp = record.Timestamp().Add(time.Millisecond)
+		}
+		output := emitNullable(record, record.Key()).SetKey(content).SetTimestamp(timestamp)
+		output.SetHeaders(append(headers, headrace.Header{Name: "added"})...)
+	case "clear":
+		record.Transfer(success).SetKey(nil).SetHeaders().SetTimestamp(time.Time{})
+	case "tombstones":
+		if record.IsTombstone() {
+			record.Emit(success, []byte("was null"))
+		} else {
+			record.EmitTombstone(success)
+		}
+	case "properties":
+		flag := map[bool]int{true: 1}[c.Flag]
+		words, _ := json.Marshal(c.Words)
+		line := fmt.Appendf(nil, "%s %d %d %d %g %d %s", c.Text, c.Count, c.Wait.Milliseconds(), c.MaxSize, c.Ratio, flag, c.Colour)
+		record.Emit(success, line).SetAttribute("words", string(words))
+	case "grow":
+		writer := record.Writer(success)
+		for range c.Count {
+			_, _ = writer.Write(content)
+		}
+		writer.Finish()
+	case "talk":
+		fmt.Println("printed", string(content))
+		slog.Warn("logged " + string(content))
+		record.Session().Count("bytes", uint64(record.Size()))
+		record.ReportSend("test://sent", true)
+		record.ReportReceive("test://received")
+		record.Transfer(success)
+	default:
+		record.Transfer(success)
+	}
+	return nil
+}
+
+func (c *config) obey(record headrace.Record) error {
+	word, session := string(record.Content()), record.Session()
+	output := record.Transfer(success)
+	session.State().Put(record, word, []byte("seen"))
+	switch {
+	case word == "invalid":
+		return headrace.Invalid("refusé")
+	case word == "transient" && record.Attempts() < c.Count:
+		return fmt.Errorf("wrapped: %w", headrace.Transient("not yet"))
+	case word == "slow" && record.Attempts() == 0:
+		return headrace.TransientFor(c.Wait, "later")
+	case word == "trap":
+		panic("trap on purpose")
+	case word == "plain":
+		return errors.New("a plain error")
+	case word == "penalize":
+		output.Penalize(c.Wait)
+	case word == "yield":
+		session.Yield(c.Wait, "resting")
+	case word == "postpone" && firstTime(word):
+		session.Postpone(c.Wait, "postponed")
+	case word == "sleep":
+		time.Sleep(100 * time.Millisecond)
+	}
+	return nil
+}
+
+func merge(session *headrace.Session) error {
+	var contents [][]byte
+	records := session.AllRecords()
+	for _, record := range records {
+		contents = append(contents, record.Content())
+		record.Settle()
+	}
+	session.Merge(records, success, bytes.Join(contents, []byte("+")))
+	return nil
+}
+
+func (c *config) checkpoint(session *headrace.Session) error {
+	for record := range session.Records() {
+		record.Transfer(success)
+		record.Settle()
+		switch word := string(record.Content()); {
+		case word == "commit":
+			session.Commit()
+		case word == "rollback" && firstTime(word):
+			session.Rollback()
+		case word == "penalized" && firstTime(word):
+			session.RollbackPenalized(c.Wait)
+		case word == "error":
+			return headrace.Invalid("the whole trigger")
+		}
+	}
+	return nil
+}
+
+func (c *config) state(record headrace.Record) error {
+	state, words := record.Session().State(), strings.Split(string(record.Content()), " ")
+	switch key := words[1]; words[0] {
+	case "put":
+		state.Put(record, key, []byte(words[2]))
+	case "lend":
+		state.PutExpiring(record, key, []byte(words[2]), c.Wait)
+	case "delete":
+		state.Delete(record, key)
+	case "get":
+		emitNullable(record, state.Get(key))
+	case "scan":
+		for found, value := range state.Scan(key) {
+			record.Emit(success, value).SetKey([]byte(found))
+		}
+	case "fill":
+		for number := range c.Count {
+			state.Put(record, key+strconv.Itoa(number), nil)
+		}
+	case "count":
+		count := 0
+		for range state.Scan(key) {
+			count++
+		}
+		record.Emit(success, fmt.Append(nil, count))
+	}
+	return nil
+}
+
+func tick(record headrace.Record) error {
+	kind := map[bool]string{false: "tick", true: "last"}[record.IsLastTick()]
+	record.Emit(success, fmt.Appendf(nil, "%s %d", kind, record.Session().Now().UnixMilli()))
+	return nil
+}
+
+func measure(record headrace.Record) error {
+	content, err := io.ReadAll(record.Reader())
+	record.Emit(success, fmt.Appendf(nil, "%d %d", record.Size(), bytes.Count(content, []byte(","))))
+	return err
+}
+
+func (c *config) churn(record headrace.Record) error {
+	output := record.Emit(success, record.Content())
+	if seen++; seen%1000 == 0 {
+		session := record.Session()
+		filename, _ := record.Attribute("filename")
+		output.SetKey(record.Key()).SetHeaders(record.Headers()...).SetAttribute("a", filename)
+		session.State().Put(record, "last", session.State().Get("last"))
+		session.Count("batches", 1)
+	}
+	if seen == c.Count {
+		record.Emit("other", fmt.Append(nil, seen))
+	}
+	return nil
+}
+
+func configure(c config) (headrace.Processor, error) {
+	p := headrace.Processor{Process: c.act, Relationships: []string{success, "other"}}
+	if c.Count < 0 {
+		return p, errors.New("count must not be negative")
+	}
+	switch c.Action {
+	case "obey":
+		p.Process, p.Stateful = c.obey, true
+	case "state":
+		p.Process, p.Stateful = c.state, true
+	case "churn":
+		p.Process, p.Stateful = c.churn, true
+	case "measure":
+		p.Process = measure
+	case "merge":
+		p.Trigger, p.Batch = merge, headrace.Batch{Records: c.Count, Wait: c.Wait}
+	case "checkpoint":
+		p.Trigger = c.checkpoint
+	case "ticks":
+		p.Tick, p.Every = tick, c.Wait
+	case "only-other":
+		p.Relationships = []string{"other"}
+	case "tombstones":
+		p.Tombstones = true
+	}
+	return p, nil
+}
+
+func init() { headrace.Register(headrace.Info{Name: "conformance"}, configure) }
+
+func main() {}
