@@ -1,7 +1,7 @@
 // What the host calls, and the messages that go back to it.
 
 // For vasprintf and open_memstream.
-#define _GNU_SOURCE // NOLINT(bugprone-reserved-identifier)
+#define _GNU_SOURCE
 
 #include <inttypes.h>
 #include <locale.h>

@@ -26,8 +26,8 @@ fn install_requirements(project: &Project, environment: &Path) -> Result<()> {
     let requirements = project.root.join("requirements.txt");
     let wanted = if requirements.exists() { tools::read(&requirements)? } else { String::new() };
     tools::install_once(environment, &wanted, || {
-        let packages = environment.join("site-packages");
-        fs::create_dir(&packages)?;
+        let packages = environment.join("lib/site-packages");
+        fs::create_dir_all(&packages)?;
         if wanted.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#')) {
             return Ok(());
         }

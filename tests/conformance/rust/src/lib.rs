@@ -4,8 +4,8 @@ use std::io::BufRead;
 use std::time::Duration;
 
 use headrace_sdk::{
-    Batch, Error, Output, Processor, Record, Refusal, Relationship, Result, SUCCESS, Session, SessionProcessor, Setup,
-    Size, log,
+    Batch, Context, Error, Output, Processor, Record, Refusal, Relationship, Result, SUCCESS, Session, SessionProcessor, Setup,
+    Size, http, log,
 };
 
 headrace_sdk::choices! {
@@ -77,6 +77,7 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
             }
             "talk" => talk(record)?,
             "churn" => self.churn(record),
+            "fetch" => self.fetch(record)?,
             _ if record.content() == b"drop" => {}
             _ => _ = record.transfer(if record.content() == b"other" { self.other } else { SUCCESS }),
         }
@@ -149,6 +150,21 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
             ["count", prefix] => _ = record.emit(SUCCESS, state.scan(prefix).count().to_string()),
             _ => return Err(Error::invalid("no such command")),
         }
+        Ok(())
+    }
+
+    fn fetch(&self, record: Record) -> Result {
+        let url = format!("{}{}", self.config.text, record.text()?);
+        let request = match self.config.flag {
+            true => http::Request::post(url).body("é".repeat(5000)),
+            false => http::Request::get(url).body(String::new()),
+        };
+        let response = http::send(request.or_invalid("bad URL")?, record.session().time_left() / 2)?;
+        match response.status() {
+            status if status.is_server_error() => return Err(Error::transient(status)),
+            status if status.is_client_error() => return Err(Error::invalid(status)),
+            _ => record.emit(SUCCESS, response.body()),
+        };
         Ok(())
     }
 
