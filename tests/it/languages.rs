@@ -36,7 +36,8 @@ fn build(folder: &Path) -> Finished {
     let mut command = Project::new().command(&["build"]);
     command.current_dir(folder).env("CARGO_TARGET_DIR", workshop().join("target"));
     let output = command.output().unwrap();
-    let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let [stdout, stderr] =
+        [output.stdout, output.stderr].map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
     Finished { code: output.status.code(), stdout, stderr }
 }
 
@@ -53,7 +54,8 @@ fn copy_sources(from: &Path, to: &Path) {
     }
     if to.join("Cargo.toml").exists() {
         // The versions that a new project gets, so that the dependencies are compiled once.
-        fs::copy(repository().join("guest-sdk/templates/rust/Cargo.lock"), to.join("Cargo.lock")).unwrap();
+        fs::copy(repository().join("guest-sdk/templates/rust/Cargo.lock"), to.join("Cargo.lock"))
+            .unwrap();
     }
 }
 

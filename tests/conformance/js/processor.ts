@@ -1,6 +1,5 @@
 // The conformance plugin in TypeScript. The cases one folder up say what each action does.
 
-import { snakeCase } from "change-case";
 import {
   type ConfigOf,
   type FlowRecord,
@@ -12,6 +11,7 @@ import {
   type Setup,
   TransientError,
 } from "headrace";
+import { snakeCase } from "scule";
 
 export const name = "conformance";
 export const relationships = ["success", "other"];

@@ -20,7 +20,9 @@ fn try_plugin(language: &str, options: &[&str], input: &str) -> Finished {
 for_languages!(all_cases_pass: c, go, js, python, rust);
 fn all_cases_pass(language: &str) {
     let suite = repository().join("tests/conformance/conformance.test.yaml").display().to_string();
-    Project::new().headrace(&["test", &suite, "--plugin", &conformance_plugin(language)]).succeeds();
+    Project::new()
+        .headrace(&["test", &suite, "--plugin", &conformance_plugin(language)])
+        .succeeds();
 }
 
 for_languages!(a_trap_names_the_authors_line: c, go, js, python, rust);
@@ -32,9 +34,13 @@ fn a_trap_names_the_authors_line(language: &str) {
         "python" => ("processor.py", "File \"processor.py\", line "),
         _ => ("src/lib.rs", "src/lib.rs:"),
     };
-    let source = fs::read_to_string(repository().join("tests/conformance").join(language).join(file)).unwrap();
+    let source =
+        fs::read_to_string(repository().join("tests/conformance").join(language).join(file))
+            .unwrap();
     let line = 1 + source.lines().position(|line| line.contains("trap on purpose")).unwrap();
-    try_plugin(language, &["--with=action=obey"], "trap\n").exits(1).says(&format!("{place}{line}"));
+    try_plugin(language, &["--with=action=obey"], "trap\n")
+        .exits(1)
+        .says(&format!("{place}{line}"));
 }
 
 #[test]
@@ -122,7 +128,10 @@ processors:
 
 for_languages!(a_pure_package_is_built_in: js, python);
 fn a_pure_package_is_built_in(language: &str) {
-    assert_eq!(try_plugin(language, &["--with=action=package"], "HeadRace\n").succeeds().stdout, "head_race\n");
+    assert_eq!(
+        try_plugin(language, &["--with=action=package"], "HeadRace\n").succeeds().stdout,
+        "head_race\n"
+    );
 }
 
 /// An HTTP server. `answer` gets the method, the path and the length of the body; `None` never answers.
@@ -134,12 +143,18 @@ pub fn serve(listener: TcpListener, answer: fn(&str, &str, usize) -> Option<(u16
             let lines = reader.by_ref().lines().map_while(Result::ok);
             let head: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
             let Some(start) = head.first() else { continue };
-            let length = head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok());
-            let received = reader.by_ref().take(length.unwrap_or(0)).read_to_end(&mut Vec::new()).unwrap();
+            let length = head.iter().find_map(|line| {
+                line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()
+            });
+            let received =
+                reader.by_ref().take(length.unwrap_or(0)).read_to_end(&mut Vec::new()).unwrap();
             let start: Vec<_> = start.split(' ').collect();
             match answer(start[0], start[1], received) {
                 Some((status, body)) => {
-                    let head = format!("HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}", body.len());
+                    let head = format!(
+                        "HTTP/1.1 {status} X\r\nconnection: close\r\ncontent-length: {}",
+                        body.len()
+                    );
                     write!(reader.get_mut(), "{head}\r\n\r\n{body}").ok();
                 }
                 None => waiting.push(reader),
@@ -153,9 +168,12 @@ fn network_errors_are_transient(language: &str) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let up = format!("http://{}", listener.local_addr().unwrap());
     let down = format!("http://127.0.0.1:{}", free_port());
-    serve(listener, |method, path, length| Some((path[1..].parse().ok()?, format!("{method} {length} é"))));
+    serve(listener, |method, path, length| {
+        Some((path[1..].parse().ok()?, format!("{method} {length} é")))
+    });
     let fetch = |url: &str, allowed: &str, option: &str, input: &str| {
-        let (url, allow) = (format!("--with=text={url}/"), format!("--set=allow={{http: ['{allowed}']}}"));
+        let (url, allow) =
+            (format!("--with=text={url}/"), format!("--set=allow={{http: ['{allowed}']}}"));
         try_plugin(language, &["--with=action=fetch", &url, &allow, option], input)
     };
     let get = "--with=flag=false";

@@ -22,13 +22,13 @@ fn json_lines(text: &str) -> Vec<Value> {
 #[test]
 fn one_flow_chains_five_languages() {
     let project = example("five-languages");
-    for (step, language) in [("mask", "c"), ("parse", "go"), ("locate", "python"), ("route", "js"), ("count", "rust")] {
+    for (step, language) in
+        [("mask", "c"), ("parse", "go"), ("locate", "python"), ("route", "js"), ("count", "rust")]
+    {
         lend_tools(language, &project.path(step));
         build(&project.path(step)).succeeds();
     }
-    let visit = |network: &str, path: &str, query: Value, visit: u32| {
-        json!({"network": network, "method": "GET", "status": 200, "path": path, "query": query, "visit": visit})
-    };
+    let visit = |network: &str, path: &str, query: Value, visit: u32| json!({"network": network, "method": "GET", "status": 200, "path": path, "query": query, "visit": visit});
     assert_eq!(
         json_lines(&project.run().succeeds().stdout),
         [
@@ -51,7 +51,9 @@ fn enrichment_waits_while_the_service_is_down() {
     let address = format!("127.0.0.1:{}", free_port());
     // With one attempt, an order that was blamed for the outage would fail at once.
     project.append("flow.yaml", "defaults: {attempts: 1}\n");
-    let mut running = Running::start(project.command(&["run", "flow.yaml"]).env("SERVICE", format!("http://{address}")));
+    let mut running = Running::start(
+        project.command(&["run", "flow.yaml"]).env("SERVICE", format!("http://{address}")),
+    );
     running.wait_for_log("the service is down");
     assert_eq!(running.stdout(), "");
 

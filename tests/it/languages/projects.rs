@@ -27,7 +27,10 @@ fn new_overwrites_nothing_and_takes_only_safe_names() {
     project.headrace(&["new", "taken", "--lang", "go"]).exits(2).says("is not empty");
     assert_eq!(project.read("taken/flow.yaml"), "mine");
     project.headrace(&["new", "a\"b", "--lang", "go"]).exits(2).says("letters, digits");
-    project.headrace(&["new", "greet", "--lang", "cobol"]).exits(2).says("rust, python, js, ts, go, c");
+    project
+        .headrace(&["new", "greet", "--lang", "cobol"])
+        .exits(2)
+        .says("rust, python, js, ts, go, c");
 }
 
 #[test]
@@ -37,12 +40,21 @@ fn build_says_what_a_project_is() {
 
 #[test]
 fn a_missing_toolchain_comes_with_the_command_that_installs_it() {
-    let commands =
-        [("rust", "rustup"), ("python", "install python3"), ("c", "install python3"), ("js", "install node"), ("go", "install go")];
+    let commands = [
+        ("rust", "rustup"),
+        ("python", "install python3"),
+        ("c", "install python3"),
+        ("js", "install node"),
+        ("go", "install go"),
+    ];
     for (language, command) in commands {
         let project = scaffold(language);
         let mut build = project.command(&["build", "greet"]);
-        Running::start(build.env("PATH", project.root())).finish().exits(1).says("not on PATH").says(command);
+        Running::start(build.env("PATH", project.root()))
+            .finish()
+            .exits(1)
+            .says("not on PATH")
+            .says(command);
     }
 }
 
@@ -58,7 +70,10 @@ fn a_python_package_with_native_code_is_named() {
 fn an_npm_package_with_native_code_is_named() {
     let project = scaffold("js");
     lend_tools("js", &project.path("greet"));
-    project.write("greet/package.json", r#"{"dependencies": {"headrace": "file:sdk", "bufferutil": "4.0.9"}}"#);
+    project.write(
+        "greet/package.json",
+        r#"{"dependencies": {"headrace": "file:sdk", "bufferutil": "4.0.9"}}"#,
+    );
     project.append("greet/processor.js", "import 'bufferutil';\n");
     build(&project.path("greet")).exits(1).says("the package bufferutil has native code");
 }
@@ -73,7 +88,10 @@ fn dev_rebuilds_on_each_save_and_outlives_mistakes() {
 
     project.write("greet/processor.go", source.replace("%s, %s!", "%s, %s!\" oops \""));
     dev.wait_for_log("go build failed");
-    project.write("greet/processor.go", source.replace("name, err :=", "panic(\"always\")\nname, err :="));
+    project.write(
+        "greet/processor.go",
+        source.replace("name, err :=", "panic(\"always\")\nname, err :="),
+    );
     dev.wait_for_log("panic: always");
     project.write("greet/processor.go", source.replace("%s, %s!", "%s, dear %s."));
     shown(&dev, "Hi, dear Ada.");

@@ -13,8 +13,10 @@ impl Processor for Count {
     }
 
     fn process(&mut self, record: Record) -> Result {
-        let (key, state) = (record.key().or_invalid("the record has no key")?, record.session().state());
-        let earlier = state.get(key).and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
+        let (key, state) =
+            (record.key().or_invalid("the record has no key")?, record.session().state());
+        let earlier =
+            state.get(key).and_then(|bytes| bytes.try_into().ok()).map_or(0, u64::from_be_bytes);
         state.put(record, key, (earlier + 1).to_be_bytes());
 
         let mut request: Map<String, Value> = record.json()?;

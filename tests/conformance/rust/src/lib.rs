@@ -4,8 +4,8 @@ use std::io::BufRead;
 use std::time::Duration;
 
 use headrace_sdk::{
-    Batch, Context, Error, Output, Processor, Record, Refusal, Relationship, Result, SUCCESS, Session, SessionProcessor, Setup,
-    Size, http, log,
+    Batch, Context, Error, Output, Processor, Record, Refusal, Relationship, Result, SUCCESS,
+    Session, SessionProcessor, Setup, Size, http, log,
 };
 
 headrace_sdk::choices! {
@@ -42,7 +42,11 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
         let count = u32::try_from(config.count).map_err(|_| "count must not be negative")?;
         match config.action.as_str() {
             "obey" | "state" | "churn" => setup.stateful(),
-            "merge" => setup.batch(Batch { records: Some(count), wait: Some(config.wait), ..Batch::default() }),
+            "merge" => setup.batch(Batch {
+                records: Some(count),
+                wait: Some(config.wait),
+                ..Batch::default()
+            }),
             "ticks" => setup.every(config.wait),
             "only-other" => setup.omit_success(),
             _ => {}
@@ -52,9 +56,17 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
 
     fn process(&mut self, record: Record) -> Result {
         match self.config.action.as_str() {
-            "transform" => _ = record.emit(SUCCESS, format!("{}{}", self.config.text, record.text()?)),
+            "transform" => {
+                _ = record.emit(SUCCESS, format!("{}{}", self.config.text, record.text()?))
+            }
             "copy" => _ = record.emit(SUCCESS, record.content()),
-            "clear" => _ = record.transfer(SUCCESS).remove_key().set_headers::<&str, &str>([]).set_timestamp(None),
+            "clear" => {
+                _ = record
+                    .transfer(SUCCESS)
+                    .remove_key()
+                    .set_headers::<&str, &str>([])
+                    .set_timestamp(None)
+            }
             "tombstones" => _ = emit_nullable(record, record.is_tombstone().then_some(b"was null")),
             "split" => {
                 for (index, part) in record.text()?.split(',').enumerate() {
@@ -79,7 +91,9 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
             "churn" => self.churn(record),
             "fetch" => self.fetch(record)?,
             _ if record.content() == b"drop" => {}
-            _ => _ = record.transfer(if record.content() == b"other" { self.other } else { SUCCESS }),
+            _ => {
+                _ = record.transfer(if record.content() == b"other" { self.other } else { SUCCESS })
+            }
         }
         Ok(())
     }
@@ -100,8 +114,10 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
 
     fn show_properties(&self, record: Record) {
         let Config { text, count, wait, max_size, ratio, flag, colour, words, .. } = &self.config;
-        let (wait, flag, colour) = (wait.as_millis(), u8::from(*flag), format!("{colour:?}").to_lowercase());
-        let output = record.emit(SUCCESS, format!("{text} {count} {wait} {} {ratio} {flag} {colour}", max_size.0));
+        let (wait, flag, colour) =
+            (wait.as_millis(), u8::from(*flag), format!("{colour:?}").to_lowercase());
+        let output = record
+            .emit(SUCCESS, format!("{text} {count} {wait} {} {ratio} {flag} {colour}", max_size.0));
         output.set_attribute("words", format!("[\"{}\"]", words.join("\",\"")));
     }
 
@@ -111,8 +127,12 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
         session.state().put(record, word, "seen");
         match word {
             "invalid" => return Err(Error::invalid("refusé")),
-            "transient" if i64::from(record.attempts()) < self.config.count => return Err(Error::transient("not yet")),
-            "slow" if record.attempts() == 0 => return Err(Error::transient("later").with_penalty(wait)),
+            "transient" if i64::from(record.attempts()) < self.config.count => {
+                return Err(Error::transient("not yet"));
+            }
+            "slow" if record.attempts() == 0 => {
+                return Err(Error::transient("later").with_penalty(wait));
+            }
             "trap" => panic!("trap on purpose"),
             "penalize" => _ = output.penalize(Some(wait)),
             "yield" => session.yield_for(Some(wait), "resting"),
@@ -130,7 +150,9 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
             match record.text()? {
                 "commit" => session.commit(),
                 "rollback" if self.first_time() => session.rollback(),
-                "penalized" if self.first_time() => session.rollback_penalized(Some(self.config.wait)),
+                "penalized" if self.first_time() => {
+                    session.rollback_penalized(Some(self.config.wait))
+                }
                 "error" => return Err(Error::invalid("the whole trigger")),
                 _ => {}
             }
@@ -145,8 +167,12 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
             ["lend", key, value] => state.put_expiring(record, key, value, self.config.wait),
             ["delete", key] => state.delete(record, key),
             ["get", key] => _ = emit_nullable(record, state.get(key).as_deref()),
-            ["scan", prefix] => state.scan(prefix).for_each(|(key, value)| _ = record.emit(SUCCESS, value).set_key(key)),
-            ["fill", prefix] => (0..self.config.count).for_each(|n| state.put(record, format!("{prefix}{n}"), "")),
+            ["scan", prefix] => state
+                .scan(prefix)
+                .for_each(|(key, value)| _ = record.emit(SUCCESS, value).set_key(key)),
+            ["fill", prefix] => {
+                (0..self.config.count).for_each(|n| state.put(record, format!("{prefix}{n}"), ""))
+            }
             ["count", prefix] => _ = record.emit(SUCCESS, state.scan(prefix).count().to_string()),
             _ => return Err(Error::invalid("no such command")),
         }
@@ -159,7 +185,8 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
             true => http::Request::post(url).body("é".repeat(5000)),
             false => http::Request::get(url).body(String::new()),
         };
-        let response = http::send(request.or_invalid("bad URL")?, record.session().time_left() / 2)?;
+        let response =
+            http::send(request.or_invalid("bad URL")?, record.session().time_left() / 2)?;
         match response.status() {
             status if status.is_server_error() => return Err(Error::transient(status)),
             status if status.is_client_error() => return Err(Error::invalid(status)),
@@ -175,7 +202,11 @@ impl<const TOMBSTONES: bool> Actions<TOMBSTONES> {
             let session = record.session();
             output.set_key(record.key().unwrap_or_default()).set_headers(headers(record));
             output.set_attribute("a", record.attribute("filename").unwrap_or_default());
-            session.state().put(record, "last", session.state().get("last").as_deref().unwrap_or(record.content()));
+            session.state().put(
+                record,
+                "last",
+                session.state().get("last").as_deref().unwrap_or(record.content()),
+            );
             session.count("batches", 1);
         }
         if self.seen == self.config.count {
@@ -189,13 +220,21 @@ fn emit_nullable<'s>(record: Record<'s>, content: Option<&[u8]>) -> Output<'s> {
 }
 
 fn headers(record: Record<'_>) -> Vec<(String, Option<&[u8]>)> {
-    record.headers().map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), value)).collect()
+    record
+        .headers()
+        .map(|(name, value)| (String::from_utf8_lossy(name).into_owned(), value))
+        .collect()
 }
 
 fn attributes(record: Record) {
-    let listed = record.attributes().find(|(name, _)| *name == "in").map_or("missing", |(_, value)| value);
-    let output = record.transfer(SUCCESS).set_attribute("out", record.attribute("in").unwrap_or("missing"));
-    output.remove_attribute("gone").set_attribute("listed", listed).set_attribute("came-by", record.came_by());
+    let listed =
+        record.attributes().find(|(name, _)| *name == "in").map_or("missing", |(_, value)| value);
+    let output =
+        record.transfer(SUCCESS).set_attribute("out", record.attribute("in").unwrap_or("missing"));
+    output
+        .remove_attribute("gone")
+        .set_attribute("listed", listed)
+        .set_attribute("came-by", record.came_by());
 }
 
 fn swap(record: Record) {
@@ -216,7 +255,11 @@ fn talk(record: Record) -> Result {
 
 fn merge(session: &Session) -> Result {
     let records = session.all_records();
-    session.merge(&records, SUCCESS, records.iter().map(|record| record.content()).collect::<Vec<_>>().join(&b'+'));
+    session.merge(
+        &records,
+        SUCCESS,
+        records.iter().map(|record| record.content()).collect::<Vec<_>>().join(&b'+'),
+    );
     records.into_iter().for_each(Record::settle);
     Ok(())
 }
@@ -240,7 +283,9 @@ impl SessionProcessor for Conformance {
     fn on_trigger(&mut self, session: &Session) -> Result {
         match self {
             Self::Usual(actions) if actions.config.action == "merge" => merge(session),
-            Self::Usual(actions) if actions.config.action == "checkpoint" => actions.checkpoint(session),
+            Self::Usual(actions) if actions.config.action == "checkpoint" => {
+                actions.checkpoint(session)
+            }
             Self::Usual(actions) => actions.on_trigger(session),
             Self::Tombstones(actions) => actions.on_trigger(session),
         }
