@@ -98,6 +98,11 @@ impl Session {
         Ok(())
     }
 
+    /// How many outputs there are, which is the number that the next one gets.
+    pub fn emitted(&self) -> u32 {
+        self.outputs.contents.len() as u32
+    }
+
     /// Settles these inputs and sends them on unchanged.
     pub(super) fn transfer(&mut self, inputs: &[u32]) -> Result<(), Abort> {
         self.settle(inputs)?;

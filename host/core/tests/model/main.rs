@@ -1,0 +1,50 @@
+//! A seeded model test: random graphs, random outcomes and random interleavings, in virtual time.
+//!
+//! The model keeps its own account of what is unfinished, and shares no bookkeeping with the flow.
+//! `MODEL_SEEDS=100000` runs more seeds, and `MODEL_SEED=17` one alone.
+
+mod account;
+mod guest;
+mod shapes;
+mod world;
+
+use shapes::Shape;
+use world::World;
+
+fn seeds(default: u64) -> std::ops::Range<u64> {
+    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    match number("MODEL_SEED") {
+        Some(seed) => seed..seed + 1,
+        None => 0..number("MODEL_SEEDS").unwrap_or(default),
+    }
+}
+
+fn run(default_seeds: u64, shape: fn(&mut fastrand::Rng) -> Shape) {
+    for seed in seeds(default_seeds) {
+        let outcome = std::panic::catch_unwind(|| {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            World::new(shape(&mut rng), rng).run();
+        });
+        assert!(outcome.is_ok(), "run it again with MODEL_SEED={seed}");
+    }
+}
+
+#[test]
+fn random_graphs_lose_nothing_keep_order_and_drain() {
+    run(2000, shapes::random);
+}
+
+#[test]
+fn a_batch_larger_than_its_queue_drains() {
+    run(300, shapes::batch_larger_than_its_queue);
+}
+
+#[test]
+fn a_wide_split_before_a_held_key_drains_in_bounded_memory() {
+    run(30, shapes::wide_split_before_a_held_key);
+}
+
+#[test]
+fn state_is_stored_after_everything_downstream() {
+    run(300, shapes::stateful_chain);
+}
