@@ -2,3 +2,4 @@
 mod check;
 mod docs;
 mod rehearsal;
+mod sessions;

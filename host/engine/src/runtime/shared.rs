@@ -123,6 +123,12 @@ impl State {
         self.feeds.values_mut().for_each(|feed| feed.set_phase(phase));
     }
 
+    /// Ends the run with an error, and commits only what has finished already.
+    pub(super) fn abort(&mut self, error: anyhow::Error) {
+        self.fail(error);
+        self.stop_requests = 2;
+    }
+
     /// Ends the run with a drain and an error.
     pub fn fail(&mut self, error: anyhow::Error) {
         self.stop_requests = self.stop_requests.max(1);
@@ -163,10 +169,10 @@ impl Shared {
         let run = move || {
             if catch_unwind(AssertUnwindSafe(|| work(&shared))).is_err() {
                 let mut state = shared.lock();
-                state.fail(anyhow!(
+                state.abort(anyhow!(
                     "`{thread}` stopped on a bug in Headrace; nothing unfinished was committed"
                 ));
-                (state.panicked, state.stop_requests) = (true, 2);
+                state.panicked = true;
             }
         };
         let spawned =

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use anyhow::anyhow;
 use headrace_connectors::{Delivery, Sink};
 use headrace_core::{NodeId, Processor, Session, Time};
 
@@ -52,12 +53,17 @@ pub(super) fn write(shared: &Arc<Shared>, node: NodeId) {
         let mut state = shared.lock();
         match next(shared, &mut state, node, 0, generation) {
             Next::Session(first) => {
-                let now = shared.now();
+                let (name, now) = (first.node().name.clone(), shared.now());
                 let others = std::iter::from_fn(|| state.flow.offer(node, now));
                 let sessions: Vec<_> = std::iter::once(*first).chain(others).collect();
                 drop(state);
                 let deliveries = sessions.into_iter().map(|session| delivery(shared, session));
-                sink.as_mut().expect("a job comes before any session").write(deliveries.collect());
+                let sink = sink.as_mut().expect("a job comes before any session");
+                sink.write(deliveries.collect());
+                if let Some(reason) = sink.closed() {
+                    shared.lock().abort(anyhow!("`{name}` stopped: {reason}"));
+                    break;
+                }
             }
             Next::Job => {
                 // What the old sink has sent may yet be confirmed, and then need not be sent again.
