@@ -115,7 +115,7 @@ fn a_plugin_that_always_traps_rests_longer_and_longer_and_keeps_its_records() {
 
 #[test]
 fn a_broken_plugin_does_not_drain_its_input_into_failure() {
-    let project = faulty("with: {action: trap}, backoff: 10ms, penalty: 2s", FILE);
+    let project = faulty("with: {action: trap}, backoff: 10ms", FILE);
     project.write_lines("in.txt", (0..1000).map(|number| number.to_string()));
     let mut flow = project.spawn(&["run", "flow.yaml", "--log-level", "debug", "--drain", "0s"]);
     flow.wait_for_log("the plugin is taken to be broken");

@@ -1,0 +1,66 @@
+//! What an open console and a scrape every second cost.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+
+use crate::measure::{Spread, Usage, heading, measure};
+use crate::rig::{RECORD, Rig, chain};
+
+/// What the page asks for each second while it shows a node, and the scrape.
+const REQUESTS: [&str; 3] = ["/api/status", "/api/nodes/s1", "/metrics"];
+
+pub fn run(rig: &Rig) -> Result<()> {
+    let records = rig.scaled(3_000_000);
+    rig.write_records("records.jsonl", 0..records, RECORD)?;
+    let flow = chain("records.jsonl", "plugin: jq, with: {filter: '{id, user, amount}'}", 3);
+    let contenders =
+        [("nobody watching", false), ("the same again, as a control", false), ("watched", true)];
+    let runs = rig.take_turns(&contenders, |&(_, is_watched)| {
+        if is_watched { watched(rig, &flow, records) } else { rig.run(&flow, records) }
+    })?;
+
+    heading(
+        "Three jq stages, with the console open and a scrape every second",
+        &["", "thousand records a second"],
+    );
+    for ((name, _), runs) in contenders.iter().zip(runs) {
+        println!(
+            "| {name} | {} |",
+            runs.iter().map(|run| records as f64 / run.seconds / 1e3).collect::<Spread>()
+        );
+    }
+    Ok(())
+}
+
+fn watched(rig: &Rig, flow: &str, records: u64) -> Result<Usage> {
+    rig.prepare(flow)?;
+    let address = format!("127.0.0.1:{}", headrace_tests::free_port());
+    let mut command = rig.run_command();
+    command.args(["--admin", &address]);
+    let (stop, stopped) = channel::<()>();
+    let watcher = std::thread::spawn(move || {
+        let (mut answered, mut wait) = (0, Duration::from_millis(200));
+        while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+            answered += usize::from(REQUESTS.iter().all(|path| get(&address, path).is_ok()));
+            wait = Duration::from_secs(1);
+        }
+        answered
+    });
+    let usage = measure(&mut command)?;
+    drop(stop);
+    ensure!(watcher.join().is_ok_and(|answered| answered > 0), "the console never answered");
+    ensure!(usage.lines == records, "{} records came out, not {records}", usage.lines);
+    Ok(usage)
+}
+
+fn get(address: &str, path: &str) -> Result<()> {
+    let (mut stream, mut response) = (TcpStream::connect(address)?, Vec::new());
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n")?;
+    stream.read_to_end(&mut response)?;
+    ensure!(response.starts_with(b"HTTP/1.1 200"), "{path} was refused");
+    Ok(())
+}

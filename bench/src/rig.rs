@@ -1,0 +1,126 @@
+//! What the benchmarks share: a folder, the records, and the binary.
+
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, ensure};
+use tempfile::TempDir;
+
+use crate::measure::{Usage, measure};
+
+/// The bytes of a record, unless a benchmark says otherwise.
+pub const RECORD: usize = 233;
+/// The plugin that reads each record and writes it anew.
+pub const REWRITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rewrite/rewrite.wasm");
+
+pub struct Rig {
+    folder: TempDir,
+    pub binary: PathBuf,
+    rounds: usize,
+    scale: f64,
+}
+
+impl Rig {
+    pub fn new(rounds: usize, scale: f64) -> Result<Self> {
+        let binary = std::env::current_exe()?.with_file_name("headrace");
+        ensure!(binary.exists(), "build {} first", binary.display());
+        Ok(Self { folder: TempDir::new()?, binary, rounds, scale })
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn scaled(&self, records: u64) -> u64 {
+        ((records as f64 * self.scale) as u64).max(1)
+    }
+
+    pub fn write_records(&self, name: &str, numbers: Range<u64>, size: usize) -> Result<()> {
+        let mut file = BufWriter::new(File::create(self.path(name))?);
+        for number in numbers {
+            writeln!(file, "{}", record(number, size))?;
+        }
+        // Or the disk would still be busy with it during the first run.
+        Ok(file.into_inner()?.sync_all()?)
+    }
+
+    pub fn headrace(&self, args: &[&str]) -> Command {
+        let mut command = Command::new(&self.binary);
+        command.args(args).current_dir(self.folder.path());
+        command
+    }
+
+    /// Writes the flow, compiles its plugins, and empties its data directory.
+    pub fn prepare(&self, flow: &str) -> Result<()> {
+        fs::write(self.path("flow.yaml"), flow)?;
+        measure(&mut self.headrace(&["check", "flow.yaml", "--data-dir", "data"]))?;
+        if self.path("data").exists() {
+            fs::remove_dir_all(self.path("data"))?;
+        }
+        Ok(())
+    }
+
+    /// `headrace run` on the flow that was last prepared.
+    pub fn run_command(&self) -> Command {
+        self.headrace(&["run", "flow.yaml", "--data-dir", "data"])
+    }
+
+    /// Runs a flow from scratch, and checks how many records came to its standard output.
+    pub fn run(&self, flow: &str, lines: u64) -> Result<Usage> {
+        self.prepare(flow)?;
+        let usage = measure(&mut self.run_command())?;
+        ensure!(usage.lines == lines, "{} records came out, not {lines}", usage.lines);
+        Ok(usage)
+    }
+
+    /// Runs each contender once in each round, so that a slow minute is shared among them.
+    pub fn take_turns<C, T>(
+        &self,
+        contenders: &[C],
+        run: impl Fn(&C) -> Result<T>,
+    ) -> Result<Vec<Vec<T>>> {
+        let mut results: Vec<_> = contenders.iter().map(|_| Vec::new()).collect();
+        for _ in 0..self.rounds {
+            for (contender, results) in contenders.iter().zip(&mut results) {
+                results.push(run(contender)?);
+            }
+        }
+        Ok(results)
+    }
+}
+
+pub fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the repository")
+}
+
+/// An order of `size` bytes, or about 100 at least. Each number gives a different, scattered id.
+pub fn record(number: u64, size: usize) -> String {
+    let scattered = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let (user, amount) = (scattered % 100_000, scattered % 99_991);
+    let mut record = format!(
+        r#"{{"id":"{scattered:016x}","user":{{"id":{user},"tier":"gold"}},"amount":{amount},"#
+    );
+    if size >= RECORD {
+        let at = 1_700_000_000_000 + number;
+        record += &format!(
+            r#""currency":"EUR","at":{at},"items":[{{"sku":"A-{user}","count":2}},{{"sku":"B-7","count":1}}],"#
+        );
+    }
+    record += r#""note":""#;
+    let padding = size.saturating_sub(record.len() + 2);
+    record.extend(format!("{scattered:x} leave at the door ").chars().cycle().take(padding));
+    record + r#""}"#
+}
+
+/// A flow from a file, through `stages` copies of a processor, to standard output.
+pub fn chain(input: &str, processor: &str, stages: usize) -> String {
+    let stage = |stage: usize| format!("  s{}: {{from: s{stage}, {processor}}}\n", stage + 1);
+    let stages_text: String = (0..stages).map(stage).collect();
+    format!(
+        "sources: {{s0: {{file: {{path: '{input}'}}}}}}\nprocessors:\n{stages_text}\
+         sinks: {{out: {{from: s{stages}, file: {{path: '-'}}}}}}\n"
+    )
+}

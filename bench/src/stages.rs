@@ -1,0 +1,66 @@
+//! What one more stage costs. A slope between two chains leaves the connectors out.
+
+use anyhow::Result;
+
+use crate::measure::{Spread, Usage, heading, measure};
+use crate::rig::{RECORD, REWRITE, Rig, chain, repository};
+
+const INPUT: &str = "records.jsonl";
+
+pub fn growth(rig: &Rig) -> Result<()> {
+    heading(
+        "A stage that reads and rewrites",
+        &["record, bytes", "stages", "ns of CPU a record and stage"],
+    );
+    for (size, records, lengths) in [
+        (RECORD, 2_000_000, &[1, 9, 32][..]),
+        (100, 2_000_000, &[1, 9]),
+        (10_000, 50_000, &[1, 9]),
+        (1_000_000, 500, &[1, 9]),
+    ] {
+        let records = rig.scaled(records);
+        rig.write_records(INPUT, 0..records, size)?;
+        let runs = run_chains(rig, REWRITE, lengths, records)?;
+        for (lengths, runs) in lengths.windows(2).zip(runs.windows(2)) {
+            let cost = slope(runs, lengths, records);
+            println!("| {size} | {} to {} | {cost} |", lengths[0], lengths[1]);
+        }
+    }
+    Ok(())
+}
+
+pub fn languages(rig: &Rig) -> Result<()> {
+    heading("A stage on each SDK's per-record function", &["language", "ns of CPU a record"]);
+    for (language, records, lengths) in [
+        ("rust", 2_000_000, [1, 9]),
+        ("c", 2_000_000, [1, 9]),
+        ("go", 1_000_000, [1, 5]),
+        ("python", 300_000, [1, 3]),
+        ("js", 300_000, [1, 3]),
+    ] {
+        let project = repository().join("bench/guests").join(language);
+        measure(rig.headrace(&["build"]).arg(&project))?;
+        let plugin = project.join(format!("{language}.wasm"));
+        let records = rig.scaled(records);
+        rig.write_records(INPUT, 0..records, RECORD)?;
+        let runs = run_chains(rig, &plugin.to_string_lossy(), &lengths, records)?;
+        println!("| {language} | {} |", slope(&runs, &lengths, records));
+    }
+    Ok(())
+}
+
+fn run_chains(rig: &Rig, plugin: &str, lengths: &[usize], records: u64) -> Result<Vec<Vec<Usage>>> {
+    rig.take_turns(lengths, |&stages| {
+        rig.run(&chain(INPUT, &format!("plugin: '{plugin}'"), stages), records)
+    })
+}
+
+/// Between the first two chains, round by round.
+fn slope(runs: &[Vec<Usage>], lengths: &[usize], records: u64) -> Spread {
+    let passes = (lengths[1] - lengths[0]) as f64 * records as f64;
+    runs[0]
+        .iter()
+        .zip(&runs[1])
+        .map(|(short, long)| (long.cpu_seconds - short.cpu_seconds) * 1e9 / passes)
+        .collect()
+}
