@@ -1,5 +1,6 @@
 //! Runs data flows whose processors are sandboxed WebAssembly components.
 
+mod admin;
 mod commands;
 mod exit;
 mod logging;

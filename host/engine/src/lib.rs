@@ -15,6 +15,6 @@ pub use flowfile::{
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};
 pub use runtime::{
-    Handle, Lane, Node, Observer, Reload, RunOptions, Runtime, Snapshot, Stage, Summary,
+    Handle, Lane, Node, Observer, Reload, RunOptions, Runtime, Snapshot, Stage, StepWatch, Summary,
 };
 pub use watch::Watcher;

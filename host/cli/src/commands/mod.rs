@@ -8,8 +8,11 @@ pub mod failures;
 mod graph;
 mod inspect;
 mod new;
+mod pause;
 mod run;
 mod schema;
+mod status;
+mod tap;
 mod test;
 pub mod trace;
 mod try_plugin;
@@ -23,6 +26,10 @@ pub enum Command {
     Test(test::Args),
     Try(try_plugin::Args),
     Graph(graph::Args),
+    Status(status::Args),
+    Tap(tap::Args),
+    Pause(pause::Pause),
+    Resume(pause::Resume),
     Failures(failures::Args),
     Trace(trace::Args),
     Inspect(inspect::Args),
@@ -41,6 +48,10 @@ impl Command {
             Self::Test(args) => args.run(),
             Self::Try(args) => args.run(),
             Self::Graph(args) => args.run(),
+            Self::Status(args) => args.run(),
+            Self::Tap(args) => args.run(),
+            Self::Pause(args) => args.run(),
+            Self::Resume(args) => args.run(),
             Self::Failures(args) => args.run(),
             Self::Trace(args) => args.run(),
             Self::Inspect(args) => args.run(),

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use headrace_connectors::units::Span;
 use headrace_engine::{DataDirChoice, Loader, RunOptions, Runtime, data_directory, open_sandbox};
 
+use crate::admin::{self, Admin};
 use crate::exit::{OrBadInput, Outcome, Status};
 use crate::run::{progress, signals, summary};
 
@@ -27,10 +28,13 @@ pub struct Args {
     /// Reload on SIGHUP only
     #[arg(long)]
     no_watch: bool,
+    #[command(flatten)]
+    admin: admin::Options,
 }
 
 impl Args {
     pub fn run(self) -> Outcome {
+        let mut admin = Admin::start(&self.admin)?;
         let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
         let plan = loader.load(&self.flow, None).or_bad_input()?;
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -43,8 +47,10 @@ impl Args {
             fresh: self.fresh,
             drain: self.drain.0,
             watch: !self.no_watch,
+            observers: admin.observers(),
         };
         let runtime = Runtime::start(loader, plan, options)?;
+        admin.attach(runtime.handle());
         signals.forward(runtime.handle(), self.drain)?;
         let progress = progress::show(runtime.handle())?;
         let mut ended = runtime.wait();

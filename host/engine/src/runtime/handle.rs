@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use headrace_core::{Event, LaneStatus, NodeStatus, Queued, Time};
+use headrace_store::DataDir;
 
 use super::Reload;
 use super::shared::Shared;
@@ -62,6 +63,17 @@ impl Snapshot {
     }
 }
 
+/// While there is one, observers are told each [`Event::Step`], even with provenance off.
+pub struct StepWatch(Arc<Shared>);
+
+impl Drop for StepWatch {
+    fn drop(&mut self) {
+        let mut state = self.0.lock();
+        state.step_watches -= 1;
+        state.tell_steps_if_wanted();
+    }
+}
+
 #[derive(Clone)]
 pub struct Handle(Arc<Shared>);
 
@@ -89,6 +101,22 @@ impl Handle {
 
     pub fn observe(&self, observer: Arc<dyn Observer>) {
         self.0.observe(observer);
+    }
+
+    pub fn watch_steps(&self) -> StepWatch {
+        let mut state = self.0.lock();
+        state.step_watches += 1;
+        state.tell_steps_if_wanted();
+        StepWatch(self.0.clone())
+    }
+
+    /// As of the last reload.
+    pub fn plan(&self) -> Arc<Plan> {
+        self.0.lock().plan.clone()
+    }
+
+    pub fn data(&self) -> &DataDir {
+        &self.0.data
     }
 
     /// Up to `limit` of the node's queued records, the penalized ones first.

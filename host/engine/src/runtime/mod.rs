@@ -18,7 +18,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
-pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage};
+pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage, StepWatch};
 use headrace_connectors::Phase;
 use headrace_core::{Flow, Resources};
 use headrace_store::DataDir;
@@ -44,6 +44,8 @@ pub struct RunOptions {
     pub drain: Duration,
     /// Reload when one of the flow's files changes.
     pub watch: bool,
+    /// They are told every event, from the first.
+    pub observers: Vec<Arc<dyn Observer>>,
 }
 
 /// A flow that is running.
@@ -83,6 +85,7 @@ impl Runtime {
         let plan = Arc::new(plan);
         let shared = Shared::new(State::new(flow, plan.clone()), clock, data);
         shared.observe(shared.journal.clone());
+        options.observers.into_iter().for_each(|observer| shared.observe(observer));
 
         let mut hires = staff::Hires::open(&shared, &plan, None)?;
         hires.assign(&shared, &mut shared.lock());

@@ -28,6 +28,8 @@ pub struct Reload {
     pub at: Time,
     /// The nodes that it changed, or that kept their old version. Empty if the flow as a whole did.
     pub nodes: Vec<Arc<str>>,
+    /// What it did to each node, in words, such as "now runs sha256:...".
+    pub changes: Vec<(Arc<str>, String)>,
     /// Why it was refused.
     pub error: Option<String>,
 }
@@ -109,7 +111,7 @@ impl Reloader {
                     tracing::error!("the edit is refused, and the flow goes on as it was: {cause}")
                 }
             }
-            self.remember(node.into_iter().collect(), Some(cause));
+            self.remember(node.into_iter().collect(), Vec::new(), Some(cause));
         }
     }
 
@@ -138,8 +140,8 @@ impl Reloader {
         state.hiring = true;
         state.flow.rewire(&plan.graph, plan.in_flight, shared.now());
         hires.assign(shared, &mut state);
-        state.flow.tell_steps(plan.storage.provenance.is_some());
         state.plan = plan.clone();
+        state.tell_steps_if_wanted();
         retire_sources(shared, &mut state, &hires.sources());
         drop(state);
         hires.start_sources(shared);
@@ -149,7 +151,7 @@ impl Reloader {
             tracing::info!(%node, "reloaded: {change}");
         }
         if !changes.is_empty() {
-            self.remember(changes.into_iter().map(|(node, _)| node).collect(), None);
+            self.remember(changes.iter().map(|(node, _)| node.clone()).collect(), changes, None);
         } else if plan.kept.is_empty() {
             tracing::info!("reloaded: no node has changed");
         }
@@ -162,11 +164,16 @@ impl Reloader {
         }
     }
 
-    fn remember(&self, nodes: Vec<Arc<str>>, error: Option<String>) {
+    fn remember(
+        &self,
+        nodes: Vec<Arc<str>>,
+        changes: Vec<(Arc<str>, String)>,
+        error: Option<String>,
+    ) {
         let mut state = self.shared.lock();
         let excess = (state.reloads.len() + 1).saturating_sub(HISTORY);
         state.reloads.drain(..excess);
-        state.reloads.push(Reload { at: self.shared.now(), nodes, error });
+        state.reloads.push(Reload { at: self.shared.now(), nodes, changes, error });
     }
 }
 

@@ -62,6 +62,8 @@ pub(crate) struct State {
     pub(super) hiring: bool,
     /// The latest reloads, oldest first.
     pub(super) reloads: Vec<Reload>,
+    /// How many want each step told, besides provenance.
+    pub(super) step_watches: usize,
 }
 
 type Question = Box<dyn Fn(&State) -> Option<Time> + Send>;
@@ -108,7 +110,13 @@ impl State {
             reload_requested: false,
             hiring: true,
             reloads: Vec::new(),
+            step_watches: 0,
         }
+    }
+
+    /// Steps cost something to make, so they are made only while someone wants them.
+    pub(super) fn tell_steps_if_wanted(&mut self) {
+        self.flow.tell_steps(self.step_watches > 0 || self.plan.storage.provenance.is_some());
     }
 
     pub(super) fn is_finished(&self) -> bool {

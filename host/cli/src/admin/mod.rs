@@ -1,0 +1,182 @@
+//! The admin API of a running flow: on its control socket always, and on `--admin ADDR` together
+//! with the console and the metrics.
+//!
+//! It all runs on one thread of its own. The flow's threads meet it only in two observers, which
+//! never wait for it.
+
+mod activity;
+pub mod api;
+pub mod client;
+mod failures;
+mod guard;
+mod history;
+mod metrics;
+mod page;
+mod privacy;
+pub mod record;
+mod socket;
+pub mod status;
+pub mod tap;
+
+use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use axum::middleware::from_fn_with_state;
+use headrace_core::Time;
+use headrace_engine::{Handle, Observer};
+use tokio::runtime::{Builder, Runtime};
+
+use self::activity::Activity;
+use self::guard::Guard;
+use self::history::History;
+use self::socket::Socket;
+use self::tap::Taps;
+use crate::exit::{Error, OrBadInput};
+
+const TOKEN_VARIABLE: &str = "HEADRACE_ADMIN_TOKEN";
+const SHORTEST_TOKEN: usize = 16;
+/// At the end of a run, how long taps have to send their last records.
+const FAREWELL: Duration = Duration::from_millis(250);
+
+#[derive(clap::Args)]
+#[group(id = "admin-options")]
+#[command(next_help_heading = "Console and metrics")]
+pub struct Options {
+    /// Serve the console, the API, /metrics, /healthz and /readyz here: a port on loopback, or
+    /// HOST:PORT. Beyond loopback it needs a token
+    #[arg(long, value_name = "ADDR", env = "HEADRACE_ADMIN", value_parser = address)]
+    admin: Option<SocketAddr>,
+    /// Require the token in this file of every request [default: $HEADRACE_ADMIN_TOKEN]
+    #[arg(long, value_name = "FILE", requires = "admin")]
+    admin_token_file: Option<PathBuf>,
+}
+
+/// Serves until it is dropped.
+pub struct Admin {
+    server: Arc<Server>,
+    /// There until the drop.
+    runtime: Option<Runtime>,
+    has_console: bool,
+    socket: Option<Socket>,
+}
+
+/// What every request can reach.
+#[derive(Default)]
+struct Server {
+    /// Unset while the plugins are compiled and the data directory is opened.
+    flow: OnceLock<Handle>,
+    started: Time,
+    activity: Arc<Activity>,
+    taps: Arc<Taps>,
+    history: History,
+}
+
+impl Admin {
+    /// Listens at once, so that a bad address stops the run before it has read anything, and
+    /// /healthz answers while plugins compile.
+    pub fn start(options: &Options) -> Result<Self, Error> {
+        let server = Arc::new(Server { started: crate::stored::now(), ..Server::default() });
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(1)
+            .thread_name("admin")
+            .enable_all()
+            .build()?;
+        if let Some(address) = options.admin {
+            let guard = Guard::new(options.token(address).or_bad_input()?.as_deref());
+            let listener = TcpListener::bind(address)
+                .with_context(|| format!("--admin cannot listen on {address}"))?;
+            listener.set_nonblocking(true)?;
+            tracing::info!("the console is at http://{}/", listener.local_addr()?);
+
+            let _entered = runtime.enter();
+            let routes = api::routes(&server)
+                .layer(from_fn_with_state(guard, guard::admit))
+                .merge(api::probes(&server))
+                .merge(page::routes())
+                .layer(axum::middleware::map_response(guard::confine));
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            runtime.spawn(axum::serve(listener, routes).into_future());
+        }
+        Ok(Self {
+            server,
+            runtime: Some(runtime),
+            has_console: options.admin.is_some(),
+            socket: None,
+        })
+    }
+
+    /// For the flow to tell its events to, from its first.
+    pub fn observers(&self) -> Vec<Arc<dyn Observer>> {
+        vec![self.server.activity.clone(), self.server.taps.clone()]
+    }
+
+    /// The flow holds its data directory by now, so a socket that is there is a dead host's.
+    pub fn attach(&mut self, flow: Handle) {
+        let _entered = self.runtime.as_ref().expect("there until the drop").enter();
+        let flow = self.server.flow.get_or_init(|| flow);
+        match Socket::bind(flow.data().path()) {
+            Ok((socket, listener)) => {
+                let routes = api::routes(&self.server).merge(api::probes(&self.server));
+                tokio::spawn(axum::serve(listener, routes).into_future());
+                self.socket = Some(socket);
+            }
+            Err(error) => {
+                tracing::warn!("`status`, `tap`, `pause` and `resume` will not work: {error:#}")
+            }
+        }
+        if self.has_console {
+            tokio::spawn(history::keep(self.server.clone(), flow.clone()));
+        }
+    }
+}
+
+impl Drop for Admin {
+    fn drop(&mut self) {
+        self.socket = None;
+        if let Some(runtime) = self.runtime.take() {
+            runtime.block_on(async {
+                _ = tokio::time::timeout(FAREWELL, self.server.taps.close()).await
+            });
+            runtime.shutdown_timeout(FAREWELL);
+        }
+    }
+}
+
+impl Options {
+    /// No flag takes the token itself, since every user of the machine can read a command line.
+    fn token(&self, address: SocketAddr) -> anyhow::Result<Option<String>> {
+        let read = |path: &Path| {
+            std::fs::read_to_string(path)
+                .with_context(|| format!("cannot read the admin token from {}", path.display()))
+        };
+        let token = self.admin_token_file.as_deref().map(read).transpose()?;
+        match token.or_else(|| std::env::var(TOKEN_VARIABLE).ok()).as_deref().map(str::trim) {
+            Some(token) => {
+                ensure!(
+                    token.len() >= SHORTEST_TOKEN && token.bytes().all(|b| b.is_ascii_graphic()),
+                    "the admin token must be at least {SHORTEST_TOKEN} ASCII characters with no \
+                     spaces: `openssl rand -hex 16` makes one"
+                );
+                Ok(Some(token.to_owned()))
+            }
+            None if address.ip().to_canonical().is_loopback() => Ok(None),
+            None => bail!(
+                "--admin {address} can be reached from other machines, so it needs a token: set \
+                 {TOKEN_VARIABLE} or give --admin-token-file. For this machine alone, write \
+                 --admin {}",
+                address.port()
+            ),
+        }
+    }
+}
+
+fn address(text: &str) -> anyhow::Result<SocketAddr> {
+    if let Ok(port) = text.trim_start_matches(':').parse::<u16>() {
+        return Ok(([127, 0, 0, 1], port).into());
+    }
+    const HELP: &str = "write a port, such as 8080, or HOST:PORT, such as 0.0.0.0:8080";
+    text.to_socket_addrs().context(HELP)?.min_by_key(SocketAddr::is_ipv6).context(HELP)
+}

@@ -1,0 +1,326 @@
+//! The flow at one moment, as `/api/v1/status` and `headrace status --json` give it.
+//!
+//! No setting of a connector and no property of a plugin is in it, so no secret is.
+
+use std::collections::BTreeMap;
+
+use headrace_connectors::{SinkConfig, SourceConfig};
+use headrace_core::{Condition as Doing, Entry, FAILURE, Time};
+use headrace_engine::{Behaviour, Delivery, Handle, Snapshot, Stage};
+use serde::{Deserialize, Serialize};
+
+use super::Server;
+use super::activity::Reloads;
+use super::privacy::Privacy;
+use crate::run::words;
+use crate::stored::timestamp;
+
+/// Every `Condition::state`.
+pub const STATES: [&str; 9] = [
+    "idle",
+    "running",
+    "paused",
+    "waiting",
+    "yielding",
+    "backing-off",
+    "broken",
+    "blocked",
+    "penalized",
+];
+
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    pub flow: String,
+    /// Headrace's.
+    pub version: String,
+    pub time: String,
+    pub uptime_seconds: f64,
+    pub stage: String,
+    pub delivery: String,
+    /// Why state cannot be stored, or the data directory read.
+    pub storage_fault: Option<String>,
+    pub failure_store: Amount,
+    pub reloads: Reloads,
+    /// Why the last reload was refused, if it was.
+    pub reload_fault: Option<String>,
+    /// In the order in which records flow.
+    pub nodes: Vec<Node>,
+    pub edges: Vec<Edge>,
+    pub lanes: Vec<Lane>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Node {
+    pub name: String,
+    /// `source`, `processor`, `sink` or `failure-store`.
+    pub role: String,
+    /// The name of its connector or its plugin.
+    pub kind: String,
+    pub plugin: Option<Plugin>,
+    pub sensitive: bool,
+    pub condition: Condition,
+    pub queue: Queue,
+    pub in_sessions: usize,
+    pub received: Amount,
+    /// Every relationship is here, `failure` included.
+    pub sent: BTreeMap<String, Amount>,
+    pub removed: u64,
+    pub sessions: u64,
+    pub busy_seconds: f64,
+    pub rollbacks: u64,
+    pub traps: u64,
+    pub yields: u64,
+    pub penalties: u64,
+    pub memory_bytes: usize,
+    pub counters: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Amount {
+    pub records: u64,
+    pub bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Plugin {
+    pub version: String,
+    pub digest: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Condition {
+    pub state: String,
+    /// For people, such as "blocked by publish".
+    pub text: String,
+    pub until: Option<String>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Queue {
+    /// In memory, the penalized and the held back included.
+    pub records: usize,
+    pub bytes: usize,
+    pub penalized: usize,
+    pub held_back: usize,
+    /// At 1, it stops whoever feeds it.
+    pub fill: f64,
+    pub oldest_seconds: Option<f64>,
+    pub durable: bool,
+    /// In the data directory: those of a durable queue, and replays.
+    pub stored: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Edge {
+    pub from: String,
+    pub relationship: String,
+    pub to: String,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Lane {
+    pub name: String,
+    /// Where its records enter the flow.
+    pub node: String,
+    /// Where they come from: `source`, `queue` or `replay`.
+    pub entry: String,
+    pub unfinished: usize,
+    pub oldest_seconds: Option<f64>,
+    pub bytes: usize,
+    pub lag: Option<u64>,
+}
+
+impl Status {
+    /// This reads the data directory.
+    pub(super) fn read(server: &Server, flow: &Handle) -> Self {
+        let (failures, backlog) = (flow.data().failures().totals(), flow.data().queues().backlog());
+        let unreadable =
+            failures.as_ref().err().or(backlog.as_ref().err()).map(ToString::to_string);
+        let (failures, backlog) = (failures.unwrap_or_default(), backlog.unwrap_or_default());
+
+        let snapshot = flow.snapshot();
+        let (plan, privacy) = (&snapshot.plan, Privacy::of(snapshot.plan.clone()));
+        let nodes = snapshot.nodes.iter().filter_map(|node| {
+            let stored = backlog.get(&*node.status.spec.name).map_or(0, |by| by.values().sum());
+            Node::new(node, stored, &snapshot, &privacy)
+        });
+        let specs = plan.graph.nodes();
+        let edges = plan.graph.edges().iter().map(|edge| {
+            let relationship = specs[edge.from].relationships.get(edge.relationship);
+            Edge {
+                from: specs[edge.from].name.to_string(),
+                relationship: relationship.map_or(FAILURE, |name| name).to_owned(),
+                to: specs[edge.to].name.to_string(),
+            }
+        });
+        Self {
+            flow: plan.name.clone(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+            time: timestamp(snapshot.at),
+            uptime_seconds: snapshot.at.since(server.started).as_secs_f64(),
+            stage: stage(snapshot.stage).to_owned(),
+            delivery: match plan.delivery {
+                Delivery::AtLeastOnce => "at-least-once".to_owned(),
+                Delivery::ExactlyOnce => "exactly-once".to_owned(),
+            },
+            storage_fault: snapshot.storage_fault.clone().or(unreadable),
+            failure_store: Amount { records: failures.records, bytes: failures.bytes },
+            reloads: server.activity.count_reloads(&snapshot.reloads),
+            reload_fault: snapshot.reloads.last().and_then(|last| last.error.as_deref().map(gist)),
+            nodes: nodes.collect(),
+            edges: edges.collect(),
+            lanes: snapshot.lanes.iter().filter_map(|lane| Lane::new(lane, &snapshot)).collect(),
+        }
+    }
+}
+
+impl Node {
+    /// `None` for the host's own node in front of a durable queue.
+    fn new(
+        node: &headrace_engine::Node,
+        stored: u64,
+        snapshot: &Snapshot,
+        privacy: &Privacy,
+    ) -> Option<Self> {
+        let (status, plan) = (&node.status, &snapshot.plan);
+        let (spec, stats, load) = (&status.spec, &status.stats, &status.queue);
+        let plugin = plan.versions.get(&spec.name).map(|version| version.plugin());
+        let (role, kind) = match plan.behaviours.get(&spec.name)? {
+            Behaviour::Source(SourceConfig::File(_)) => ("source", "file"),
+            Behaviour::Source(SourceConfig::Http(_)) => ("source", "http"),
+            Behaviour::Source(SourceConfig::Kafka(_)) => ("source", "kafka"),
+            Behaviour::Processor(_) => ("processor", &*plugin?.description().name),
+            Behaviour::Sink(SinkConfig::File(_)) => ("sink", "file"),
+            Behaviour::Sink(SinkConfig::Kafka(_)) => ("sink", "kafka"),
+            Behaviour::Sink(SinkConfig::Sftp(_)) => ("sink", "sftp"),
+            Behaviour::Sink(SinkConfig::Sql(_)) => ("sink", "sql"),
+            Behaviour::FailureStore => ("failure-store", "store"),
+        };
+        // When its durable queue cannot be written, that is what there is to know about a node.
+        let stuck_queue = snapshot.nodes.iter().find(|other| {
+            other.status.stores_for.as_ref() == Some(&spec.name)
+                && matches!(
+                    other.status.condition,
+                    Doing::Yielding { .. } | Doing::BackingOff { .. }
+                )
+        });
+        let speaker = stuck_queue.filter(|_| status.condition != Doing::Paused).unwrap_or(node);
+        let sent = spec.relationships.iter().map(|name| &**name).chain([FAILURE]).map(|name| {
+            let sent = stats.sent.get(name).copied().unwrap_or_default();
+            (name.to_owned(), Amount { records: sent.records, bytes: sent.bytes })
+        });
+        let bound = &spec.settings.queue;
+        let fill = f64::max(
+            load.ready as f64 / bound.records as f64,
+            load.ready_bytes as f64 / bound.bytes as f64,
+        );
+        Some(Self {
+            name: spec.name.to_string(),
+            role: role.to_owned(),
+            kind: kind.to_owned(),
+            plugin: plugin.map(|plugin| Plugin {
+                version: plugin.description().version.clone(),
+                digest: plugin.digest().to_owned(),
+            }),
+            sensitive: plan.sensitive.contains(&spec.name),
+            condition: Condition::new(speaker.clone(), snapshot.at, privacy),
+            queue: Queue {
+                records: load.records(),
+                bytes: load.ready_bytes + load.parked_bytes,
+                penalized: load.penalized,
+                held_back: load.held_back,
+                fill: fill.min(1.0),
+                oldest_seconds: age(status.oldest, snapshot),
+                durable: bound.durable,
+                stored,
+            },
+            in_sessions: status.in_sessions,
+            received: Amount { records: stats.records_in, bytes: stats.bytes_in },
+            sent: sent.collect(),
+            removed: stats.removed,
+            sessions: stats.sessions,
+            busy_seconds: stats.busy.as_secs_f64(),
+            rollbacks: stats.rollbacks,
+            traps: stats.traps,
+            yields: stats.yields,
+            penalties: stats.penalties,
+            memory_bytes: node.memory,
+            counters: stats.counters.clone(),
+        })
+    }
+
+    pub fn failed(&self) -> u64 {
+        self.sent.get(FAILURE).map_or(0, |sent| sent.records)
+    }
+}
+
+impl Condition {
+    fn new(mut node: headrace_engine::Node, now: Time, privacy: &Privacy) -> Self {
+        // The host's own nodes speak of the disk, and quote no record.
+        let name = &node.status.spec.name;
+        if node.status.stores_for.is_none()
+            && **name != *headrace_engine::FAILURE_STORE
+            && let Doing::Yielding { reason: Some(said), .. }
+            | Doing::BackingOff { cause: said, .. } = &mut node.status.condition
+        {
+            *said = privacy.words(name, said).into();
+        }
+        let (state, until) = match node.status.condition {
+            Doing::Paused => ("paused", None),
+            _ if node.waiting_for.is_some() => ("waiting", None),
+            Doing::Idle => ("idle", None),
+            Doing::Running => ("running", None),
+            Doing::Yielding { until, .. } => ("yielding", Some(until)),
+            Doing::BackingOff { until, broken: false, .. } => ("backing-off", Some(until)),
+            Doing::BackingOff { until, broken: true, .. } => ("broken", Some(until)),
+            Doing::Blocked { .. } => ("blocked", None),
+            Doing::Penalized { until } => ("penalized", Some(until)),
+        };
+        let text = words::condition(&node, now);
+        Self { state: state.to_owned(), text, until: until.map(timestamp) }
+    }
+}
+
+impl Lane {
+    fn new(lane: &headrace_engine::Lane, snapshot: &Snapshot) -> Option<Self> {
+        let status = &lane.status;
+        let node = snapshot.nodes.iter().find(|node| node.status.id == status.entry.node())?;
+        let entry = match status.entry {
+            Entry::Source(_) => "source",
+            Entry::Stored(_) => "queue",
+            Entry::Replay(_) => "replay",
+        };
+        Some(Self {
+            name: status.name.to_string(),
+            node: node.status.spec.name.to_string(),
+            entry: entry.to_owned(),
+            unfinished: status.unfinished,
+            oldest_seconds: age(status.oldest, snapshot),
+            bytes: status.bytes,
+            lag: lane.lag,
+        })
+    }
+}
+
+pub(super) fn stage(stage: Stage) -> &'static str {
+    match stage {
+        Stage::Running => "running",
+        Stage::Draining => "draining",
+        Stage::Stopping | Stage::Stopped => "stopping",
+    }
+}
+
+/// A reload's error and its place, without the lines of the flow file that it goes on to quote:
+/// one of those may hold a password.
+pub(super) fn gist(error: &str) -> String {
+    let mut lines = error.lines().map(str::trim);
+    let what = lines.next().unwrap_or_default().trim_start_matches("error: ");
+    match lines.find_map(|line| line.strip_prefix("--> ")) {
+        Some(place) => format!("{what} (at {place})"),
+        None => what.to_owned(),
+    }
+}
+
+fn age(since: Option<Time>, snapshot: &Snapshot) -> Option<f64> {
+    since.map(|since| snapshot.at.since(since).as_secs_f64())
+}

@@ -1,0 +1,184 @@
+//! Copies of what a node sends, for as long as someone watches.
+//!
+//! A flow's thread only sets rows aside, within a rate and a budget of bytes, and counts the rest
+//! as skipped. So a watcher that is slow, or has stopped reading, costs the flow nothing. Taps go
+//! by name, and so outlive a reload.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use headrace_core::{Batch, Event, Step, Time, Transfer};
+use headrace_engine::{Observer, StepWatch};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::{OwnedRwLockReadGuard, OwnedSemaphorePermit, RwLock, Semaphore};
+
+use super::privacy::Privacy;
+use super::record::Shown;
+use crate::stored::timestamp;
+
+/// Records a second.
+pub const DEFAULT_RATE: u32 = 100;
+pub const MAX_RATE: u32 = 10_000;
+const MAX_TAPS: usize = 64;
+/// What may wait for one watcher.
+const BUDGET: usize = 8 << 20;
+
+/// One line of a tap.
+#[derive(Serialize, Deserialize)]
+pub struct Tapped {
+    pub time: String,
+    pub node: String,
+    pub relationship: String,
+    pub lane: String,
+    /// How many records were left out since the line before.
+    pub skipped: u64,
+    #[serde(flatten)]
+    pub record: Shown,
+}
+
+#[derive(Default)]
+pub(super) struct Taps {
+    /// Whether `taps` has any. With none, this load is all that a step costs.
+    watched: AtomicBool,
+    taps: Mutex<Vec<Tap>>,
+    /// Each watcher holds this for reading.
+    watchers: Arc<RwLock<()>>,
+}
+
+struct Tap {
+    node: String,
+    relationship: Option<String>,
+    rate: f64,
+    /// How many records it may take now, as of `topped_up`.
+    allowance: f64,
+    topped_up: Instant,
+    skipped: u64,
+    budget: Arc<Semaphore>,
+    sender: UnboundedSender<Catch>,
+}
+
+pub(super) struct Watcher {
+    pub catches: UnboundedReceiver<Catch>,
+    _presence: OwnedRwLockReadGuard<()>,
+    _steps: StepWatch,
+}
+
+/// The rows that a tap took from one transfer.
+pub(super) struct Catch {
+    at: Time,
+    node: Arc<str>,
+    relationship: Arc<str>,
+    lane: Arc<str>,
+    skipped: u64,
+    batch: Batch,
+    _weight: OwnedSemaphorePermit,
+}
+
+impl Taps {
+    /// `None` if there are too many already, or the run is over.
+    pub fn open(
+        &self,
+        node: String,
+        relationship: Option<String>,
+        rate: u32,
+        steps: StepWatch,
+    ) -> Option<Watcher> {
+        // As an argument, `steps` outlives the lock: letting go of it may tell this observer events.
+        let presence = self.watchers.clone().try_read_owned().ok()?;
+        let mut taps = self.taps.lock();
+        taps.retain(|tap| !tap.sender.is_closed());
+        if taps.len() >= MAX_TAPS {
+            return None;
+        }
+        let (sender, catches) = unbounded_channel();
+        taps.push(Tap {
+            node,
+            relationship,
+            rate: rate.into(),
+            allowance: rate.into(),
+            topped_up: Instant::now(),
+            skipped: 0,
+            budget: Arc::new(Semaphore::new(BUDGET)),
+            sender,
+        });
+        self.watched.store(true, Ordering::Release);
+        Some(Watcher { catches, _presence: presence, _steps: steps })
+    }
+
+    /// Ends every tap, and waits until the watchers have had all that was caught.
+    pub async fn close(&self) {
+        self.taps.lock().clear();
+        drop(self.watchers.write().await);
+    }
+}
+
+impl Observer for Taps {
+    fn observe(&self, event: &Event) {
+        let Event::Step(step) = event else { return };
+        if !self.watched.load(Ordering::Acquire) {
+            return;
+        }
+        let mut taps = self.taps.lock();
+        taps.retain(|tap| !tap.sender.is_closed());
+        self.watched.store(!taps.is_empty(), Ordering::Release);
+        for tap in taps.iter_mut().filter(|tap| *tap.node == *step.node) {
+            step.transfers.iter().for_each(|transfer| tap.offer(step, transfer));
+        }
+    }
+}
+
+impl Tap {
+    fn offer(&mut self, step: &Step, Transfer { relationship, batch, .. }: &Transfer) {
+        if self.relationship.as_ref().is_some_and(|wanted| **wanted != **relationship) {
+            return;
+        }
+        let rested = std::mem::replace(&mut self.topped_up, Instant::now()).elapsed();
+        self.allowance = self.rate.min(self.allowance + rested.as_secs_f64() * self.rate);
+
+        let (room, mut weight) = (self.budget.available_permits(), 0);
+        let fitting = batch.iter().take(self.allowance as usize).take_while(|record| {
+            let more = record.weight().min(BUDGET);
+            (weight + more <= room).then(|| weight += more).is_some()
+        });
+        let rows = fitting.count();
+        if rows > 0 {
+            let permit = self.budget.clone().try_acquire_many_owned(weight as u32);
+            self.allowance -= rows as f64;
+            // A watcher that has just gone is forgotten at the next step.
+            _ = self.sender.send(Catch {
+                at: step.at,
+                node: step.node.clone(),
+                relationship: relationship.clone(),
+                lane: step.lane.clone(),
+                skipped: std::mem::take(&mut self.skipped),
+                batch: batch.select(0..rows).unpinned(),
+                _weight: permit.expect("only this tap takes from its budget"),
+            });
+        }
+        self.skipped += (batch.len() - rows) as u64;
+    }
+}
+
+impl Catch {
+    /// A line of JSON for each record.
+    pub fn into_lines(mut self, privacy: &Privacy) -> serde_json::Result<Vec<u8>> {
+        let hidden = privacy.hides_output(&self.node, &self.relationship);
+        let mut lines = Vec::new();
+        for record in self.batch.iter() {
+            let tapped = Tapped {
+                time: timestamp(self.at),
+                node: self.node.to_string(),
+                relationship: self.relationship.to_string(),
+                lane: self.lane.to_string(),
+                skipped: std::mem::take(&mut self.skipped),
+                record: Shown::new(record, hidden),
+            };
+            serde_json::to_writer(&mut lines, &tapped)?;
+            lines.push(b'\n');
+        }
+        Ok(lines)
+    }
+}

@@ -1,0 +1,162 @@
+use std::io::{IsTerminal, Write};
+use std::thread::sleep;
+use std::time::Duration;
+
+use comfy_table::{CellAlignment, Table, presets};
+use headrace_sandbox::sanitize;
+use hyper::Method;
+use indicatif::HumanCount;
+use serde_json::Value;
+
+use crate::admin::client::Client;
+use crate::admin::status::{Node, Status};
+use crate::exit::Outcome;
+use crate::run::words;
+use crate::stored::{Location, stream};
+
+const REFRESH: Duration = Duration::from_secs(1);
+/// Between the two readings that the first rates are taken from.
+const GLANCE: Duration = Duration::from_millis(500);
+/// The lanes that are furthest behind are listed, and `--json` has them all.
+const LANES: usize = 10;
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+/// Show what each node of a running flow is doing
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  headrace status flow.yaml --watch")]
+pub struct Args {
+    #[command(flatten)]
+    location: Location,
+    /// Show it again every second, until the flow stops
+    #[arg(long, short)]
+    watch: bool,
+    /// Print it as JSON, on one line
+    #[arg(long)]
+    json: bool,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let client = Client::new(&self.location)?;
+        // As a `Value`, so that `--json` passes on all that a newer host says.
+        let read = || client.ask::<Value>(Method::GET, &["status"]);
+        let mut now = read()?;
+        let mut earlier = now.clone();
+        if !self.json {
+            sleep(GLANCE);
+            now = read()?;
+        }
+        stream(|out| {
+            loop {
+                if self.json {
+                    writeln!(out, "{now}")?;
+                } else {
+                    let (lead, tail) = match (self.watch, out.get_ref().is_terminal()) {
+                        (true, true) => (CLEAR_SCREEN, ""),
+                        (true, false) => ("", "\n"),
+                        (false, _) => ("", ""),
+                    };
+                    let [now, earlier] = [now.clone(), earlier].map(serde_json::from_value);
+                    writeln!(out, "{lead}{}{tail}", describe(&now?, &earlier?))?;
+                }
+                out.flush()?;
+                if !self.watch {
+                    return Ok(());
+                }
+                sleep(REFRESH);
+                match read() {
+                    Ok(next) => earlier = std::mem::replace(&mut now, next),
+                    Err(error) => {
+                        tracing::debug!("{error}");
+                        tracing::info!("the flow has stopped");
+                        return Ok(());
+                    }
+                }
+            }
+        })
+    }
+}
+
+fn describe(now: &Status, earlier: &Status) -> String {
+    let title = format!("{}: {}, up {}", now.flow, now.stage, span(now.uptime_seconds));
+    let mut notes = Vec::new();
+    if now.failure_store.records > 0 {
+        notes.push(format!("The failure store has {}.", words::records(now.failure_store.records)));
+    }
+    notes.extend(now.reload_fault.iter().map(|why| format!("The last edit was refused: {why}")));
+    notes.extend(now.storage_fault.iter().map(|why| format!("The data directory fails: {why}")));
+    let notes: Vec<_> = notes.iter().map(|note| sanitize(note)).collect();
+
+    let parts = [sanitize(&title), nodes(now, earlier), lanes(now), notes.join("\n")];
+    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+fn nodes(now: &Status, earlier: &Status) -> String {
+    let row = |node: &Node| {
+        let before = earlier.nodes.iter().find(|other| other.name == node.name);
+        let gained = node.received.records.saturating_sub(before.map_or(0, |n| n.received.records));
+        let rate = gained as f64 / (now.uptime_seconds - earlier.uptime_seconds);
+        let sent = node.sent.values().map(|sent| sent.records).sum::<u64>();
+        // A durable queue's records stay on disk while they are in memory too.
+        let queued = node.queue.stored.max(node.queue.records as u64);
+        let counts = [
+            node.received.records,
+            rate.round() as u64,
+            sent - node.failed(),
+            node.failed(),
+            queued,
+        ];
+        let counts = counts.map(|count| HumanCount(count).to_string());
+        // A quick node is nearly always found between two sessions, and is not idle for that.
+        let is_busy = gained > 0 && node.condition.state == "idle";
+        let condition = if is_busy { "running" } else { &node.condition.text };
+        [&[node.name.clone()][..], &counts, &[condition.to_owned()]].concat()
+    };
+    let shown =
+        now.nodes.iter().filter(|node| node.role != "failure-store" || node.queue.records > 0);
+    let header = ["node", "in", "in/s", "out", "failed", "queued", "condition"];
+    table(&header, 1..6, shown.map(row))
+}
+
+fn lanes(status: &Status) -> String {
+    let mut lanes: Vec<_> =
+        status.lanes.iter().filter(|lane| lane.lag.is_some() || lane.unfinished > 0).collect();
+    if lanes.is_empty() {
+        return String::new();
+    }
+    lanes.sort_by_key(|lane| std::cmp::Reverse((lane.lag, lane.unfinished)));
+    let rows = lanes.iter().take(LANES).map(|lane| {
+        vec![
+            sanitize(&lane.name),
+            lane.node.clone(),
+            lane.lag.map_or_else(|| "-".to_owned(), |lag| HumanCount(lag).to_string()),
+            HumanCount(lane.unfinished as u64).to_string(),
+            lane.oldest_seconds.map_or_else(|| "-".to_owned(), span),
+        ]
+    });
+    let table = table(&["lane", "node", "lag", "unfinished", "oldest"], 2..5, rows);
+    match lanes.len().saturating_sub(LANES) {
+        0 => table,
+        more => format!("{table}\nand {more} more, which --json lists"),
+    }
+}
+
+fn table(
+    header: &[&str],
+    numbers: std::ops::Range<usize>,
+    rows: impl Iterator<Item = Vec<String>>,
+) -> String {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header).add_rows(rows);
+    for (index, column) in table.column_iter_mut().enumerate() {
+        column.set_padding((0, 3));
+        if numbers.contains(&index) {
+            column.set_cell_alignment(CellAlignment::Right);
+        }
+    }
+    table.trim_fmt()
+}
+
+fn span(seconds: f64) -> String {
+    humantime::format_duration(Duration::from_secs(seconds as u64)).to_string()
+}
