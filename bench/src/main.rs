@@ -7,6 +7,7 @@ mod loops;
 mod measure;
 mod rig;
 mod stages;
+mod store;
 mod swap;
 
 use anyhow::Result;
@@ -37,6 +38,7 @@ enum Part {
     Kafka,
     Swap,
     Console,
+    Store,
 }
 
 /// Contenders are processes, so that they are all measured in the same way.
@@ -60,6 +62,7 @@ fn main() -> Result<()> {
             Part::Kafka => kafka::run(&rig),
             Part::Swap => swap::run(&rig),
             Part::Console => console::run(&rig),
+            Part::Store => store::run(&rig),
         }?;
         println!();
     }

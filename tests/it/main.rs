@@ -3,3 +3,4 @@ mod check;
 mod docs;
 mod rehearsal;
 mod sessions;
+mod stored;

@@ -14,6 +14,9 @@ use crate::folder::{BLOBS, DATABASE, Folder, PROVENANCE, SIGNALS, STATE, create_
 use crate::state::State;
 use crate::{Failures, NodeBookmarks, Queues, Recorder};
 
+/// Rows hold batches, and SQLite makes a system call or two for each page.
+const PAGE: u64 = 32 << 10;
+
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     /// Forget all state and the sources' bookmarks.
@@ -73,7 +76,8 @@ impl DataDir {
         let database = Arc::new(if folder.is_marked()? {
             Database::open(&folder.join(DATABASE))?
         } else {
-            let database = Database::create(&folder.join(DATABASE), include_str!("schema.sql"))?;
+            let database =
+                Database::create(&folder.join(DATABASE), PAGE, include_str!("schema.sql"))?;
             folder.mark()?;
             database
         });

@@ -10,14 +10,16 @@ use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 use crate::error::{At, Cause, Result};
 use crate::folder::private_file;
 
-/// Rows hold batches, and SQLite makes a system call or two for each page.
-const PAGE: u64 = 32 << 10;
-/// The size at which the write-ahead log is copied into the database, on all but tiny disks.
-const LOG: u64 = 32 << 20;
+/// The write-ahead log is copied into the database at so many pages, on all but tiny disks.
+const LOG_PAGES: u64 = 1024;
+/// What is left free of a disk, or an eighth of a smaller one. It is several times the log.
+const RESERVE: u64 = 128 << 20;
 /// A larger file is not read through at the start. Its rows are checked as they are used.
 const CHECKED_AT_START: u64 = 32 << 20;
 /// Less unused space than this is not worth giving back.
 const SLACK: u64 = 1 << 20;
+/// So few rows are moved for any gain.
+const CHEAP_TO_MOVE: u64 = 16 << 20;
 /// How long to wait for another process's transaction.
 const BUSY: Duration = Duration::from_secs(30);
 
@@ -26,7 +28,9 @@ pub(crate) struct Database {
     writer: Mutex<Connection>,
     /// Reads do not wait for a writer's sync.
     reader: Mutex<Connection>,
-    log_size: u64,
+    page: u64,
+    log_pages: u64,
+    reserve: u64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,7 +43,7 @@ pub(crate) enum Durability {
 
 impl Database {
     /// Makes the file and its tables, where they are missing.
-    pub fn create(path: &Path, schema: &str) -> Result<Self> {
+    pub fn create(path: &Path, page: u64, schema: &str) -> Result<Self> {
         // SQLite gives its side files the permissions of this one. A file that exists is not
         // opened here, since closing it would drop the locks of this process's connections.
         if !path.exists() {
@@ -49,7 +53,7 @@ impl Database {
             let connection = connect(path)?;
             if number(&connection, "page_count")? == 0 {
                 connection.execute_batch(&format!(
-                    "PRAGMA page_size = {PAGE}; PRAGMA auto_vacuum = INCREMENTAL;
+                    "PRAGMA page_size = {page}; PRAGMA auto_vacuum = INCREMENTAL;
                      BEGIN; {schema} COMMIT"
                 ))?;
             }
@@ -67,12 +71,14 @@ impl Database {
             } else if fs::metadata(path)?.len() == 0 {
                 return Err(Cause::damaged("the file is empty"));
             }
-            let log_size = (Disk::of(path)?.size / 32).clamp(4 * PAGE, LOG);
-            let writer = connect(path)?;
-            writer.pragma_update(None, "wal_autocheckpoint", (log_size / PAGE) as i64)?;
-            writer.pragma_update(None, "journal_size_limit", 2 * log_size as i64)?;
-            let reader = connect(path)?.into();
-            Ok(Self { path: path.to_owned(), writer: writer.into(), reader, log_size })
+            let (writer, reader) = (connect(path)?, connect(path)?.into());
+            let (page, reserve) =
+                (number(&writer, "page_size")?, RESERVE.min(Disk::of(path)?.size / 8));
+            let log_pages = (reserve / 4 / page).clamp(4, LOG_PAGES);
+            writer.pragma_update(None, "wal_autocheckpoint", log_pages as i64)?;
+            writer.pragma_update(None, "journal_size_limit", (2 * log_pages * page) as i64)?;
+            let (path, writer) = (path.to_owned(), writer.into());
+            Ok(Self { path, writer, reader, page, log_pages, reserve })
         };
         open().at("open", path)
     }
@@ -83,7 +89,7 @@ impl Database {
 
     pub fn check(&self) -> Result<()> {
         self.read(|db| {
-            if number(db, "page_count")? * PAGE > CHECKED_AT_START {
+            if number(db, "page_count")? * self.page > CHECKED_AT_START {
                 return Ok(());
             }
             match db.query_row("PRAGMA quick_check(1)", (), |row| row.get::<_, String>(0))? {
@@ -120,27 +126,32 @@ impl Database {
         result
     }
 
-    /// Refuses to take the last of the disk. Even a deletion writes to the log, so a backlog that
-    /// filled the disk to its last byte could never be worked off.
-    pub fn require_room(&self, db: &Connection, bytes: u64) -> Result<(), Cause> {
-        let (free, reserve) = (Disk::of(&self.path)?.free, 4 * self.log_size);
-        let fits = free >= reserve + bytes
-            || (free >= reserve / 2 && number(db, "freelist_count")? * PAGE >= bytes);
-        if fits { Ok(()) } else { Err(Cause::Full) }
+    /// How many bytes of rows one transaction may add. It leaves a reserve, since even a deletion
+    /// writes to the log: a backlog that filled the disk to its last byte could not be worked off.
+    pub fn room(&self, db: &Connection) -> Result<u64, Cause> {
+        let free = Disk::of(&self.path)?.free;
+        // New pages are written twice, to the log and to the file. Unused ones are there already.
+        let unused = number(db, "freelist_count")? * self.page;
+        let reused = unused.min(free.saturating_sub(self.reserve / 2));
+        Ok(reused.max(free.saturating_sub(self.reserve) / 2))
+    }
+
+    /// Refuses a file of this size beside the database, if it would take from the reserve.
+    pub fn require_free(&self, bytes: u64) -> Result<(), Cause> {
+        if Disk::of(&self.path)?.free >= self.reserve + bytes { Ok(()) } else { Err(Cause::Full) }
     }
 
     /// Gives unused space back to the file system. That moves rows, so it waits until there is
-    /// more to gain than to move.
+    /// much more to gain than to move.
     pub fn tidy(&self) -> Result<()> {
         let tidy = || -> Result<(), Cause> {
-            loop {
-                // A step at a time, so that the log stays small and other writers get their turn.
+            let size = |pragma| number(&self.writer.lock(), pragma).map(|pages| pages * self.page);
+            let (unused, all) = (size("freelist_count")?, size("page_count")?);
+            let worthwhile = 8 * unused >= 7 * all || all.saturating_sub(unused) < CHEAP_TO_MOVE;
+            // A step at a time, so that the log stays small and other writers get their turn.
+            let step = format!("PRAGMA incremental_vacuum({})", self.log_pages / 2);
+            while worthwhile && size("freelist_count")? >= SLACK {
                 let writer = self.writer.lock();
-                let free = number(&writer, "freelist_count")?;
-                if free * PAGE < SLACK || 2 * free < number(&writer, "page_count")? {
-                    break;
-                }
-                let step = format!("PRAGMA incremental_vacuum({})", self.log_size / PAGE / 2);
                 writer.prepare(&step)?.query_map((), |_| Ok(()))?.try_for_each(|page| page)?;
             }
             Ok(self.writer.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)")?)
@@ -149,8 +160,8 @@ impl Database {
     }
 
     /// The bytes of the pages that hold rows.
-    pub fn used(db: &Connection) -> Result<u64, Cause> {
-        Ok((number(db, "page_count")? - number(db, "freelist_count")?) * PAGE)
+    pub fn used(&self, db: &Connection) -> Result<u64, Cause> {
+        Ok((number(db, "page_count")? - number(db, "freelist_count")?) * self.page)
     }
 }
 

@@ -18,6 +18,8 @@ use crate::records::{self, Parcel};
 /// Commands work a page at a time, so that they never hold a running host up for long.
 const PAGE_RECORDS: usize = 1000;
 const PAGE_BYTES: usize = 4 << 20;
+/// About what a row takes besides its record.
+const ROW_OVERHEAD: u64 = 128;
 /// What a [`Failure`] is made from.
 const COLUMNS: &str = "id, at, node, lane, flowfile, record";
 
@@ -74,13 +76,12 @@ impl Failure {
 }
 
 impl Failures {
-    /// Stores records, in order, while the store holds less than `limit` bytes. Returns how many.
-    /// When it returns they survive a crash.
+    /// Stores records, in order, while the store holds less than `limit` bytes and the disk has
+    /// room. Returns how many, which is none only at the limit. When it returns they survive a crash.
     pub fn add(&self, parcels: &[Parcel<'_>], now: Time, limit: u64) -> Result<usize> {
         parcels.iter().try_for_each(|parcel| self.blobs.sync(parcel.batch))?;
         self.database.write(Durability::Synced, |db| {
-            let weight = parcels.iter().map(|parcel| parcel.batch.weight() as u64).sum();
-            self.database.require_room(db, weight)?;
+            let mut room = self.database.room(db)?;
             let mut insert =
                 db.prepare_cached("INSERT INTO failures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             let (mut held, mut added) = (totals(db)?.bytes, 0);
@@ -91,6 +92,11 @@ impl Failures {
                     }
                     let mut bytes = Vec::new();
                     records::append(&mut bytes, std::iter::once(record));
+                    match room.checked_sub(bytes.len() as u64 + ROW_OVERHEAD) {
+                        Some(left) => room = left,
+                        None if added == 0 => return Err(Cause::Full),
+                        None => return Ok(added),
+                    }
                     let blob = records::blob_id(record);
                     let size = bytes.len() as u64 + blob.map_or(0, |_| record.content().size());
                     insert.execute((

@@ -67,16 +67,26 @@ struct Run<'a> {
 }
 
 impl Queues {
-    /// Adds all the records or none. When it returns they survive a crash.
-    pub fn append(&self, node: &str, parcels: &[Parcel<'_>]) -> Result<()> {
+    /// Adds as many records as the disk has room for, in order, and returns how many: at least one.
+    /// When it returns they survive a crash.
+    pub fn append(&self, node: &str, parcels: &[Parcel<'_>]) -> Result<usize> {
         let mut drafts = Vec::new();
         for parcel in parcels {
             self.blobs.sync(parcel.batch)?;
             drafts.extend(Draft::of(parcel));
         }
         self.database.write(Durability::Synced, |db| {
-            self.database.require_room(db, drafts.iter().map(|d| d.body.len() as u64).sum())?;
-            drafts.iter().try_for_each(|draft| draft.insert(db, node))
+            let (mut room, mut added) = (self.database.room(db)?, 0);
+            for draft in &drafts {
+                match room.checked_sub(draft.body.len() as u64) {
+                    Some(left) => room = left,
+                    None if added == 0 => return Err(Cause::Full),
+                    None => break,
+                }
+                draft.insert(db, node)?;
+                added += draft.records;
+            }
+            Ok(added)
         })
     }
 

@@ -25,7 +25,9 @@ struct Held {
     base: u64,
     /// The records that are not known to have finished. Not empty.
     left: Vec<Tag>,
-    /// How many the entry's body holds.
+    /// By row.
+    weights: Vec<usize>,
+    /// The weight of the records that the entry's body holds.
     stored: usize,
     since: Instant,
 }
@@ -47,8 +49,11 @@ impl Holdings {
 
     /// Takes the next entry on. No records may be waiting.
     pub fn push(&mut self, Entry { id, batch, tags }: Entry) {
-        let (base, stored) = (self.admitted.0, tags.len());
-        self.entries.push(Held { id, base, left: tags, stored, since: Instant::now() });
+        let (base, stored, mut weights) = (self.admitted.0, batch.weight(), Vec::new());
+        for (tag, record) in tags.iter().zip(batch.iter()) {
+            weights.resize(tag.row as usize + 1, record.weight());
+        }
+        self.entries.push(Held { id, base, left: tags, weights, stored, since: Instant::now() });
         self.waiting = Some(Waiting { batch, next: 0 });
     }
 
@@ -86,7 +91,7 @@ impl Holdings {
     /// `unfinished` is in order of position.
     pub fn settle(&mut self, unfinished: &[Unfinished], now: Instant) -> Vec<Progress> {
         let (mut unfinished, mut progress) = (unfinished.iter().peekable(), Vec::new());
-        for Held { id, base, left, stored, since } in &mut self.entries {
+        for Held { id, base, left, weights, stored, since } in &mut self.entries {
             let (before, mut tried) = (left.len(), false);
             left.retain_mut(|tag| {
                 let position = position(*base, tag);
@@ -100,9 +105,10 @@ impl Holdings {
                 (history.attempts, history.penalized_until) = news;
                 true
             });
-            let shrink = 2 * left.len() <= *stored && now - *since >= SHRINK_AFTER;
+            let weight: usize = left.iter().map(|tag| weights[tag.row as usize]).sum();
+            let shrink = 2 * weight <= *stored && now - *since >= SHRINK_AFTER;
             if shrink {
-                *stored = left.len();
+                *stored = weight;
             }
             if shrink || tried || left.len() < before {
                 progress.push(Progress { id: *id, left: left.clone(), shrink });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use headrace_connectors::units::Size;
 use headrace_connectors::{Delivery, Sink};
-use headrace_store::Parcel;
+use headrace_store::{Error, Parcel};
 
 use super::QueueKey;
 use crate::runtime::Shared;
@@ -20,33 +20,31 @@ pub(crate) struct FailureStore(pub Arc<Shared>);
 
 impl Sink for DurableQueue {
     fn write(&mut self, deliveries: Vec<Delivery>) {
-        if let Err(error) = self.shared.data.queues().append(&self.node, &parcels(&deliveries)) {
-            return finish(deliveries, 0, &format!("intake stops until it can store: {error}"));
-        }
+        let stored = self.shared.data.queues().append(&self.node, &parcels(&deliveries));
         // Before the records finish, or the run could end with them on disk.
         let lanes = deliveries.iter().map(|delivery| delivery.session().lane_name());
         self.shared.lock().stored.grown.extend(lanes.map(|lane| QueueKey::new(&self.node, lane)));
-        finish(deliveries, usize::MAX, "");
+        finish(deliveries, stored.map_err(cannot_store));
     }
 }
 
 impl Sink for FailureStore {
     fn write(&mut self, deliveries: Vec<Delivery>) {
         let limit = self.0.data.limits().failure_store;
-        match self.0.data.failures().add(&parcels(&deliveries), self.0.now(), limit) {
-            Ok(stored) => {
-                let full = format!(
-                    "the failure store is full, so intake stops. Make room with `headrace failures \
-                     replay` or `drop`, or raise `failure-store.size` above {}",
-                    Size(limit)
-                );
-                finish(deliveries, stored, &full);
-            }
-            Err(error) => {
-                finish(deliveries, 0, &format!("intake stops until it can store: {error}"))
-            }
-        }
+        let stored = match self.0.data.failures().add(&parcels(&deliveries), self.0.now(), limit) {
+            Ok(0) => Err(format!(
+                "the failure store is full, so intake stops. Make room with `headrace failures \
+                 replay` or `drop`, or raise `failure-store.size` above {}",
+                Size(limit)
+            )),
+            stored => stored.map_err(cannot_store),
+        };
+        finish(deliveries, stored);
     }
+}
+
+fn cannot_store(error: Error) -> String {
+    format!("intake stops until it can store: {error}")
 }
 
 fn parcels(deliveries: &[Delivery]) -> Vec<Parcel<'_>> {
@@ -59,14 +57,16 @@ fn parcels(deliveries: &[Delivery]) -> Vec<Parcel<'_>> {
     parcels.collect()
 }
 
-/// Confirms the first `stored` records, and says why any others wait.
-fn finish(deliveries: Vec<Delivery>, mut stored: usize, reason: &str) {
+/// Confirms so many records, from the first, or says why they all wait.
+fn finish(deliveries: Vec<Delivery>, mut stored: Result<usize, String>) {
     for mut delivery in deliveries {
-        let records = delivery.batch().len();
-        delivery.written(0..records.min(stored));
-        if stored < records {
-            delivery.unavailable(reason, None);
+        match &mut stored {
+            Ok(left) => {
+                let own = delivery.batch().len().min(*left);
+                delivery.written(0..own);
+                *left -= own;
+            }
+            Err(reason) => delivery.unavailable(reason, None),
         }
-        stored = stored.saturating_sub(records);
     }
 }

@@ -22,6 +22,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 /// If the disk falls this far behind, steps are left out. The flow never waits for provenance.
 const MAX_PENDING: usize = 16 << 20;
 const COMPRESSION: i32 = 1;
+/// Small, since a slow flow rewrites a few pages for every chunk.
+const PAGE: u64 = 4 << 10;
 
 #[derive(Clone)]
 pub struct Recorder(Arc<Owner>);
@@ -190,30 +192,36 @@ impl Writer {
         let database = match &mut self.database {
             Some(database) => database,
             None if chunk.steps.is_empty() && !self.path.exists() => return Ok(None),
-            none => none.insert(Database::create(&self.path, include_str!("schema.sql"))?),
+            none => none.insert(Database::create(&self.path, PAGE, include_str!("schema.sql"))?),
         };
         let compressed = zstd::bulk::compress(&chunk.steps, COMPRESSION).at("write", &self.path)?;
         let compressed = codec::seal(compressed);
         let left = database.write(Durability::Written, |db| {
             if !chunk.steps.is_empty() {
-                database.require_room(db, compressed.len() as u64)?;
+                if database.room(db)? < compressed.len() as u64 {
+                    return Err(Cause::Full);
+                }
                 chunk.insert(db, &compressed)?;
             }
-            prune(db, retention)
+            prune(database, db, retention)
         })?;
         Ok(left.and_then(|left| Instant::now().checked_add(left)))
     }
 }
 
 /// Deletes the oldest chunks, and returns how long the next may stay.
-fn prune(db: &Connection, retention: Retention) -> Result<Option<Duration>, Cause> {
+fn prune(
+    database: &Database,
+    db: &Connection,
+    retention: Retention,
+) -> Result<Option<Duration>, Cause> {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
     let mut oldest = db.prepare_cached("SELECT id, at FROM chunks ORDER BY id LIMIT 1")?;
     while let Some((id, at_ms)) =
         oldest.query_row((), |row| <(i64, i64)>::try_from(row)).optional()?
     {
         let age = now.saturating_sub(Duration::from_millis(at_ms as u64));
-        if age < retention.age && Database::used(db)? <= retention.size {
+        if age < retention.age && database.used(db)? <= retention.size {
             return Ok(Some(retention.age - age));
         }
         db.prepare_cached("DELETE FROM chunks WHERE id = ?")?.execute([id])?;

@@ -153,8 +153,7 @@ impl Tree {
     }
 
     fn require_room(&self, bytes: u64) -> Result<()> {
-        let database = &self.place.database;
-        database.read(|db| database.require_room(db, bytes))
+        self.place.database.require_free(bytes).at("write", &self.path)
     }
 
     fn compact_in_background(self: &Arc<Self>, wait: bool) -> Result<()> {

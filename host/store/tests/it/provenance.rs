@@ -1,0 +1,115 @@
+use std::path::Path;
+use std::time::{Duration, SystemTime};
+
+use headrace_core::attribute::{KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC};
+use headrace_core::{
+    BatchBuilder, Content, FlowFileId, Parents, Role, SUCCESS, Step, Time, Transfer,
+};
+use headrace_store::{DataDir, End, Event, Limits, Options, Retention, Visitor, Wanted};
+use tempfile::tempdir;
+
+use crate::open;
+
+/// A step with one transfer to `success`, whose outputs have the ids from `first`.
+pub fn step(node: &str, role: Role, parents: &[&[u64]], first: u64, readers: &[&str]) -> Step {
+    let mut all = Parents::default();
+    parents.iter().for_each(|own| all.push(&Vec::from_iter(own.iter().copied().map(FlowFileId))));
+    let transfer = Transfer {
+        relationship: SUCCESS.into(),
+        readers: readers.iter().map(|&reader| reader.into()).collect(),
+        batch: Default::default(),
+        first: FlowFileId(first),
+        parents: all,
+        changes: Vec::new(),
+        penalties: Default::default(),
+    };
+    Step {
+        at: Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap(),
+        node: node.into(),
+        role,
+        lane: "in/orders/3".into(),
+        plugin: None,
+        transfers: vec![transfer],
+        removed: Vec::new(),
+        notes: Vec::new(),
+    }
+}
+
+pub fn read(offsets: impl IntoIterator<Item = u64>, first: u64, readers: &[&str]) -> Step {
+    let mut batch = BatchBuilder::default();
+    batch.share(KAFKA_TOPIC, "orders").share(KAFKA_PARTITION, "3");
+    for offset in offsets {
+        batch.push(Content::Null, None, None).number(KAFKA_OFFSET, offset);
+    }
+    let mut step = step("in", Role::Source, &[], first, readers);
+    step.transfers[0].batch = batch.finish();
+    step
+}
+
+pub fn trace(folder: impl AsRef<Path>, offset: u64) -> Vec<Event> {
+    let provenance =
+        Visitor::open(folder.as_ref()).unwrap().unwrap().provenance().unwrap().unwrap();
+    provenance.trace(&Wanted::Kafka { topic: "orders".into(), partition: 3, offset }).unwrap()
+}
+
+fn outline(events: &[Event]) -> Vec<(Option<usize>, &str, Option<End>)> {
+    events.iter().map(|event| (event.after, &*event.node, event.end)).collect()
+}
+
+#[test]
+fn an_offset_is_found_among_holes() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    data.recorder().record(&read([5, 6, 9], 100, &["out"]));
+    data.recorder().record(&step("out", Role::Sink, &[&[102]], 103, &[]));
+    data.close();
+    assert_eq!(
+        outline(&trace(&folder, 9)),
+        [(None, "in", None), (Some(0), "out", Some(End::Written))]
+    );
+    assert_eq!(trace(&folder, 6)[1].end, Some(End::Unfinished));
+    assert_eq!(trace(&folder, 7), []);
+}
+
+#[test]
+fn a_record_that_is_read_back_before_its_store_has_ended_keeps_one_line() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    data.recorder().record(&read([0], 1, &["out (queue)"]));
+    data.recorder().record(&step("out", Role::Source, &[&[1]], 2, &["out"]));
+    data.recorder().record(&step("out (queue)", Role::Sink, &[&[1]], 3, &[]));
+    data.recorder().record(&step("out", Role::Sink, &[&[2]], 4, &[]));
+    data.close();
+    assert_eq!(
+        outline(&trace(&folder, 0)),
+        [(None, "in", None), (Some(0), "out (queue)", None), (Some(1), "out", Some(End::Written))]
+    );
+}
+
+#[test]
+fn the_oldest_goes_at_the_limit_on_size() {
+    let folder = tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(1);
+    let provenance = Some(Retention { size: 512 << 10, ..Retention::default() });
+    let options = Options { limits: Limits { provenance, ..Limits::default() }, fresh: false };
+    for offset in 0..12 {
+        let data = DataDir::open(&folder, options).unwrap();
+        let mut step = read([offset], offset, &[]);
+        step.removed = (0..12_000).map(|_| FlowFileId(random.u64(100..1 << 60))).collect();
+        data.recorder().record(&step);
+    }
+    assert_eq!((trace(&folder, 0).len(), trace(&folder, 11).len()), (0, 1));
+    assert!(folder.path().join("provenance.db").metadata().unwrap().len() < 1 << 20);
+}
+
+#[test]
+fn the_oldest_goes_at_the_limit_on_age() {
+    let folder = tempdir().unwrap();
+    for (offset, days) in [(0, 8), (1, 6)] {
+        let mut step = read([offset], offset, &[]);
+        step.at =
+            Time::default() + step.at.since(Time::default() + Duration::from_hours(24 * days));
+        open(&folder).recorder().record(&step);
+    }
+    assert_eq!((trace(&folder, 0).len(), trace(&folder, 1).len()), (0, 1));
+}

@@ -1,0 +1,157 @@
+use std::fs;
+
+use headrace_core::attribute::{ERROR_PROCESSOR, FILE_LINE, KAFKA_OFFSET};
+use headrace_core::{Batch, Body, FlowFile, Time};
+use headrace_store::{DataDir, Entry, EntryId, Filter, Progress, Visitor};
+use tempfile::tempdir;
+
+use crate::{blob_files, loaded, open, parcel, with_blob};
+
+fn entries(data: &DataDir, node: &str) -> Vec<Entry> {
+    let next = |after| data.queues().next(node, "in", after).unwrap();
+    std::iter::successors(next(EntryId::default()), |entry| next(entry.id)).collect()
+}
+
+fn finish_all(data: &DataDir, node: &str) {
+    let done = |entry: Entry| Progress { id: entry.id, left: Vec::new(), shrink: false };
+    data.queues().advance(&Vec::from_iter(entries(data, node).into_iter().map(done))).unwrap();
+}
+
+fn any_record(random: &mut fastrand::Rng) -> FlowFile {
+    let mut bytes = || random.choice([None, Some(vec![]), Some(vec![0xff, 0])]).unwrap();
+    let (content, key, headers) =
+        (bytes(), bytes(), vec![(vec![0xfe], bytes()), (vec![], bytes())]);
+    let names = [FILE_LINE, KAFKA_OFFSET, "a", ""].map(String::from);
+    let many = (0..random.choice([0, 0, 70]).unwrap()).map(|nth| format!("many.{nth}"));
+    let attributes = names.into_iter().chain(many).filter_map(|name| {
+        let value = random.choice(["0", "7", "007", "+7", "", "99999999999999999999", "é"])?;
+        (random.u8(..8) > 0).then(|| (name, value.into()))
+    });
+    FlowFile {
+        attributes: attributes.collect(),
+        content: content.map_or(Body::Null, Body::Bytes),
+        key,
+        headers: headers[..random.usize(..=2)].to_vec(),
+        timestamp: random.choice([None, Some(0), Some(i64::MAX), Some(-2)]).unwrap(),
+    }
+}
+
+#[test]
+fn every_part_of_a_record_comes_back() {
+    let folder = tempdir().unwrap();
+    let (data, mut random) = (open(&folder), fastrand::Rng::with_seed(3));
+    let batches: Vec<Batch> =
+        (0..500).map(|nth| (0..=nth % 4).map(|_| any_record(&mut random)).collect()).collect();
+    data.queues().append("node", &Vec::from_iter(batches.iter().map(parcel))).unwrap();
+
+    let back = entries(&data, "node");
+    assert_eq!(back.len(), batches.len());
+    for (entry, batch) in back.iter().zip(&batches) {
+        assert_eq!(loaded(&entry.batch), loaded(batch));
+        assert!(entry.tags.iter().map(|tag| &tag.history).eq(&parcel(batch).history));
+    }
+}
+
+#[test]
+fn what_is_left_of_an_entry_survives_shrinking_and_restarts() {
+    let folder = tempdir().unwrap();
+    let batch: Batch = (0..12).map(|nth| FlowFile::new(nth.to_string())).collect();
+    open(&folder).queues().append("node", &[parcel(&batch)]).unwrap();
+
+    for (every, shrink) in [(2, true), (4, false), (8, true)] {
+        let data = open(&folder);
+        let Entry { id, mut tags, .. } = entries(&data, "node").remove(0);
+        tags.retain(|tag| tag.row % every == 0);
+        tags[1].history.attempts = every;
+        tags[1].history.penalized_until = Some(Time::from_millis(5000));
+        data.queues().advance(&[Progress { id, left: tags.clone(), shrink }]).unwrap();
+
+        let entry = entries(&data, "node").remove(0);
+        assert_eq!(loaded(&entry.batch), loaded(&batch.select((0..12).step_by(every as usize))));
+        assert_eq!(entry.tags, tags);
+        assert_eq!(data.queues().backlog().unwrap()["node"]["in"], tags.len() as u64);
+    }
+}
+
+#[test]
+fn a_blob_goes_with_the_last_of_memory_queues_and_failures() {
+    for order in [[0, 1, 2, 3], [3, 2, 1, 0], [1, 3, 0, 2], [2, 0, 3, 1]] {
+        let folder = tempdir().unwrap();
+        let data = open(&folder);
+        let records = [FlowFile::new("before"), with_blob(&data, "large"), FlowFile::new("after")];
+        let mut memory = Some(Batch::from_iter(records));
+        let parcels = [parcel(memory.as_ref().unwrap())];
+        data.queues().append("a", &parcels).unwrap();
+        data.queues().append("b", &parcels).unwrap();
+        data.failures().add(&parcels, Time::default(), u64::MAX).unwrap();
+        drop(parcels);
+
+        for holder in order {
+            assert_eq!(blob_files(&folder), 1, "{order:?}");
+            match holder {
+                0 => drop(memory.take()),
+                1 => finish_all(&data, "a"),
+                2 => finish_all(&data, "b"),
+                _ => {
+                    let visitor = Visitor::open(folder.path()).unwrap().unwrap();
+                    assert!(visitor.remove(&Filter::default()).unwrap().running);
+                    data.tidy().unwrap();
+                }
+            }
+        }
+        assert_eq!(blob_files(&folder), 0, "{order:?}");
+    }
+}
+
+#[test]
+fn a_replayed_blob_is_kept_and_one_that_a_crash_left_is_not() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    let attributes = [(ERROR_PROCESSOR.into(), "node".into())].into();
+    let batch = Batch::from_iter([FlowFile { attributes, ..with_blob(&data, "large") }]);
+    data.failures().add(&[parcel(&batch)], Time::default(), u64::MAX).unwrap();
+    drop((batch, data));
+    let visitor = Visitor::open(folder.path()).unwrap().unwrap();
+    assert_eq!(visitor.replay(&Filter::default(), None, Time::default()).unwrap().records, 1);
+    fs::write(folder.path().join("blobs/999"), "half written").unwrap();
+
+    let data = open(&folder);
+    assert_eq!(blob_files(&folder), 1);
+    assert_eq!(loaded(&entries(&data, "node")[0].batch), [FlowFile::new("large")]);
+}
+
+#[test]
+fn a_blob_that_was_cut_short_is_an_error_and_not_a_shorter_record() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    let batch = Batch::from_iter([with_blob(&data, "large")]);
+    fs::write(folder.path().join("blobs/1"), "lar").unwrap();
+    let error = batch.get(0).content().load().unwrap_err();
+    assert!(error.to_string().contains("blobs/1 is damaged"), "{error}");
+}
+
+#[test]
+fn commands_reach_every_failure_across_pages() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    let failed = |nth: usize| FlowFile {
+        attributes: [(ERROR_PROCESSOR.into(), ["a", "b"][nth % 2].into())].into(),
+        ..FlowFile::new(nth.to_string())
+    };
+    let batch: Batch = (0..4200).map(failed).collect();
+    data.failures().add(&[parcel(&batch)], Time::default(), u64::MAX).unwrap();
+    let visitor = Visitor::open(folder.path()).unwrap().unwrap();
+    let of = |node: &str| Filter { nodes: vec![node.into()], ..Filter::default() };
+
+    let everything = Filter::default();
+    assert!(
+        visitor.failures().list(&everything).unwrap().map(|each| each.unwrap().id).eq(1..=4200)
+    );
+    let latest = visitor.failures().latest(&of("a"), Some(9), 2).unwrap();
+    assert!(latest.iter().map(|failure| failure.id).eq([7, 5]));
+    assert_eq!(visitor.replay(&of("a"), None, Time::default()).unwrap().records, 2100);
+    assert_eq!(visitor.remove(&of("b")).unwrap().records, 2100);
+    let queued = entries(&data, "a").into_iter().flat_map(|entry| loaded(&entry.batch));
+    assert!(queued.eq((0..4200).step_by(2).map(|nth| FlowFile::new(nth.to_string()))));
+    assert_eq!(data.failures().totals().unwrap(), Default::default());
+}

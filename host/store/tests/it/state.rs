@@ -1,0 +1,107 @@
+use std::fs;
+use std::time::{Duration, Instant};
+
+use headrace_core::{MemoryState, Role, StateStore, Write, Writes};
+use headrace_store::{DataDir, Options};
+use tempfile::tempdir;
+
+use crate::{open, put, scope, store};
+
+#[test]
+fn stored_state_answers_as_a_map_does_through_flushes_and_restarts() {
+    let (folder, model) = (tempdir().unwrap(), MemoryState::default());
+    let mut random = fastrand::Rng::with_seed(7);
+    // One lane's name begins another's, and keys begin one another.
+    let scopes = [scope("a", "in"), scope("a", "in/1"), scope("a", ""), scope("b", "in")];
+    let keys: Vec<Vec<u8>> = (0..60)
+        .map(|_| (0..random.usize(0..4)).map(|_| random.choice(*b"\0/1\xff").unwrap()).collect())
+        .collect();
+    let keys: Vec<_> = keys.iter().map(Vec::as_slice).collect();
+
+    let mut data = open(&folder);
+    for now in 0..120 {
+        let mut writes = || Writes {
+            scope: random.choice(&scopes).unwrap().clone(),
+            writes: (0..20)
+                .map(|_| Write {
+                    key: random.choice(&keys).unwrap().to_vec().into(),
+                    value: random
+                        .choice([None, Some(0), Some(9), Some(30_000)])
+                        .unwrap()
+                        .map(|size| vec![now as u8; size].into()),
+                    expires_ms: random.bool().then(|| now + random.i64(0..20)),
+                })
+                .collect(),
+        };
+        let writes = [writes(), writes(), writes()];
+        model.store(&writes, now).unwrap();
+        data.state().store(&writes, now).unwrap();
+        if now % 10 == 9 {
+            if random.bool() {
+                data.close();
+            }
+            drop(data);
+            data = open(&folder);
+        }
+        let (state, scope) = (data.state(), random.choice(&scopes).unwrap());
+        assert_eq!(state.get(scope, &keys, now), model.get(scope, &keys, now));
+        let prefix = random.choice(&keys).unwrap();
+        let (prefix, after) = (&prefix[..prefix.len().min(1)], random.choice(&keys).copied());
+        for after in [None, after] {
+            let scan = |state: &dyn StateStore| state.scan(scope, prefix, after, 5, now);
+            assert_eq!(scan(&*state), scan(&model));
+        }
+    }
+}
+
+#[test]
+fn expired_keys_give_their_space_back_even_if_keys_only_rise() {
+    const MIB: usize = 1 << 20;
+    let folder = tempdir().unwrap();
+    let (data, scope) = (open(&folder), scope("a", "in"));
+    store(&data, &scope, [put("lasting", "value", None)], 0);
+    let (start, mut largest, mut now) = (Instant::now(), 0, 0);
+    while data.state().size("a") + 16 * MIB as u64 > largest {
+        assert!(start.elapsed() < Duration::from_secs(180), "the state only grew");
+        now += 1;
+        store(&data, &scope, [put(format!("{now:09}"), vec![1; MIB], Some(now + 2))], now);
+        largest = largest.max(data.state().size("a"));
+    }
+    let keys = [b"lasting".as_slice(), b"000000001"];
+    assert_eq!(data.state().get(&scope, &keys, now).unwrap(), [Some("value".into()), None]);
+}
+
+#[test]
+fn fresh_forgets_state_and_what_sources_read_but_not_what_sinks_wrote() {
+    let folder = tempdir().unwrap();
+    let (data, scope) = (open(&folder), scope("a", "in"));
+    store(&data, &scope, [put("key", "value", None)], 0);
+    for role in [Role::Source, Role::Sink] {
+        data.bookmarks("node", role).save(&[("mark".into(), Some(vec![1]))]).unwrap();
+    }
+    let first_id = data.first_flowfile_id();
+    drop(data);
+
+    let data = DataDir::open(&folder, Options { fresh: true, ..Options::default() }).unwrap();
+    assert_eq!(data.state().get(&scope, &[b"key"], 0).unwrap(), [None]);
+    assert_eq!(data.bookmarks("node", Role::Source).load().unwrap(), []);
+    assert_eq!(data.bookmarks("node", Role::Sink).load().unwrap(), [("mark".into(), vec![1])]);
+    assert!(data.first_flowfile_id().0 > first_id.0 + u64::from(u32::MAX));
+}
+
+#[test]
+fn a_flipped_bit_in_a_tree_is_an_error_and_not_a_missing_key() {
+    let folder = tempdir().unwrap();
+    let (data, scope) = (open(&folder), scope("a", "in"));
+    store(&data, &scope, [put("key", vec![1; 1 << 20], None)], 0);
+    data.close();
+    drop(data);
+    let table = fs::read_dir(folder.path().join("state/1/tables")).unwrap().next();
+    let table = table.unwrap().unwrap().path();
+    let mut bytes = fs::read(&table).unwrap();
+    bytes[500_000] ^= 1;
+    fs::write(&table, bytes).unwrap();
+
+    let error = open(&folder).state().get(&scope, &[b"key"], 0).unwrap_err();
+    assert!(error.0.contains("state/1 is damaged"), "{error}");
+}

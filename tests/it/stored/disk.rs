@@ -1,0 +1,144 @@
+//! A disk that is full, or refuses writes.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+
+use headrace_tests::{Project, Running};
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use super::{following, gated, shell};
+
+const RUN: &str = "exec \"$0\" run flow.yaml --data-dir disk/data";
+const MOUNT: &str = "mount -t tmpfs -o size=16m none disk";
+const UNSHARE: [&str; 3] = ["unshare", "--map-root-user", "--mount"];
+const STOPPED: &str = "intake stops until it can store";
+
+/// How the host's writes are made to fail.
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    /// The data directory is on a small file system that only the host sees.
+    FullDisk,
+    /// The host may not write beyond the first 256 KiB of any file.
+    SizeLimit,
+}
+
+impl Fault {
+    /// A full disk where the machine lets a user mount one. Elsewhere the test says so, and goes on
+    /// with the nearest thing.
+    fn full_disk(project: &Project) -> Self {
+        fs::create_dir(project.path("disk")).unwrap();
+        if shell(project, &UNSHARE, MOUNT).output().is_ok_and(|ran| ran.status.success()) {
+            return Self::FullDisk;
+        }
+        // The test harness does not capture what is written in this way.
+        let note =
+            b"no tmpfs can be mounted here, so a limit on file size stands in for a full disk\n";
+        io::Write::write_all(&mut io::stderr(), note).unwrap();
+        Self::SizeLimit
+    }
+
+    fn start(self, project: &Project) -> Running {
+        Running::start(&mut match self {
+            Self::FullDisk => shell(project, &UNSHARE, &format!("{MOUNT} && {RUN}")),
+            Self::SizeLimit => shell(project, &[], RUN),
+        })
+    }
+
+    fn set(self, project: &Project, host: &Running, on: bool) {
+        let root = PathBuf::from(format!("/proc/{}/cwd", host.pid()));
+        let ballast = root.join("disk/ballast");
+        match self {
+            Self::FullDisk if on => {
+                let filled = io::copy(&mut io::repeat(1), &mut File::create(ballast).unwrap());
+                assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
+                assert!(!project.exists("disk/ballast"));
+            }
+            Self::FullDisk => fs::remove_file(ballast).unwrap(),
+            Self::SizeLimit => {
+                let limit = Rlimit { current: on.then_some(256 << 10), maximum: None };
+                prlimit(Pid::from_raw(host.pid() as i32), Resource::Fsize, limit).unwrap();
+            }
+        }
+    }
+
+    fn message(self) -> &'static str {
+        match self {
+            Self::FullDisk => "the disk is full: there is no room to write disk/data/headrace.db",
+            Self::SizeLimit => "cannot write disk/data/headrace.db",
+        }
+    }
+}
+
+fn lines(numbers: std::ops::Range<usize>) -> Vec<String> {
+    numbers.map(|nth| format!("{nth}{}", "x".repeat(300_000))).collect()
+}
+
+fn intake_stops_and_goes_on(project: &Project, fault: Fault) {
+    let mut host = fault.start(
+        project.flow(&following(&gated("queue: {durable: true}"))).write("in.txt", "first\n"),
+    );
+    host.wait_until("the first record", || project.lines("out.txt").len() == 1);
+
+    fault.set(project, &host, true);
+    project.append("in.txt", lines(0..10).join("\n") + "\n");
+    host.wait_for_log(&format!("{STOPPED}: {}", fault.message()));
+    assert_eq!(project.lines("out.txt"), ["first"]);
+
+    fault.set(project, &host, false);
+    host.wait_until("all the records", || project.lines("out.txt").len() >= 11);
+    host.stop().succeeds();
+    assert!(project.lines("out.txt")[1..] == lines(0..10));
+}
+
+#[test]
+fn a_full_disk_stops_intake_until_there_is_room() {
+    let project = Project::new();
+    intake_stops_and_goes_on(&project, Fault::full_disk(&project));
+}
+
+#[test]
+fn a_write_error_stops_intake_until_it_is_over() {
+    intake_stops_and_goes_on(&Project::new(), Fault::SizeLimit);
+}
+
+#[test]
+fn a_backlog_that_fills_the_disk_can_still_be_worked_off() {
+    let flow = |action| gated(&format!("with: {{action: {action}}}, queue: {{durable: true}}"));
+    let project = Project::with_flow(&flow("yield"));
+    let fault = Fault::full_disk(&project);
+    let mut host = fault.start(project.write_lines("in.txt", lines(0..100)));
+    if fault == Fault::FullDisk {
+        host.wait_for_log(STOPPED);
+    }
+    host.wait_for_log("yielding");
+    project.flow(&flow("pass"));
+    host.finish().succeeds();
+    assert!(project.lines("out.txt") == lines(0..100));
+}
+
+#[test]
+fn state_that_cannot_be_stored_is_stored_later() {
+    let project = Project::with_flow(
+        "
+        sources:
+          in: {file: {path: '-'}}
+        processors:
+          fresh: {from: in, plugin: dedupe, with: {key: .}, drop: [duplicate]}
+        sinks:
+          out: {from: fresh, file: {path: '-'}}",
+    );
+    let mut host = Fault::SizeLimit.start(&project);
+    host.send("0\n");
+    headrace_tests::wait_until("the first record", || host.stdout() == "0\n");
+    Fault::SizeLimit.set(&project, &host, true);
+    // Their writes pass the limit, and their output does not.
+    let numbers: String = (0..20_000).map(|nth| format!("{nth}\n")).collect();
+    host.send(&numbers).wait_for_log("cannot store state");
+    Fault::SizeLimit.set(&project, &host, false);
+    assert!(host.finish().succeeds().stdout == numbers);
+
+    let mut again = Fault::SizeLimit.start(&project);
+    again.send(&numbers).send("-1\n");
+    assert_eq!(again.finish().succeeds().stdout, "-1\n");
+}
