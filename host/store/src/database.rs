@@ -51,7 +51,8 @@ impl Database {
         }
         let create = || -> Result<(), Cause> {
             let connection = connect(path)?;
-            if number(&connection, "page_count")? == 0 {
+            // A crash may have left a file that has its header and nothing else.
+            if !has_tables(&connection)? {
                 connection.execute_batch(&format!(
                     "PRAGMA page_size = {page}; PRAGMA auto_vacuum = INCREMENTAL;
                      BEGIN; {schema} COMMIT"
@@ -172,6 +173,10 @@ fn connect(path: &Path) -> Result<Connection, Cause> {
     connection.busy_timeout(BUSY)?;
     connection.execute_batch("PRAGMA cache_size = -4096; PRAGMA temp_store = MEMORY")?;
     Ok(connection)
+}
+
+pub(crate) fn has_tables(db: &Connection) -> Result<bool, Cause> {
+    Ok(db.prepare("SELECT 1 FROM sqlite_schema")?.exists(())?)
 }
 
 fn number(db: &Connection, pragma: &str) -> Result<u64, Cause> {

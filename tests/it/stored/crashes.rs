@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use headrace_tests::{Project, wait_until};
 use serde_json::{Value, json};
 
-use super::{LARGE, blob_files, listed, retries, size};
+use super::{DATA, LARGE, blob_files, gated, listed, retries, size, traced};
 
 /// `merge` reads from memory, so that state writes wait for records that a crash takes.
 const FLOW: &str = "
@@ -27,8 +27,8 @@ const FLOW: &str = "
       copy: {from: uploads, plugin: fault}
     sinks:
       out: {from: merge, file: {path: out.jsonl}}
-      saved: {from: copy, file: {path: saved, format: whole}}
-      original: {from: uploads, file: {path: originals, format: whole}}";
+      saved: {from: copy, file: {path: saved, format: whole, on-conflict: replace}}
+      original: {from: uploads, file: {path: originals, format: whole, on-conflict: replace}}";
 
 const ORDERS_A_ROUND: u64 = 300;
 
@@ -130,4 +130,16 @@ fn a_record_that_dedupe_has_seen_is_published_after_a_crash() {
         project.write("in2.txt", "1\n2\n").run().succeeds();
         assert_eq!(project.lines("out.txt"), ["1", "2"]);
     }
+}
+
+#[test]
+fn databases_that_a_crash_left_without_tables_are_finished() {
+    let project = Project::with_flow(&gated("queue: {durable: true}"));
+    std::fs::create_dir_all(project.path(DATA)).unwrap();
+    for name in ["headrace.db", "provenance.db"] {
+        let database = rusqlite::Connection::open(project.path(DATA).join(name)).unwrap();
+        database.execute_batch("PRAGMA auto_vacuum = INCREMENTAL").unwrap();
+    }
+    project.write("in.txt", "a\n").run().succeeds();
+    assert_eq!(traced(&project, "in.txt:1").last().unwrap()["end"], "written");
 }

@@ -10,7 +10,7 @@ use super::event::Event;
 use super::step::{Kind, Place, StoredStep};
 use super::tree::Tree;
 use crate::codec;
-use crate::database::Database;
+use crate::database::{Database, has_tables};
 use crate::error::{Cause, Result};
 
 pub struct Provenance(Database);
@@ -80,8 +80,11 @@ struct Sighting {
 impl Provenance {
     pub(crate) fn open(path: &Path) -> Result<Option<Self>> {
         // A host makes the file when it has something to record, and its tables a moment later.
-        let exists = path.metadata().is_ok_and(|file| file.len() > 0);
-        exists.then(|| Database::open(path).map(Self)).transpose()
+        if !path.metadata().is_ok_and(|file| file.len() > 0) {
+            return Ok(None);
+        }
+        let database = Database::open(path)?;
+        Ok(database.read(has_tables)?.then_some(Self(database)))
     }
 
     /// When the oldest step that is still kept happened, roughly.
