@@ -14,8 +14,8 @@ impl Flow {
         let Some(running) = self.sessions.remove(&report.session) else { return };
         self.vacate(&running, &report, now);
         let mut tally = Tally::new(running.node, running.wiring.clone(), running.lane, now);
-        let tags: Vec<Tag> =
-            running.parcels.iter().flat_map(|parcel| &parcel.tags).copied().collect();
+        let tags =
+            running.parcels.iter().map(|parcel| &parcel.tags[..]).collect::<Vec<_>>().concat();
         if self.tells_steps {
             tally.notes.extend(report.reported.drain(..).map(|reported| {
                 let note = Note::Reported { event: reported.event, uri: reported.uri };
@@ -74,11 +74,13 @@ impl Flow {
             self.send(tally, produced, tags, &tickets);
         }
 
-        let (mut settled, mut records, mut removed, mut bytes) = (0, 0, 0, 0);
+        let (mut settled, mut records, mut removed) = (0, 0, 0);
+        let mut bytes = running.batch.content_size();
         let tells_steps = self.tells_steps;
         let lane = self.lane_mut(running.lane);
         for (row, record) in running.batch.iter().enumerate() {
             if report.fates[row] != Fate::Settled {
+                bytes -= record.content().size();
                 continue;
             }
             settled += 1;
@@ -88,7 +90,6 @@ impl Flow {
             } else {
                 records += 1;
                 removed += u64::from(!has_output[row]);
-                bytes += record.content().size();
             }
             if tells_steps && !has_output[row] {
                 tally.removed.push(tags[row].id);

@@ -242,8 +242,8 @@ impl Flow {
         failures.sort_by_key(|failure| failure.id);
         let records = batch.iter().filter(|record| !record.is_tick());
         let stats = &mut self.node_mut(tally.node).stats;
-        stats.records_in += records.clone().count() as u64;
-        stats.bytes_in += records.map(|record| record.content().size()).sum::<u64>();
+        stats.records_in += records.count() as u64;
+        stats.bytes_in += batch.content_size();
         self.fail(tally, &batch, failures);
     }
 

@@ -279,7 +279,7 @@ impl Flow {
     ) {
         let stats = &mut self.node_mut(tally.node).stats;
         stats.records_in += batch.len() as u64;
-        stats.bytes_in += super::routing::content_bytes(batch);
+        stats.bytes_in += batch.content_size();
 
         let mut bad = failed.iter().map(|(row, _)| *row).peekable();
         let good: Vec<_> = (0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()).collect();

@@ -56,7 +56,7 @@ impl Flow {
         let sent =
             self.node_mut(tally.node).stats.sent.entry(route.relationship.clone()).or_default();
         sent.records += batch.len() as u64;
-        sent.bytes += content_bytes(&batch);
+        sent.bytes += batch.content_size();
 
         if !route.readers.is_empty() {
             batch = batch.unpinned();
@@ -128,8 +128,4 @@ impl Flow {
         }
         self.tell_finished(lane, now);
     }
-}
-
-pub(super) fn content_bytes(batch: &Batch) -> u64 {
-    batch.iter().map(|record| record.content().size()).sum()
 }

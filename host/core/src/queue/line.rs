@@ -10,8 +10,7 @@ pub(crate) struct Line {
     /// of another parcel; `take` sorts that out.
     parcels: BTreeMap<FlowFileId, Parcel>,
     records: usize,
-    /// Kept only where a group's size depends on it.
-    content_bytes: Option<u64>,
+    content_bytes: u64,
 }
 
 /// The most that one session is offered. One record is offered whatever its size.
@@ -23,10 +22,6 @@ pub(crate) struct Portion {
 }
 
 impl Line {
-    pub fn new(counts_content: bool) -> Self {
-        Self { content_bytes: counts_content.then_some(0), ..Self::default() }
-    }
-
     pub fn is_empty(&self) -> bool {
         self.parcels.is_empty()
     }
@@ -46,7 +41,7 @@ impl Line {
     /// Whether waiting longer would add nothing to the next session.
     pub fn is_complete(&self, portion: Portion) -> bool {
         self.records >= portion.records
-            || self.content_bytes.zip(portion.content_bytes).is_some_and(|(has, most)| has >= most)
+            || portion.content_bytes.is_some_and(|most| self.content_bytes >= most)
             || self.head().label.company != Company::Any
     }
 
@@ -56,18 +51,14 @@ impl Line {
 
     pub fn insert(&mut self, parcel: Parcel) {
         self.records += parcel.len();
-        if let Some(bytes) = &mut self.content_bytes {
-            *bytes += content_bytes(&parcel);
-        }
+        self.content_bytes += parcel.batch.content_size();
         self.parcels.insert(parcel.first_id(), parcel);
     }
 
     pub fn remove(&mut self, first: FlowFileId) -> Parcel {
         let parcel = self.parcels.remove(&first).expect("the caller has just seen it");
         self.records -= parcel.len();
-        if let Some(bytes) = &mut self.content_bytes {
-            *bytes -= content_bytes(&parcel);
-        }
+        self.content_bytes -= parcel.batch.content_size();
         parcel
     }
 
@@ -133,8 +124,4 @@ impl Portion {
         }
         Some(())
     }
-}
-
-fn content_bytes(parcel: &Parcel) -> u64 {
-    parcel.batch.iter().map(|record| record.content().size()).sum()
 }

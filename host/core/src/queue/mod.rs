@@ -277,12 +277,11 @@ impl Queue {
             }),
             _ => vec![(LineKey::Records(None), parcel)],
         };
-        let counts_content =
-            self.rules.grouping.as_ref().is_some_and(|grouping| grouping.bytes.is_some());
+
         for (key, part) in parts {
             self.load.ready += part.len();
             self.load.ready_bytes += part.batch.weight();
-            self.lines.entry(key).or_insert_with(|| Line::new(counts_content)).insert(part);
+            self.lines.entry(key).or_default().insert(part);
         }
     }
 }

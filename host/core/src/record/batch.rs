@@ -1,8 +1,9 @@
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
-use super::{Assembler, BatchBuilder, Column, Pairs, Record};
+use super::{Assembler, BatchBuilder, Column, Content, Mark, Pairs, Record};
 use crate::Blob;
 
 /// Flowfiles, in order. Cloning one is cheap and shares everything.
@@ -18,6 +19,8 @@ pub(super) struct Parts {
     pub attributes: Vec<Arc<Attributes>>,
     /// The sum of the rows' weights.
     pub weight: usize,
+    /// Of all the rows' content, blobs included.
+    pub content_size: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -102,7 +105,13 @@ impl Fields {
 
 impl Parts {
     pub fn into_batch(mut self) -> Batch {
-        self.weight = self.rows.iter().map(Row::weight).sum();
+        (self.weight, self.content_size) = self.rows.iter().fold((0, 0), |(weight, size), row| {
+            (weight + row.weight(), size + u64::from(row.content.end - row.content.start))
+        });
+        if self.buffers.iter().any(|buffer| matches!(buffer, Buffer::Blob(_))) {
+            let sizes = self.rows.iter().map(|row| Record { parts: &self, row }.content().size());
+            self.content_size = sizes.sum();
+        }
         Batch(Arc::new(self))
     }
 }
@@ -119,6 +128,56 @@ impl Batch {
     /// The memory that these records count for in queues and budgets. Blobs count for nothing.
     pub fn weight(&self) -> usize {
         self.0.weight
+    }
+
+    /// The bytes of all the records' content, blobs included.
+    pub fn content_size(&self) -> u64 {
+        self.0.content_size
+    }
+
+    /// The contents as a guest gets them. Rows that lie side by side are copied as one.
+    pub(crate) fn contents(&self) -> Column {
+        let rows = &self.0.rows;
+        if let [Buffer::Bytes(bytes)] = &self.0.buffers[..]
+            && let [first, .., last] = &rows[..]
+            && rows.iter().all(|row| row.content.has_buffer())
+            && rows.windows(2).all(|pair| pair[0].content.end == pair[1].content.start)
+        {
+            let start = first.content.start;
+            let ends = rows.iter().map(|row| row.content.end - start).collect();
+            return Column::of_bytes(
+                bytes[start as usize..last.content.end as usize].to_vec(),
+                ends,
+            );
+        }
+        let mut column = Column::with_capacity(self.len(), self.weight());
+        for record in self.iter() {
+            match record.content() {
+                Content::Bytes(bytes) => column.push(Some(bytes)),
+                Content::Null => column.push(None),
+                Content::Blob(_) => column.push_mark(Mark::Blob),
+                Content::Tick { last: false } => column.push_mark(Mark::Tick),
+                Content::Tick { last: true } => column.push_mark(Mark::LastTick),
+            }
+        }
+        column
+    }
+
+    /// The same records with other contents: the usual result of a session, made in one pass.
+    pub(crate) fn with_contents(
+        &self,
+        bytes: Arc<Vec<u8>>,
+        ranges: impl Iterator<Item = Range<u32>>,
+    ) -> Self {
+        let rows = self.0.rows.iter().zip(ranges);
+        let row = |(row, Range { start, end }): (&Row, _)| Row {
+            content: Span { buffer: 0, start, end },
+            ..*row
+        };
+        let (fields, attributes) = (self.0.fields.clone(), self.0.attributes.clone());
+        let buffers = vec![Buffer::Bytes(bytes)];
+        Parts { rows: rows.map(row).collect(), buffers, fields, attributes, ..Parts::default() }
+            .into_batch()
     }
 
     #[inline]

@@ -123,6 +123,6 @@ impl BatchBuilder {
         let mut buffers = vec![Buffer::Bytes(Arc::new(data))];
         buffers.extend(blobs.into_iter().map(Buffer::Blob));
         let (fields, attributes) = (vec![Arc::new(fields)], vec![Arc::new(attributes)]);
-        Parts { rows, buffers, fields, attributes, weight: 0 }.into_batch()
+        Parts { rows, buffers, fields, attributes, ..Parts::default() }.into_batch()
     }
 }

@@ -65,6 +65,11 @@ impl Column {
         Ok(Self { data, ends, marks })
     }
 
+    pub(super) fn of_bytes(data: Vec<u8>, ends: Vec<u32>) -> Self {
+        debug_assert_eq!(check_ends(&ends, data.len()), Ok(()));
+        Self { data, ends, marks: Vec::new() }
+    }
+
     pub fn with_capacity(rows: usize, bytes: usize) -> Self {
         Self { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), marks: Vec::new() }
     }

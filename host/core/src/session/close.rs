@@ -1,10 +1,8 @@
 //! Deciding what a session's calls come to, once its trigger has ended.
 
-use std::collections::BTreeMap;
-
 use foldhash::HashSet;
 
-use super::{Abort, Decision, Fate, Parents, Produced, Report, Rest, Session, require};
+use super::{Abort, Decision, Fate, Produced, Report, Rest, Session, require};
 use crate::Ending;
 
 impl Session {
@@ -83,6 +81,9 @@ impl Session {
 
     /// Puts back each input that would overtake an earlier one with its key.
     fn keep_key_order(&self, fates: &mut [Fate]) -> Result<(), Abort> {
+        if fates.iter().all(|&fate| fate == Fate::Settled) {
+            return Ok(());
+        }
         let leaves = |row: usize, fate: Fate| match fate {
             Fate::Settled => true,
             Fate::Failed => !self.will_retry(row, &self.errors[&(row as u32)]),
@@ -129,12 +130,13 @@ impl Session {
         }
         let produce = |(relationship, outputs): (usize, Vec<u32>)| {
             let (batch, changes) = staged.assemble(self.batch(), &outputs);
-            let mut parents = Parents::default();
-            let mut penalties = BTreeMap::new();
-            for (row, output) in outputs.iter().enumerate() {
-                parents.push(staged.parents.of(*output as usize));
-                penalties.extend(staged.penalties.get(output).map(|&penalty| (row, penalty)));
-            }
+            let parents = staged.parents.select(&outputs);
+            let penalized = staged.penalties.iter();
+            let penalties = penalized
+                .filter_map(|(output, &penalty)| {
+                    Some((outputs.binary_search(output).ok()?, penalty))
+                })
+                .collect();
             Produced { relationship, batch, parents, changes, penalties }
         };
         kept.into_iter()

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Session;
-use crate::{Batch, Column, Content, FlowFileId, Mark, Pairs, Time};
+use crate::{Batch, Column, FlowFileId, Pairs, Time};
 
 /// What the host knows of a queued record, besides the record itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -53,17 +53,7 @@ impl Session {
     }
 
     pub fn contents(&self) -> Column {
-        let mut column = Column::with_capacity(self.batch().len(), self.batch().weight());
-        for record in self.batch().iter() {
-            match record.content() {
-                Content::Bytes(bytes) => column.push(Some(bytes)),
-                Content::Null => column.push(None),
-                Content::Blob(_) => column.push_mark(Mark::Blob),
-                Content::Tick { last: false } => column.push_mark(Mark::Tick),
-                Content::Tick { last: true } => column.push_mark(Mark::LastTick),
-            }
-        }
-        column
+        self.batch().contents()
     }
 
     pub fn keys(&self) -> Column {

@@ -215,6 +215,7 @@ impl Session {
     }
 
     pub fn settle(&mut self, inputs: &[u32]) -> Result<(), Abort> {
+        self.decided.reserve(inputs.len().min(self.status.len()));
         inputs.iter().try_for_each(|&input| self.decide("settle", input, Decision::Settled))
     }
 
@@ -310,15 +311,13 @@ impl Session {
     /// Checks that `call` may still act on the input, and claims it.
     #[inline]
     fn name_input(&mut self, call: &str, input: u32) -> Result<(), Abort> {
-        let offered = self.status.len();
-        let Some(status) = self.status.get(input as usize) else {
-            return Err(Abort::Contract(format!(
-                "{call}: there is no input {input} among {offered}"
-            )));
-        };
-        require!(!status.checkpointed, "{call}: input {input} is already committed");
-        require!(self.rolled_back.is_none(), "{call}: called after rollback");
-        self.claimed = self.claimed.max(input as usize + 1);
+        let row = input as usize;
+        if self.status.get(row).is_none_or(|status| status.checkpointed)
+            || self.rolled_back.is_some()
+        {
+            return Err(self.refusal(call, input));
+        }
+        self.claimed = self.claimed.max(row + 1);
         Ok(())
     }
 
@@ -326,10 +325,25 @@ impl Session {
     fn decide(&mut self, call: &str, input: u32, decision: Decision) -> Result<(), Abort> {
         self.name_input(call, input)?;
         let status = &mut self.status[input as usize];
-        require!(status.decision.is_none(), "{call}: input {input} is already settled or failed");
+        if status.decision.is_some() {
+            return Err(self.refusal(call, input));
+        }
         status.decision = Some(decision);
         self.decided.push(input);
         Ok(())
+    }
+
+    /// Why `call` cannot act on the input. Apart, so that the checks on each record stay small.
+    #[cold]
+    fn refusal(&self, call: &str, input: u32) -> Abort {
+        Abort::Contract(match self.status.get(input as usize) {
+            None => format!("{call}: there is no input {input} among {}", self.status.len()),
+            Some(status) if status.checkpointed => {
+                format!("{call}: input {input} is already committed")
+            }
+            Some(_) if self.rolled_back.is_some() => format!("{call}: called after rollback"),
+            Some(_) => format!("{call}: input {input} is already settled or failed"),
+        })
     }
 
     fn penalty_or_default(&self, penalty: Option<Duration>) -> Duration {

@@ -287,6 +287,9 @@ impl Staged {
 
     /// Makes flowfiles of these outputs. With each comes what changed: see [`crate::change`].
     pub fn assemble(&self, inputs: &Batch, outputs: &[u32]) -> (Batch, Vec<u8>) {
+        if let Some(rewritten) = self.rewritten(inputs, outputs) {
+            return (rewritten, vec![crate::change::CONTENT; outputs.len()]);
+        }
         let mut assembler = Assembler::new(inputs, outputs.len());
         let mut changes = Vec::with_capacity(outputs.len());
         for &output in outputs {
@@ -317,6 +320,22 @@ impl Staged {
             changes.push(change);
         }
         (assembler.finish(), changes)
+    }
+
+    /// The outputs, if they are all the inputs in order, each with new bytes and no other change.
+    fn rewritten(&self, inputs: &Batch, outputs: &[u32]) -> Option<Batch> {
+        let range = |source: &Source| match source {
+            Source::Slice { buffer: 0, range } => Some(range.clone()),
+            _ => None,
+        };
+        let is_plain = outputs.len() == self.contents.len()
+            && self.edits.is_empty()
+            && self.parents.ends().is_empty()
+            && self.parents.all().iter().copied().eq(0..inputs.len() as u32)
+            && self.contents.iter().all(|source| range(source).is_some());
+        is_plain.then(|| {
+            inputs.with_contents(self.buffers[0].clone(), self.contents.iter().filter_map(range))
+        })
     }
 
     fn resolve(&self, edit: &Edit) -> Edits<'_> {

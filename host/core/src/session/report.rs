@@ -162,6 +162,16 @@ impl<T: Copy> Parents<T> {
         }
     }
 
+    /// Those of these outputs, which are in order.
+    pub(crate) fn select(&self, outputs: &[u32]) -> Self {
+        if outputs.len() == self.len() {
+            return self.clone();
+        }
+        let mut selected = Self::default();
+        outputs.iter().for_each(|&output| selected.push(self.of(output as usize)));
+        selected
+    }
+
     pub(crate) fn append(&mut self, other: Self) {
         if self.is_empty() {
             *self = other;
