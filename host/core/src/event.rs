@@ -56,7 +56,8 @@ pub struct Trouble {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Consequence {
-    /// The batch is offered again in parts, to find the record at fault.
+    /// The batch is offered again in parts, to find the record at fault. With no records, a
+    /// checkpoint had covered them all.
     Narrowing,
     /// `held` says that `hold`, or a broken plugin, keeps it from ever going to `failure`.
     Retry {

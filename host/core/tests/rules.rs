@@ -247,6 +247,31 @@ fn a_checkpoint_survives_a_trap() {
 }
 
 #[test]
+fn a_trap_after_the_last_checkpoint_is_still_a_trap() {
+    let mut rig = Rig::new(|_| {});
+    rig.read(numbers(2));
+    rig.run_for(Duration::ZERO, &mut |session: &mut Session| {
+        each(pass)(session);
+        session.commit().unwrap();
+        trap(ErrorKind::Trap)
+    });
+    assert_eq!((rig.committed, rig.status().stats.traps), (2, 1));
+    assert!(matches!(rig.condition(), Condition::BackingOff { .. }));
+}
+
+#[test]
+fn what_children_inherit_counts_as_output() {
+    let mut rig = Rig::new(|settings| (settings.limits.output, settings.attempts) = (100_000, 1));
+    rig.read(vec![coloured(&"x".repeat(10_000), "parent")]);
+    rig.run(|session: &mut Session| {
+        let children =
+            Outputs { parents: vec![0; 20], contents: column([""; 20]), ..Outputs::default() };
+        session.emit(children).unwrap_err().into()
+    });
+    assert_eq!(error_of(&rig.dead[0])[0], "memory");
+}
+
+#[test]
 fn a_rollback_counts_no_attempt_and_rests_or_penalizes() {
     for (penalize, wait) in [(false, 1000), (true, 30_000)] {
         let mut rig = Rig::new(|settings| settings.attempts = 1);

@@ -139,9 +139,8 @@ impl Flow {
                 lane.other_bytes -= writes.iter().map(Write::weight).sum::<usize>();
             }
         }
-        for lane in &checkpoint.closed {
-            self.lanes.remove(lane);
-        }
+        // A reload may have given one a tick meanwhile.
+        checkpoint.closed.iter().for_each(|&lane| self.withdraw(lane));
         self.forget_idle_states();
     }
 

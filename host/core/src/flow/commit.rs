@@ -26,7 +26,7 @@ impl Flow {
         let settled = self.commit(&mut tally, &running, &tags, &mut report);
         self.note_progress(&running, &report, settled, now);
         let (node, version) = (running.node, running.version);
-        if settled < tags.len() {
+        if settled < tags.len() || report.ending != Ending::Returned {
             self.take_back(&mut tally, running, report);
         }
         self.conclude(tally);

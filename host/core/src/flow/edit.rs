@@ -13,38 +13,76 @@ use crate::{Entry, ErrorKind, FAILURE, Graph, NodeId, NodeSpec, Order, Role, Tim
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Obstacle {
     pub node: Arc<str>,
-    /// Queued or in a session; for a source, anywhere in the flow.
+    /// Queued, stored or in a session; for a source, anywhere in the flow.
     pub records: usize,
     pub penalized: usize,
 }
 
 impl Flow {
-    /// Starts emptying the nodes that `graph` does away with, and the sources in `restarted`, and
-    /// holds back those that feed them. When there are no [`obstacles`](Self::obstacles), call
-    /// [`rewire`](Self::rewire); or give up with [`cancel_edit`](Self::cancel_edit).
-    pub fn prepare_edit(&mut self, graph: &Graph, restarted: &[Arc<str>]) {
+    /// Works towards an edit, and returns what is still in its way. Call it again and again until
+    /// that is nothing, and then [`rewire`](Self::rewire); or give up with
+    /// [`cancel_edit`](Self::cancel_edit).
+    ///
+    /// Nodes that `graph` does away with must finish their records first, as must the sources in
+    /// `restarted`, and nodes whose queue becomes durable or stops being so, since their records
+    /// would be overtaken. `stored` says how many records a node has in the data directory.
+    pub fn prepare_edit(
+        &mut self,
+        graph: &Graph,
+        restarted: &[Arc<str>],
+        mut stored: impl FnMut(&str) -> usize,
+    ) -> Vec<Obstacle> {
         let specs = specs(graph);
         let all = self.reorders_state(graph);
-        let stays = |spec: &NodeSpec| {
-            specs.iter().any(|(new, _)| new.name == spec.name && new.role == spec.role)
+        let stays = |old: &NodeSpec| {
+            specs.iter().any(|(new, _)| {
+                (&new.name, new.role, is_durable(new)) == (&old.name, old.role, is_durable(old))
+            })
         };
         let leaving =
             self.nodes().filter(|(_, spec)| all || !stays(spec) || restarted.contains(&spec.name));
-        let emptying: BTreeSet<_> = leaving.map(|(id, _)| id).collect();
+        let emptying: Vec<_> = leaving.map(|(id, _)| id).collect();
+        let mut obstacles: Vec<_> = emptying
+            .iter()
+            .map(|&id| {
+                let obstacle = self.holdings(id, all);
+                (id, Obstacle { records: obstacle.records.max(stored(&obstacle.node)), ..obstacle })
+            })
+            .collect();
+        obstacles.retain(|(_, obstacle)| obstacle.records > 0);
+
+        let feeds_emptying =
+            |wiring: &Wiring| wiring.readers().any(|reader| emptying.contains(&reader.node));
+        // These must go on, to take the records of what is emptying before them.
+        let needed: BTreeSet<_> = obstacles
+            .iter()
+            .flat_map(|(id, _)| {
+                let wiring = &self.nodes[id].wiring;
+                wiring
+                    .downstream
+                    .iter()
+                    .copied()
+                    .filter(|later| self.nodes[later].wiring.rank > wiring.rank)
+            })
+            .collect();
         for (id, node) in &mut self.nodes {
             node.edit = if emptying.contains(id) {
                 Edit::Emptying
-            } else if node.wiring.readers().any(|reader| emptying.contains(&reader.node)) {
+            } else if feeds_emptying(&node.wiring) && !needed.contains(id) {
                 Edit::Frozen
             } else {
                 Edit::Unaffected
             };
         }
-    }
 
-    pub fn obstacles(&self) -> Vec<Obstacle> {
-        let all = self.nodes.values().all(|node| node.edit == Edit::Emptying);
-        self.order.iter().filter_map(|&node| self.obstacle(node, all)).collect()
+        // A session sends by the graph that it began under, which may be older than the present one.
+        let sending = self.sessions.values().filter(|running| feeds_emptying(&running.wiring));
+        let sending = sending.map(|running| Obstacle {
+            node: running.wiring.spec.name.clone(),
+            records: running.batch.len(),
+            penalized: 0,
+        });
+        obstacles.into_iter().map(|(_, obstacle)| obstacle).chain(sending).collect()
     }
 
     pub fn cancel_edit(&mut self) {
@@ -130,30 +168,22 @@ impl Flow {
         }
     }
 
-    fn obstacle(&self, id: NodeId, with_writes: bool) -> Option<Obstacle> {
+    /// What a node has still to finish.
+    fn holdings(&self, id: NodeId, with_writes: bool) -> Obstacle {
         let node = &self.nodes[&id];
         let running = self.sessions.values().filter(|running| running.node == id);
-        let mut records: usize = running.map(|running| running.batch.len()).sum();
-        let mut penalized = 0;
-        match node.edit {
-            Edit::Unaffected => return None,
-            Edit::Frozen => {}
-            Edit::Emptying if node.wiring.spec.role == Role::Source => {
-                for lane in self.lanes.values().filter(|lane| lane.entry == Entry::Source(id)) {
-                    // Unstored writes keep the source's offsets back too.
-                    records += lane.records().max(usize::from(!lane.ledger.is_empty()));
-                    penalized += lane.load.penalized;
-                }
-            }
-            Edit::Emptying => {
-                records += node
-                    .load
-                    .records()
-                    .max(usize::from(with_writes && self.has_pending_writes(id, None)));
-                penalized = node.load.penalized;
+        let mut records =
+            node.load.records() + running.map(|running| running.batch.len()).sum::<usize>();
+        let mut penalized = node.load.penalized;
+        if node.wiring.spec.role == Role::Source {
+            for lane in self.lanes.values().filter(|lane| lane.entry == Entry::Source(id)) {
+                // Unstored writes keep the source's offsets back too.
+                records += lane.records().max(usize::from(!lane.ledger.is_empty()));
+                penalized += lane.load.penalized;
             }
         }
-        (records > 0).then(|| Obstacle { node: node.name().clone(), records, penalized })
+        let records = records.max(usize::from(with_writes && self.has_pending_writes(id, None)));
+        Obstacle { node: node.name().clone(), records, penalized }
     }
 
     /// Whether a record in flight could pass a stateful node a second time under the new graph, or

@@ -67,10 +67,12 @@ impl Flow {
         }
 
         let offered = running.batch.len();
-        if let (Ending::Error(error) | Ending::Trap(error), false) =
-            (&report.ending, suspects.is_empty())
-        {
-            self.judge(tally, suspects, error, offered, report.fresh, &mut verdicts);
+        if let Ending::Error(error) | Ending::Trap(error) = &report.ending {
+            if suspects.is_empty() {
+                self.tell(tally, &running.batch, 0, 0, error, Consequence::Narrowing);
+            } else {
+                self.judge(tally, suspects, error, offered, report.fresh, &mut verdicts);
+            }
         }
         self.recover(tally, &report, is_new, offered);
         self.carry_out(tally, verdicts);

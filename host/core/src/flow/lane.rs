@@ -99,9 +99,7 @@ impl Flow {
         let Some(lane) = self.lanes.get(&lane).filter(|lane| self.is_being_read(lane)) else {
             return Room::default();
         };
-        let Some(node) =
-            self.nodes.get(&lane.entry.node()).filter(|node| node.edit == Edit::Unaffected)
-        else {
+        let Some(node) = self.nodes.get(&lane.entry.node()) else {
             return Room::default();
         };
         let mut room =
@@ -113,7 +111,7 @@ impl Flow {
             room.bytes = room.bytes.min(bounds.bytes);
         };
         match node.wiring.spec.role {
-            Role::Source if node.paused => return Room::default(),
+            Role::Source if node.paused || node.edit != Edit::Unaffected => return Room::default(),
             Role::Source => node.wiring.bounding_readers().for_each(fit),
             Role::Processor | Role::Sink => fit(lane.entry.node()),
         }

@@ -96,13 +96,14 @@ impl Flow {
         let over =
             node.queues.iter().filter_map(|(&lane, queue)| Some((queue.next_release()?, lane)));
         let over = over.filter(|(until, _)| *until <= now);
-        let (lanes, parcels): (Vec<_>, _) = if !node.health.is_broken() {
-            (over.collect(), usize::MAX)
+        let only_first = node.health.is_broken();
+        let lanes: Vec<_> = if only_first {
+            over.min().filter(|_| !prefers_untried(node)).into_iter().collect()
         } else {
-            (over.min().filter(|_| !prefers_untried(node)).into_iter().collect(), 1)
+            over.collect()
         };
         for (_, lane) in lanes {
-            self.with_queue(node_id, lane, |queue| queue.release(now, parcels));
+            self.with_queue(node_id, lane, |queue| queue.release(now, only_first));
         }
     }
 

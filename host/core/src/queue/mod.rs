@@ -124,10 +124,18 @@ impl Queue {
         self.take_from(key, |line| line.take(portion))
     }
 
-    /// Ends the penalties that are over, those of at most `parcels` parcels.
-    pub fn release(&mut self, now: Time, parcels: usize) {
-        let over = self.penalized.keys().take_while(|(until, _)| *until <= now).take(parcels);
-        self.end_penalties(over.copied().collect());
+    /// Ends the penalties that are over, or only that of the first record or group.
+    pub fn release(&mut self, now: Time, only_first: bool) {
+        let over = self.penalized.iter().take_while(|((until, _), _)| *until <= now);
+        let group = self
+            .penalized()
+            .next()
+            .map(|first| first.label.company)
+            .filter(|company| matches!(company, Company::Set { .. }));
+        let wanted = over.enumerate().filter(|(nth, (_, parcel))| {
+            !only_first || *nth == 0 || Some(parcel.label.company) == group
+        });
+        self.end_penalties(wanted.map(|(_, (&place, _))| place).collect());
     }
 
     /// Ends the penalties that this node's errors caused.

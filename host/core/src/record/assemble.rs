@@ -37,12 +37,28 @@ pub(crate) struct Assembler<'a> {
 const EDITED: u32 = u32::MAX;
 
 /// For each of the parent's buffers or blocks, its index in the new batch, once it is used.
-struct Remap(Vec<Option<u32>>);
+enum Remap {
+    Dense(Vec<Option<u32>>),
+    /// For a few rows of a batch with many buffers, whose number a guest can choose.
+    Sparse(foldhash::HashMap<u32, Option<u32>>),
+}
 
 impl Remap {
+    fn new(blocks: usize, rows: usize) -> Self {
+        if blocks <= 16 * (rows + 1) {
+            Self::Dense(vec![None; blocks])
+        } else {
+            Self::Sparse(Default::default())
+        }
+    }
+
     #[inline]
     fn adopt<T: Clone>(&mut self, index: u32, from: &[T], into: &mut Vec<T>) -> u32 {
-        *self.0[index as usize].get_or_insert_with(|| {
+        let place = match self {
+            Self::Dense(places) => &mut places[index as usize],
+            Self::Sparse(places) => places.entry(index).or_default(),
+        };
+        *place.get_or_insert_with(|| {
             into.push(from[index as usize].clone());
             offset(into.len() - 1)
         })
@@ -54,9 +70,9 @@ impl<'a> Assembler<'a> {
         Self {
             parent,
             parts: Parts { rows: Vec::with_capacity(rows), ..Parts::default() },
-            buffers: Remap(vec![None; parent.0.buffers.len()]),
-            field_blocks: Remap(vec![None; parent.0.fields.len()]),
-            attribute_blocks: Remap(vec![None; parent.0.attributes.len()]),
+            buffers: Remap::new(parent.0.buffers.len(), rows),
+            field_blocks: Remap::new(parent.0.fields.len(), rows),
+            attribute_blocks: Remap::new(parent.0.attributes.len(), rows),
             last_slice: None,
             fields: Fields::default(),
             attributes: Attributes::default(),
@@ -166,7 +182,7 @@ fn add_edited<'a, T>(
 ) {
     let mut all = std::mem::take(blocks);
     all.push(Arc::new(edited));
-    let mut remap = Remap(vec![None; all.len()]);
+    let mut remap = Remap::new(all.len(), all.len());
     for place in places {
         let block = if place.block == EDITED { offset(all.len() - 1) } else { place.block };
         place.block = remap.adopt(block, &all, blocks);

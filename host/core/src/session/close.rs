@@ -21,7 +21,7 @@ impl Session {
 
         let settled = |input: u32| fates[input as usize] == Fate::Settled;
         self.errors.retain(|&input, _| fates[input as usize] == Fate::Failed);
-        self.writes.all.retain(|(input, _)| settled(*input));
+        self.writes.retain(settled);
         self.reported.retain(|reported| reported.forced || settled(reported.input));
 
         // Asking again at once would get the same answer.

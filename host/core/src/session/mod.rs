@@ -113,6 +113,7 @@ struct Status {
     checkpointed: bool,
     /// Its content has been inherited once, which is free.
     inherited: bool,
+    has_child: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

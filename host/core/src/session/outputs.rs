@@ -9,6 +9,9 @@ use super::{Abort, Decision, ITEM_COST, Parents, Session, Status, require};
 use crate::record::{Assembler, Edits, check_ends};
 use crate::{Batch, Blob, Column, Content, Mark, Pairs, Spooled};
 
+/// What each parent of a merge counts against `limits.output`, besides its attributes.
+const PARENT_COST: usize = 16;
+
 /// The argument of [`Session::emit`], as in the WIT.
 #[derive(Clone, Debug, Default)]
 pub struct Outputs {
@@ -62,7 +65,7 @@ impl Session {
         if count == 0 && parents.is_empty() && parent_ends.is_empty() && relationships.is_empty() {
             return Ok(());
         }
-        self.spend(count * ITEM_COST + contents.bytes() + 4 * parents.len().saturating_sub(count))?;
+        self.spend(count * ITEM_COST + contents.bytes())?;
         contents
             .allow_marks(&[Mark::Null, Mark::Inherited])
             .map_err(|cause| Abort::malformed("emit: contents", cause))?;
@@ -75,9 +78,13 @@ impl Session {
         for output in 0..count {
             let of = parents.of(output);
             if of.len() > 1 {
-                self.spend(self.batch().get(of[0] as usize).extra_weight())?;
+                // A merge reads the attributes of every parent.
+                let weight =
+                    |&parent: &u32| PARENT_COST + self.batch().get(parent as usize).extra_weight();
+                self.spend(of.iter().map(weight).sum())?;
                 merges.push((first + output) as u32);
             }
+            self.adopt(of[0] as usize)?;
             sources.push(match contents.mark(output) {
                 Mark::Null => Source::Null,
                 Mark::Inherited => self.inherit(of[0] as usize)?,
@@ -197,6 +204,16 @@ impl Session {
         let parent = self.outputs.parents.of(output as usize)[0];
         self.name_input(call, parent)?;
         Ok(parent as usize)
+    }
+
+    /// Children share their parent's key, headers and attributes, but may each be copied with them
+    /// later, so all but the first count them.
+    #[inline]
+    fn adopt(&mut self, parent: usize) -> Result<(), Abort> {
+        if std::mem::replace(&mut self.status[parent].has_child, true) {
+            self.spend(self.offer.batch.get(parent).extra_weight())?;
+        }
+        Ok(())
     }
 
     /// Clones share their content, but each counts in the queues, so all but the first count here.

@@ -20,26 +20,48 @@ const GET_STRIDE: usize = 256;
 pub(super) struct Staged {
     /// Each write and the input that it was made for.
     pub all: Vec<(u32, Write)>,
-    /// Where the writes to each key are in `all`, for its first `indexed` entries. It is brought
-    /// up to date by reads, so a session that reads first and then writes never pays for it.
+    /// Where the writes to each key are in `all`, for its first `indexed` entries, less those of
+    /// failed inputs. No list is empty. It is brought up to date by reads, so a session that reads
+    /// first and then writes never pays for it.
     index: BTreeMap<Bytes, Vec<usize>>,
     indexed: usize,
+    /// How many inputs had failed by then.
+    failures: usize,
     has_room: bool,
 }
 
 impl Staged {
-    fn catch_up(&mut self) {
-        for (at, (_, write)) in self.all.iter().enumerate().skip(self.indexed) {
-            self.index.entry(write.key.clone()).or_default().push(at);
+    fn catch_up(&mut self, status: &[Status], failures: usize) {
+        let stands = |at: usize| status[self.all[at].0 as usize].decision != Some(Decision::Failed);
+        if std::mem::replace(&mut self.failures, failures) < failures {
+            self.index.retain(|_, places| {
+                places.retain(|&at| stands(at));
+                !places.is_empty()
+            });
+        }
+        for at in (self.indexed..self.all.len()).filter(|&at| stands(at)) {
+            self.index.entry(self.all[at].1.key.clone()).or_default().push(at);
         }
         self.indexed = self.all.len();
     }
 
-    /// The last of these writes whose input has not failed.
-    fn latest(&self, places: &[usize], status: &[Status]) -> Option<&Write> {
-        let mut writes = places.iter().rev().map(|&at| &self.all[at]);
-        let stands = |input: u32| status[input as usize].decision != Some(Decision::Failed);
-        writes.find(|(input, _)| stands(*input)).map(|(_, write)| write)
+    fn latest(&self, places: &[usize]) -> &Write {
+        &self.all[places[places.len() - 1]].1
+    }
+
+    /// Keeps the writes of these inputs only.
+    pub fn retain(&mut self, keep: impl Fn(u32) -> bool) {
+        let before = self.all.len();
+        self.all.retain(|(input, _)| keep(*input));
+        // They share an allocation with those that went, which the budget no longer counts.
+        if self.all.len() < before {
+            for (_, Write { key, value, .. }) in &mut self.all {
+                [key]
+                    .into_iter()
+                    .chain(value)
+                    .for_each(|bytes| *bytes = Bytes::copy_from_slice(bytes));
+            }
+        }
     }
 }
 
@@ -48,7 +70,7 @@ impl Session {
         let table = self.table("get")?;
         keys.allow_marks(&[]).map_err(|cause| Abort::malformed("state.get: keys", cause))?;
         self.check_room(keys.bytes() + keys.len() * ITEM_COST)?;
-        self.writes.catch_up();
+        self.writes.catch_up(&self.status, self.errors.len());
 
         let now_ms = self.offer.now.as_millis();
         let keys: Vec<&[u8]> = keys.iter().flatten().collect();
@@ -56,7 +78,7 @@ impl Session {
         for keys in keys.chunks(GET_STRIDE) {
             for (key, committed) in keys.iter().zip(table.get(keys, now_ms)?) {
                 let places = self.writes.index.get(*key);
-                let own = places.and_then(|places| self.writes.latest(places, &self.status));
+                let own = places.map(|places| self.writes.latest(places));
                 let value = own.map_or(committed.as_ref(), |write| write.value_at(now_ms));
                 values.push(value.map(|value| &value[..]));
                 self.check_room(values.bytes())?;
@@ -118,7 +140,7 @@ impl Session {
         limit: u32,
     ) -> Result<(Column, Column), Abort> {
         let table = self.table("scan")?;
-        self.writes.catch_up();
+        self.writes.catch_up(&self.status, self.errors.len());
         let now_ms = self.offer.now.as_millis();
         let limit = (limit as usize).min(MAX_PAGE_ENTRIES);
         let (mut keys, mut values) = (Column::default(), Column::default());
@@ -126,7 +148,7 @@ impl Session {
         while keys.is_empty() && limit > 0 {
             let mut page = table.scan(prefix, after.as_deref(), limit, now_ms)?;
             let own = scan_range(&self.writes.index, prefix, after.as_deref());
-            let own = own.filter_map(|(_, places)| self.writes.latest(places, &self.status));
+            let own = own.map(|(_, places)| self.writes.latest(places));
             Table::overlay(&mut page, own, limit, now_ms);
             let Some((last, _)) = page.last_key_value() else { break };
             after = Some(last.clone());

@@ -82,7 +82,10 @@ impl Journal {
         match *consequence {
             // Each half fails with the same message, which is worth reading once.
             Consequence::Narrowing if !self.is_news(node, &error.message) => {}
-            Consequence::Narrowing if self.admit(node, "failed batches") => {
+            Consequence::Narrowing if *records == 0 && self.admit(node, "failed batches") => {
+                tracing::warn!(%node, %kind, "a trigger failed after it had committed all its records: {cause}");
+            }
+            Consequence::Narrowing if *records > 0 && self.admit(node, "failed batches") => {
                 tracing::warn!(%node, %kind, "a batch failed, and is searched for the record at fault: {cause}");
             }
             Consequence::Retry { attempts, penalty, held } if self.admit(node, "penalties") => {

@@ -3,6 +3,7 @@
 //! Everything that can be slow or can fail (reading, compiling, configuring, opening connectors)
 //! happens on this thread while the old version works. The change itself is one step under the lock.
 
+use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -20,6 +21,8 @@ use crate::{Loader, Plan};
 
 /// How long a node that an edit removes has to finish its records.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// How often such an edit looks whether it can go ahead.
+const REVIEW: Duration = Duration::from_millis(20);
 const HISTORY: usize = 100;
 
 /// One attempt to reload that changed something or was refused.
@@ -128,13 +131,9 @@ impl Reloader {
             state.stage == Stage::Running || hires.sources().is_empty(),
             "the flow is stopping"
         );
-        state.flow.prepare_edit(&plan.graph, &hires.sources());
-        state.wait_until(Some(shared.now() + PATIENCE), |state| {
-            state.flow.obstacles().is_empty() || state.stage >= Stage::Stopping
-        });
-        if let [obstacle, ..] = &state.flow.obstacles()[..] {
+        if let Err(refusal) = clear_the_way(shared, &mut state, &plan, &hires.sources()) {
             state.flow.cancel_edit();
-            bail!("{}", explain(obstacle));
+            return Err(refusal);
         }
 
         state.hiring = true;
@@ -174,6 +173,34 @@ impl Reloader {
         let excess = (state.reloads.len() + 1).saturating_sub(HISTORY);
         state.reloads.drain(..excess);
         state.reloads.push(Reload { at: self.shared.now(), nodes, changes, error });
+    }
+}
+
+/// Waits until the nodes that the edit does away with have finished their records.
+fn clear_the_way(
+    shared: &Shared,
+    state: &mut Locked<'_>,
+    plan: &Plan,
+    restarted: &[Arc<str>],
+) -> anyhow::Result<()> {
+    let deadline = shared.now() + PATIENCE;
+    loop {
+        // Read under the lock, so that no record is between the flow and the disk. An edit that
+        // empties nothing, such as a new plugin, never asks.
+        let backlog = LazyCell::new(|| shared.data.queues().backlog());
+        let stored = |node: &str| match &*backlog {
+            Ok(backlog) => {
+                backlog.get(node).map_or(0, |lanes| lanes.values().sum::<u64>() as usize)
+            }
+            Err(_) => 1,
+        };
+        let obstacles = state.flow.prepare_edit(&plan.graph, restarted, stored);
+        let Some(obstacle) = obstacles.first() else { return Ok(()) };
+        if let Err(error) = &*backlog {
+            bail!("cannot tell which queues have stored records: {error}");
+        }
+        ensure!(shared.now() < deadline && state.stage < Stage::Stopping, "{}", explain(obstacle));
+        state.wait_until(Some(shared.now() + REVIEW), |state| state.stage >= Stage::Stopping);
     }
 }
 
