@@ -11,7 +11,9 @@ use crate::measure::{Spread, Usage, heading, measure};
 use crate::rig::{RECORD, Rig, chain};
 
 /// What the page asks for each second while it shows a node, and the scrape.
-const REQUESTS: [&str; 3] = ["/api/status", "/api/nodes/s1", "/metrics"];
+const REQUESTS: [&str; 4] = ["/api/v1/status", "/api/v1/history", "/api/v1/nodes/s1", "/metrics"];
+/// The live sample, which stays open.
+const SAMPLE: &str = "/api/v1/nodes/s1/tap?rate=2";
 
 pub fn run(rig: &Rig) -> Result<()> {
     let records = rig.scaled(3_000_000);
@@ -43,9 +45,10 @@ fn watched(rig: &Rig, flow: &str, records: u64) -> Result<Usage> {
     command.args(["--admin", &address]);
     let (stop, stopped) = channel::<()>();
     let watcher = std::thread::spawn(move || {
-        let (mut answered, mut wait) = (0, Duration::from_millis(200));
+        let (mut answered, mut wait, mut sample) = (0, Duration::from_millis(200), None);
         while stopped.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
             answered += usize::from(REQUESTS.iter().all(|path| get(&address, path).is_ok()));
+            sample = sample.or_else(|| ask(&address, SAMPLE).ok());
             wait = Duration::from_secs(1);
         }
         answered
@@ -57,10 +60,15 @@ fn watched(rig: &Rig, flow: &str, records: u64) -> Result<Usage> {
     Ok(usage)
 }
 
-fn get(address: &str, path: &str) -> Result<()> {
-    let (mut stream, mut response) = (TcpStream::connect(address)?, Vec::new());
+fn ask(address: &str, path: &str) -> Result<TcpStream> {
+    let mut stream = TcpStream::connect(address)?;
     write!(stream, "GET {path} HTTP/1.1\r\nHost: {address}\r\nConnection: close\r\n\r\n")?;
-    stream.read_to_end(&mut response)?;
+    Ok(stream)
+}
+
+fn get(address: &str, path: &str) -> Result<()> {
+    let mut response = Vec::new();
+    ask(address, path)?.read_to_end(&mut response)?;
     ensure!(response.starts_with(b"HTTP/1.1 200"), "{path} was refused");
     Ok(())
 }
