@@ -1,4 +1,5 @@
 //! Black-box tests of the binary. They are one executable, so that they link once and share servers.
+mod admin;
 mod check;
 mod docs;
 mod rehearsal;

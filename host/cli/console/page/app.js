@@ -29,6 +29,7 @@ let fault;
 let timer = 0;
 let refreshing = Promise.resolve();
 
+/** @returns {"flow" | "failures" | "trace"} */
 function view() {
   const name = place().get("view");
   return name === "failures" || name === "trace" ? name : "flow";

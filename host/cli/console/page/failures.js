@@ -52,7 +52,8 @@ export class FailuresPage {
       ),
     );
     const replayAll = () => {
-      const question = `Replay ${records(total(chosen))}? They come after records that were read later.`;
+      const which = chosen ? `the failures of ${chosen}` : "failures";
+      const question = `Replay all ${which}? They come after records that were read later.`;
       if (confirm(question)) this.#replay(chosen ? { node: chosen } : { all: true });
     };
     const page = (/** @type {number | undefined} */ before) =>

@@ -57,12 +57,22 @@ export class Graph {
  * @param {Live} flow
  */
 function worthDrawing(flow) {
-  const failures = flow.status.edges.filter((edge) => edge.relationship === "failure");
-  const isUnusedInCrowd = (/** @type {Edge} */ edge) =>
-    failures.includes(edge) &&
-    failures.filter((other) => other.to === edge.to).length > CROWD &&
-    flow.node(edge.from)?.sent.failure.records === 0;
+  const isUnusedInCrowd = (/** @type {Edge} */ { from, relationship, to }) =>
+    relationship === "failure" &&
+    gathersFailures(flow, to) &&
+    flow.node(from)?.sent.failure.records === 0;
   return flow.status.edges.filter((edge) => !isUnusedInCrowd(edge));
+}
+
+/**
+ * @param {Live} flow
+ * @param {string} name
+ */
+function gathersFailures({ status }, name) {
+  return (
+    status.edges.filter((edge) => edge.to === name && edge.relationship === "failure").length >
+    CROWD
+  );
 }
 
 function arrowheads() {
@@ -119,12 +129,20 @@ function card(flow, node, { x, y }, isSelected) {
       "data-role": node.role,
       style: `left: ${x - width / 2}px; top: ${y - height / 2}px; width: ${width}px; height: ${height}px`,
     },
-    h("span.title", {}, h("strong", {}, node.name), h("span.kind", {}, node.kind)),
+    h(
+      "span.title",
+      {},
+      h("strong", { style: `--letters: ${node.name.length}` }, node.name),
+      h("span.kind", {}, node.kind),
+    ),
     h("span.condition", {}, h("i.dot"), h("span", {}, text)),
     node.role === "source"
       ? h("span.load", {}, `${short(node.received.records)} read`)
       : h("span.load", {}, fill(node), h("span", {}, `${short(queued(node))} queued`)),
-    failed > 0 && h("span.tag", { "data-tone": "bad" }, `${short(failed)} failed`),
+    failed > 0
+      ? h("span.tag", { "data-tone": "bad" }, `${short(failed)} failed`)
+      : gathersFailures(flow, node.name) &&
+          h("span.tag", { "data-tone": "quiet" }, "gets failures"),
   );
 }
 

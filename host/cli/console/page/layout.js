@@ -55,7 +55,9 @@ function place(names, edges, isAcross) {
   const routed = edges.map((edge, index) => {
     const { points, x, y } = graph.edge(id(edge.from), id(edge.to), `e${index}`);
     const [from, to] = [edge.from, edge.to].map((name) => graph.node(id(name)));
-    return { ...edge, label: { x, y }, path: route(from, points, to, isAcross) };
+    const label = { x, y };
+    const path = from === to ? loop(from, label, isAcross) : route(from, points, to, isAcross);
+    return { ...edge, label, path };
   });
   return { width, height, nodes, edges: routed };
 }
@@ -68,7 +70,6 @@ function place(names, edges, isAcross) {
  * @param {boolean} isAcross
  */
 function route(from, points, to, isAcross) {
-  if (from === to) return `M${points.map(({ x, y }) => `${x},${y}`).join("L")}`;
   const [along, aside] = /** @type {("x" | "y")[]} */ (isAcross ? ["x", "y"] : ["y", "x"]);
   const [depth, breadth] = isAcross ? [NODE.width, NODE.height] : [NODE.height, NODE.width];
   const between = points.slice(1, -1);
@@ -88,4 +89,17 @@ function route(from, points, to, isAcross) {
     return `C${handles.map(({ x, y }) => `${x},${y}`).join(" ")}`;
   });
   return `M${stops[0].x},${stops[0].y}${curves.join("")}`;
+}
+
+/**
+ * From a node's side, out to its label and back. The library places only the label well.
+ * @param {Spot} node
+ * @param {Spot} label
+ * @param {boolean} isAcross
+ */
+function loop({ x, y }, label, isAcross) {
+  const [bottom, right] = [y + NODE.height / 2, x + NODE.width / 2];
+  return isAcross
+    ? `M${x + 56},${bottom}Q${x + 56},${label.y} ${x},${label.y}T${x - 56},${bottom}`
+    : `M${right},${y + 28}Q${label.x},${y + 28} ${label.x},${y}T${right},${y - 28}`;
 }

@@ -21,6 +21,7 @@ export class Live {
    */
   constructor(status, before) {
     const sameRun = before && before.status.uptime_seconds < status.uptime_seconds;
+    /** @type {Status} */
     this.status = status;
     /** @type {Status[]} */
     this.readings = [...(sameRun ? before.readings : []), status].slice(-READINGS);

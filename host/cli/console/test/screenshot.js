@@ -12,12 +12,12 @@ sources:
   orders: {file: {path: '-'}}
 processors:
   decode: {from: orders, plugin: jq, with: {filter: '{id, user, amount: (.amount | tonumber), note}'}}
-  fresh: {from: decode, plugin: dedupe, with: {key: .id, window: 1h}}
-  enrich: {from: fresh, plugin: fault, with: {action: trap, match: gift}, attempts: 2, penalty: 8s}
-  large: {from: fresh, plugin: jq, with: {filter: 'select(.amount > 400)'}}
+  fresh: {from: enrich, plugin: dedupe, with: {key: .id, window: 1h}}
+  enrich: {from: decode, plugin: fault, with: {action: trap, match: gift}, attempts: 2, penalty: 8s}
+  large: {from: decode, plugin: jq, with: {filter: 'select(.amount > 400)'}}
 sinks:
   warehouse:
-    from: enrich
+    from: fresh
     sql:
       url: sqlite:orders.db
       table: orders

@@ -63,6 +63,8 @@ impl Observer for Activity {
             Event::Finished { records, latency } => self.latency.lock().add(*records, *latency),
             Event::Trouble(trouble) => {
                 let incident = Incident {
+                    // Each half of a batch fails again for the same record.
+                    times: u64::from(trouble.consequence != Consequence::Narrowing),
                     origin: trouble.origin.clone(),
                     consequence: Some(trouble.consequence),
                     ..new(trouble.error.kind.name(), trouble.error.message.clone())

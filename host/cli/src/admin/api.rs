@@ -194,8 +194,9 @@ async fn status(running: Running) -> Answer<Status> {
 
 async fn metrics(running: Running) -> Result<impl IntoResponse, Refusal> {
     let page = running.aside(|Running { server, flow }| {
-        metrics::render(&Status::read(server, flow), &server.activity.latency())
-            .map_err(Refusal::internal)
+        // In this order, a record that has finished is in every node's counts too.
+        let latency = server.activity.latency();
+        metrics::render(&Status::read(server, flow), &latency).map_err(Refusal::internal)
     });
     Ok(([(header::CONTENT_TYPE, metrics::MEDIA_TYPE)], page.await?))
 }
@@ -256,7 +257,7 @@ fn error(incident: &Incident, node: &str, privacy: &Privacy) -> Value {
     };
     json!({
         "time": timestamp(incident.at),
-        "times": incident.times,
+        "times": incident.times.max(1),
         "kind": incident.kind,
         "message": privacy.words(node, &incident.message),
         "origin": incident.origin.as_ref().map(ToString::to_string),

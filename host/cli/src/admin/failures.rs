@@ -44,7 +44,9 @@ pub(super) struct Traced {
 pub(super) async fn list(running: Running, listing: Asked<Listing>) -> Answer<Value> {
     let Query(Listing { node, before }) = listing?;
     let list = move |running: &Running| {
-        let (store, privacy) = (running.flow.data().failures(), running.privacy());
+        // Counting a large store takes long, so it must not hold the flow's own connection.
+        let (visitor, privacy) = (visit(running)?, running.privacy());
+        let store = visitor.failures();
         let counts = store.count(&Filter::default()).map_err(Refusal::internal)?;
         let counts = (counts.into_iter())
             .map(|(node, kind, records)| json!({"node": node, "kind": kind, "records": records}));

@@ -1,0 +1,142 @@
+//! The JSON API.
+
+use headrace_tests::{Project, Signal, wait_until};
+use serde_json::Value;
+
+use super::{FLOW, Host, node};
+
+#[test]
+fn a_failure_is_listed_traced_and_replayed_into_the_fixed_node() {
+    let project = Project::with_flow(FLOW);
+    let mut host = Host::start(&project);
+    host.process.send("bad 1\ngood\n");
+    host.wait_for("failures", |listed| listed["counts"][0]["records"] == 1);
+    host.process.send("bad 2\n");
+    let listed = host.wait_for("failures", |listed| listed["counts"][0]["records"] == 2);
+    let latest = &listed["failures"][0];
+    assert_eq!((&latest["node"], &latest["record"]["content"]), (&"check".into(), &"bad 2".into()));
+    let older = host.get(&format!("/api/v1/failures?before={}", latest["id"])).json();
+    assert_eq!(older["failures"][0]["record"]["content"], "bad 1");
+
+    let error = &host.wait_for("nodes/check", |check| check["errors"][0]["outcome"] == "failed");
+    assert!(error["errors"][0]["message"].as_str().unwrap().contains("trap on purpose"), "{error}");
+    let origin = latest["origin"].as_str().unwrap().replace(' ', "%20");
+    host.wait_for(&format!("trace?record={origin}"), |trace| {
+        trace["events"].as_array().unwrap().last().unwrap()["end"] == "failure-store"
+    });
+
+    project.flow(&FLOW.replace("action: trap", "action: pass"));
+    host.wait_for("nodes/check", |check| check["reloads"][0]["change"] == "new settings");
+    assert_eq!(host.post("failures/replay", "{}").status / 100, 4);
+    assert_eq!(host.post("failures/replay", r#"{"ids": []}"#).json()["replayed"], 0);
+    let one = format!(r#"{{"ids": [{}]}}"#, latest["id"]);
+    assert_eq!(host.post("failures/replay", &one).json()["replayed"], 1);
+    host.process.wait_until("the replay", || project.lines("out.txt") == ["good", "bad 2"]);
+    assert_eq!(host.get("/api/v1/status").json()["failure_store"]["records"], 1);
+}
+
+#[test]
+fn a_penalized_record_is_shown_in_its_queue_with_its_time() {
+    let waiting = "action: transient, match: bad}, penalty: 1h";
+    let project =
+        Project::with_flow(&FLOW.replace("action: trap, match: bad}, attempts: 1", waiting));
+    let mut host = Host::start(&project);
+    host.process.send("bad\n");
+    let check = host.wait_for("nodes/check", |check| check["queued"][0]["attempts"] == 1);
+    assert_eq!(check["queued"][0]["record"]["content"], "bad");
+    let condition = |status: &Value| node(status, "check")["condition"].clone();
+    let status = host.wait_for("status", |status| condition(status)["state"] == "penalized");
+    assert_eq!(condition(&status)["until"], check["queued"][0]["penalized_until"]);
+}
+
+#[test]
+fn a_draining_flow_is_alive_and_not_ready() {
+    let stuck = "action: sleep}, limits: {time: 10m}";
+    let project = Project::with_flow(&FLOW.replace("action: trap, match: bad}", stuck));
+    let mut host = Host::start_by(project.command(&super::RUN).args(["--drain", "10m"]));
+    host.process.send("one\n");
+    host.wait_for("status", |status| node(status, "check")["in_sessions"] == 1);
+    host.process.signal(Signal::TERM);
+    wait_until("the drain", || host.get("/readyz").body == "not ready: draining\n");
+    assert_eq!((host.get("/readyz").status, host.get("/healthz").status), (503, 200));
+}
+
+#[test]
+fn a_sensitive_nodes_records_and_errors_are_hidden_wherever_they_go_unchanged() {
+    let project = Project::with_flow(
+        r#"
+        sources:
+          input: {file: {path: '-'}}
+        processors:
+          cards:
+            from: input
+            plugin: jq
+            with: {filter: 'if .bad then error(.card) end', key: .card, attributes: {card: .card}}
+            sensitive: true
+          mask: {from: cards, plugin: jq, with: {filter: '"masked"', key: 'null', attributes: {card: 'null'}}}
+        sinks:
+          output: {from: mask, file: {path: out.txt}}
+        "#,
+    );
+    let mut host = Host::start(&project);
+    let taps = ["cards", "mask"].map(|name| {
+        let mut tap = project.spawn(&["tap", "flow.yaml", name, "--json", "--limit", "1"]);
+        tap.wait_for_log("tapping");
+        tap
+    });
+    let mut seen = Vec::new();
+    host.post("nodes/cards/pause", "");
+    host.post("nodes/mask/pause", "");
+    host.process.send("{\"card\": \"visa-secret\", \"bad\": true}\n{\"card\": \"visa-secret\"}\n");
+    for name in ["cards", "mask"] {
+        seen.push(host.wait_for(&format!("nodes/{name}"), |node| {
+            node["queued"][0]["record"]["hidden"] == true
+        }));
+        host.post(&format!("nodes/{name}/resume"), "");
+    }
+    let failures = host.wait_for("failures", |listed| listed["failures"][0]["kind"] == "invalid");
+    let origin = failures["failures"][0]["origin"].as_str().unwrap().replace(' ', "%20");
+    seen.push(host.wait_for(&format!("trace?record={origin}"), |trace| {
+        trace.to_string().contains("invalid")
+    }));
+    seen.push(host.wait_for("nodes/cards", |cards| cards["errors"][0]["kind"] == "invalid"));
+    seen.extend([failures, host.get("/api/v1/status").json()]);
+
+    let [cards, mask] = taps.map(|tap| tap.finish().succeeds().stdout);
+    assert!(cards.contains(r#""hidden":true"#) && mask.contains("masked"), "{cards}{mask}");
+    for answer in seen.iter().map(ToString::to_string).chain([cards, mask]) {
+        assert!(!answer.contains("visa-secret"), "{answer}");
+    }
+    // The error does quote the record, which is why it is hidden.
+    let stored = project.headrace(&["failures", "list", "flow.yaml"]).succeeds();
+    assert!(stored.stdout.contains("visa-secret"), "{stored}");
+}
+
+#[test]
+fn a_refused_edit_is_reported_without_the_lines_that_may_hold_a_password() {
+    let project = Project::with_flow(FLOW);
+    let host = Host::start(&project);
+    project.flow(&format!(
+        "{FLOW}  db: {{from: check, sql: {{url: 'postgres://me:hunter2@db.test'}} ]\n"
+    ));
+    let status = host.wait_for("status", |status| status["reloads"]["refused"] == 1);
+    assert!(status["reload_fault"].as_str().unwrap().contains("flow.yaml:7"), "{status}");
+    assert!(!status.to_string().contains("hunter2"), "{status}");
+}
+
+#[test]
+fn a_bad_request_is_refused_in_json_with_its_cause() {
+    let project = Project::with_flow(FLOW);
+    let host = Host::start(&project);
+    for (path, status, cause) in [
+        ("nodes/chek", 404, "did you mean `check`"),
+        ("nodes/check/tap?rate=0", 400, "from 1 to"),
+        ("failures?before=soon", 400, "before"),
+        ("trace", 400, "record"),
+        ("nothing", 404, "no such route"),
+    ] {
+        let response = host.get(&format!("/api/v1/{path}"));
+        assert_eq!(response.status, status, "{path}");
+        assert!(response.json()["error"].as_str().unwrap().contains(cause), "{}", response.body);
+    }
+}
