@@ -2,9 +2,12 @@
 //!
 //! Everything here panics on trouble, with the binary's output in the message.
 
+mod daemon;
 pub mod kafka;
+pub mod postgres;
 mod process;
 mod project;
+pub mod sshd;
 mod wait;
 
 pub use process::{Finished, Running, Signal};

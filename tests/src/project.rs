@@ -81,6 +81,15 @@ impl Project {
         self.path(name).exists()
     }
 
+    /// The names in a folder, hidden ones too, in order.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
+        let mut names: Vec<_> =
+            entries.map(|entry| entry.file_name().display().to_string()).collect();
+        names.sort();
+        names
+    }
+
     /// A file that does not exist reads as empty, so that a test can wait for its content.
     pub fn bytes(&self, name: &str) -> Vec<u8> {
         match fs::read(self.path(name)) {

@@ -4,7 +4,7 @@ use std::io::Cursor;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use axum::body::{Body, Bytes, HttpBody};
+use axum::body::{Body, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::http::header::{self, HeaderMap, HeaderName, HeaderValue};
@@ -16,7 +16,7 @@ use futures::StreamExt;
 use headrace_core::{Batch, Position, Room};
 use serde_json::json;
 use sha2::{Digest, Sha256};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::time::timeout;
 
 use super::{HttpSource, PATIENCE, Submission, Verdict};
@@ -83,15 +83,10 @@ impl Endpoint {
                 "send the body uncompressed".into(),
             ));
         }
-        let size = body.size_hint().exact().unwrap_or(self.source.max_body.0);
-        self.check_size(size)?;
-        let busy =
-            || Refusal(StatusCode::TOO_MANY_REQUESTS, "the flow is full: nothing was taken".into());
-        let permit = timeout(PATIENCE, self.memory.acquire_many(size as u32)).await;
-        let _permit = permit.map_err(|_| busy())?;
+        self.check_size(body.size_hint().lower())?;
         let slow =
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive".into());
-        let body = timeout(TIMEOUT, self.receive(body)).await.map_err(slow)??;
+        let (body, _permits) = timeout(TIMEOUT, self.receive(body)).await.map_err(slow)??;
 
         let batch = self.records(&head, body)?;
         let records = batch.len();
@@ -145,19 +140,21 @@ impl Endpoint {
         Ok(())
     }
 
-    async fn receive(&self, body: Body) -> Result<Bytes, Refusal> {
-        let (mut pieces, mut bytes) = (body.into_data_stream(), Vec::new());
+    async fn receive(&self, body: Body) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Refusal> {
+        let (mut pieces, mut bytes, mut permits) =
+            (body.into_data_stream(), Vec::new(), Vec::new());
         while let Some(piece) = pieces.next().await {
             let piece =
                 piece.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
             self.check_size((bytes.len() + piece.len()) as u64)?;
+            permits.push(self.memory.try_acquire_many(piece.len() as u32).map_err(|_| busy())?);
             bytes.extend_from_slice(&piece);
         }
-        Ok(bytes.into())
+        Ok((bytes, permits))
     }
 
     /// The client can put a bad record right, so one of them refuses the request.
-    fn records(&self, head: &Parts, body: Bytes) -> Result<Batch, Refusal> {
+    fn records(&self, head: &Parts, body: Vec<u8>) -> Result<Batch, Refusal> {
         let content_type = text(&head.headers, header::CONTENT_TYPE);
         let options = Options {
             format: self.source.config.format.unwrap_or_else(|| format_of(content_type)),
@@ -194,6 +191,10 @@ impl Endpoint {
             }
         }
     }
+}
+
+fn busy() -> Refusal {
+    Refusal(StatusCode::TOO_MANY_REQUESTS, "the flow is full: nothing was taken".into())
 }
 
 fn text(headers: &HeaderMap, name: HeaderName) -> Option<&str> {

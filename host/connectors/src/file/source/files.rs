@@ -194,6 +194,7 @@ impl Files<'_> {
             let known =
                 self.known.entry(id.clone()).or_insert_with(|| Known::new(Bookmark::default()));
             known.bookmark.path.clone_from(&path);
+            known.missed = false;
             let settled = !setup.follow || known.quiet_for(stamp) >= setup.settle;
             let tails = setup.tails(&path);
             if known.visited != Some(stamp) && (tails || settled) {
@@ -216,21 +217,27 @@ impl Files<'_> {
             if present.contains(id) {
                 return true;
             }
+            let gone = std::mem::replace(&mut known.missed, true);
             let old_path = known.bookmark.path.clone();
             let place = match known.open_stamp() {
                 Some(stamp) => Some((old_path, stamp)),
                 None if !self.setup.tails(&old_path) => None,
                 None => renamed.find(id, &old_path).map(|found| (found.path, found.stamp)),
             };
-            let Some((path, stamp)) = place else {
-                self.progress.forget(id);
-                return false;
-            };
-            let complete = known.quiet_for(stamp) >= self.setup.settle;
-            if complete || known.visited != Some(stamp) {
-                turns.push(Turn { id: id.clone(), path, stamp, complete, gone: true });
+            if let Some((path, stamp)) = place {
+                let complete = known.quiet_for(stamp) >= self.setup.settle;
+                let done = !known.is_open() && known.bookmark.complete == Some(stamp);
+                if known.visited != Some(stamp) || (complete && !done) {
+                    turns.push(Turn { id: id.clone(), path, stamp, complete, gone });
+                }
+                if !(complete && done) {
+                    return true;
+                }
             }
-            true
+            if gone {
+                self.progress.forget(id);
+            }
+            !gone
         });
         turns.sort_by_key(|turn| turn.stamp.modified);
         self.turns.extend(turns);

@@ -21,7 +21,7 @@ pub struct Turn {
     pub stamp: Stamp,
     /// No more is expected, so a last line needs no line end.
     pub complete: bool,
-    /// `path` no longer matches, as after a rotation.
+    /// It has left the source's `path`, as in a rotation, and is forgotten once it is complete.
     pub gone: bool,
 }
 
@@ -34,6 +34,8 @@ pub struct Known {
     seen: Option<(Stamp, Instant)>,
     /// Whether the log has said that its last line is being held back.
     pub announced: bool,
+    /// The last look did not find it. One look can miss a file that is being renamed.
+    pub missed: bool,
     open: Option<Open>,
 }
 
@@ -45,7 +47,14 @@ struct Open {
 
 impl Known {
     pub fn new(bookmark: Bookmark) -> Self {
-        Self { visited: bookmark.complete, bookmark, seen: None, announced: false, open: None }
+        Self {
+            visited: bookmark.complete,
+            bookmark,
+            seen: None,
+            announced: false,
+            missed: false,
+            open: None,
+        }
     }
 
     /// How long the file has been as it is now. Its own time may be ahead of our clock.

@@ -1,0 +1,94 @@
+//! What the appending sink does with the end of its file.
+
+use std::process::Command;
+
+use headrace_tests::{Project, Running, binary, cache};
+
+use super::copying;
+
+/// Leaves `out.txt` with two lines of ours, and no clean exit.
+fn crashed() -> Project {
+    let project = copying("path: '-'");
+    let mut run = project.start();
+    run.send("ours\ntoo\n").wait_until("the lines", || project.read("out.txt") == "ours\ntoo\n");
+    run.kill();
+    project
+}
+
+fn write_next(project: &Project) {
+    let mut run = project.start();
+    run.send("next\n");
+    run.finish().succeeds();
+}
+
+#[test]
+fn a_line_that_a_crash_tore_is_removed() {
+    let project = crashed();
+    // As if the kill had come in the middle of the write.
+    write_next(project.write("out.txt", "ours\nto"));
+    assert_eq!(project.read("out.txt"), "ours\nnext\n");
+}
+
+#[test]
+fn a_write_that_fails_half_way_leaves_nothing_behind() {
+    let project = copying("path: in.txt");
+    // The limit falls within our second line, and far above the data directory's files.
+    let (limit, line) = (16 << 20, "x".repeat(999));
+    let theirs = "-".repeat(limit - 500) + "\n";
+    project.write("out.txt", &theirs).write_lines("in.txt", ["short", &line]);
+    let mut command = Command::new("prlimit");
+    command.arg(format!("--fsize={limit}")).arg(binary()).args([
+        "run",
+        "flow.yaml",
+        "--drain",
+        "1s",
+    ]);
+    let mut run =
+        Running::start(command.current_dir(project.root()).env("HEADRACE_CACHE", cache()));
+    run.wait_for_log("File too large");
+    run.stop().succeeds();
+
+    project.run().succeeds();
+    assert_eq!(project.read("out.txt").strip_prefix(&theirs), Some(&*format!("short\n{line}\n")));
+}
+
+#[test]
+fn what_others_wrote_is_never_cut() {
+    let project = crashed();
+    write_next(project.append("out.txt", "theirs"));
+    assert_eq!(project.read("out.txt"), "ours\ntoo\ntheirs\nnext\n");
+
+    let project = crashed();
+    write_next(project.write("out.txt", "new"));
+    assert_eq!(project.read("out.txt"), "new\nnext\n");
+}
+
+#[test]
+fn after_a_clean_exit_even_our_own_line_is_left_as_its_owner_edited_it() {
+    let project = copying("path: '-'");
+    write_next(&project);
+    write_next(project.write("out.txt", "nex"));
+    assert_eq!(project.read("out.txt"), "nex\nnext\n");
+}
+
+#[test]
+fn a_file_that_is_rotated_away_is_made_anew() {
+    let project = copying("path: '-'");
+    let mut run = project.start();
+    run.send("1\n").wait_until("the line", || project.read("out.txt") == "1\n");
+    project.rename("out.txt", "out.txt.1");
+    run.send("2\n");
+    run.finish().succeeds();
+    assert_eq!([project.read("out.txt.1"), project.read("out.txt")], ["1\n", "2\n"]);
+}
+
+#[test]
+fn a_full_disk_is_waited_out() {
+    let project = copying("path: in.txt");
+    std::os::unix::fs::symlink("/dev/full", project.path("out.txt")).unwrap();
+    let mut run = project.write("in.txt", "kept\n").start();
+    run.wait_for_log("No space left on device");
+    std::fs::remove_file(project.path("out.txt")).unwrap();
+    run.finish().succeeds();
+    assert_eq!(project.read("out.txt"), "kept\n");
+}
