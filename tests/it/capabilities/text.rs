@@ -1,0 +1,60 @@
+//! What a plugin says: no secrets, no forged lines, no escape codes.
+
+use headrace_tests::Running;
+
+use super::{failures, obey_with};
+use crate::probe;
+
+/// Every way in which a plugin's words reach an operator.
+const VOICES: [&str; 6] = ["log", "print", "eprint", "yield", "fail", "panic"];
+const TOKEN: &str = "hunter2-s3cr3t";
+
+/// Has each voice say its own name and `text`. Returns the log and the failed records' messages.
+fn say(text: &str, arguments: &[&str]) -> (String, Vec<String>) {
+    let project = probe::project(&format!("attempts: 1, backoff: 10ms, with: {{token: {TOKEN}}}"));
+    let mut run = Running::start(project.command(&["run", "flow.yaml"]).args(arguments));
+    for voice in VOICES {
+        run.send(format!("{voice} {voice}-said {text}\n")).wait_for_log(&format!("{voice}-said"));
+    }
+    let log = run.finish().succeeds().stderr;
+    (log, failures(&project).into_iter().map(|[.., message]| message).collect())
+}
+
+#[test]
+fn a_secret_property_reaches_no_log_and_no_error() {
+    let (log, messages) = say("TOKEN", &["--log-level", "debug"]);
+    assert!(!log.contains(TOKEN), "{log}");
+    assert!(VOICES.iter().all(|voice| log.contains(&format!("{voice}-said <secret>"))), "{log}");
+    assert!(messages.len() == 2 && messages.iter().all(|text| text.ends_with("-said <secret>")));
+}
+
+#[test]
+fn a_secret_property_is_not_shown_when_the_plugin_fails_to_start() {
+    for start in ["refuse", "panic"] {
+        let project = probe::project(&format!("with: {{token: {TOKEN}, start: {start}}}"));
+        let check =
+            project.headrace(&["check", "flow.yaml"]).exits(2).says(r#""token":"<secret>""#);
+        assert!(!check.stderr.contains(TOKEN), "{check}");
+    }
+}
+
+#[test]
+fn the_plugin_itself_gets_the_secret() {
+    let project = probe::project("with: {token: '${API_TOKEN}'}");
+    obey_with(project.command(&["run", "flow.yaml"]).env("API_TOKEN", TOKEN), &["stamp TOKEN"]);
+    assert_eq!(project.lines("out"), [format!("{TOKEN} 1 one")]);
+}
+
+#[test]
+fn a_plugin_cannot_forge_a_line_or_send_an_escape_code() {
+    let text = "\x1b[2J\u{9b}\rFORGED\\nFORGED ERROR the disk is full";
+    let (log, _) = say(text, &[]);
+    assert!(!log.contains(['\x1b', '\u{9b}', '\r']), "{log:?}");
+    assert!(log.lines().all(|line| !line.starts_with("FORGED")), "{log}");
+    assert!(log.contains("\n  | FORGED ERROR") && log.contains("node=probe"), "{log}");
+
+    let (log, _) = say(text, &["--log-format", "json"]);
+    for line in log.lines().filter(|line| line.contains("FORGED")) {
+        assert_eq!(serde_json::from_str::<serde_json::Value>(line).unwrap()["node"], "probe");
+    }
+}
