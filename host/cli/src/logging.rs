@@ -51,7 +51,9 @@ impl Options {
         // Below `warn`, libraries log their internals, which can include queries and credentials.
         let filter = Targets::new()
             .with_default(level.min(LevelFilter::WARN))
-            .with_targets([("headrace", level), ("guest", level)]);
+            .with_targets([("headrace", level), ("guest", level)])
+            // It warns of each bad call, which would let a plugin flood the log.
+            .with_target("wasmtime_wasi", LevelFilter::OFF);
         let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
         let logs = tracing_subscriber::registry().with(filter);
         match self.log_format {

@@ -80,6 +80,7 @@ fn a_plugin_cannot_flood_the_log() {
     let run = obey(&project, &["misbehave shout", "misbehave chatter"]).says("logs too much");
     let allowance = 1000 + started.elapsed().as_millis() as usize / 10 + 1;
     assert!((900..=allowance).contains(&run.stderr.matches("chatter").count()));
+    assert!(run.stderr.lines().count() < allowance + 100);
     assert!(run.stderr.contains("xxx...") && run.stderr.lines().all(|line| line.len() < 5000));
 }
 

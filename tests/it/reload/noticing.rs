@@ -2,8 +2,10 @@
 
 use std::fs;
 use std::os::unix::fs::symlink;
+use std::time::SystemTime;
 
-use headrace_tests::{Project, Signal};
+use headrace_tests::{Project, Signal, wait_for, wait_until};
+use rustix::fs::{CWD, Mode, OFlags, mkfifoat};
 
 use super::{Live, PLUGIN};
 use crate::probe;
@@ -97,6 +99,26 @@ fn a_file_that_a_value_is_read_from_is_watched() {
     live.change("new settings", |live| _ = live.project.write("label", "!"));
     assert_eq!(live.stamp(), "2 one!");
     live.finish();
+}
+
+/// The flow waits for its label, which comes through a pipe, after it has read the flow file.
+#[test]
+fn a_change_while_the_flow_is_first_loaded_is_noticed() {
+    let project = probe::project("with: {label: '${file:label}'}");
+    mkfifoat(CWD, project.path("label"), Mode::RUSR | Mode::WUSR).unwrap();
+    let mut run = project.start();
+    let open = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let label =
+        wait_for("a reader", || rustix::fs::open(project.path("label"), open, Mode::empty()).ok());
+    let loading = SystemTime::now();
+    wait_until("an edit that the file system's coarse clock puts later", || {
+        let edited = project.flow(&probe::flow("with: {label: '!'}")).path("flow.yaml");
+        edited.metadata().unwrap().modified().unwrap() > loading
+    });
+    drop(label);
+    run.wait_for_log("new settings").send("stamp it\n");
+    run.finish().succeeds();
+    assert_eq!(project.lines("out"), ["it 1 one!"]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 use headrace_connectors::units::Span;
 use headrace_engine::{DataDirChoice, Loader, RunOptions, Runtime, data_directory, open_sandbox};
@@ -35,6 +36,7 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         let mut admin = Admin::start(&self.admin)?;
+        let watch = (!self.no_watch).then(SystemTime::now);
         let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
         let plan = loader.load(&self.flow, None).or_bad_input()?;
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
@@ -46,7 +48,7 @@ impl Args {
             flow: self.flow.clone(),
             fresh: self.fresh,
             drain: self.drain.0,
-            watch: !self.no_watch,
+            watch,
             observers: admin.observers(),
         };
         let runtime = Runtime::start(loader, plan, options)?;

@@ -15,7 +15,7 @@ mod workers;
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context as _;
 pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage, StepWatch};
@@ -42,8 +42,8 @@ pub struct RunOptions {
     pub fresh: bool,
     /// How long a drain may take.
     pub drain: Duration,
-    /// Reload when one of the flow's files changes.
-    pub watch: bool,
+    /// Reload when one of the flow's files changes after this time, at which loading began.
+    pub watch: Option<SystemTime>,
     /// They are told every event, from the first.
     pub observers: Vec<Arc<dyn Observer>>,
 }

@@ -7,7 +7,7 @@ use std::cell::LazyCell;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{bail, ensure};
 use headrace_connectors::Phase;
@@ -50,11 +50,11 @@ pub(super) fn start(
     shared: &Arc<Shared>,
     loader: Loader,
     path: PathBuf,
-    watch: bool,
+    watch: Option<SystemTime>,
 ) -> anyhow::Result<()> {
     let notified = shared.clone();
-    let watcher =
-        watch.then(|| Watcher::new(move || notified.lock().reload_requested = true)).transpose()?;
+    let request = move || notified.lock().reload_requested = true;
+    let watcher = watch.map(|since| Watcher::since(since, request)).transpose()?;
     let mut reloader =
         Reloader { shared: shared.clone(), loader, path, watcher, reported: BTreeSet::new() };
     let plan = shared.lock().plan.clone();

@@ -3,6 +3,9 @@
 use std::hint::black_box;
 use std::time::Duration;
 
+use wasip2::http::outgoing_handler::handle;
+use wasip2::http::types::{Fields, OutgoingRequest};
+
 use crate::headrace::processor::session::{self, Outputs};
 use crate::headrace::processor::types::{Column, Pairs};
 use crate::headrace::processor::{logging, state, streams};
@@ -29,12 +32,14 @@ pub fn obey(input: u32, how: &str) {
         "chatter" => (0..20_000).for_each(|_| {
             logging::log("info", "chatter");
             eprintln!("chatter");
+            // It names no server, which the host's HTTP library would warn of.
+            _ = handle(OutgoingRequest::new(Fields::new()), None);
         }),
         "shout" => (0..20_000).for_each(|_| eprint!("{}", str::from_utf8(PIECE).unwrap())),
 
         "sleep" => std::thread::sleep(Duration::MAX),
         "memory" => forever(|| _ = black_box(Vec::<u8>::with_capacity(1 << 20).leak())),
-        "handles" => forever(|| std::mem::forget(wasip2::http::types::Fields::new())),
+        "handles" => forever(|| std::mem::forget(Fields::new())),
         "bytes" => forever(|| emit(input, column(PIECE))),
         "records" => forever(|| session::emit(&child())),
         "attributes" => {
