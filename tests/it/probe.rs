@@ -30,7 +30,7 @@ pub fn version(name: &str) -> Vec<u8> {
 }
 
 /// Orders come from standard input, answers go to `out` and failed records to `dead`. `keys` are
-/// the processor's, as in a YAML flow mapping.
+/// the processor's, as in a YAML flow mapping. No trigger times out unless they say so.
 pub fn flow(keys: &str) -> String {
     format!(
         "sources:
@@ -41,6 +41,7 @@ sinks:
   out: {{from: probe, file: {{path: out}}}}
   dead: {{file: {{path: dead, format: envelope}}}}
 failures: dead
+defaults: {{limits: {{time: 120s}}}}
 "
     )
 }

@@ -26,7 +26,7 @@ fn expect_failures(limits: &str, cases: &[(&str, &str, &str)]) {
 #[test]
 fn all_that_a_plugin_can_pile_up_has_a_limit() {
     expect_failures(
-        "memory: 16MiB, output: 256KiB, time: 60s",
+        "memory: 16MiB, output: 256KiB",
         &[
             ("memory", "memory", "limits.memory"),
             ("handles", "memory", "more than 512 files, streams and requests"),
@@ -75,7 +75,7 @@ fn a_panic_names_the_authors_file_and_line() {
 
 #[test]
 fn a_plugin_cannot_flood_the_log() {
-    let project = probe::project("limits: {time: 120s}");
+    let project = probe::project("");
     let started = std::time::Instant::now();
     let run = obey(&project, &["misbehave shout", "misbehave chatter"]).says("logs too much");
     let allowance = 1000 + started.elapsed().as_millis() as usize / 10 + 1;
@@ -88,7 +88,7 @@ fn a_plugin_cannot_flood_the_log() {
 #[test]
 fn a_plugin_that_leaks_on_every_record_handles_a_million() {
     const RECORDS: usize = 1_000_000;
-    let project = probe::project("limits: {memory: 32MiB, time: 120s}");
+    let project = probe::project("limits: {memory: 32MiB}");
     let mut run = project.start();
     run.send("misbehave leak\n".repeat(RECORDS));
     run.finish().succeeds().says("limits.memory");

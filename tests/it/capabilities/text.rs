@@ -1,5 +1,8 @@
 //! What a plugin says: no secrets, no forged lines, no escape codes.
 
+use std::net::TcpListener;
+use std::thread;
+
 use headrace_tests::Running;
 
 use super::{failures, obey_with};
@@ -35,6 +38,29 @@ fn a_secret_property_is_not_shown_when_the_plugin_fails_to_start() {
         let check =
             project.headrace(&["check", "flow.yaml"]).exits(2).says(r#""token":"<secret>""#);
         assert!(!check.stderr.contains(TOKEN), "{check}");
+    }
+}
+
+/// The server hangs up at once, so the connectors have something to complain of.
+#[test]
+fn a_connector_that_cannot_log_in_does_not_show_its_password() {
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = server.local_addr().unwrap();
+    thread::spawn(move || server.incoming().for_each(drop));
+    let login = "security.protocol: sasl_plaintext, sasl.mechanism: PLAIN, sasl.username: me";
+    for sink in [
+        format!("sql: {{url: 'postgres://me:{TOKEN}@{address}/db', table: t}}"),
+        format!(
+            "kafka: {{brokers: '{address}', topic: t, config: {{{login}, sasl.password: {TOKEN}}}}}"
+        ),
+    ] {
+        let project = probe::project("");
+        project.flow(&probe::flow("").replace("file: {path: out}", &sink));
+        let mut run =
+            project.spawn(&["run", "flow.yaml", "--log-level", "debug", "--drain", "1ms"]);
+        run.send("stamp {}\n").wait_for_log("node=out");
+        let log = run.stop().stderr;
+        assert!(!log.contains(TOKEN), "{log}");
     }
 }
 

@@ -35,8 +35,12 @@ fn a_node_can_be_added_rewired_and_removed() {
     assert_eq!(live.stamp(), "IT 2 ONE");
 
     let beside = shouting.replace("stage: {from: probe", "stage: {from: orders");
-    live.edit("new settings", &beside.replace("probe.wasm,", "probe.wasm, drop: [success]"));
+    live.edit(
+        "added",
+        &beside.replace("sinks:", "sinks:\n  aside: {from: probe, file: {path: aside}}"),
+    );
     assert_eq!(live.stamp(), "STAMP IT");
+    assert_eq!(live.wait_for_lines("aside", 1), ["it 3 one"]);
 
     live.edit("removed", &probe::flow(""));
     assert_eq!(live.stamp(), "4 one");

@@ -25,7 +25,9 @@ impl Drop for Load<'_> {
 #[test]
 fn two_hundred_swaps_under_full_load_lose_nothing_and_leak_nothing() {
     // The queues are small, so that they have long been full by the tenth swap.
-    let mut live = Live::start(probe::project("queue: {records: 1000}"), &["--no-watch"]);
+    let project = probe::project("");
+    project.flow(&(probe::flow("queue: {records: 1000}") + "in-flight: 4MiB"));
+    let mut live = Live::start(project, &["--no-watch"]);
     let versions = [probe::version("two"), probe::version("one")];
     let mut input =
         File::options().write(true).open(format!("/proc/{}/fd/0", live.run.pid())).unwrap();
@@ -33,11 +35,12 @@ fn two_hundred_swaps_under_full_load_lose_nothing_and_leak_nothing() {
 
     let sent = thread::scope(|scope| {
         // It writes as fast as the pipe takes it, so the processor never runs out of work.
+        // The toil keeps the output small enough to check on a fast machine.
         let feeder = scope.spawn(|| {
             let mut sent = 1;
             while loading.load(Ordering::SeqCst) {
                 let orders: String =
-                    (sent + 1..=sent + 100).map(|n| format!("stamp {n}\n")).collect();
+                    (sent + 1..=sent + 100).map(|n| format!("toil {n}\n")).collect();
                 input.write_all(orders.as_bytes()).unwrap();
                 sent += 100;
             }

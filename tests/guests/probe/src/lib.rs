@@ -63,18 +63,22 @@ impl Guest for Probe {
 
     fn on_trigger(_: Trigger) -> Result<(), ProcessorError> {
         let contents = session::contents();
-        let mut start = 0;
+        let (mut start, mut answered) = (0, Vec::new());
+        let mut answers = Column { ends: Vec::new(), ..column(b"") };
         for (input, &end) in (0..).zip(&contents.ends) {
             let order = str::from_utf8(&contents.data[start..end as usize]).unwrap();
             start = end as usize;
             match obey(input, order) {
                 Ok(answer) => {
-                    emit(input, column(answer.as_bytes()));
-                    session::settle(&[input]);
+                    answers.data.extend(answer.as_bytes());
+                    answers.ends.push(answers.data.len() as u32);
+                    answered.push(input);
                 }
                 Err(message) => _ = session::fail(input, &invalid(message)),
             }
         }
+        emit(&answered, answers);
+        session::settle(&answered);
         Ok(())
     }
 }
@@ -85,6 +89,10 @@ fn obey(input: u32, order: &str) -> Result<String, String> {
     match verb {
         "stamp" if version() == "broken" => panic!("this version is broken"),
         "stamp" => return Ok(stamp(input, text)),
+        "toil" => {
+            (0..20_000).for_each(|step| _ = black_box(step));
+            return Ok(stamp(input, text));
+        }
         "log" => logging::log("warn", text),
         "print" => println!("{text}"),
         "eprint" => eprintln!("{text}"),
@@ -106,9 +114,14 @@ fn stamp(input: u32, text: &str) -> String {
     format!("{text} {count} {}{}", version(), property("label"))
 }
 
-fn emit(input: u32, contents: Column) {
+fn emit(parents: &[u32], contents: Column) {
     let (parent_ends, relationships) = (Vec::new(), Vec::new());
-    session::emit(&session::Outputs { parents: vec![input], parent_ends, relationships, contents });
+    session::emit(&session::Outputs {
+        parents: parents.to_vec(),
+        parent_ends,
+        relationships,
+        contents,
+    });
 }
 
 fn column(bytes: &[u8]) -> Column {

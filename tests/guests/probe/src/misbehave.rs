@@ -40,7 +40,7 @@ pub fn obey(input: u32, how: &str) {
         "sleep" => std::thread::sleep(Duration::MAX),
         "memory" => forever(|| _ = black_box(Vec::<u8>::with_capacity(1 << 20).leak())),
         "handles" => forever(|| std::mem::forget(Fields::new())),
-        "bytes" => forever(|| emit(input, column(PIECE))),
+        "bytes" => forever(|| emit(&[input], column(PIECE))),
         "records" => forever(|| session::emit(&child())),
         "attributes" => {
             session::emit(&child());
@@ -51,10 +51,10 @@ pub fn obey(input: u32, how: &str) {
         "streams" => forever(|| _ = streams::create()),
         "counters" => (0..u32::MAX).for_each(|name| session::add_count(&name.to_string(), 1)),
 
-        "ends-out-of-order" => emit(input, ends(&[4, 3])),
-        "ends-out-of-range" => emit(input, ends(&[u32::MAX])),
-        "mark" => emit(input, Column { marks: vec![9], ..column(b"") }),
-        "parent" => emit(u32::MAX, column(b"")),
+        "ends-out-of-order" => emit(&[input], ends(&[4, 3])),
+        "ends-out-of-range" => emit(&[input], ends(&[u32::MAX])),
+        "mark" => emit(&[input], Column { marks: vec![9], ..column(b"") }),
+        "parent" => emit(&[u32::MAX], column(b"")),
         "relationship" => session::emit(&Outputs { relationships: vec![7], ..child() }),
         "utf-8" => {
             session::emit(&child());
