@@ -23,7 +23,7 @@ use crate::{PATIENCE, free_port, repository, wait_for, wait_until};
 /// `HEADRACE_TEST_KAFKA` names one to use instead, which `scripts/kafka start` has started.
 pub fn kafka() -> &'static Kafka {
     static SHARED: LazyLock<Kafka> = LazyLock::new(|| match std::env::var("HEADRACE_TEST_KAFKA") {
-        Ok(address) => Kafka { address, server: None },
+        Ok(address) => Kafka::at(address),
         Err(_) => Kafka::start(|_| Vec::new()),
     });
     &SHARED
@@ -48,6 +48,11 @@ struct Server {
 }
 
 impl Kafka {
+    /// A broker that the test has started in another way.
+    pub fn at(address: String) -> Self {
+        Self { address, server: None }
+    }
+
     /// A broker for a test that stops it or needs properties of its own. `properties` is given the
     /// broker's port; the controller has the next.
     pub fn start(properties: impl FnOnce(u16) -> Vec<String>) -> Self {

@@ -1,0 +1,115 @@
+//! Several hosts in one group, and staying in it under back pressure.
+
+use super::*;
+
+const MIB: u64 = 1024 * 1024;
+
+fn hosts_share_and_hand_over(config: Value) {
+    let mut pipe = Pipe::new(6);
+    pipe.source()["config"] = config;
+    // Partial batches wait for an hour, unless a revoke sends them out.
+    pipe.stage("pass", json!({"plugin": "fault", "batch": {"records": 50, "wait": "1h"}}));
+    let mut first = pipe.start_host("first");
+    pipe.produce(records(0..3000)).await_output(&mut first, 2000);
+
+    let mut second = pipe.start_host("second");
+    pipe.produce(records(3000..6000));
+    second.wait_for_log("reading");
+    pipe.produce(records(6000..9000)).await_output(&mut first, 8000);
+    first.stop().succeeds().says("gave up");
+
+    pipe.produce(records(9000..12_000)).await_output(&mut second, 11_700);
+    second.stop().succeeds();
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..12_000);
+    assert_eq!(pipe.offsets().lag(), 0);
+}
+
+#[test]
+fn a_rebalance_doubles_nothing_with_the_classic_protocol() {
+    hosts_share_and_hand_over(json!({}));
+}
+
+#[test]
+fn a_rebalance_doubles_nothing_with_an_eager_assignor() {
+    hosts_share_and_hand_over(json!({"partition.assignment.strategy": "range"}));
+}
+
+#[test]
+fn a_rebalance_doubles_nothing_with_the_consumer_protocol() {
+    hosts_share_and_hand_over(json!({"group.protocol": "consumer"}));
+}
+
+#[test]
+fn a_revoke_withdraws_its_partitions_records_and_leaves_the_others_alone() {
+    let mut pipe = Pipe::new(2);
+    pipe.fault("transient", "stuck", "1h");
+    pipe.produce([0, 1].map(|id| Message { partition: Some(id as i32), ..noted(id, "stuck") }));
+    pipe.produce([2, 3].map(|id| Message { partition: Some(id as i32 - 2), ..record(id) }));
+    let mut first = pipe.save().spawn(&["run", "flow.yaml", "--no-watch"]);
+    pipe.await_output(&mut first, 2);
+
+    pipe.flow["processors"]["fault"]["with"] = json!({});
+    let mut second = pipe.start_host("second");
+    let offsets = pipe.offsets();
+    second.wait_until("one partition to finish", || offsets.done() == 2);
+    first.kill();
+
+    // The moved partition's later record came again, and that of the other did not.
+    let moved = *offsets.committed().iter().find(|(_, offset)| **offset == 2).unwrap().0 as u64;
+    let mut seen = ids(&pipe.outputs());
+    seen.sort();
+    assert_eq!(seen, if moved == 0 { [0, 2, 2, 3] } else { [1, 2, 3, 3] });
+}
+
+fn padded(id: u64) -> Message {
+    noted(id, &"x".repeat(2000))
+}
+
+#[test]
+fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory() {
+    const RECORDS: u64 = 150_000;
+    let mut pipe = Pipe::new(200);
+    pipe.flow["in-flight"] = json!("16MiB");
+    pipe.source()["config"] = json!({"session.timeout.ms": 6000, "max.poll.interval.ms": 6000});
+    pipe.produce((0..RECORDS).map(|id| Message { partition: Some(id as i32 % 200), key: None, ..padded(id) }));
+    pipe.output = unique("late");
+    pipe.sink()["topic"] = json!(pipe.output);
+    pipe.stage("slim", json!({"plugin": "jq", "with": {"filter": "{id}"}}));
+    pipe.flow["sinks"]["out"]["queue"] = json!({"records": 100});
+
+    let mut host = pipe.start();
+    host.wait_for_log("does not exist");
+    let blocked = std::time::Instant::now();
+    host.wait_until("twice the poll interval", || blocked.elapsed().as_secs() >= 12);
+    // The input is 300 MB.
+    assert!(host.peak_rss() < 200 * MIB, "{} MiB", host.peak_rss() / MIB);
+
+    pipe.kafka.create_topic(&pipe.output, 1, &[]);
+    pipe.catch_up(&mut host);
+    let log = host.stop().succeeds().stderr;
+    assert_eq!(log.matches("reading").count(), 1, "{log}");
+    let outputs = pipe.outputs();
+    assert_none_lost(&outputs, 0..RECORDS);
+    assert_eq!(outputs.len() as u64, RECORDS);
+}
+
+#[test]
+fn a_partition_that_is_stuck_does_not_stop_the_others() {
+    let mut pipe = Pipe::new(2);
+    pipe.flow["in-flight"] = json!("2MiB");
+    pipe.fault("transient", "stuck", "1h").flow["processors"]["fault"]["hold"] = json!("all");
+    let to = |partition: i32, message| Message { partition: Some(partition), key: Some(vec![partition as u8]), ..message };
+    pipe.produce([to(0, noted(0, "stuck"))]).produce((1..20_000).map(|id| to(0, padded(id))));
+    let mut host = pipe.start();
+    host.wait_for_log("transient");
+
+    pipe.produce((20_000..21_000).map(|id| to(1, padded(id))));
+    pipe.await_output(&mut host, 1000);
+
+    // The paused partition goes on from the right offset.
+    pipe.flow["processors"]["fault"]["with"] = json!({});
+    pipe.save();
+    pipe.catch_up(&mut host);
+    assert_once_in_order(&pipe.outputs(), 0..21_000);
+}
