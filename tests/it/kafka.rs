@@ -68,7 +68,10 @@ impl<'a> Pipe<'a> {
     }
 
     fn dedupe(&mut self) -> &mut Self {
-        self.stage("fresh", json!({"plugin": "dedupe", "with": {"key": ".id"}, "drop": ["duplicate"]}))
+        self.stage(
+            "fresh",
+            json!({"plugin": "dedupe", "with": {"key": ".id"}, "drop": ["duplicate"]}),
+        )
     }
 
     fn source(&mut self) -> &mut Value {
@@ -174,7 +177,12 @@ fn assert_none_lost(messages: &[Message], expected: impl IntoIterator<Item = u64
     let (seen, expected): (BTreeSet<_>, BTreeSet<_>) =
         (messages.iter().map(id).collect(), expected.into_iter().collect());
     let wrong: Vec<_> = seen.symmetric_difference(&expected).take(20).collect();
-    assert!(wrong.is_empty(), "{} of {} ids; missing or unexpected: {wrong:?}", seen.len(), expected.len());
+    assert!(
+        wrong.is_empty(),
+        "{} of {} ids; missing or unexpected: {wrong:?}",
+        seen.len(),
+        expected.len()
+    );
 }
 
 /// Each of these ids is there once, and those of one key rise.

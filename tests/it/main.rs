@@ -9,3 +9,4 @@ mod rehearsal;
 mod reload;
 mod sessions;
 mod stored;
+mod kafka;

@@ -72,7 +72,11 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
     let mut pipe = Pipe::new(200);
     pipe.flow["in-flight"] = json!("16MiB");
     pipe.source()["config"] = json!({"session.timeout.ms": 6000, "max.poll.interval.ms": 6000});
-    pipe.produce((0..RECORDS).map(|id| Message { partition: Some(id as i32 % 200), key: None, ..padded(id) }));
+    pipe.produce((0..RECORDS).map(|id| Message {
+        partition: Some(id as i32 % 200),
+        key: None,
+        ..padded(id)
+    }));
     pipe.output = unique("late");
     pipe.sink()["topic"] = json!(pipe.output);
     pipe.stage("slim", json!({"plugin": "jq", "with": {"filter": "{id}"}}));
@@ -98,8 +102,12 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
 fn a_partition_that_is_stuck_does_not_stop_the_others() {
     let mut pipe = Pipe::new(2);
     pipe.flow["in-flight"] = json!("2MiB");
-    pipe.fault("transient", "stuck", "1h").flow["processors"]["fault"]["hold"] = json!("all");
-    let to = |partition: i32, message| Message { partition: Some(partition), key: Some(vec![partition as u8]), ..message };
+    pipe.fault("transient", "stuck", "200ms").flow["processors"]["fault"]["hold"] = json!("all");
+    let to = |partition: i32, message| Message {
+        partition: Some(partition),
+        key: Some(vec![partition as u8]),
+        ..message
+    };
     pipe.produce([to(0, noted(0, "stuck"))]).produce((1..20_000).map(|id| to(0, padded(id))));
     let mut host = pipe.start();
     host.wait_for_log("transient");

@@ -139,7 +139,8 @@ pub fn write_transactions(pipe: &Pipe) {
 #[test]
 fn a_compacted_topic_ends_at_lag_zero() {
     let mut pipe = Pipe::new(1);
-    let eager = [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
+    let eager =
+        [("cleanup.policy", "compact"), ("segment.ms", "1"), ("min.cleanable.dirty.ratio", "0")];
     pipe.input = pipe.kafka.topic_with("compacted", 1, &eager);
     pipe.source()["topics"] = json!([pipe.input]);
     pipe.produce(records(0..1000));

@@ -11,7 +11,8 @@ fn header(name: &str, value: Option<&[u8]>) -> (String, Option<Vec<u8>>) {
 /// Each mix of a null, empty and binary key and value, with and without headers.
 fn odd_messages() -> Vec<Message> {
     let kinds: [Option<&[u8]>; 3] = [None, Some(b""), Some(b"\x00\xff\xfe\n")];
-    let repeated = kinds.map(|value| header("again", value)).into_iter().chain([header("", Some(b"x"))]);
+    let repeated =
+        kinds.map(|value| header("again", value)).into_iter().chain([header("", Some(b"x"))]);
     let mut messages = Vec::new();
     for headers in [Vec::new(), repeated.collect()] {
         for (key, value) in kinds.iter().flat_map(|key| kinds.map(|value| (key, value))) {
@@ -58,25 +59,34 @@ fn a_guest_replaces_the_value_key_headers_and_timestamp() {
         "headers": {"again": "$input.header", "offset": "$attributes[\"kafka.offset\"]"},
     });
     pipe.stage("edit", json!({"plugin": "jq", "with": with}));
-    let inputs = [json!({"value": "v", "key": "k", "header": "h"}), json!({"value": "", "key": ""}), json!({})];
+    let inputs = [
+        json!({"value": "v", "key": "k", "header": "h"}),
+        json!({"value": "", "key": ""}),
+        json!({}),
+    ];
     pipe.produce(inputs.map(|input| Message {
-        headers: vec![header("again", Some(b"1")), header("kept", None), header("again", Some(b"2"))],
+        headers: vec![
+            header("again", Some(b"1")),
+            header("kept", None),
+            header("again", Some(b"2")),
+        ],
         timestamp: Some(THEN),
         ..Message::keyed(b"\xff", input.to_string())
     }));
     pipe.run().succeeds();
 
-    let expected = |offset: &str, key: Option<&str>, value: Option<&str>, again: Option<&[u8]>| Message {
-        key: key.map(Vec::from),
-        value: value.map(Vec::from),
-        headers: [header("kept", None)]
-            .into_iter()
-            .chain(again.map(|again| header("again", Some(again))))
-            .chain([header("offset", Some(offset.as_bytes()))])
-            .collect(),
-        timestamp: Some(THEN + 1),
-        partition: Some(0),
-    };
+    let expected =
+        |offset: &str, key: Option<&str>, value: Option<&str>, again: Option<&[u8]>| Message {
+            key: key.map(Vec::from),
+            value: value.map(Vec::from),
+            headers: [header("kept", None)]
+                .into_iter()
+                .chain(again.map(|again| header("again", Some(again))))
+                .chain([header("offset", Some(offset.as_bytes()))])
+                .collect(),
+            timestamp: Some(THEN + 1),
+            partition: Some(0),
+        };
     let expected = [
         expected("0", Some("k"), Some("v"), Some(b"h")),
         expected("1", Some(""), Some(""), None),
@@ -99,7 +109,10 @@ fn a_dead_letter_keeps_its_parts_and_says_what_failed_where_and_when() {
 
     assert_eq!(ids(&pipe.outputs()), [0, 2]);
     let [letter] = &pipe.dead_letters()[..] else { panic!("one dead letter") };
-    assert_eq!((&letter.key, &letter.value, &letter.headers[0]), (&poison.key, &poison.value, &poison.headers[0]));
+    assert_eq!(
+        (&letter.key, &letter.value, &letter.headers[0]),
+        (&poison.key, &poison.value, &poison.headers[0])
+    );
     assert!(letter.timestamp >= Some(started));
     assert!(letter.header("error.message").unwrap().contains("trap on purpose"));
     assert!(letter.header("error.plugin").is_some());
@@ -126,11 +139,9 @@ fn dead_letters_go_through_again_at_the_node_that_failed_them() {
     assert_eq!(ids(&pipe.outputs()), [0, 2]);
 
     let brokers = &pipe.kafka.address;
-    pipe.flow["sources"]["letters"] =
-        json!({"kafka": {"brokers": brokers, "topics": [pipe.dead], "group": unique("again"), "until": "end"}});
+    pipe.flow["sources"]["letters"] = json!({"kafka": {"brokers": brokers, "topics": [pipe.dead], "group": unique("again"), "until": "end"}});
     let filter = r#"select($headers["error.processor"] == "fault")"#;
-    pipe.flow["processors"]["again"] =
-        json!({"from": "letters", "plugin": "jq", "with": {"filter": filter, "input": "text", "output": "text"}});
+    pipe.flow["processors"]["again"] = json!({"from": "letters", "plugin": "jq", "with": {"filter": filter, "input": "text", "output": "text"}});
     pipe.flow["processors"]["fault"] = json!({"from": ["fresh", "again"], "plugin": "fault"});
     pipe.run().succeeds();
     let outputs = pipe.outputs();
@@ -156,6 +167,8 @@ fn keys_go_to_the_partitions_that_javas_producer_chooses() {
     let mut pipe = Pipe::new(4);
     pipe.produce(records(0..97));
     pipe.run().succeeds();
-    let places = |topic| pipe.kafka.read(topic).into_iter().map(|it| (it.key, it.partition)).collect::<Vec<_>>();
+    let places = |topic| {
+        pipe.kafka.read(topic).into_iter().map(|it| (it.key, it.partition)).collect::<Vec<_>>()
+    };
     assert_eq!(places(&pipe.output), places(&pipe.input));
 }

@@ -5,7 +5,12 @@ use super::*;
 const SMALL: &[(&str, &str)] = &[("max.message.bytes", "20000")];
 
 /// Every `nth` record of 0..`count` is made unfit. Returns their ids.
-pub fn produce_with_unfit(pipe: &Pipe, count: u64, nth: u64, spoil: impl Fn(u64) -> Message) -> Vec<u64> {
+pub fn produce_with_unfit(
+    pipe: &Pipe,
+    count: u64,
+    nth: u64,
+    spoil: impl Fn(u64) -> Message,
+) -> Vec<u64> {
     let unfit = |id: &u64| id % nth == nth / 2;
     pipe.produce((0..count).map(|id| if unfit(&id) { spoil(id) } else { record(id) }));
     (0..count).filter(unfit).collect()
@@ -42,7 +47,12 @@ fn a_record_that_is_too_large_fails_alone() {
 #[test]
 fn a_keyless_record_for_a_compacted_topic_fails_alone() {
     let mut pipe = Pipe::new(1);
-    let unfit = produce_with_unfit(pipe.output_with(&[("cleanup.policy", "compact")]), 10_000, 3000, keyless);
+    let unfit = produce_with_unfit(
+        pipe.output_with(&[("cleanup.policy", "compact")]),
+        10_000,
+        3000,
+        keyless,
+    );
     pipe.run().succeeds();
     assert_only_these_failed(&pipe, 10_000, &unfit, "without key");
 }
@@ -59,7 +69,8 @@ fn good_records_get_into_a_topic_whose_limit_is_below_a_batch() {
 #[test]
 fn a_refused_record_that_is_held_is_not_overtaken_by_its_key() {
     let mut pipe = Pipe::new(1);
-    pipe.output_with(SMALL).produce((0..300).map(|id| if id == 5 { too_large(id) } else { record(id) }));
+    pipe.output_with(SMALL)
+        .produce((0..300).map(|id| if id == 5 { too_large(id) } else { record(id) }));
     pipe.flow["sinks"]["out"]["hold"] = json!("all");
     let mut host = pipe.start();
     pipe.await_output(&mut host, 296);

@@ -27,7 +27,11 @@ fn a_new_group_starts_at_a_time() {
     pipe.source()["topics"] = json!([pipe.input]);
     pipe.output_with(&[("retention.ms", "-1")]);
     // One a second from 2025-01-01T00:00:00Z. The second partition ends before the start.
-    let at = |id: u64| Message { timestamp: Some(1_735_689_600_000 + id as i64 * 1000), partition: Some((id < 10).into()), ..record(id) };
+    let at = |id: u64| Message {
+        timestamp: Some(1_735_689_600_000 + id as i64 * 1000),
+        partition: Some((id < 10).into()),
+        ..record(id)
+    };
     pipe.produce((0..100).map(at));
     pipe.source()["start"] = json!("2025-01-01T00:01:00Z");
     pipe.run().succeeds();
@@ -60,8 +64,12 @@ fn a_record_that_gives_no_topics_name_is_invalid() {
     pipe.produce([noted(0, "no such/name"), record(1), noted(2, &pipe.output)]);
     pipe.run().succeeds();
     assert_eq!(ids(&pipe.outputs()), [2]);
-    let causes: Vec<_> = pipe.dead_letters().iter().map(|it| it.header("error.message").unwrap()).collect();
-    assert!(causes[0].contains("not a topic's name") && causes[1].contains("no attribute `to`"), "{causes:?}");
+    let causes: Vec<_> =
+        pipe.dead_letters().iter().map(|it| it.header("error.message").unwrap()).collect();
+    assert!(
+        causes[0].contains("not a topic's name") && causes[1].contains("no attribute `to`"),
+        "{causes:?}"
+    );
 }
 
 #[test]
