@@ -1,10 +1,14 @@
 //! Kafka to Kafka, on a real broker.
 
+mod exactly_once;
+mod faults;
 mod groups;
 mod offsets;
 mod records;
 mod refusals;
+mod security;
 mod settings;
+mod state;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;

@@ -10,3 +10,4 @@ mod reload;
 mod sessions;
 mod stored;
 mod kafka;
+mod orders;

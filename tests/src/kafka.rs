@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io::{BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
@@ -84,16 +84,21 @@ impl Kafka {
 
     /// Shuts the broker down, and keeps its topics.
     pub fn stop(&self) {
-        self.script("stop");
+        self.script(&["stop"]);
     }
 
     pub fn start_again(&self) {
-        self.script("start");
+        self.script(&["start"]);
     }
 
-    fn script(&self, command: &str) {
+    /// Runs a Java source file with Kafka's jars, and the broker's address as its argument.
+    pub fn run_java(&self, source: &Path) {
+        self.script(&["java", &source.display().to_string()]);
+    }
+
+    fn script(&self, command: &[&str]) {
         let options = &self.server.as_ref().expect("a broker of the test's own").options;
-        let output = Command::new(script()).arg(command).args(options).output().expect("bash");
+        let output = Command::new(script()).args(command).args(options).output().expect("bash");
         assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
@@ -150,7 +155,11 @@ impl Kafka {
 
     /// Every committed message that the topic has now, one partition after another.
     pub fn read(&self, topic: &str) -> Vec<Message> {
-        let consumer = self.consumer(&unique("reader"));
+        // The marker that shows a transaction's messages is written just after its commit.
+        wait_until(&format!("the transactions in {topic} to end"), || {
+            !self.has_open_transaction(topic)
+        });
+        let consumer = self.consumer(&unique("reader"), "read_committed");
         let mut open = partitions(&consumer, topic);
         open.set_all_offsets(Offset::Beginning).expect("a valid offset");
         consumer.assign(&open).expect("an assignment");
@@ -181,13 +190,27 @@ impl Kafka {
 
     /// Watches the offsets of a topic, and those that a group has committed there.
     pub fn offsets(&self, group: &str, topic: &str) -> Offsets {
-        let consumer = self.consumer(group);
+        // This level also shows the group's offsets while a transaction is about to change them.
+        self.offsets_at("read_uncommitted", group, topic)
+    }
+
+    pub fn has_open_transaction(&self, topic: &str) -> bool {
+        let [all, stable] = ["read_uncommitted", "read_committed"]
+            .map(|level| self.offsets_at(level, "none", topic).written());
+        stable < all
+    }
+
+    fn offsets_at(&self, isolation: &str, group: &str, topic: &str) -> Offsets {
+        let consumer = self.consumer(group, isolation);
         Offsets { partitions: partitions(&consumer, topic), consumer }
     }
 
-    fn consumer(&self, group: &str) -> BaseConsumer {
+    fn consumer(&self, group: &str, isolation: &str) -> BaseConsumer {
         let mut config = self.client();
-        config.set("group.id", group).set("enable.auto.commit", "false");
+        config
+            .set("isolation.level", isolation)
+            .set("group.id", group)
+            .set("enable.auto.commit", "false");
         config.set("enable.partition.eof", "true").set("fetch.wait.max.ms", "10");
         config.set("fetch.queue.backoff.ms", "10").set("reconnect.backoff.max.ms", "500");
         config.create().expect("a consumer")

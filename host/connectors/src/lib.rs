@@ -17,5 +17,5 @@ pub mod units;
 pub use config::{Context, Secret, SinkConfig, SourceConfig};
 pub use place::OnConflict;
 pub use sink::{Delivery, Sink};
-pub use source::{Arrival, Bookmarks, Intake, Phase, Room, Source, Watermark};
+pub use source::{Arrival, Bookmarks, CuttingIntake, Intake, Phase, Room, Source, Watermark};
 pub use template::Template;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use headrace_core::{Arrival, Room};
-use headrace_core::{HostFault, LaneId, Position};
+use headrace_core::{HostFault, LaneId, Position, StateStore, Writes};
 
 /// Reads records, on a thread of its own.
 pub trait Source: Send {
@@ -57,6 +57,36 @@ pub trait Intake: Send + Sync {
 
     /// How many records the lane has at its origin beyond the committed position.
     fn report_lag(&self, lane: LaneId, records: u64);
+
+    fn cutting(self: Arc<Self>) -> Option<Arc<dyn CuttingIntake>> {
+        None
+    }
+}
+
+/// The flow, for a source that commits state and output together with its positions.
+///
+/// In a [`Scope`](headrace_core::Scope) here, the lane is named as it was to [`Intake::open`].
+pub trait CuttingIntake: Intake {
+    /// The stored state of this source's lanes. Change only that of a lane which is not open.
+    fn state(&self) -> Arc<dyn StateStore>;
+
+    /// From now on, keeps the state writes of this source's lanes for [`writes`](Self::writes).
+    fn keep_writes(&self);
+
+    /// Those that were stored since the last call. None comes later than its record's watermark.
+    fn writes(&self) -> Vec<Writes>;
+
+    /// These lanes get no room and no ticks, and their partial batches go out.
+    fn stop(&self, lanes: &[LaneId]);
+
+    /// Those of these stopped or ended lanes that have nothing unfinished, and whose watermarks and
+    /// writes are all there to take. [`Intake::wait`] returns when a lane becomes so.
+    fn still(&self, lanes: &[LaneId]) -> Vec<LaneId>;
+
+    fn resume(&self, lanes: &[LaneId]);
+
+    /// Stops these lanes, and waits up to `grace` for them to get as far as they can.
+    fn finish(&self, lanes: &[LaneId], grace: Duration);
 }
 
 /// Every record of the lane before `position` has finished, and its state writes are stored.

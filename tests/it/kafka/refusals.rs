@@ -2,7 +2,7 @@
 
 use super::*;
 
-const SMALL: &[(&str, &str)] = &[("max.message.bytes", "20000")];
+pub const SMALL: &[(&str, &str)] = &[("max.message.bytes", "20000")];
 
 /// Every `nth` record of 0..`count` is made unfit. Returns their ids.
 pub fn produce_with_unfit(

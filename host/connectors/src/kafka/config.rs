@@ -3,11 +3,13 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer};
 
+use super::Staging;
 use crate::{Secret, Template};
 
 /// Reads topics as a member of a consumer group. Each partition is a lane.
@@ -27,12 +29,53 @@ pub struct KafkaSourceConfig {
     pub start: Start,
     /// `end` stops at the end offsets seen at the start. By default the source never ends.
     pub until: Option<Until>,
+    /// Where the state of this source's lanes lives: in a `changelog` topic (the default), so that
+    /// it follows its partition to another host, or only in the `local` data directory.
+    #[serde(default)]
+    #[schemars(with = "Option<StateHome>")]
+    pub state: StateHome,
     /// A file that holds the token for SASL OAUTHBEARER. It is read again before the token expires.
     pub token_file: Option<PathBuf>,
     /// Properties of librdkafka, such as `security.protocol`.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     pub config: BTreeMap<String, Secret>,
+    #[serde(skip)]
+    pub duties: Duties,
+}
+
+/// What the rest of the flow asks of a source. It is filled in when the whole flow is known.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Duties {
+    /// The nodes whose state goes to the changelog.
+    pub logged: Vec<Arc<str>>,
+    /// In an exactly-once flow, where the sinks leave the output that the source commits.
+    pub staging: Option<Staging>,
+    /// How those sinks reach Kafka.
+    pub sink: Option<Box<KafkaSinkConfig>>,
+    /// The `transactional.id` that is given would be another source's too.
+    pub shares_id: bool,
+}
+
+impl KafkaSinkConfig {
+    /// All that a producer needs, and so the same for sinks that can share one.
+    pub fn connection(&self) -> Self {
+        Self { topic: Template::default(), staging: None, ..self.clone() }
+    }
+}
+
+impl Duties {
+    pub fn are_transactional(&self) -> bool {
+        self.staging.is_some() || !self.logged.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum StateHome {
+    #[default]
+    Changelog,
+    Local,
 }
 
 /// Writes records to a topic, with their keys, headers and timestamps.
@@ -49,6 +92,9 @@ pub struct KafkaSinkConfig {
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     pub config: BTreeMap<String, Secret>,
+    /// In an exactly-once flow, where the sink leaves its output.
+    #[serde(skip)]
+    pub staging: Option<Staging>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

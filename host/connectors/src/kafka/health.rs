@@ -2,11 +2,13 @@
 //! turn errors into a cause that an operator can act on.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, ensure};
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Handle, Notice};
@@ -15,31 +17,43 @@ use super::properties::Connection;
 /// How long a token that does not say when it expires is used before its file is read again.
 const OPAQUE_TOKEN_LIFE: Duration = Duration::from_secs(60);
 
+/// The last thing that went wrong since a client last worked. Clones share it.
+#[derive(Clone, Default)]
+pub struct Trouble(Arc<Mutex<Option<String>>>);
+
+impl Trouble {
+    pub fn get(&self) -> Option<String> {
+        self.0.lock().clone()
+    }
+
+    pub fn set(&self, cause: String) {
+        *self.0.lock() = Some(cause);
+    }
+
+    pub fn clear(&self) {
+        *self.0.lock() = None;
+    }
+}
+
 pub struct Health {
+    pub trouble: Trouble,
     connection: Connection,
     client: Handle,
-    /// The last thing that went wrong since the client last worked.
-    trouble: Option<String>,
+    /// Whether to pass on librdkafka's warnings about `config`.
+    warns: bool,
 }
 
 impl Health {
     pub fn new(connection: &Connection, client: Handle) -> Self {
-        Self { connection: connection.clone(), client, trouble: None }
+        Self { warns: true, ..Self::quiet(connection, client, Trouble::default()) }
     }
 
-    pub fn trouble(&self) -> Option<&str> {
-        self.trouble.as_deref()
+    /// For a client that borrows a node's `config`, not all of which is meant for it.
+    pub fn quiet(connection: &Connection, client: Handle, trouble: Trouble) -> Self {
+        Self { trouble, connection: connection.clone(), client, warns: false }
     }
 
-    pub fn failed(&mut self, cause: String) {
-        self.trouble = Some(cause);
-    }
-
-    pub fn worked(&mut self) {
-        self.trouble = None;
-    }
-
-    pub fn notice(&mut self, notice: Notice) {
+    pub fn notice(&self, notice: Notice) {
         let node = &*self.connection.node;
         match notice {
             Notice::Log { facility, text } if facility == "OFFSET" && is_out_of_range(&text) => {
@@ -61,14 +75,14 @@ impl Health {
                 tracing::debug!(node, "librdkafka: {facility} {text}")
             }
             // It follows the errors that say why.
-            Notice::Error { code: Code::AllBrokersDown, .. } if self.trouble.is_some() => {}
-            Notice::Error { code, text } => self.trouble = Some(self.explain(code, &text)),
+            Notice::Error { code: Code::AllBrokersDown, .. } if self.trouble.get().is_some() => {}
+            Notice::Error { code, text } => self.trouble.set(self.explain(code, &text)),
             Notice::TokenWanted => self.refresh_token(),
         }
     }
 
     fn is_about_config(&self, warning: &str) -> bool {
-        self.connection.given.keys().any(|name| warning.contains(name.as_str()))
+        self.warns && self.connection.given.keys().any(|name| warning.contains(name.as_str()))
     }
 
     fn explain(&self, code: Code, detail: &str) -> String {
@@ -90,7 +104,7 @@ impl Health {
         }
     }
 
-    fn refresh_token(&mut self) {
+    fn refresh_token(&self) {
         let Some(path) = &self.connection.token_file else { return };
         let accepted = read_token(path, SystemTime::now())
             .and_then(|(token, expires)| self.client.set_token(&token, expires))

@@ -2,15 +2,20 @@
 
 mod config;
 mod health;
+mod letter;
 mod native;
+mod offsets;
 mod properties;
 mod sink;
 mod source;
+mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
 
-pub use config::{KafkaSinkConfig, KafkaSourceConfig};
+pub use config::{Duties, KafkaSinkConfig, KafkaSourceConfig, StateHome};
+pub use properties::TRANSACTIONAL_ID;
+pub use transaction::Staging;
 
 /// One partition of one topic. It prints as its lane's name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]

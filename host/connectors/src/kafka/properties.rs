@@ -12,6 +12,8 @@ use rdkafka::error::KafkaError;
 use super::{KafkaSinkConfig, KafkaSourceConfig};
 use crate::{Context, Secret};
 
+pub const TRANSACTIONAL_ID: &str = "transactional.id";
+
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "headrace"),
     ("reconnect.backoff.max.ms", "2000"),
@@ -80,7 +82,6 @@ const GUARDED: &[(&str, &[&str], &str)] = &[
     ("enable.idempotence", &["true"], "a retry could double records or change their order"),
     ("enable.gapless.guarantee", &[], "the sink sets it, to keep records in order"),
     ("delivery.report.only.error", &["false"], "no write would ever be confirmed"),
-    ("transactional.id", &[], "only `delivery: exactly-once` uses transactions"),
     ("plugin.library.paths", &[], "native code could change what is read and written"),
 ];
 
@@ -157,6 +158,24 @@ impl Connection {
         config
     }
 
+    pub fn transactional_producer(&self, id: &str) -> ClientConfig {
+        // Until a dead host's transaction times out, its partitions and their readers wait.
+        let defaults =
+            [PRODUCER_DEFAULTS, &[("transaction.timeout.ms", "10000"), ("retry.backoff.ms", "5")]];
+        let mut config = self.client(&defaults.concat());
+        if !self.given.contains_key("message.timeout.ms") {
+            config.remove("message.timeout.ms");
+        }
+        config.set("enable.idempotence", "true").set(TRANSACTIONAL_ID, id);
+        config
+    }
+
+    pub fn admin(&self) -> ClientConfig {
+        let mut config = self.client(&[]);
+        config.set("allow.auto.create.topics", "false");
+        config
+    }
+
     /// Has librdkafka check properties against each other, and load certificates, on a client that
     /// knows no broker.
     pub fn rehearse<C: rdkafka::config::FromClientConfig>(
@@ -174,11 +193,11 @@ impl Connection {
         }
         let debug = self.given.contains_key("debug");
         config.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
-        config.set("bootstrap.servers", &self.brokers);
+        config.set("bootstrap.servers", &self.brokers).remove(TRANSACTIONAL_ID);
         config
     }
 
-    fn is(&self, name: &str, value: &str) -> bool {
+    pub fn is(&self, name: &str, value: &str) -> bool {
         self.given.get(name).is_some_and(|given| given.eq_ignore_ascii_case(value))
     }
 

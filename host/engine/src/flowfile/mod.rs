@@ -2,6 +2,7 @@
 //! here, and reported at its place in the file.
 
 mod connector;
+mod kafka;
 mod processor;
 mod properties;
 mod schema;
@@ -184,7 +185,7 @@ impl Load<'_> {
         if graph.index_of(FAILURE_STORE).is_some() {
             behaviours.insert(FAILURE_STORE.into(), Behaviour::FailureStore);
         }
-        let plan = Plan {
+        let mut plan = Plan {
             name: self.path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
             base,
             graph,
@@ -200,6 +201,7 @@ impl Load<'_> {
             kept: Vec::new(),
         };
         if self.with_connectors {
+            kafka::link(&mut plan, &nodes, self.previous)?;
             self.check_guarantees(&plan, &nodes)?;
         }
         Ok(plan)

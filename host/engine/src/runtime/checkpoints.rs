@@ -29,9 +29,13 @@ pub(super) fn run(shared: &Arc<Shared>) {
         if state.stage == Stage::Stopped || state.panicked {
             return;
         }
+        let still = state.becoming_still();
         let checkpoint = state.flow.checkpoint(shared.now());
         not_before = shared.now() + INTERVAL;
-        let Some(checkpoint) = checkpoint else { continue };
+        let Some(checkpoint) = checkpoint else {
+            state.publish_cuts(&Checkpoint::default(), &still);
+            continue;
+        };
 
         if !checkpoint.writes.is_empty() {
             drop(state);
@@ -43,6 +47,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
         }
         state.flow.stored();
         state.publish(&checkpoint);
+        state.publish_cuts(&checkpoint, &still);
     }
 }
 

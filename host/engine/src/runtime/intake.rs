@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use headrace_connectors::{Intake, Phase, Source, Watermark};
+use headrace_connectors::{CuttingIntake, Intake, Phase, Source, Watermark};
 use headrace_core::{Arrival, Checkpoint, Entry, LaneId, NodeId, Position, Room};
 
+use super::Stage;
+use super::cuts::Cuts;
 use super::shared::{Shared, State};
-use super::{GRACE, Stage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FeedId(u64);
@@ -32,7 +33,9 @@ pub(super) struct Feed {
     watermarks: BTreeMap<LaneId, Position>,
     /// The lanes that had no room when it last asked.
     starved: BTreeSet<LaneId>,
-    woken: bool,
+    pub woken: bool,
+    /// For a source that commits in transactions.
+    pub cuts: Option<Cuts>,
 }
 
 pub(super) struct OpenLane {
@@ -85,8 +88,8 @@ pub(super) fn start(
 
 /// One source's way into the flow.
 pub(crate) struct Inlet {
-    shared: Arc<Shared>,
-    feed: FeedId,
+    pub(super) shared: Arc<Shared>,
+    pub(super) feed: FeedId,
 }
 
 impl Inlet {
@@ -114,6 +117,7 @@ impl Inlet {
             watermarks: BTreeMap::new(),
             starved: BTreeSet::new(),
             woken: false,
+            cuts: None,
         };
         state.feeds.insert(id, feed);
         state.connectors += 1;
@@ -217,16 +221,8 @@ impl Intake for Inlet {
 
     fn revoke(&self, lanes: &[LaneId], grace: Duration) -> Vec<Watermark> {
         let mut state = self.shared.lock();
-        lanes.iter().for_each(|&lane| state.flow.set_stopped(lane, true));
-        let revoked = lanes.to_vec();
-        state.wait_until(Some(self.shared.now() + grace), move |state| {
-            state.stage >= Stage::Stopping || revoked.iter().all(|&lane| state.flow.is_quiet(lane))
-        });
         // The lanes' next owner must find the state of all that is committed.
-        let wanted = state.flow.next_checkpoint();
-        state.wait_until(Some(self.shared.now() + GRACE), move |state| {
-            state.stage == Stage::Stopped || state.flow.has_checkpointed(wanted)
-        });
+        self.quiesce(&mut state, lanes, grace);
         let untaken =
             state.feeds.get(&self.feed).map(|feed| feed.watermarks.clone()).unwrap_or_default();
         let last = |&lane: &LaneId| {
@@ -235,7 +231,9 @@ impl Intake for Inlet {
                 .withdraw(lane)
                 .or(untaken.get(&lane).map(|&position| Watermark { lane, position }))
         };
-        lanes.iter().filter_map(last).collect()
+        let last = lanes.iter().filter_map(last).collect();
+        self.forget_cuts(&mut state, lanes);
+        last
     }
 
     fn phase(&self) -> Phase {
@@ -260,6 +258,10 @@ impl Intake for Inlet {
         if let Some(node) = changed {
             self.shared.journal.waiting(&node, reason);
         }
+    }
+
+    fn cutting(self: Arc<Self>) -> Option<Arc<dyn CuttingIntake>> {
+        Some(self)
     }
 
     fn report_lag(&self, lane: LaneId, records: u64) {

@@ -5,6 +5,7 @@
 //! reloads. They meet at one lock, which is held for bookkeeping and never for I/O or a guest.
 
 mod checkpoints;
+mod cuts;
 mod handle;
 mod intake;
 mod journal;

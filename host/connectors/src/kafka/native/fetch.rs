@@ -8,7 +8,7 @@ use headrace_core::{Batch, BatchBuilder, Position};
 use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::queue::result;
+use super::queue::{NO_ERROR, result};
 use super::{Notice, PartitionId, Queue, bytes, owned};
 
 /// The most messages taken at once.
@@ -117,7 +117,7 @@ impl Message {
             builder.push(bytes(payload, len).into(), bytes(key, key_len), timestamp);
 
             let mut headers = ptr::null_mut();
-            if result_ok(sys::rd_kafka_message_headers(self.0, &raw mut headers)) {
+            if sys::rd_kafka_message_headers(self.0, &raw mut headers) == NO_ERROR {
                 for index in 0..sys::rd_kafka_header_cnt(headers) {
                     let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
                     let (name_out, value_out) = (&raw mut name, &raw mut value);
@@ -135,11 +135,6 @@ impl Message {
         builder.number(KAFKA_OFFSET, offset as u64);
         Position(offset as u64)
     }
-}
-
-#[inline]
-fn result_ok(code: sys::rd_kafka_resp_err_t) -> bool {
-    code == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR
 }
 
 impl Drop for Message {

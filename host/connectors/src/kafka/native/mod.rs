@@ -19,7 +19,9 @@ use std::sync::Arc;
 pub use fetch::{Fetched, Run};
 pub use produce::{Message, Reports, Topic};
 pub use queue::{Event, Notice, Queue};
+use rdkafka::admin::AdminClient;
 use rdkafka::bindings as sys;
+use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer};
@@ -32,6 +34,7 @@ use super::PartitionId;
 pub enum Handle {
     Consumer(Arc<BaseConsumer>),
     Producer(Arc<BaseProducer>),
+    Admin(Arc<AdminClient<DefaultClientContext>>),
 }
 
 impl Handle {
@@ -39,6 +42,7 @@ impl Handle {
         match self {
             Self::Consumer(consumer) => consumer.client().native_ptr(),
             Self::Producer(producer) => producer.client().native_ptr(),
+            Self::Admin(admin) => admin.inner().native_ptr(),
         }
     }
 

@@ -173,11 +173,17 @@ impl<'a> Reports<'a> {
         self.messages().next().map(name).unwrap_or_default()
     }
 
-    /// The broker's own words for what is wrong with the first message, if it gave any.
-    pub fn detail(&self) -> String {
-        // SAFETY: the text is null, or belongs to the event.
-        let detail = |message| unsafe { owned(sys::rd_kafka_message_produce_errstr(message)) };
-        self.messages.first().copied().map(detail).unwrap_or_default()
+    /// Of a refused batch, the messages that are known to be at fault, with the broker's words.
+    pub fn blamed(&self) -> Vec<(usize, String)> {
+        let alone = self.messages.len() == 1;
+        let blame = |message: &sys::rd_kafka_message_t| {
+            // SAFETY: the text is null, or belongs to the event.
+            let detail = unsafe { owned(sys::rd_kafka_message_produce_errstr(message)) };
+            // For these the broker names the records, and the rest of the batch gets another code.
+            let named = matches!(message.err.into(), Code::InvalidRecord | Code::InvalidTimestamp);
+            (alone || (named && !detail.is_empty())).then_some((message._private.addr(), detail))
+        };
+        self.messages().filter_map(blame).collect()
     }
 
     fn messages(&self) -> impl ExactSizeIterator<Item = &sys::rd_kafka_message_t> {

@@ -10,6 +10,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{Handle, PartitionId, Reports, c_text, owned};
 
+pub(super) const NO_ERROR: sys::rd_kafka_resp_err_t =
+    sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR;
+
 type Waker = Box<dyn Fn() + Send + Sync>;
 
 pub struct Queue {
@@ -59,7 +62,9 @@ impl Queue {
         let raw = unsafe {
             match client {
                 Handle::Consumer(_) => sys::rd_kafka_queue_get_consumer(client.raw()),
-                Handle::Producer(_) => sys::rd_kafka_queue_get_main(client.raw()),
+                Handle::Producer(_) | Handle::Admin(_) => {
+                    sys::rd_kafka_queue_get_main(client.raw())
+                }
             }
         };
         assert!(!raw.is_null(), "a consumer has a group");
@@ -204,12 +209,9 @@ fn partitions(event: &RawEvent) -> Vec<(PartitionId, Result<u64, Code>)> {
     }
 }
 
+#[inline]
 pub(super) fn result(code: sys::rd_kafka_resp_err_t) -> Result<(), Code> {
-    if code == sys::rd_kafka_resp_err_t::RD_KAFKA_RESP_ERR_NO_ERROR {
-        Ok(())
-    } else {
-        Err(code.into())
-    }
+    if code == NO_ERROR { Ok(()) } else { Err(code.into()) }
 }
 
 fn millis(timeout: Duration) -> i32 {

@@ -5,7 +5,6 @@
 //! it stops for good at the first refusal. The lane's next records go through a *careful* writer,
 //! with a batch for each record, until the one at fault has been refused alone.
 
-mod letter;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
@@ -18,7 +17,9 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::BaseProducer;
 use writer::Writer;
 
+use super::letter::BatchLimit;
 use super::properties::Connection;
+use super::transaction::StagingSink;
 use super::{KafkaSinkConfig, check_topic};
 use crate::{Context, Delivery, Sink, Template};
 
@@ -27,8 +28,6 @@ use crate::{Context, Delivery, Sink, Template};
 const WARY_RECORDS: usize = 1000;
 /// The most that the careful writer takes of one delivery, which must finish within seconds.
 const CAREFUL_RECORDS: usize = 500;
-/// Sizes are known without headers, and one record with large ones must not end all batching.
-const SMALLEST_BATCH: usize = 2048;
 
 impl KafkaSinkConfig {
     pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
@@ -38,6 +37,10 @@ impl KafkaSinkConfig {
             .map_err(|cause| anyhow!("`topic`: {cause}"))?;
         let connection = Connection::of_sink(self, context)?;
         Connection::rehearse::<BaseProducer>(connection.producer())?;
+        if let Some(staging) = self.staging.clone() {
+            let (node, topic) = (context.node.clone(), Arc::new(self.topic.clone()));
+            return Ok(Box::new(StagingSink { node, topic, staging }));
+        }
         let (topic, lessons) = (self.topic.clone(), Arc::default());
         Ok(Box::new(KafkaSink { connection, topic, lessons, usual: None, careful: None }))
     }
@@ -56,19 +59,13 @@ struct KafkaSink {
 struct Lessons {
     /// How many of a lane's next records must go through the careful writer.
     wary: HashMap<LaneId, usize>,
-    /// Half of the smallest batch that was too large for its topic.
-    batch_size: Option<usize>,
+    batch_limit: BatchLimit,
 }
 
 impl Lessons {
     /// The record at fault is among the lane's next `within`.
     fn refused(&mut self, lane: LaneId, within: usize) {
         self.wary.insert(lane, within.max(WARY_RECORDS));
-    }
-
-    fn too_large(&mut self, bytes: usize) {
-        let half = (bytes / 2).max(SMALLEST_BATCH);
-        self.batch_size = Some(self.batch_size.map_or(half, |known| known.min(half)));
     }
 }
 
@@ -80,8 +77,8 @@ impl Sink for KafkaSink {
             let slot = if careful_rows.is_some() { &mut self.careful } else { &mut self.usual };
             let writer = slot.take().filter(Writer::is_usable).map_or_else(
                 || {
-                    let batch_size = self.lessons.lock().batch_size;
-                    let config = configure(&self.connection, careful_rows.is_some(), batch_size);
+                    let limit = self.lessons.lock().batch_limit;
+                    let config = configure(&self.connection, careful_rows.is_some(), limit);
                     Writer::start(&self.connection, &config, self.lessons.clone())
                 },
                 Ok,
@@ -120,20 +117,13 @@ impl KafkaSink {
     }
 }
 
-fn configure(connection: &Connection, careful: bool, batch_size: Option<usize>) -> ClientConfig {
+fn configure(connection: &Connection, careful: bool, limit: BatchLimit) -> ClientConfig {
     let mut config = connection.producer();
     if careful {
         config.set("batch.num.messages", "1").set("linger.ms", "0");
     } else {
         config.set("enable.gapless.guarantee", "true");
-        shrink_batches(&mut config, batch_size);
+        limit.apply(&mut config);
     }
     config
-}
-
-fn shrink_batches(config: &mut ClientConfig, size: Option<usize>) {
-    let configured = config.get("batch.size").and_then(|size| size.parse().ok());
-    if let Some(size) = size.filter(|&size| configured.is_none_or(|configured| size < configured)) {
-        config.set("batch.size", size.to_string());
-    }
 }

@@ -13,8 +13,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 
 use super::Lessons;
-use super::letter::{Sender, Unsent, classify};
 use crate::kafka::health::Health;
+use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_detail};
 use crate::kafka::native::{Event, Handle, Queue, Reports};
 use crate::kafka::properties::{Connection, describe};
 use crate::{Delivery, Template};
@@ -120,13 +120,13 @@ impl Drop for Writer {
 }
 
 impl Shared {
-    fn serve(&self, mut health: Health) {
+    fn serve(&self, health: Health) {
         let mut checked = Instant::now();
         loop {
             match self.events.poll(TICK) {
                 Some(Event::Delivered(reports)) => {
                     if reports.outcome().is_ok() {
-                        health.worked();
+                        health.trouble.clear();
                     }
                     let finished = self.ledger.lock().apply(&reports, &self.lessons);
                     finished.into_iter().for_each(|pending| self.finish(pending));
@@ -142,7 +142,7 @@ impl Shared {
             }
             if checked.elapsed() >= TICK {
                 checked = Instant::now();
-                self.give_up_if_stalled(health.trouble());
+                self.give_up_if_stalled(health.trouble.get().as_deref());
             }
         }
     }
@@ -206,16 +206,12 @@ impl Ledger {
 
     /// Returns the deliveries that these reports finish.
     fn apply(&mut self, reports: &Reports<'_>, lessons: &Mutex<Lessons>) -> Vec<Pending> {
-        let alone = reports.tags().len() == 1;
         let failure = reports.outcome().err().map(|code| classify(code, &reports.topic()));
-        if !alone
-            && matches!(
-                reports.outcome(),
-                Err(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge)
-            )
-        {
-            lessons.lock().too_large(reports.bytes());
-        }
+        // With others in its batch a record waits its turn, so that dead letters keep their order.
+        let alone = (failure.is_some() && reports.tags().len() == 1)
+            .then(|| reports.blamed().pop())
+            .flatten();
+        oversize(reports).into_iter().for_each(|bytes| lessons.lock().batch_limit.too_large(bytes));
         self.spent |= matches!(failure, Some(Unsent::Unavailable(_)));
 
         let (now, mut finished) = (Instant::now(), Vec::new());
@@ -234,8 +230,8 @@ impl Ledger {
                     }
                     Some(Unsent::Refused(error)) => {
                         pending.last_refused = pending.last_refused.max(Some(row));
-                        if alone {
-                            let _ = pending.refuse(row, with_detail(error, &reports.detail()));
+                        if let Some((_, detail)) = &alone {
+                            let _ = pending.refuse(row, with_detail(error, detail));
                         }
                     }
                     Some(Unsent::Unavailable(reason)) => {
@@ -281,11 +277,4 @@ impl Pending {
 
 fn row(tag: usize) -> usize {
     tag & ((1 << ROW_BITS) - 1)
-}
-
-pub fn with_detail(error: &RecordError, detail: &str) -> RecordError {
-    if detail.is_empty() || error.message.contains(detail) {
-        return error.clone();
-    }
-    RecordError::invalid(format!("{} ({detail})", error.message))
 }

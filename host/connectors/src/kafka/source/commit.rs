@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::offsets::{self, Offsets};
 use crate::kafka::PartitionId;
 use crate::kafka::health::text;
 use crate::kafka::native::{Event, Queue};
+use crate::kafka::offsets::{self, Offsets};
 
 /// The least time between commits, and so about what a crash makes a busy flow read again.
 const INTERVAL: Duration = Duration::from_millis(200);

@@ -11,8 +11,8 @@ use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaResult;
 
 use super::lanes::Lanes;
-use super::offsets::{self, Offsets};
 use crate::kafka::PartitionId;
+use crate::kafka::offsets::{self, Offsets};
 
 /// How often to ask how far the other members are.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -51,8 +51,9 @@ impl FinishLine {
         self.ends.get(partition).copied()
     }
 
+    /// Ask when this member's own partitions are done.
     pub fn is_reached(&mut self, consumer: &BaseConsumer, lanes: &Lanes) -> bool {
-        if self.ends.is_empty() || !lanes.owned().all(|partition| lanes.has_ended(partition)) {
+        if self.ends.is_empty() {
             return false;
         }
         let others = self.ends.iter().filter(|(id, end)| **end > 0 && lanes.id(id).is_none());

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_core::{LaneId, Position};
-use rdkafka::Offset;
+
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use super::offsets;
 use crate::kafka::PartitionId;
 use crate::kafka::native::Run;
+use crate::kafka::offsets;
 use crate::{Arrival, Intake, Room};
 
 /// The most that is taken off the fetch queue ahead of the flow, for all lanes together.
@@ -38,8 +38,8 @@ struct Lane {
     next: u64,
     /// With `until: end`, the first offset that is not to be read.
     end: Option<u64>,
-    /// Where the flow's unfinished records begin, once that is known.
-    finished: Option<u64>,
+    /// Where the flow's unfinished records begin.
+    finished: u64,
     backlog: VecDeque<Arrival>,
     /// Since when the first arrival of the backlog has been first.
     stuck_since: Instant,
@@ -49,7 +49,7 @@ struct Lane {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fetching {
+pub enum Fetching {
     On,
     /// Until the lane has room. It then goes on from `next`.
     Paused,
@@ -70,32 +70,31 @@ impl Lanes {
         }
     }
 
-    /// `start` is where the consumer has been told to begin, unless that is the earliest record.
     pub fn open(
         &mut self,
         partition: &PartitionId,
-        start: Option<u64>,
+        start: u64,
         end: Option<u64>,
+        fetching: Fetching,
     ) -> LaneId {
         let id = self.intake.open(&partition.to_string());
+        let fetching = if end.is_some_and(|end| end == start) { Fetching::Done } else { fetching };
+        if fetching == Fetching::Done {
+            pause(&self.consumer, [partition]);
+        }
         let lane = Lane {
             id,
-            next: start.unwrap_or(0),
+            next: start,
             end,
             finished: start,
             backlog: VecDeque::new(),
             stuck_since: Instant::now(),
-            fetching: Fetching::On,
-            waiting: false,
+            fetching,
+            waiting: true,
         };
         self.partitions.insert(id, partition.clone());
         self.lanes.insert(partition.clone(), lane);
-        if end.is_some() && end == Some(start.unwrap_or(0)) {
-            self.push(
-                partition,
-                Arrival { next: Position(start.unwrap_or(0)), ..Arrival::default() },
-            );
-        }
+        self.waiting.push_back(partition.clone());
         id
     }
 
@@ -111,26 +110,26 @@ impl Lanes {
         self.lanes.get(partition).map(|lane| lane.id)
     }
 
-    pub fn owned(&self) -> impl Iterator<Item = &PartitionId> {
-        self.lanes.keys()
+    pub fn owned(&self) -> Vec<PartitionId> {
+        self.lanes.keys().cloned().collect()
     }
 
-    /// Whether all of the partition has been handed to the flow.
-    pub fn has_ended(&self, partition: &PartitionId) -> bool {
-        self.lanes.get(partition).is_some_and(|it| it.fetching == Fetching::Done && !it.waiting)
+    /// Whether all of every partition has been handed to the flow.
+    pub fn have_ended(&self) -> bool {
+        self.lanes.values().all(|lane| lane.fetching == Fetching::Done && !lane.waiting)
     }
 
     /// Notes a watermark, and returns whose it is. That of a closed lane is nobody's.
     pub fn finished(&mut self, lane: LaneId, position: Position) -> Option<&PartitionId> {
         let partition = self.partitions.get(&lane)?;
-        self.lanes.get_mut(partition)?.finished = Some(position.0);
+        self.lanes.get_mut(partition)?.finished = position.0;
         Some(partition)
     }
 
     pub fn report_lag(&self, known_end: impl Fn(&PartitionId) -> Option<u64>) {
         for (partition, lane) in &self.lanes {
-            if let Some((end, finished)) = known_end(partition).zip(lane.finished) {
-                self.intake.report_lag(lane.id, end.saturating_sub(finished));
+            if let Some(end) = known_end(partition) {
+                self.intake.report_lag(lane.id, end.saturating_sub(lane.finished));
             }
         }
     }
@@ -146,9 +145,6 @@ impl Lanes {
 
     pub fn push_records(&mut self, partition: &PartitionId, run: Run) {
         let Run { batch, offsets: positions } = run;
-        if let Some(lane) = self.lanes.get_mut(partition) {
-            lane.finished = lane.finished.or(positions.first().map(|first| first.0));
-        }
         let next = Position(positions.last().map_or(0, |last| last.0 + 1));
         self.push(partition, Arrival { batch, positions, next, ..Arrival::default() });
     }
@@ -158,7 +154,7 @@ impl Lanes {
         if self
             .lanes
             .get(partition)
-            .is_some_and(|lane| offset > lane.next || lane.finished.is_none())
+            .is_some_and(|lane| offset > lane.next || lane.end.is_some_and(|end| offset >= end))
         {
             self.push(partition, Arrival { next: Position(offset), ..Arrival::default() });
         }
@@ -174,7 +170,7 @@ impl Lanes {
             arrival = split_off(&mut arrival, wanted);
             arrival.next = Position(end.max(lane.next));
             lane.fetching = Fetching::Done;
-            pause(&self.consumer, partition);
+            pause(&self.consumer, [partition]);
         }
         if lane.backlog.is_empty() {
             lane.stuck_since = Instant::now();
@@ -268,7 +264,7 @@ impl Lane {
         };
         let Some(first) = self.backlog.iter().position(past_share) else { return 0 };
         if self.fetching == Fetching::On {
-            pause(consumer, partition);
+            pause(consumer, [partition]);
         }
         self.fetching = Fetching::Paused;
         self.next = self.backlog[first].positions[0].0;
@@ -277,9 +273,8 @@ impl Lane {
 
     /// The lane stays paused if this fails, and it is tried again.
     fn resume(&mut self, consumer: &BaseConsumer, partition: &PartitionId) {
-        let offset = if self.next == 0 { Offset::Beginning } else { offsets::at(self.next) };
         let resumed = consumer
-            .seek(&partition.topic, partition.number, offset, offsets::TIMEOUT)
+            .seek(&partition.topic, partition.number, offsets::at(self.next), offsets::TIMEOUT)
             .and_then(|()| consumer.resume(&offsets::list_of([partition])));
         match resumed {
             Ok(()) => self.fetching = Fetching::On,
@@ -289,9 +284,9 @@ impl Lane {
 }
 
 /// If this fails the records still come, and are passed over.
-pub fn pause(consumer: &BaseConsumer, partition: &PartitionId) {
-    if let Err(error) = consumer.pause(&offsets::list_of([partition])) {
-        tracing::debug!("cannot pause {partition}: {error}");
+pub fn pause<'a>(consumer: &BaseConsumer, partitions: impl IntoIterator<Item = &'a PartitionId>) {
+    if let Err(error) = consumer.pause(&offsets::list_of(partitions)) {
+        tracing::debug!("cannot pause partitions: {error}");
     }
 }
 

@@ -4,31 +4,34 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail};
-use rdkafka::Offset;
+use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, RebalanceProtocol};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
 
-use super::commit::Committer;
+use super::KafkaSource;
 use super::finish::FinishLine;
-use super::lanes::{Lanes, pause};
-use super::{KafkaSource, offsets};
+use super::lanes::{Fetching, pause};
+use super::progress::{Placement, Placements, Progress};
+use crate::kafka::PartitionId;
+use crate::kafka::config::Start;
 use crate::kafka::health::Health;
 use crate::kafka::native::{Event, Fetched, Handle, Notice, Queue};
+use crate::kafka::offsets::{self, Offsets};
 use crate::kafka::properties::describe;
-use crate::kafka::{KafkaSourceConfig, PartitionId};
-use crate::{Intake, Phase, Watermark};
+use crate::kafka::transaction::Next;
+use crate::{Intake, Phase};
 
 /// How long the records of a revoked partition get to finish. The group waits meanwhile.
-const GRACE: Duration = Duration::from_secs(2);
+const GRACE: Duration = Duration::from_secs(5);
 /// How long the group is kept waiting for the commit that follows.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 /// How long to wait for the broker's goodbye. Without one, the session's timeout frees the partitions.
-const LEAVING: Duration = Duration::from_secs(1);
+const LEAVING: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_secs(1);
 
 pub struct Member {
     node: Arc<str>,
-    config: KafkaSourceConfig,
+    start: Start,
     intake: Arc<dyn Intake>,
     consumer: Arc<BaseConsumer>,
     events: Arc<Queue>,
@@ -36,18 +39,19 @@ pub struct Member {
     health: Health,
     /// What the flow has been told that we are waiting for.
     announced: Option<String>,
-    lanes: Lanes,
-    committer: Committer,
-    /// Partitions that the group has offered, whose offsets could not be looked up yet.
-    offered: Option<Vec<PartitionId>>,
+    progress: Progress,
+    /// Partitions that are ours and paused, whose offsets have still to be looked up.
+    unplaced: Vec<PartitionId>,
+    /// Where each partition began that had no offset. A rewind must not choose anew.
+    chosen: Offsets,
     finish: Option<FinishLine>,
     exhausted: bool,
 }
 
 impl Member {
-    pub fn join(source: KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Self> {
-        let KafkaSource { config, connection } = source;
-        let consumer = connection.consumer(&config.group).create::<BaseConsumer>();
+    pub fn join(source: &KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Self> {
+        let KafkaSource { config, connection, .. } = source;
+        let consumer = source.consumer().create::<BaseConsumer>();
         let consumer = Arc::new(consumer.map_err(|error| anyhow!(describe(error)))?);
         let client = Handle::Consumer(consumer.clone());
         let waking = |queue: Queue| {
@@ -57,17 +61,22 @@ impl Member {
         let topics: Vec<_> = config.topics.iter().map(String::as_str).collect();
         consumer.subscribe(&topics).with_context(|| format!("`topics` {topics:?}"))?;
         Ok(Self {
+            node: connection.node.clone(),
+            start: config.start,
             events: Arc::new(waking(Queue::events(&client))),
             records: waking(Queue::new(&client)),
-            committer: Committer::new(connection.node.clone(), waking(Queue::new(&client))),
-            health: Health::new(&connection, client),
+            progress: Progress::new(
+                source,
+                consumer.clone(),
+                intake.clone(),
+                waking(Queue::new(&client)),
+            )?,
+            health: Health::new(connection, client),
             announced: None,
-            lanes: Lanes::new(consumer.clone(), intake.clone()),
-            offered: None,
+            unplaced: Vec::new(),
+            chosen: Offsets::new(),
             finish: config.until.map(|_| FinishLine::new(config.named_topics())),
             exhausted: false,
-            node: connection.node,
-            config,
             intake,
             consumer,
         })
@@ -75,15 +84,19 @@ impl Member {
 
     pub fn run(mut self) -> anyhow::Result<()> {
         let outcome = self.read();
-        let deadline = match outcome {
-            Ok(deadline) => deadline,
-            Err(_) => Instant::now() + GRACE + LAST_COMMIT + LEAVING,
-        };
-        self.leave(deadline, outcome.is_ok());
+        let owned = self.progress.lanes.owned();
+        if let Ok(deadline) = outcome {
+            let commit_by = deadline.checked_sub(2 * LEAVING).unwrap_or(deadline);
+            self.progress.settle(&owned, Duration::ZERO, commit_by);
+            self.progress.forget(&owned);
+        } else {
+            self.release(&owned);
+        }
+        self.leave();
         outcome.map(drop)
     }
 
-    /// Returns the deadline for leaving.
+    /// Returns the deadline for stopping.
     fn read(&mut self) -> anyhow::Result<Instant> {
         let mut next_tick = Instant::now();
         loop {
@@ -91,19 +104,27 @@ impl Member {
                 return Ok(deadline);
             }
             self.serve_group()?;
-            let fetched = self.fetch()?;
-            self.lanes.admit();
-            self.lanes.make_way();
+            let may_have_more = self.fetch()?;
+            let due = match self.progress.advance() {
+                Next::Wait(due) => due,
+                Next::Rewind(reason) => {
+                    tracing::warn!(
+                        node = &*self.node,
+                        "reading again from the committed offsets: {reason}"
+                    );
+                    self.rewind();
+                    continue;
+                }
+            };
+            self.progress.lanes.make_way();
             self.check_finish();
-            self.note(self.intake.watermarks());
-            let commit_due = self.committer.advance();
             if Instant::now() >= next_tick {
-                self.tick()?;
+                self.tick();
                 next_tick = Instant::now() + TICK;
             }
             self.announce();
-            if fetched == Supply::Empty || self.lanes.is_full() {
-                let until = commit_due.map_or(next_tick, |due| due.min(next_tick));
+            if !may_have_more || self.progress.lanes.is_full() {
+                let until = due.map_or(next_tick, |due| due.min(next_tick));
                 self.intake.wait(Some(until.saturating_duration_since(Instant::now())));
             }
         }
@@ -115,14 +136,10 @@ impl Member {
             match event {
                 Event::Notice(notice) => self.notice(notice)?,
                 Event::Assign(partitions) => {
-                    self.offered = Some(partitions);
-                    self.accept_offer()?;
+                    self.take_up(partitions).context("cannot take up partitions")?
                 }
                 Event::Revoke(partitions) => {
-                    self.offered = None;
-                    self.release(&partitions, GRACE, Instant::now() + GRACE + LAST_COMMIT);
-                    self.unassign(&partitions).context("cannot give up partitions")?;
-                    tracing::info!(node = &*self.node, "gave up {}", summary(&partitions));
+                    self.give_up(&partitions).context("cannot give up partitions")?
                 }
                 Event::Committed(_) | Event::Delivered(_) => {}
             }
@@ -130,37 +147,43 @@ impl Member {
         Ok(())
     }
 
-    fn fetch(&mut self) -> anyhow::Result<Supply> {
-        if self.lanes.is_full() {
-            return Ok(Supply::Unknown);
+    /// Returns false if the queue was seen to be empty. Only then will it wake the thread.
+    fn fetch(&mut self) -> anyhow::Result<bool> {
+        if self.progress.lanes.is_full() {
+            return Ok(true);
         }
         let fetched = self.records.fetch();
-        let supply = if fetched.is_empty() { Supply::Empty } else { Supply::Unknown };
+        let may_have_more = !fetched.is_empty();
+        let mut went_back = Offsets::new();
         for item in fetched {
-            match item {
-                Fetched::Records(partition, run) => {
-                    self.follow(&partition, run.offsets[0].0);
-                    self.lanes.push_records(&partition, run);
+            let lanes = &mut self.progress.lanes;
+            let (partition, offset, run) = match item {
+                Fetched::Records(partition, run) => (partition, run.offsets[0].0, Some(run)),
+                Fetched::End(partition, offset) => (partition, offset, None),
+                Fetched::Notice(notice) => {
+                    self.notice(notice)?;
+                    continue;
                 }
-                Fetched::End(partition, offset) => {
-                    self.follow(&partition, offset);
-                    self.lanes.push_end(&partition, offset);
-                }
-                Fetched::Notice(notice) => self.notice(notice)?,
+            };
+            if went_back.contains_key(&partition) || lanes.went_back(&partition, offset) {
+                went_back.entry(partition).or_insert(offset);
+            } else if let Some(run) = run {
+                lanes.push_records(&partition, run);
+            } else {
+                lanes.push_end(&partition, offset);
             }
         }
-        Ok(supply)
+        went_back.into_iter().for_each(|(partition, offset)| self.start_again(partition, offset));
+        Ok(may_have_more)
     }
 
     /// A lane's positions only rise, so a partition whose offsets start again needs a new lane.
-    fn follow(&mut self, partition: &PartitionId, offset: u64) {
-        if self.lanes.went_back(partition, offset) {
-            tracing::warn!(node = &*self.node, "{partition} went back to offset {offset}");
-            self.intake.revoke(self.lanes.id(partition).as_slice(), GRACE);
-            self.lanes.close(partition);
-            self.committer.want(partition.clone(), offset);
-            self.lanes.open(partition, Some(offset), self.end(partition));
-        }
+    fn start_again(&mut self, partition: PartitionId, start: u64) {
+        tracing::warn!(node = &*self.node, "{partition} went back to offset {start}");
+        pause(&self.consumer, [&partition]);
+        self.release(std::slice::from_ref(&partition));
+        let placement = Placement { start, committed: false, end: self.end(&partition) };
+        self.progress.begin([(partition, placement)].into(), Fetching::Paused);
     }
 
     fn notice(&mut self, notice: Notice) -> anyhow::Result<()> {
@@ -180,145 +203,150 @@ impl Member {
             }
             _ => false,
         };
-        match self.health.trouble() {
+        match self.health.trouble.get() {
             Some(trouble) if hopeless => bail!("{trouble}"),
             _ => Ok(()),
         }
     }
 
-    /// Looks up where each offered partition begins, and starts to read it. If the broker does not
-    /// answer, the offer stands until the next tick.
-    fn accept_offer(&mut self) -> anyhow::Result<()> {
-        let Some(partitions) = self.offered.take() else { return Ok(()) };
-        let starts = match self.look_up(&partitions) {
-            Ok(starts) => starts,
-            Err(error) => {
-                self.health.failed(format!("cannot look up offsets: {}", describe(error)));
-                self.offered = Some(partitions);
-                return Ok(());
-            }
-        };
-        partitions.iter().for_each(|partition| self.records.receive(partition));
-        let start = |id| starts.get(id).copied().map_or(Offset::Beginning, offsets::at);
-        let list = offsets::list(partitions.iter().map(|id| (id, start(id))));
-        // A pause outlasts the assignment that it was made in.
-        self.consumer.resume(&list).context("cannot resume partitions")?;
-        self.assign(&list).context("cannot take up partitions")?;
-        for partition in &partitions {
-            if self.exhausted {
-                pause(&self.consumer, partition);
-            } else {
-                self.lanes.open(partition, starts.get(partition).copied(), self.end(partition));
-            }
-        }
+    /// The group is always answered at once. What cannot be read yet is assigned paused.
+    fn take_up(&mut self, partitions: Vec<PartitionId>) -> KafkaResult<()> {
         if !partitions.is_empty() {
-            self.health.worked();
+            self.health.trouble.clear();
             tracing::info!(node = &*self.node, "reading {}", summary(&partitions));
+        }
+        let placements = if self.exhausted { None } else { self.look_up(&partitions) };
+        let start = |id| placements.as_ref().and_then(|all| all.get(id)).map_or(0, |it| it.start);
+        let list = offsets::list(partitions.iter().map(|id| (id, offsets::at(start(id)))));
+        partitions.iter().for_each(|partition| self.records.receive(partition));
+        // A pause outlasts the assignment that it was made in.
+        let ready = placements.is_some() && !self.progress.restores();
+        if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
+        self.assign(&list)?;
+        match placements {
+            Some(placements) => self.progress.begin(placements, Fetching::On),
+            None => self.unplaced.extend(partitions),
         }
         Ok(())
     }
 
-    fn look_up(&mut self, partitions: &[PartitionId]) -> KafkaResult<offsets::Offsets> {
-        if let Some(finish) = &mut self.finish {
-            finish.measure(&self.consumer, partitions)?;
+    fn give_up(&mut self, partitions: &[PartitionId]) -> KafkaResult<()> {
+        if self.consumer.assignment_lost() {
+            tracing::warn!(
+                node = &*self.node,
+                "the group went on without this host, which will join again"
+            );
         }
-        let mut starts = offsets::committed(&self.consumer, partitions)?;
-        let new: Vec<_> =
-            partitions.iter().filter(|id| !starts.contains_key(id)).cloned().collect();
-        for (partition, offset) in offsets::starts(&self.consumer, &new, self.config.start)? {
-            // Otherwise a restart would choose a later `latest`, and skip what came in between.
-            self.committer.want(partition.clone(), offset);
-            starts.insert(partition, offset);
+        self.release(partitions);
+        self.unplaced.retain(|partition| !partitions.contains(partition));
+        self.chosen.retain(|partition, _| !partitions.contains(partition));
+        if !partitions.is_empty() {
+            tracing::info!(node = &*self.node, "gave up {}", summary(partitions));
         }
-        Ok(starts)
+        self.unassign(partitions)
+    }
+
+    /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
+    fn release(&mut self, partitions: &[PartitionId]) {
+        self.progress.settle(partitions, GRACE, Instant::now() + GRACE + LAST_COMMIT);
+        self.progress.withdraw(partitions);
+    }
+
+    fn rewind(&mut self) {
+        let owned = self.progress.lanes.owned();
+        pause(&self.consumer, &owned);
+        self.progress.withdraw(&owned);
+        self.unplaced.extend(owned);
+        self.place();
+    }
+
+    fn place(&mut self) {
+        if !self.exhausted
+            && !self.unplaced.is_empty()
+            && let Some(placements) = self.look_up(&self.unplaced.clone())
+        {
+            self.unplaced.clear();
+            self.health.trouble.clear();
+            self.progress.begin(placements, Fetching::Paused);
+        }
+    }
+
+    fn look_up(&mut self, partitions: &[PartitionId]) -> Option<Placements> {
+        let mut ask = || {
+            if let Some(finish) = &mut self.finish {
+                finish.measure(&self.consumer, partitions)?;
+            }
+            let committed = offsets::committed(&self.consumer, partitions)?;
+            let is_new =
+                |id: &&PartitionId| !committed.contains_key(id) && !self.chosen.contains_key(id);
+            let new: Vec<_> = partitions.iter().filter(is_new).cloned().collect();
+            self.chosen.extend(offsets::starts(&self.consumer, &new, self.start)?);
+            KafkaResult::Ok(committed)
+        };
+        let committed = ask().map_err(|error| {
+            let cause = match error.rdkafka_error_code() {
+                // The client has said why, or the answer waits for another host's transaction.
+                Some(Code::OperationTimedOut) if self.health.trouble.get().is_some() => return,
+                Some(Code::OperationTimedOut) => "no answer, or a transaction is still open".into(),
+                _ => describe(error),
+            };
+            self.health.trouble.set(format!("cannot look up offsets: {cause}"));
+        });
+        let committed = committed.ok()?;
+        let placement = |id: &PartitionId| {
+            let start = *committed.get(id).or(self.chosen.get(id))?;
+            Some((
+                id.clone(),
+                Placement { start, committed: committed.contains_key(id), end: self.end(id) },
+            ))
+        };
+        partitions.iter().map(placement).collect()
     }
 
     fn end(&self, partition: &PartitionId) -> Option<u64> {
         self.finish.as_ref()?.end(partition)
     }
 
-    /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
-    fn release(&mut self, partitions: &[PartitionId], grace: Duration, deadline: Instant) {
-        // Another member may be reading them already, and a commit would set it back.
-        let lost = self.consumer.assignment_lost();
-        let lanes: Vec<_> = partitions.iter().filter_map(|id| self.lanes.id(id)).collect();
-        let last = self.intake.revoke(&lanes, if lost { Duration::ZERO } else { grace });
-        self.note(self.intake.watermarks());
-        self.note(last);
-        if lost {
-            tracing::warn!(
-                node = &*self.node,
-                "the group went on without this host, which will join again"
-            );
-        } else {
-            self.committer.flush(deadline);
-        }
-        for partition in partitions {
-            self.committer.forget(partition);
-            self.lanes.close(partition);
-        }
-    }
-
-    fn note(&mut self, watermarks: Vec<Watermark>) {
-        for Watermark { lane, position } in watermarks {
-            if let Some(partition) = self.lanes.finished(lane, position) {
-                self.committer.want(partition.clone(), position.0);
-            }
-        }
-    }
-
     fn check_finish(&mut self) {
         if let Some(finish) =
-            self.finish.as_mut().filter(|_| !self.exhausted && self.offered.is_none())
-            && finish.is_reached(&self.consumer, &self.lanes)
+            self.finish.as_mut().filter(|_| !self.exhausted && self.unplaced.is_empty())
+            && self.progress.has_finished()
+            && finish.is_reached(&self.consumer, &self.progress.lanes)
         {
             self.exhausted = true;
             self.intake.exhausted();
         }
     }
 
-    fn tick(&mut self) -> anyhow::Result<()> {
-        self.accept_offer()?;
+    fn tick(&mut self) {
+        self.place();
         let client = Handle::Consumer(self.consumer.clone());
-        self.lanes.report_lag(|partition| client.known_end(partition));
+        self.progress.lanes.report_lag(|partition| client.known_end(partition));
         // librdkafka says when a connection fails, and not when it is back.
-        if let Some(partition) = self.health.trouble().and(self.lanes.owned().next())
-            && self.offered.is_none()
+        if self.health.trouble.get().is_some()
+            && self.unplaced.is_empty()
+            && let Some(partition) = self.progress.lanes.owned().first()
             && self.consumer.fetch_metadata(Some(&partition.topic), TICK / 4).is_ok()
         {
-            self.health.worked();
+            self.health.trouble.clear();
         }
-        Ok(())
     }
 
     fn announce(&mut self) {
-        if self.health.trouble() != self.announced.as_deref() {
-            self.announced = self.health.trouble().map(str::to_owned);
-            self.intake.waiting_for(self.health.trouble());
+        let trouble = self.health.trouble.get().or_else(|| self.progress.trouble());
+        if trouble != self.announced {
+            self.intake.waiting_for(trouble.as_deref());
+            self.announced = trouble;
         }
     }
 
-    /// Commits for the last time and leaves the group, so that the others need not wait for us.
-    fn leave(mut self, deadline: Instant, drained: bool) {
-        let commit_by = deadline.checked_sub(LEAVING).unwrap_or(deadline);
-        if drained {
-            self.note(self.intake.watermarks());
-            if !self.consumer.assignment_lost() {
-                self.committer.flush(commit_by.min(Instant::now() + LAST_COMMIT));
-            }
-        } else {
-            let owned: Vec<_> = self.lanes.owned().cloned().collect();
-            self.release(&owned, GRACE, commit_by);
-        }
-
-        let deadline = deadline.min(Instant::now() + LEAVING);
-        if self.offered.take().is_some() {
-            let _ = self.assign(&offsets::list_of([]));
-        }
+    /// Leaves the group, so that the others need not wait for our session to end.
+    fn leave(self) {
+        let deadline = Instant::now() + LEAVING;
         let closing = self.consumer.close_queue().is_ok();
         while closing && !self.consumer.closed() && Instant::now() < deadline {
             let _ = match self.events.poll(Duration::from_millis(5)) {
-                Some(Event::Assign(_)) => self.assign(&offsets::list_of([])),
+                Some(Event::Assign(_)) => self.assign(&TopicPartitionList::new()),
                 Some(Event::Revoke(partitions)) => self.unassign(&partitions),
                 _ => Ok(()),
             };
@@ -327,7 +355,7 @@ impl Member {
         let _ = std::thread::Builder::new().name("kafka-close".into()).spawn(move || drop(self));
     }
 
-    fn assign(&self, partitions: &rdkafka::TopicPartitionList) -> KafkaResult<()> {
+    fn assign(&self, partitions: &TopicPartitionList) -> KafkaResult<()> {
         match self.consumer.rebalance_protocol() {
             RebalanceProtocol::Cooperative => self.consumer.incremental_assign(partitions),
             _ => self.consumer.assign(partitions),
@@ -342,13 +370,6 @@ impl Member {
             _ => self.consumer.unassign(),
         }
     }
-}
-
-/// Whether the fetch queue was seen to be empty. Only then will it wake the thread.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Supply {
-    Empty,
-    Unknown,
 }
 
 fn summary(partitions: &[PartitionId]) -> String {

@@ -7,12 +7,13 @@ use headrace_core::attribute::{
     ERROR_KIND, FILE_LINE, FILENAME, KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC,
 };
 use headrace_core::{Record, RecordError};
+use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::Template;
 use crate::kafka::check_topic;
 use crate::kafka::health::{text, topic_trouble};
-use crate::kafka::native::{Handle, Message, Topic};
+use crate::kafka::native::{Handle, Message, Reports, Topic};
 
 /// The attributes that say where a record was read.
 const ORIGIN: [&str; 5] = [KAFKA_TOPIC, KAFKA_PARTITION, KAFKA_OFFSET, FILENAME, FILE_LINE];
@@ -28,6 +29,33 @@ pub enum Unsent {
     Later,
 }
 
+/// Keeps batches of good records within what their topic takes, which only a refusal reveals.
+#[derive(Clone, Copy, Default)]
+pub struct BatchLimit(Option<usize>);
+
+impl BatchLimit {
+    /// Sizes are known without headers, and one record with large ones must not end all batching.
+    const SMALLEST: usize = 2048;
+
+    pub fn too_large(&mut self, bytes: usize) {
+        self.0 = Some((bytes / 2).max(Self::SMALLEST).min(self.0.unwrap_or(usize::MAX)));
+    }
+
+    pub fn apply(self, config: &mut ClientConfig) {
+        let configured = config.get("batch.size").and_then(|size| size.parse().ok());
+        if let Some(size) = self.0.filter(|&size| size < configured.unwrap_or(usize::MAX)) {
+            config.set("batch.size", size.to_string());
+        }
+    }
+}
+
+/// The size of a batch of several messages that was refused as too large.
+pub fn oversize(reports: &Reports<'_>) -> Option<usize> {
+    let too_large =
+        matches!(reports.outcome(), Err(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge));
+    (too_large && reports.tags().len() > 1).then(|| reports.bytes())
+}
+
 /// Sends records through one producer, and keeps a handle for each topic.
 pub struct Sender {
     client: Handle,
@@ -37,7 +65,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub fn new(client: Handle, config: &rdkafka::ClientConfig) -> Self {
+    pub fn new(client: Handle, config: &ClientConfig) -> Self {
         let largest = config.get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
         Self { client, largest: largest.unwrap_or(u64::MAX), topics: HashMap::new() }
     }
@@ -157,4 +185,12 @@ pub fn classify(code: Code, topic: &str) -> Unsent {
         | Code::OutOfOrderSequenceNumber => Unsent::Later,
         _ => Unsent::Unavailable(topic_trouble(code, topic, "Write")),
     }
+}
+
+/// Adds the broker's own words, if it gave any.
+pub fn with_detail(error: &RecordError, detail: &str) -> RecordError {
+    if detail.is_empty() || error.message.contains(detail) {
+        return error.clone();
+    }
+    RecordError::invalid(format!("{} ({detail})", error.message))
 }

@@ -46,14 +46,14 @@ pub fn ends(consumer: &BaseConsumer, partitions: &[PartitionId]) -> KafkaResult<
     look_up(consumer, partitions, Offset::End)
 }
 
-/// Where a new group begins. A partition that is left out begins at its earliest record.
+/// Where a new group begins.
 pub fn starts(
     consumer: &BaseConsumer,
     partitions: &[PartitionId],
     start: Start,
 ) -> KafkaResult<Offsets> {
     match start {
-        Start::Earliest => Ok(Offsets::new()),
+        Start::Earliest => look_up(consumer, partitions, Offset::Beginning),
         Start::Latest => ends(consumer, partitions),
         Start::Time(millis) => {
             // The ends come first, so that a record which arrives in between is not passed over.

@@ -1,0 +1,277 @@
+//! One transactional producer, and the steps of a transaction on it.
+
+use std::collections::HashSet;
+use std::ops::ControlFlow;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use headrace_core::{Record, RecordError};
+use rdkafka::ClientConfig;
+use rdkafka::consumer::ConsumerGroupMetadata;
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
+
+use super::{Cut, Output, changelog};
+use crate::kafka::health::{Health, Trouble, topic_trouble};
+use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_detail};
+use crate::kafka::native::{Event, Handle, Message, Queue, Reports};
+use crate::kafka::offsets::{self, Offsets};
+use crate::kafka::properties::Connection;
+
+/// The longest that one call blocks, between which the producer's events are served.
+const STEP: Duration = Duration::from_millis(500);
+/// How long a step that keeps timing out is tried.
+const PATIENCE: Duration = Duration::from_secs(15);
+
+/// Names one staged record: its output's index among those of all the cuts, and its row.
+pub type Tag = usize;
+const ROW_BITS: u32 = 24;
+const CHANGELOG: Tag = Tag::MAX;
+
+/// The staged records of some cuts.
+pub struct Outputs<'a>(Vec<(&'a Cut, &'a Output)>);
+
+impl<'a> Outputs<'a> {
+    pub fn of(cuts: &'a [Cut]) -> Self {
+        Self(
+            cuts.iter()
+                .flat_map(|cut| cut.outputs.iter().map(move |output| (cut, output)))
+                .collect(),
+        )
+    }
+
+    pub fn tags(&self) -> Vec<Tag> {
+        let rows = |(index, (_, output)): (usize, &(_, &Output))| {
+            (index << ROW_BITS..).take(output.batch.len())
+        };
+        self.0.iter().enumerate().flat_map(rows).collect()
+    }
+
+    pub fn get(&self, tag: Tag) -> (&'a Cut, &'a Output, Record<'a>) {
+        let (cut, output) = self.0[tag >> ROW_BITS];
+        (cut, output, output.batch.get(tag & ((1 << ROW_BITS) - 1)))
+    }
+}
+
+/// What went wrong with the messages of a transaction.
+#[derive(Default)]
+pub struct Faults {
+    /// Records that were refused for their own fault.
+    pub culprits: Vec<(Tag, (Code, RecordError))>,
+    /// Batches that were refused for a record that is not known, or for their size.
+    pub suspects: Vec<Vec<Tag>>,
+    /// Records that failed with a refused one, or never went.
+    pub untried: Vec<Tag>,
+    /// The size of the smallest batch of several messages that was too large.
+    pub too_large: Option<usize>,
+    /// What is no record's fault.
+    pub trouble: Option<String>,
+    /// The trouble is with a topic, and a changed flow could end it.
+    pub topic_unusable: bool,
+    pub any: bool,
+}
+
+pub struct Transactor {
+    producer: Arc<BaseProducer>,
+    events: Queue,
+    sender: Sender,
+    health: Health,
+    unreported: usize,
+    faults: Faults,
+}
+
+impl Transactor {
+    /// It ends any transaction that an earlier producer with this id left open.
+    pub fn connect(
+        connection: &Connection,
+        config: &ClientConfig,
+        trouble: &Trouble,
+    ) -> KafkaResult<Self> {
+        let producer: Arc<BaseProducer> = Arc::new(config.create()?);
+        let client = Handle::Producer(producer.clone());
+        let mut transactor = Self {
+            producer,
+            events: Queue::events(&client),
+            sender: Sender::new(client.clone(), config),
+            health: Health::quiet(connection, client, trouble.clone()),
+            unreported: 0,
+            faults: Faults::default(),
+        };
+        transactor.persist(|producer| producer.init_transactions(STEP))?;
+        Ok(transactor)
+    }
+
+    pub fn begin(&mut self) -> KafkaResult<()> {
+        self.producer.begin_transaction()
+    }
+
+    /// `tags` rise.
+    pub fn send(&mut self, outputs: &Outputs<'_>, tags: &[Tag]) {
+        let mut stopped_at = None;
+        for run in tags.chunk_by(|a, b| a >> ROW_BITS == b >> ROW_BITS) {
+            let records = run.iter().map(|&tag| (tag, outputs.get(tag).2));
+            let faults = &mut self.faults;
+            self.unreported +=
+                self.sender.send(records, &outputs.get(run[0]).1.topic, |tag, why| {
+                    faults.any = true;
+                    match why {
+                        Unsent::Refused(error) => {
+                            faults.culprits.push((tag, (Code::MessageSizeTooLarge, error)));
+                            return ControlFlow::Continue(());
+                        }
+                        Unsent::Unavailable(reason) => {
+                            (faults.trouble, faults.topic_unusable) = (Some(reason), true)
+                        }
+                        Unsent::Later => {}
+                    }
+                    stopped_at = Some(tag);
+                    ControlFlow::Break(())
+                });
+            if let Some(first) = stopped_at {
+                self.faults.untried.extend(tags.iter().filter(|&&tag| tag >= first));
+                return;
+            }
+        }
+    }
+
+    /// Sends the last write to each key of each cut.
+    pub fn send_state(&mut self, group: &str, cut: &Cut) {
+        if cut.writes.is_empty() || self.faults.any {
+            return;
+        }
+        let log = changelog::partition(group, &cut.partition);
+        let topic = match self.sender.topic(&log.topic) {
+            Ok(topic) => topic,
+            Err(_) => return self.faults.state_failed(Code::InvalidTopic, &log.topic),
+        };
+        let (mut sent, mut buffers) =
+            (HashSet::<_, foldhash::fast::RandomState>::default(), Default::default());
+        for writes in cut.writes.iter().rev() {
+            let node = &*writes.scope.node;
+            for write in writes.writes.iter().rev().filter(|write| sent.insert((node, &write.key)))
+            {
+                let (key, value) = changelog::encode(node, write, &mut buffers);
+                let message = Message {
+                    key: Some(key),
+                    value,
+                    partition: Some(log.number),
+                    tag: CHANGELOG,
+                    timestamp: None,
+                };
+                match topic.send(message, std::iter::empty()) {
+                    Ok(()) => self.unreported += 1,
+                    Err(code) => return self.faults.state_failed(code, &log.topic),
+                }
+            }
+        }
+    }
+
+    pub fn send_offsets(
+        &mut self,
+        offsets: &Offsets,
+        member: &ConsumerGroupMetadata,
+    ) -> KafkaResult<()> {
+        let list = offsets::list(offsets.iter().map(|(id, &offset)| (id, offsets::at(offset))));
+        // This call cannot be resumed, so it gets all its time at once.
+        self.producer.send_offsets_to_transaction(&list, member, PATIENCE)
+    }
+
+    /// Waits for the report of every message. `commit` would wait too, but in steps of 100 ms.
+    pub fn await_reports(&mut self) -> Faults {
+        let mut last_report = Instant::now();
+        while self.unreported > 0 {
+            let before = self.unreported;
+            self.serve(STEP);
+            if self.unreported < before {
+                last_report = Instant::now();
+            } else if last_report.elapsed() > PATIENCE {
+                self.producer.purge(PurgeConfig::default().queue().inflight());
+            }
+        }
+        std::mem::take(&mut self.faults)
+    }
+
+    pub fn commit(&mut self) -> KafkaResult<()> {
+        self.persist(|producer| producer.commit_transaction(STEP))
+    }
+
+    pub fn abort(&mut self) -> KafkaResult<()> {
+        self.persist(|producer| producer.abort_transaction(STEP))
+    }
+
+    /// Serves what has come, after waiting up to `timeout` for the first event.
+    pub fn serve(&mut self, mut timeout: Duration) {
+        while let Some(event) = self.events.poll(std::mem::take(&mut timeout)) {
+            match event {
+                Event::Notice(notice) => self.health.notice(notice),
+                Event::Delivered(reports) => {
+                    self.unreported -= reports.tags().len();
+                    self.faults.note(&reports);
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn persist(&mut self, step: impl Fn(&BaseProducer) -> KafkaResult<()>) -> KafkaResult<()> {
+        let deadline = Instant::now() + PATIENCE;
+        loop {
+            self.serve(Duration::ZERO);
+            match step(&self.producer) {
+                Err(KafkaError::Transaction(error))
+                    if error.is_retriable() && Instant::now() < deadline => {}
+                outcome => return outcome,
+            }
+        }
+    }
+}
+
+impl Faults {
+    fn note(&mut self, reports: &Reports<'_>) {
+        let Err(code) = reports.outcome() else { return };
+        self.any = true;
+        let (tags, topic): (Vec<_>, _) = (reports.tags().collect(), reports.topic());
+        self.too_large = self.too_large.into_iter().chain(oversize(reports)).min();
+        if tags.first() == Some(&CHANGELOG) {
+            if oversize(reports).is_none() {
+                self.state_failed(code, &topic);
+            }
+            return;
+        }
+        match classify(code, &topic) {
+            Unsent::Refused(error) => {
+                let blamed = reports.blamed();
+                if blamed.is_empty() {
+                    return self.suspects.push(tags);
+                }
+                let guilty: HashSet<_> = blamed.iter().map(|(tag, _)| *tag).collect();
+                self.untried.extend(tags.into_iter().filter(|tag| !guilty.contains(tag)));
+                self.culprits.extend(
+                    blamed
+                        .into_iter()
+                        .map(|(tag, detail)| (tag, (code, with_detail(&error, &detail)))),
+                );
+            }
+            Unsent::Unavailable(reason) => {
+                self.topic_unusable |= matches!(
+                    code,
+                    Code::UnknownTopic
+                        | Code::UnknownTopicOrPartition
+                        | Code::TopicAuthorizationFailed
+                );
+                self.trouble.get_or_insert(reason);
+            }
+            Unsent::Later => self.untried.extend(tags),
+        }
+    }
+
+    fn state_failed(&mut self, code: Code, topic: &str) {
+        self.any = true;
+        if !matches!(classify(code, topic), Unsent::Later) {
+            self.trouble.get_or_insert(format!(
+                "cannot write state: {}",
+                topic_trouble(code, topic, "Write")
+            ));
+        }
+    }
+}

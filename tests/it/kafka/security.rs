@@ -1,0 +1,191 @@
+//! TLS, logins and rights, on a broker that asks for them.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use base64::Engine as _;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use headrace_tests::{free_port, repository};
+
+use super::*;
+
+struct Secured {
+    /// Reached without a login, as a super user.
+    kafka: Kafka,
+    /// Asks for a client's certificate.
+    mutual: String,
+    /// Asks for a login, over TLS.
+    login: String,
+    /// The broker's and the client's, and its own issuer.
+    certificate: Vec<u8>,
+    key: Vec<u8>,
+}
+
+static SECURED: LazyLock<Secured> = LazyLock::new(|| {
+    let keys = Project::new();
+    let mut openssl = Command::new("openssl");
+    openssl.current_dir(keys.root()).args(
+        "req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key.pem -out certificate.pem"
+            .split(' '),
+    );
+    Running::start(&mut openssl).finish().succeeds();
+    let (certificate, key) = (keys.bytes("certificate.pem"), keys.bytes("key.pem"));
+    keys.write("both.pem", [&key[..], &certificate].concat());
+
+    let [mutual, login] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
+    let kafka = Kafka::start(|port| {
+        let listeners = format!("PLAINTEXT://127.0.0.1:{port},MUTUAL://{mutual},LOGIN://{login}");
+        let module = |mechanism: &str, class: &str, options: &str| {
+            format!(
+                "listener.name.login.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{class} required {options};"
+            )
+        };
+        vec![
+            format!("listeners={listeners},CONTROLLER://127.0.0.1:{}", port + 1),
+            format!("advertised.listeners={listeners}"),
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,MUTUAL:SSL,LOGIN:SASL_SSL".into(),
+            "ssl.keystore.type=PEM".into(),
+            format!("ssl.keystore.location={}", keys.path("both.pem").display()),
+            "ssl.truststore.type=PEM".into(),
+            format!("ssl.truststore.location={}", keys.path("certificate.pem").display()),
+            "listener.name.mutual.ssl.client.auth=required".into(),
+            "sasl.enabled.mechanisms=PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER".into(),
+            module("plain", "plain.PlainLoginModule", r#"user_ada="right-password""#),
+            module("scram-sha-256", "scram.ScramLoginModule", ""),
+            module("scram-sha-512", "scram.ScramLoginModule", ""),
+            module("oauthbearer", "oauthbearer.OAuthBearerLoginModule", r#"unsecuredLoginStringClaim_sub="broker""#),
+            // A session then ends with its token.
+            "listener.name.login.oauthbearer.connections.max.reauth.ms=3600000".into(),
+            "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".into(),
+            "super.users=User:ANONYMOUS".into(),
+            "allow.everyone.if.no.acl.found=true".into(),
+        ]
+    });
+    kafka.run_java(&repository().join("tests/it/kafka/Secure.java"));
+    Secured { kafka, mutual, login, certificate, key }
+});
+
+/// A pipe with ten records, whose nodes all connect to `brokers` with these settings.
+fn secured(brokers: &str, settings: Value) -> Pipe<'static> {
+    let mut pipe = Pipe::on(&SECURED.kafka, 1);
+    pipe.project.write("certificate.pem", &SECURED.certificate).write("key.pem", &SECURED.key);
+    for node in ["/sources/in/kafka", "/sinks/out/kafka", "/sinks/dead/kafka"] {
+        let node = pipe.flow.pointer_mut(node).unwrap();
+        node["brokers"] = json!(brokers);
+        node.as_object_mut().unwrap().extend(settings.as_object().unwrap().clone());
+    }
+    pipe.produce(records(0..10));
+    pipe
+}
+
+fn with_password(mechanism: &str, password: &str) -> Value {
+    json!({"config": {
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": "certificate.pem",
+        "sasl.mechanism": mechanism,
+        "sasl.username": "ada",
+        "sasl.password": password,
+    }})
+}
+
+fn as_ada() -> Pipe<'static> {
+    secured(&SECURED.login, with_password("PLAIN", "right-password"))
+}
+
+#[test]
+fn each_kind_of_password_login_works_over_tls() {
+    for mechanism in ["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] {
+        let mut pipe = secured(&SECURED.login, with_password(mechanism, "right-password"));
+        pipe.run().succeeds();
+        assert_once_in_order(&pipe.outputs(), 0..10);
+    }
+}
+
+#[test]
+fn mutual_tls_works_and_an_unknown_issuer_is_named() {
+    let mut pipe = secured(
+        &SECURED.mutual,
+        json!({"config": {
+            "security.protocol": "SSL",
+            "ssl.ca.location": "certificate.pem",
+            "ssl.certificate.location": "certificate.pem",
+            "ssl.key.location": "key.pem",
+        }}),
+    );
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..10);
+
+    pipe.source()["config"] = json!({"security.protocol": "SSL"});
+    pipe.start()
+        .wait_for_log("no TLS connection to Kafka")
+        .wait_for_log("certificate verify failed");
+}
+
+#[test]
+fn a_wrong_password_is_named_and_not_shown() {
+    for node in ["/sources/in/kafka/config", "/sinks/out/kafka/config"] {
+        let mut pipe = as_ada();
+        pipe.flow.pointer_mut(node).unwrap()["sasl.password"] = json!("wrong-password");
+        let mut host = pipe.start();
+        host.wait_for_log("Kafka refused the login").wait_for_log("Invalid username or password");
+        assert!(!host.kill().stderr.contains("wrong-password"));
+        assert_eq!((pipe.offsets().done(), pipe.dead_letters().len()), (0, 0));
+    }
+}
+
+#[test]
+fn a_denied_topic_is_named() {
+    let denied = SECURED.kafka.topic("denied", 1);
+    let mut pipe = as_ada();
+    pipe.sink()["topic"] = json!(denied);
+    pipe.start().wait_for_log(&format!("access to the topic {denied} is denied"));
+    assert_eq!(pipe.dead_letters(), []);
+
+    let mut pipe = as_ada();
+    pipe.source()["topics"] = json!([denied]);
+    pipe.start().wait_for_log("access to a topic is denied").wait_for_log(&denied);
+}
+
+#[test]
+fn a_changelog_that_may_not_be_created_names_the_missing_right() {
+    let mut pipe = as_ada();
+    pipe.dedupe().source()["group"] = json!("locked");
+    let changelog = format!("headrace.state.locked.{}", pipe.input);
+    pipe.start().wait_for_log(&changelog).wait_for_log("lacks the right Create");
+}
+
+/// One that the broker takes without a signature.
+fn token(expires_ms: i64) -> String {
+    let claims = json!({"sub": "ada", "iat": now_ms() / 1000 - 60, "exp": expires_ms / 1000});
+    let parts =
+        [json!({"alg": "none"}), claims].map(|part| URL_SAFE_NO_PAD.encode(part.to_string()));
+    format!("{}.\n", parts.join("."))
+}
+
+#[test]
+fn a_token_is_read_again_when_it_expires() {
+    const LIFE_MS: i64 = 6000;
+    let config = json!({
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": "certificate.pem",
+        "sasl.mechanism": "OAUTHBEARER",
+    });
+    let mut pipe = secured(&SECURED.login, json!({"token-file": "token", "config": config}));
+    // With state, the clients that make, read and write the changelog need tokens too.
+    pipe.dedupe();
+    let offsets = pipe.offsets();
+    let renew = || pipe.project.write("new", token(now_ms() + LIFE_MS)).rename("new", "token");
+    renew();
+    let mut host = pipe.start();
+    host.wait_until("the first records", || (renew(), offsets.done() == 10).1);
+
+    let all_expired = now_ms() + LIFE_MS;
+    host.wait_until("the first tokens to expire", || (renew(), now_ms() > all_expired).1);
+    pipe.produce(records(10..20));
+    host.wait_until("the later records", || (renew(), offsets.done() == 20).1);
+    host.kill();
+    assert_none_lost(&pipe.outputs(), 0..20);
+
+    pipe.project.write("token", token(now_ms() - 1000));
+    pipe.start().wait_for_log("token: it has expired");
+}

@@ -1,0 +1,66 @@
+//! State follows its partition through the changelog.
+
+use super::*;
+
+fn state_follows_its_partition(delivery: &str) {
+    let mut pipe = Pipe::new(3);
+    pipe.dedupe().flow["delivery"] = json!(delivery);
+    // The second host has never seen the state, and the first comes back to a cache that is behind.
+    for (round, host) in (1..).zip(["first", "second", "first", "first"]) {
+        pipe.produce(records(0..round * 500));
+        pipe.run_host(host).succeeds();
+        assert_once_in_order(&pipe.outputs(), 0..round * 500);
+    }
+    assert_eq!(pipe.offsets().lag(), 0);
+    let changelog = format!("headrace.state.{}.{}", pipe.group, pipe.input);
+    assert_eq!(pipe.kafka.read(&changelog).len(), 2000);
+}
+
+#[test]
+fn state_follows_its_partition_at_least_once() {
+    state_follows_its_partition("at-least-once");
+}
+
+#[test]
+fn state_follows_its_partition_exactly_once() {
+    state_follows_its_partition("exactly-once");
+}
+
+#[test]
+fn stored_state_that_was_never_committed_is_not_trusted() {
+    let mut pipe = Pipe::new(1);
+    pipe.dedupe().flow["delivery"] = json!("exactly-once");
+    pipe.source()["config"] = json!({"group.instance.id": "only"});
+    pipe.sink()["topic"] = json!(unique("missing"));
+    let mut host = pipe.produce(records(0..100)).start();
+    // By now `dedupe` has stored all of them as seen.
+    host.wait_for_log("does not exist");
+    host.kill();
+
+    pipe.sink()["topic"] = json!(pipe.output);
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..100);
+}
+
+#[test]
+fn local_state_stays_on_its_host_and_needs_no_topic() {
+    let mut pipe = Pipe::new(1);
+    pipe.dedupe().source()["state"] = json!("local");
+    for host in ["first", "first", "second"] {
+        pipe.produce(records(0..10));
+        pipe.run_host(host).succeeds();
+    }
+    assert_eq!(pipe.outputs().len(), 20);
+}
+
+#[test]
+fn check_warns_when_lanes_of_several_topics_would_not_share_state() {
+    let mut pipe = Pipe::without_topics(kafka());
+    assert!(!pipe.dedupe().check().succeeds().stderr.contains("keeps state"));
+    pipe.source()["topics"] = json!(["a", "b"]);
+    pipe.check().succeeds().says("`fresh` keeps state and is fed by several topics of `in`");
+
+    pipe.flow["sources"]["more"] = pipe.flow["sources"]["in"].clone();
+    pipe.flow["processors"]["fresh"]["from"] = json!(["in", "more"]);
+    pipe.check().succeeds().says("is fed by both");
+}
