@@ -11,3 +11,4 @@ mod sessions;
 mod stored;
 mod kafka;
 mod orders;
+mod rehearsal;
