@@ -196,7 +196,7 @@ impl<'a> Rig<'a> {
             Fault::Remove => {
                 let (_, mut host) = self.hosts.swap_remove(victim);
                 // Until it has started, it would die of the signal.
-                host.wait_for_log("running");
+                host.wait_for_log("reading");
                 host.stop().succeeds();
             }
             Fault::RestartBroker => {
