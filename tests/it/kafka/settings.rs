@@ -147,3 +147,15 @@ fn bad_settings_are_refused_before_anything_is_read() {
         pipe.check().exits(2).says(message);
     }
 }
+
+#[test]
+fn the_flow_in_the_kubernetes_example_is_valid() {
+    let manifest =
+        std::fs::read_to_string(headrace_tests::repository().join("deploy/kubernetes.yaml"))
+            .unwrap();
+    let flow = manifest.split_once("flow.yaml: |").unwrap().1.split_once("---").unwrap().0;
+    let project = Project::with_flow(flow);
+    Running::start(project.command(&["check", "flow.yaml"]).env("BROKERS", &kafka().address))
+        .finish()
+        .succeeds();
+}

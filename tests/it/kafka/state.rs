@@ -64,3 +64,26 @@ fn check_warns_when_lanes_of_several_topics_would_not_share_state() {
     pipe.flow["processors"]["fresh"]["from"] = json!(["in", "more"]);
     pipe.check().succeeds().says("is fed by both");
 }
+
+#[test]
+fn keys_that_have_expired_leave_the_changelog_and_live_ones_stay() {
+    let mut pipe = Pipe::new(1);
+    // 0..10 expire, and 5..10 are then seen again.
+    for (window, ids) in [("1ms", 0..10), ("1h", 5..10)] {
+        pipe.flow["sinks"]["out"]["from"] = json!("in");
+        pipe.dedupe().flow["processors"]["fresh"]["with"]["window"] = json!(window);
+        pipe.produce(records(ids));
+        pipe.run().succeeds();
+    }
+    pipe.source().as_object_mut().unwrap().remove("until");
+    let changelog = format!("headrace.state.{}.{}", pipe.group, pipe.input);
+    let live_keys = || {
+        let latest: BTreeMap<_, _> =
+            pipe.kafka.read(&changelog).into_iter().map(|it| (it.key, it.value)).collect();
+        latest.values().flatten().count()
+    };
+    let mut host = pipe.start();
+    host.wait_until("tombstones", || live_keys() <= 5);
+    host.stop().succeeds();
+    assert_eq!(live_keys(), 5);
+}

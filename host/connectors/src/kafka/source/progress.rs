@@ -109,7 +109,8 @@ impl Progress {
 
     /// Gives the flow what it has room for, and commits what it has finished.
     pub fn advance(&mut self) -> Next {
-        for partition in self.restorer.as_mut().map(Restorer::restored).unwrap_or_default() {
+        let (restored, deletions) = self.restorer.as_mut().map(Restorer::take).unwrap_or_default();
+        for partition in restored {
             if let Some(placement) = self.restoring.remove(&partition) {
                 self.open(partition, placement, Fetching::Paused);
             }
@@ -122,6 +123,7 @@ impl Progress {
                 Next::Wait(committer.advance())
             }
             Commits::Transactional(transactions) => {
+                transactions.log(deletions);
                 let next = transactions.advance();
                 transactions.positions().for_each(|it| _ = lanes.finished(it.lane, it.position));
                 if !transactions.is_full() {

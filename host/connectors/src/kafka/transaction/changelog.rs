@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::{anyhow, bail};
 use bytes::Bytes;
 use futures::executor::block_on;
-use headrace_core::Write;
+use headrace_core::{Content, Record, Write};
 use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
@@ -51,7 +51,14 @@ pub fn encode<'a>(
 }
 
 /// Returns the node and its write, unless someone else wrote this message.
-pub fn decode<'a>(key: Option<&'a [u8]>, value: Option<&[u8]>) -> Option<(&'a str, Write)> {
+pub fn read(record: Record<'_>) -> Option<(&str, Write)> {
+    match record.content() {
+        Content::Bytes(value) => decode(record.key(), Some(value)),
+        _ => decode(record.key(), None),
+    }
+}
+
+fn decode<'a>(key: Option<&'a [u8]>, value: Option<&[u8]>) -> Option<(&'a str, Write)> {
     let (node, key) = key?.split_at(memchr::memchr(0, key?)?);
     let mut write = Write { key: Bytes::copy_from_slice(&key[1..]), value: None, expires_ms: None };
     if let Some(value) = value {

@@ -150,9 +150,12 @@ impl Transactions {
         for Watermark { lane, position } in self.intake.watermarks() {
             self.tenures.entry(lane).and_modify(|tenure| tenure.position = position.0);
         }
-        for writes in
-            self.intake.writes().into_iter().filter(|it| self.logged.contains(&it.scope.node))
-        {
+        self.log(self.intake.writes());
+    }
+
+    /// Adds writes to their lanes' next cuts.
+    pub fn log(&mut self, writes: Vec<Writes>) {
+        for writes in writes.into_iter().filter(|it| self.logged.contains(&it.scope.node)) {
             let lane = self.by_name.get(&writes.scope.lane);
             if let Some(tenure) = lane.and_then(|lane| self.tenures.get_mut(lane)) {
                 tenure.writes.push(writes);

@@ -10,14 +10,17 @@
 pub mod changelog;
 mod cuts;
 mod producer;
+mod reader;
 mod restore;
 mod staging;
+mod sweep;
 mod worker;
 
 use std::sync::Arc;
+use std::time::UNIX_EPOCH;
 
 pub use cuts::{Next, Transactions};
-use headrace_core::{Batch, LaneId, Writes};
+use headrace_core::{Batch, LaneId, Scope, Writes};
 pub use restore::Restorer;
 pub use staging::{Staging, StagingSink};
 
@@ -47,4 +50,12 @@ impl Cut {
             .map(|write| 128 + write.key.len() + write.value.as_ref().map_or(0, |it| it.len()));
         self.outputs.iter().map(|output| output.batch.weight()).chain(writes).sum()
     }
+}
+
+fn scope(node: &str, input: &PartitionId) -> Scope {
+    Scope { node: node.into(), lane: input.to_string().into() }
+}
+
+fn now_ms() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }

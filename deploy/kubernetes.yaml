@@ -1,0 +1,58 @@
+# Three hosts in one consumer group. This file has not been run on a cluster.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: orders-flow
+data:
+  flow.yaml: |
+    sources:
+      events:
+        kafka: {brokers: "${BROKERS}", topics: [orders], group: orders}
+    processors:
+      fresh:
+        from: events
+        plugin: dedupe
+        with: {key: .id, window: 1h}
+        drop: [duplicate]
+    sinks:
+      publish:
+        from: fresh
+        kafka: {brokers: "${BROKERS}", topic: orders-clean}
+      dead:
+        kafka: {brokers: "${BROKERS}", topic: orders-dead}
+    # In a topic, so that a pod's disk holds nothing that cannot be lost.
+    failures: dead
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: orders
+spec:
+  replicas: 3
+  selector:
+    matchLabels: {app: orders}
+  template:
+    metadata:
+      labels: {app: orders}
+    spec:
+      # More than the drain (30 s) and the last commit (10 s).
+      terminationGracePeriodSeconds: 45
+      securityContext: {runAsNonRoot: true, fsGroup: 10001}
+      containers:
+        - name: headrace
+          image: headrace
+          imagePullPolicy: IfNotPresent
+          env:
+            - {name: BROKERS, value: "kafka:9092"}
+          resources:
+            requests: {cpu: 500m, memory: 256Mi}
+            limits: {memory: 768Mi}
+          securityContext: {readOnlyRootFilesystem: true, allowPrivilegeEscalation: false}
+          volumeMounts:
+            - {name: flow, mountPath: /flow, readOnly: true}
+            - {name: data, mountPath: /data}
+      volumes:
+        - name: flow
+          configMap: {name: orders-flow}
+        - name: data
+          emptyDir: {}
