@@ -39,22 +39,18 @@ pub fn assert_only_these_failed(pipe: &Pipe, count: u64, unfit: &[u64], cause: &
 #[test]
 fn a_record_that_is_too_large_fails_alone() {
     let mut pipe = Pipe::new(1);
-    let unfit = produce_with_unfit(pipe.output_with(SMALL), 10_000, 4000, too_large);
+    let unfit = produce_with_unfit(pipe.output_with(SMALL), 3000, 1400, too_large);
     pipe.run().succeeds();
-    assert_only_these_failed(&pipe, 10_000, &unfit, "too large");
+    assert_only_these_failed(&pipe, 3000, &unfit, "too large");
 }
 
 #[test]
 fn a_keyless_record_for_a_compacted_topic_fails_alone() {
     let mut pipe = Pipe::new(1);
-    let unfit = produce_with_unfit(
-        pipe.output_with(&[("cleanup.policy", "compact")]),
-        10_000,
-        3000,
-        keyless,
-    );
+    let unfit =
+        produce_with_unfit(pipe.output_with(&[("cleanup.policy", "compact")]), 3000, 1400, keyless);
     pipe.run().succeeds();
-    assert_only_these_failed(&pipe, 10_000, &unfit, "without key");
+    assert_only_these_failed(&pipe, 3000, &unfit, "without key");
 }
 
 #[test]

@@ -54,8 +54,6 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
             module("scram-sha-256", "scram.ScramLoginModule", ""),
             module("scram-sha-512", "scram.ScramLoginModule", ""),
             module("oauthbearer", "oauthbearer.OAuthBearerLoginModule", r#"unsecuredLoginStringClaim_sub="broker""#),
-            // A session then ends with its token.
-            "listener.name.login.oauthbearer.connections.max.reauth.ms=3600000".into(),
             "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".into(),
             "super.users=User:ANONYMOUS".into(),
             "allow.everyone.if.no.acl.found=true".into(),
@@ -164,13 +162,15 @@ fn token(expires_ms: i64) -> String {
 
 #[test]
 fn a_token_is_read_again_when_it_expires() {
-    const LIFE_MS: i64 = 6000;
+    const LIFE_MS: i64 = 10_000;
     let config = json!({
         "security.protocol": "SASL_SSL",
         "ssl.ca.location": "certificate.pem",
         "sasl.mechanism": "OAUTHBEARER",
     });
     let mut pipe = secured(&SECURED.login, json!({"token-file": "token", "config": config}));
+    // The sink's connection then closes between records, and the next needs a token that is valid.
+    pipe.sink()["config"]["connections.max.idle.ms"] = json!(2000);
     // With state, the clients that make, read and write the changelog need tokens too.
     pipe.dedupe();
     let offsets = pipe.offsets();

@@ -187,10 +187,10 @@ pub fn classify(code: Code, topic: &str) -> Unsent {
     }
 }
 
-/// Adds the broker's own words, if it gave any.
-pub fn with_detail(error: &RecordError, detail: &str) -> RecordError {
-    if detail.is_empty() || error.message.contains(detail) {
+/// Adds the usual cause of a refusal that does not give one.
+pub fn with_hint(error: &RecordError, reports: &Reports<'_>, has_key: bool) -> RecordError {
+    if has_key || reports.outcome() != Err(Code::InvalidRecord) {
         return error.clone();
     }
-    RecordError::invalid(format!("{} ({detail})", error.message))
+    RecordError::invalid(format!("{} (a compacted topic takes none without key)", error.message))
 }

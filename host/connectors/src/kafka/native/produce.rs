@@ -173,17 +173,21 @@ impl<'a> Reports<'a> {
         self.messages().next().map(name).unwrap_or_default()
     }
 
-    /// Of a refused batch, the messages that are known to be at fault, with the broker's words.
-    pub fn blamed(&self) -> Vec<(usize, String)> {
-        let alone = self.messages.len() == 1;
-        let blame = |message: &sys::rd_kafka_message_t| {
-            // SAFETY: the text is null, or belongs to the event.
-            let detail = unsafe { owned(sys::rd_kafka_message_produce_errstr(message)) };
-            // For these the broker names the records, and the rest of the batch gets another code.
-            let named = matches!(message.err.into(), Code::InvalidRecord | Code::InvalidTimestamp);
-            (alone || (named && !detail.is_empty())).then_some((message._private.addr(), detail))
+    /// Of a refused batch, the messages that are known to be at fault, and whether each has a key.
+    ///
+    /// The broker's own words are out of reach: `rd_kafka_message_produce_errstr` points into a
+    /// response that has been freed.
+    pub fn blamed(&self) -> Vec<(usize, bool)> {
+        // Where the broker names the records at fault, the others of the batch get this code.
+        let is_cleared = |message: &sys::rd_kafka_message_t| {
+            result(message.err) == Err(Code::InvalidDifferentRecord)
         };
-        self.messages().filter_map(blame).collect()
+        let known = self.messages.len() == 1
+            || self.messages().any(is_cleared)
+            || (self.outcome() == Err(Code::InvalidRecord)
+                && self.messages().all(|it| it.key.is_null()));
+        let blamed = self.messages().filter(|message| known && !is_cleared(message));
+        blamed.map(|message| (message._private.addr(), !message.key.is_null())).collect()
     }
 
     fn messages(&self) -> impl ExactSizeIterator<Item = &sys::rd_kafka_message_t> {

@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 
 use super::Lessons;
 use crate::kafka::health::Health;
-use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_detail};
+use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_hint};
 use crate::kafka::native::{Event, Handle, Queue, Reports};
 use crate::kafka::properties::{Connection, describe};
 use crate::{Delivery, Template};
@@ -230,8 +230,8 @@ impl Ledger {
                     }
                     Some(Unsent::Refused(error)) => {
                         pending.last_refused = pending.last_refused.max(Some(row));
-                        if let Some((_, detail)) = &alone {
-                            let _ = pending.refuse(row, with_detail(error, detail));
+                        if let Some((_, has_key)) = alone {
+                            let _ = pending.refuse(row, with_hint(error, reports, has_key));
                         }
                     }
                     Some(Unsent::Unavailable(reason)) => {

@@ -13,7 +13,7 @@ use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 
 use super::{Cut, Output, changelog};
 use crate::kafka::health::{Health, Trouble, topic_trouble};
-use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_detail};
+use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_hint};
 use crate::kafka::native::{Event, Handle, Message, Queue, Reports};
 use crate::kafka::offsets::{self, Offsets};
 use crate::kafka::properties::Connection;
@@ -249,7 +249,7 @@ impl Faults {
                 self.culprits.extend(
                     blamed
                         .into_iter()
-                        .map(|(tag, detail)| (tag, (code, with_detail(&error, &detail)))),
+                        .map(|(tag, has_key)| (tag, (code, with_hint(&error, reports, has_key)))),
                 );
             }
             Unsent::Unavailable(reason) => {
