@@ -12,5 +12,5 @@ mod stored;
 mod kafka;
 mod orders;
 mod rehearsal;
-mod rehearsal;
 mod sessions;
+mod stored;
