@@ -4,6 +4,7 @@ mod capabilities;
 mod check;
 mod connectors;
 mod docs;
+mod languages;
 mod probe;
 mod rehearsal;
 mod reload;

@@ -42,6 +42,16 @@ export function millis(ms: number | undefined): bigint | undefined {
   return ms === undefined ? undefined : BigInt(Math.max(0, Math.ceil(ms)));
 }
 
+// The bindings live in another realm. What they return is not an instance of our Uint8Array, and is slow to index.
+
+export function adopt({ data, ends, marks }: Column): Column {
+  return { data: new Uint8Array(data), ends: new Uint32Array(ends), marks: new Uint8Array(marks) };
+}
+
+export function adoptPairs({ ends, names, values }: Pairs): Pairs {
+  return { ends: new Uint32Array(ends), names: adopt(names), values: adopt(values) };
+}
+
 export function bytesAt(column: Column, row: number): Uint8Array {
   return column.data.subarray(row === 0 ? 0 : column.ends[row - 1], column.ends[row]);
 }

@@ -37,13 +37,20 @@ export function createPlugin(module: ProcessorModule) {
   };
 }
 
-/** The bindings trap on an Error that has no `payload`, and the engine prints it. */
-function trap(thrown: unknown): Error {
+/** Prints what was thrown, and returns something on which the bindings trap. */
+function trap(thrown: unknown): object {
   const stack = thrown instanceof Error ? (thrown.stack ?? "") : "";
   const frames = Array.from(stack.matchAll(/^(.*)@.*bundle\.js:(\d+):\d+$/gm)).flatMap(([, name, at]) => {
     const [bundled, file, line] = HEADRACE_LINES.findLast(([start]) => start <= Number(at)) ?? [0, "sdk/", 0];
-    return file.startsWith("sdk/") ? [] : [`\n    at ${name || "<anonymous>"} (${file}:${line + Number(at) - bundled})`];
+    return file.startsWith("sdk/")
+      ? []
+      : [`\n    at ${name || "<anonymous>"} (${file}:${line + Number(at) - bundled})`];
   });
   console.error(`${String(thrown)}${frames.join("")}`);
-  return Object.assign(new Error("uncaught exception"), { stack: "" });
+  // They would take an Error of our realm for a typed error, but not one that reading `payload` throws.
+  return {
+    get payload() {
+      throw "uncaught exception";
+    },
+  };
 }

@@ -102,14 +102,17 @@ export class Node {
   }
 
   onTrigger(session: Session): unknown {
-    const { process, tick, trigger, tombstones } = this.setup;
+    const { process, trigger } = this.setup;
     if (trigger) return trigger(session, this.config);
-    if (process && session.inputs.fetchContents().marks.length === 0) return session.forEach(process, this.config);
-    return session.forEach((record) => {
-      if (record.isTick) return tick?.(record, this.config);
-      if (record.isTombstone && !tombstones) return record.transfer();
-      if (!process) throw new TypeError("the processor got a record, but exports no `process`");
-      return process(record, this.config);
-    });
+    const allPlain = session.inputs.fetchContents().marks.length === 0;
+    return session.forEach(process && allPlain ? process : this.dispatch.bind(this), this.config);
+  }
+
+  private dispatch(record: FlowRecord, config: unknown): unknown {
+    const { process, tick, tombstones } = this.setup;
+    if (record.isTick) return tick?.(record, config);
+    if (record.isTombstone && !tombstones) return record.transfer();
+    if (!process) throw new TypeError("the processor got a record, but exports no `process`");
+    return process(record, config);
   }
 }

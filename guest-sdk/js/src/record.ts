@@ -4,6 +4,8 @@ import * as host from "headrace:processor/session@0.1.0";
 import * as streams from "headrace:processor/streams@0.1.0";
 import type { Column, Pairs } from "headrace:processor/types@0.1.0";
 import {
+  adopt,
+  adoptPairs,
   bytesAt,
   type Data,
   entriesAt,
@@ -35,7 +37,7 @@ export class Inputs {
   readonly named = new Map<string, Column>();
 
   fetchContents(): Column {
-    this.contents ??= host.contents();
+    this.contents ??= adopt(host.contents());
     return this.contents;
   }
 }
@@ -99,7 +101,7 @@ export class FlowRecord {
   *chunks(): Generator<Uint8Array, void> {
     if (this.mark !== LARGE) return yield this.content;
     for (let offset = 0, size = this.size; offset < size; ) {
-      const chunk = streams.read(this.row, BigInt(offset), PIECE);
+      const chunk = new Uint8Array(streams.read(this.row, BigInt(offset), PIECE));
       offset += chunk.length;
       yield chunk;
     }
@@ -129,7 +131,7 @@ export class FlowRecord {
   }
 
   get key(): Uint8Array | null {
-    this.session.inputs.keys ??= host.keys();
+    this.session.inputs.keys ??= adopt(host.keys());
     return valueAt(this.session.inputs.keys, this.row);
   }
 
@@ -142,7 +144,7 @@ export class FlowRecord {
 
   /** In order. Names may repeat. */
   get headers(): [name: string, value: Uint8Array | null][] {
-    this.session.inputs.headers ??= host.headers();
+    this.session.inputs.headers ??= adoptPairs(host.headers());
     return entriesAt(this.session.inputs.headers, this.row);
   }
 
@@ -153,14 +155,14 @@ export class FlowRecord {
 
   /** A copy of every attribute. `attribute` costs less. */
   get attributes(): Record<string, string> {
-    this.session.inputs.attributes ??= host.attributes();
+    this.session.inputs.attributes ??= adoptPairs(host.attributes());
     const entries = entriesAt(this.session.inputs.attributes, this.row);
     return Object.fromEntries(entries.map(([name, value]) => [name, value ? toText(value) : ""]));
   }
 
   attribute(name: string): string | null {
     const { named } = this.session.inputs;
-    const column = named.get(name) ?? host.attribute(name);
+    const column = named.get(name) ?? adopt(host.attribute(name));
     named.set(name, column);
     const value = valueAt(column, this.row);
     return value && toText(value);
@@ -174,7 +176,7 @@ export class FlowRecord {
 
   /** The relationship by which the record came. */
   get cameBy(): string {
-    this.session.inputs.cameBy ??= host.cameBy();
+    this.session.inputs.cameBy ??= adopt(host.cameBy());
     return toText(bytesAt(this.session.inputs.cameBy, this.row));
   }
 

@@ -1,5 +1,5 @@
 import * as host from "headrace:processor/state@0.1.0";
-import { bytesAt, copy, type Data, millis, pack, toBytes, valueAt } from "./columns.ts";
+import { adopt, bytesAt, copy, type Data, millis, pack, toBytes, valueAt } from "./columns.ts";
 import type { Pending } from "./pending.ts";
 import type { FlowRecord } from "./record.ts";
 
@@ -25,7 +25,7 @@ export class State {
   /** The values of many keys, in one call to the host. */
   getMany(keys: readonly Data[]): (Uint8Array | null)[] {
     this.pending.flushWrites();
-    const values = host.get(pack(keys.map(toBytes)));
+    const values = adopt(host.get(pack(keys.map(toBytes))));
     return keys.map((_, row) => valueAt(values, row));
   }
 
@@ -33,7 +33,8 @@ export class State {
   *scan(prefix: Data = ""): Generator<[key: Uint8Array, value: Uint8Array], void> {
     for (let after: Uint8Array | undefined; ; ) {
       this.pending.flushWrites();
-      const { keys, values } = host.scan(toBytes(prefix), after, PAGE);
+      const page = host.scan(toBytes(prefix), after, PAGE);
+      const [keys, values] = [adopt(page.keys), adopt(page.values)];
       if (keys.ends.length === 0) return;
       after = copy(bytesAt(keys, keys.ends.length - 1));
       for (let row = 0; row < keys.ends.length; row++) yield [bytesAt(keys, row), bytesAt(values, row)];

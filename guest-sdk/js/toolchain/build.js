@@ -4,7 +4,6 @@
 import { readdirSync, readFileSync, writeFileSync } from "node:fs";
 import { SourceMap } from "node:module";
 import { join, posix, resolve } from "node:path";
-import { componentize } from "@bytecodealliance/componentize-js";
 import * as esbuild from "esbuild";
 
 const BUNDLE = ".build/bundle.js";
@@ -54,7 +53,24 @@ function lineTable(code, map) {
   return table;
 }
 
-/** @param {string} source */
+/**
+ * Rewrites the places in the bundle that a message names as places in the sources.
+ * @param {string} message
+ * @param {SourceMap} map
+ */
+function locate(message, map) {
+  return message.replaceAll(/\.build\/bundle\.js:(\d+):(\d+)/g, (place, line, column) => {
+    const entry = map.findEntry(line - 1, column - 1);
+    return "originalSource" in entry
+      ? `${posix.join(".build", entry.originalSource)}:${entry.originalLine + 1}`
+      : place;
+  });
+}
+
+/**
+ * Writes the bundle, and returns its source map.
+ * @param {string} source
+ */
 async function bundle(source) {
   const contents = `
     import { createPlugin } from "./sdk/src/entry.ts";
@@ -71,14 +87,18 @@ async function bundle(source) {
     write: false,
     plugins: [refuseNativeCode()],
   });
-  const [map, code] = [".map", ".js"].map((ending) => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? "");
-  const table = lineTable(code, new SourceMap(JSON.parse(map)));
-  writeFileSync(BUNDLE, `${code}\nvar HEADRACE_LINES = ${JSON.stringify(table)};\n`);
+  const made = (/** @type {string} */ ending) => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? "";
+  const map = new SourceMap(JSON.parse(made(".map")));
+  writeFileSync(BUNDLE, `${made(".js")}\nvar HEADRACE_LINES = ${JSON.stringify(lineTable(made(".js"), map))};\n`);
+  return map;
 }
 
 const [source, output] = process.argv.slice(2);
+let map;
 try {
-  await bundle(source);
+  map = await bundle(source);
+  // Loaded late, because that takes seconds and a mistake in the source should not wait for it.
+  const { componentize } = await import("@bytecodealliance/componentize-js");
   const { component } = await componentize({
     sourcePath: resolve(BUNDLE),
     witPath: resolve("sdk/wit"),
@@ -87,7 +107,8 @@ try {
   });
   writeFileSync(output, component);
 } catch (error) {
-  // esbuild has printed its own errors.
-  if (!(error instanceof Error && "errors" in error)) console.error(error instanceof Error ? error.message : error);
+  const message = error instanceof Error ? error.message : String(error);
+  const printedByEsbuild = error instanceof Error && "errors" in error;
+  if (!printedByEsbuild) console.error(map ? locate(message, map) : message);
   process.exitCode = 1;
 }

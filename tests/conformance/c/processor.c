@@ -206,7 +206,7 @@ static const hr_error *tick(hr_record record) {
 static const hr_error *churn(hr_record record) {
     hr_output output = hr_emit(record, HR_SUCCESS, hr_content(record));
     if (++seen % 1000 == 0) {
-        hr_entry header;
+        hr_entry header = {0};
         hr_set_key(output, hr_key(record));
         hr_set_headers(output, &header, hr_header_at(record, 0, &header));
         hr_set_attribute(output, "a", hr_attribute(record, "filename"));
