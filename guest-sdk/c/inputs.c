@@ -29,7 +29,7 @@ static void free_list(abi_list list) {
     if (list.count > 0) free(list.items);
 }
 
-void hr__free_column(abi_column *column) {
+static void free_column(abi_column *column) {
     free_list(column->data);
     free_list(column->ends);
     free_list(column->marks);
@@ -37,8 +37,8 @@ void hr__free_column(abi_column *column) {
 
 static void free_pairs(abi_pairs *pairs) {
     free_list(pairs->ends);
-    hr__free_column(&pairs->names);
-    hr__free_column(&pairs->values);
+    free_column(&pairs->names);
+    free_column(&pairs->values);
 }
 
 void *hr__borrow(size_t size) {
@@ -53,15 +53,15 @@ void *hr__borrow(size_t size) {
 size_t hr__borrowed(void) { return inputs.borrowed_bytes; }
 
 void hr__release_inputs(void) {
-    hr__free_column(&inputs.contents);
-    hr__free_column(&inputs.keys);
-    hr__free_column(&inputs.came_by);
-    hr__free_column(&inputs.state_value);
+    free_column(&inputs.contents);
+    free_column(&inputs.keys);
+    free_column(&inputs.came_by);
+    free_column(&inputs.state_value);
     free_pairs(&inputs.headers);
     free_pairs(&inputs.attributes);
     free_list(inputs.timestamps);
     free_list(inputs.attempts);
-    for (named *attribute = inputs.named; attribute; attribute = attribute->next) hr__free_column(&attribute->values);
+    for (named *attribute = inputs.named; attribute; attribute = attribute->next) free_column(&attribute->values);
     while (inputs.borrowed) {
         borrowed *block = inputs.borrowed;
         inputs.borrowed = block->next;
@@ -76,7 +76,7 @@ static uint8_t mark(const abi_column *column, uint32_t row) {
 
 static uint32_t start(abi_list ends, uint32_t row) { return row > 0 ? ((const uint32_t *)ends.items)[row - 1] : 0; }
 
-hr_bytes hr__row(const abi_column *column, uint32_t row) {
+static hr_bytes bytes_at(const abi_column *column, uint32_t row) {
     if (mark(column, row) != MARK_BYTES) return HR_NULL;
     uint32_t from = start(column->ends, row);
     return (hr_bytes){(const char *)column->data.items + from, start(column->ends, row + 1) - from};
@@ -87,13 +87,14 @@ static const abi_column *contents(void) {
     return &inputs.contents;
 }
 
-static bool is_large(hr_record record) { return mark(contents(), record.row) == MARK_LARGE; }
-bool hr_is_tombstone(hr_record record) { return mark(contents(), record.row) == MARK_NULL; }
-bool hr_is_tick(hr_record record) { return mark(contents(), record.row) == MARK_TICK || hr_is_last_tick(record); }
-bool hr_is_last_tick(hr_record record) { return mark(contents(), record.row) == MARK_LAST_TICK; }
+uint8_t hr__mark(hr_record record) { return mark(contents(), record.row); }
+static bool is_large(hr_record record) { return hr__mark(record) == MARK_LARGE; }
+bool hr_is_tombstone(hr_record record) { return hr__mark(record) == MARK_NULL; }
+bool hr_is_tick(hr_record record) { return hr__mark(record) == MARK_TICK || hr_is_last_tick(record); }
+bool hr_is_last_tick(hr_record record) { return hr__mark(record) == MARK_LAST_TICK; }
 
 uint64_t hr_size(hr_record record) {
-    return is_large(record) ? host_size(record.row) : hr__row(contents(), record.row).size;
+    return is_large(record) ? host_size(record.row) : bytes_at(contents(), record.row).size;
 }
 
 size_t hr_read(hr_record record, uint64_t offset, void *buffer, size_t size) {
@@ -105,7 +106,7 @@ size_t hr_read(hr_record record, uint64_t offset, void *buffer, size_t size) {
 }
 
 hr_bytes hr_content(hr_record record) {
-    if (!is_large(record)) return hr__row(contents(), record.row);
+    if (!is_large(record)) return bytes_at(contents(), record.row);
     uint64_t whole = host_size(record.row);
     size_t size = whole < SIZE_MAX ? (size_t)whole : SIZE_MAX;
     char *content = hr__borrow(size);
@@ -115,7 +116,7 @@ hr_bytes hr_content(hr_record record) {
 
 hr_bytes hr_key(hr_record record) {
     if (inputs.keys.ends.count == 0) host_keys(&inputs.keys);
-    return hr__row(&inputs.keys, record.row);
+    return bytes_at(&inputs.keys, record.row);
 }
 
 int64_t hr_timestamp(hr_record record) {
@@ -126,7 +127,7 @@ int64_t hr_timestamp(hr_record record) {
 static bool entry_at(const abi_pairs *pairs, uint32_t row, size_t index, hr_entry *entry) {
     uint32_t first = start(pairs->ends, row);
     if (index >= start(pairs->ends, row + 1) - first) return false;
-    *entry = (hr_entry){hr__row(&pairs->names, first + index), hr__row(&pairs->values, first + index)};
+    *entry = (hr_entry){bytes_at(&pairs->names, first + index), bytes_at(&pairs->values, first + index)};
     return true;
 }
 
@@ -151,7 +152,7 @@ hr_bytes hr_attribute(hr_record record, const char *name) {
         attribute->next = inputs.named;
         inputs.named = attribute;
     }
-    return hr__row(&attribute->values, record.row);
+    return bytes_at(&attribute->values, record.row);
 }
 
 uint32_t hr_attempts(hr_record record) {
@@ -161,7 +162,7 @@ uint32_t hr_attempts(hr_record record) {
 
 hr_bytes hr_came_by(hr_record record) {
     if (inputs.came_by.ends.count == 0) host_came_by(&inputs.came_by);
-    return hr__row(&inputs.came_by, record.row);
+    return bytes_at(&inputs.came_by, record.row);
 }
 
 hr_bytes hr_state_get(hr_bytes key) {
@@ -170,8 +171,8 @@ hr_bytes hr_state_get(hr_bytes key) {
     uint32_t end = key.size;
     hr__flush_writes();
     host_get(key.data, key.size, &end, 1, NULL, 0, &inputs.state_value);
-    hr__free_column(&last);
-    return hr__row(&inputs.state_value, 0);
+    free_column(&last);
+    return bytes_at(&inputs.state_value, 0);
 }
 
 void hr_state_scan(hr_bytes prefix, bool (*visit)(hr_entry entry, void *context), void *context) {
@@ -181,13 +182,13 @@ void hr_state_scan(hr_bytes prefix, bool (*visit)(hr_entry entry, void *context)
         abi_page last = page;
         hr__flush_writes();
         host_scan(prefix.data, prefix.size, after.data != NULL, after.data, after.size, SCAN_PAGE, &page);
-        hr__free_column(&last.keys);
+        free_column(&last.keys);
         more = page.keys.ends.count > 0;
         for (uint32_t row = 0; more && row < page.keys.ends.count; row++) {
-            after = hr__row(&page.keys, row);
-            more = visit((hr_entry){after, hr__row(&page.values, row)}, context);
+            after = bytes_at(&page.keys, row);
+            more = visit((hr_entry){after, bytes_at(&page.values, row)}, context);
         }
-        hr__free_column(&page.values);
+        free_column(&page.values);
     }
-    hr__free_column(&page.keys);
+    free_column(&page.keys);
 }

@@ -32,8 +32,7 @@ uint32_t hr__relationship(const char *name);
 void hr__keep_properties(const char *json, size_t size);
 
 // inputs.c
-hr_bytes hr__row(const abi_column *column, uint32_t row);
-void hr__free_column(abi_column *column);
+uint8_t hr__mark(hr_record record);
 // Memory that is freed when the trigger ends.
 void *hr__borrow(size_t size);
 size_t hr__borrowed(void);

@@ -6,6 +6,9 @@
 // What the host charges for each output, edit, state write and event, besides its bytes.
 #define OVERHEAD 64
 
+// Inlined, a copy of four bytes is one store and not a call to the runtime.
+#define HOT static inline __attribute__((always_inline))
+
 // Sizes are in bytes.
 typedef struct {
     char *data;
@@ -41,7 +44,7 @@ static uint64_t charged;
 #define COLUMN_OF(rows) LIST_OF(char, (rows).data), U32S((rows).ends), LIST_OF(char, (rows).marks)
 #define EDITS_OF(edits) U32S((edits).outputs), U32S((edits).ends), COLUMN_OF((edits).names), COLUMN_OF((edits).values)
 
-static inline void push(buffer *to, const void *data, size_t size) {
+HOT void push(buffer *to, const void *data, size_t size) {
     if (size == 0) return;
     if (size > to->capacity - to->size) {
         to->capacity = 2 * (to->size + size);
@@ -51,7 +54,7 @@ static inline void push(buffer *to, const void *data, size_t size) {
     to->size += size;
 }
 
-static inline void push_u32(buffer *to, uint32_t value) { push(to, &value, sizeof value); }
+HOT void push_u32(buffer *to, uint32_t value) { push(to, &value, sizeof value); }
 
 static inline void push_marked(column *to, hr_bytes bytes, uint8_t mark) {
     push(&to->data, bytes.data, bytes.size);
@@ -85,7 +88,6 @@ static void clear_writes(void) {
 
 // Hands over the outputs, and then the edits that name them.
 static void flush_outputs(void) {
-    if (parent_ends.size == parents.size) parent_ends.size = 0;
     if (parents.size > 0) host_emit(U32S(parents), U32S(parent_ends), U32S(routes), COLUMN_OF(contents));
     if (keyed.size > 0) host_set_keys(U32S(keyed), COLUMN_OF(keys));
     if (stamped.size > 0) host_set_timestamps(U32S(stamped), LIST_OF(int64_t, timestamps));
@@ -119,12 +121,26 @@ void hr__reset_pending(void) {
 void hr__charge(size_t bytes) { charged += OVERHEAD + bytes; }
 uint64_t hr__charged(void) { return charged; }
 
-static inline hr_output add(const hr_record *from, size_t count, const char *to, hr_bytes content, uint8_t mark) {
+HOT hr_output add(const hr_record *from, size_t count, const char *to, hr_bytes content, uint8_t mark) {
     if (contents.data.size + (4 * parents.size) >= PIECE) flush_outputs();
+    uint32_t row = contents.ends.size / sizeof row, route = hr__relationship(to);
     push(&parents, from, count * sizeof *from);
-    push_u32(&parent_ends, parents.size / sizeof *from);
-    push_u32(&routes, hr__relationship(to));
-    push_marked(&contents, content, mark);
+    push(&contents.data, content.data, content.size);
+    push_u32(&contents.ends, contents.data.size);
+
+    // These lists stay empty until an output needs them.
+    if (count > 1 || parent_ends.size > 0) {
+        for (uint32_t known = parent_ends.size / sizeof row; known < row; known++) push_u32(&parent_ends, known + 1);
+        push_u32(&parent_ends, parents.size / sizeof *from);
+    }
+    if (route > 0 || routes.size > 0) {
+        while (routes.size < row * sizeof route) push_u32(&routes, 0);
+        push_u32(&routes, route);
+    }
+    if (mark != MARK_BYTES || contents.marks.size > 0) {
+        while (contents.marks.size < row) push(&contents.marks, &(uint8_t){MARK_BYTES}, 1);
+        push(&contents.marks, &mark, 1);
+    }
     hr__charge(content.size);
     return (hr_output){emitted++};
 }

@@ -200,19 +200,20 @@ static void list_relationships(void) {
     bool add_success = !setup.relationships || (!setup.trigger && !setup.tombstones);
     uint32_t count = 0;
     while (setup.relationships && setup.relationships[count]) count++;
-    relationships = (const char **)hr__allocate(NULL, (count + 2) * sizeof(const char *));
+    relationships = (const char **)hr__allocate(NULL, (count + 1) * sizeof(const char *));
     for (uint32_t index = 0; index < count; index++) {
         relationships[index] = setup.relationships[index];
         if (strcmp(relationships[index], HR_SUCCESS) == 0) add_success = false;
     }
     if (add_success) relationships[count++] = HR_SUCCESS;
-    relationships[count] = NULL;
     relationship_count = count;
 }
 
 static void write_settings(void) {
     begin_answer();
-    put_texts("relationships", relationships);
+    begin("relationships", "[");
+    for (uint32_t index = 0; index < relationship_count; index++) put_text(NULL, relationships[index]);
+    end("]");
     put_flag("stateful", setup.stateful);
     put_number("every", setup.every_ms);
     if (setup.batch.records > 0 || setup.batch.bytes > 0 || setup.batch.wait_ms > 0 || setup.batch.by) {

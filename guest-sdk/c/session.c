@@ -85,8 +85,9 @@ void hr_for_each(hr_work *work) {
 }
 
 static const hr_error *dispatch(const hr_setup *setup, hr_record record) {
-    if (hr_is_tick(record)) return setup->tick ? setup->tick(record) : HR_OK;
-    if (hr_is_tombstone(record) && !setup->tombstones) {
+    uint8_t mark = hr__mark(record);
+    if (mark == MARK_TICK || mark == MARK_LAST_TICK) return setup->tick ? setup->tick(record) : HR_OK;
+    if (mark == MARK_NULL && !setup->tombstones) {
         hr_transfer(record, HR_SUCCESS);
         return HR_OK;
     }

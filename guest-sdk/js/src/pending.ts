@@ -7,18 +7,17 @@ import { type Entries, endsOf, PIECE, pack, packPairs } from "./columns.ts";
 /** What the host charges for each output, edit, state write and event, besides its bytes. */
 const OVERHEAD = 64;
 
-// The outputs' contents. They are handed over after a piece, and none is longer than a piece, so they fit.
+// The outputs not yet handed over. That happens after a piece has been charged, and none is longer than a piece, so
+// they fit. One session runs at a time, and the engine reaches a module's variables far sooner than an object's.
 const buffer = new Uint8Array(2 * PIECE);
+const [parents, routes, ends] = [0, 1, 2].map(() => new Uint32Array(PIECE / OVERHEAD + 1));
+let rows = 0;
+let used = 0;
 
 type Write = { input: number; key: Uint8Array; value: Uint8Array | null; ttlMs: bigint };
 
 export class Pending {
   private readonly relationships: Record<string, number | undefined>;
-  // For each output not yet handed over: its first parent, its relationship, and its end in `buffer`.
-  private parents: number[] = [];
-  private routes: number[] = [];
-  private ends: number[] = [];
-  private used = 0;
   // By output number, for the few that have them.
   readonly merges = new Map<number, number[]>();
   readonly marks = new Map<number, number>();
@@ -30,36 +29,33 @@ export class Pending {
   readonly writes: Write[] = [];
   readonly settled: number[] = [];
   readonly counts = new Map<string, bigint>();
-  // Both count the whole trigger, handed over or not.
-  private emitted = 0;
+  private handedOver = 0;
+  /** What the host will have charged against the output limit, handed over or not. */
   charged = 0;
   /** Handing over at this charge keeps a wide split's memory flat. It is -1 once the trigger has ended. */
   flushAt = PIECE;
 
   constructor(relationships: Record<string, number | undefined>) {
     this.relationships = relationships;
+    rows = used = 0;
   }
 
   /** Adds an output and returns its number. */
-  add(parent: number, to: string, content?: Uint8Array): number {
+  add(parent: number, to: string, content?: Uint8Array, length = content?.length ?? 0): number {
     const route = this.relationships[to];
     if (route === undefined) {
       const known = Object.keys(this.relationships).join(", ");
       throw new RangeError(`"${to}" is not one of this processor's relationships: ${known}`);
     }
-    if (this.charged > this.flushAt) this.flushOutputs();
-    let length = 0;
-    if (content !== undefined) {
-      buffer.set(content, this.used);
-      length = content.length;
-    }
-    const row = this.parents.length;
-    this.used += length;
-    this.charged += OVERHEAD + length;
-    this.parents[row] = parent;
-    this.routes[row] = route;
-    this.ends[row] = this.used;
-    return this.emitted++;
+    const charged = this.charged;
+    if (charged > this.flushAt) this.flushOutputs();
+    if (content !== undefined) buffer.set(content, used);
+    used += length;
+    this.charged = charged + OVERHEAD + length;
+    parents[rows] = parent;
+    routes[rows] = route;
+    ends[rows] = used;
+    return this.handedOver + rows++;
   }
 
   charge(...parts: (ArrayLike<unknown> | null)[]): void {
@@ -70,28 +66,28 @@ export class Pending {
   flushOutputs(): void {
     if (this.flushAt < 0) throw new Error("a record was used after its trigger had ended: is an `await` missing?");
     this.flushAt = this.charged + PIECE;
-    if (this.parents.length > 0) this.emit();
+    if (rows > 0) this.emit();
     drain(this.keys, (outputs, keys) => host.setKeys(outputs, pack(keys)));
     drain(this.timestamps, (outputs, timestamps) => host.setTimestamps(outputs, new BigInt64Array(timestamps)));
     drain(this.headers, (outputs, rows) => host.setHeaders(outputs, packPairs(rows)));
     drain(this.attributes, (outputs, rows) => host.setAttributes(outputs, packPairs(rows)));
   }
 
-  // The bindings copy a typed array at once, but check a plain one element by element.
   private emit(): void {
-    const first = this.emitted - this.parents.length;
-    const groups = this.merges.size > 0 ? this.parents.map((one, row) => this.merges.get(first + row) ?? [one]) : null;
-    const marks = new Uint8Array(this.marks.size > 0 ? this.parents.length : 0);
+    const [first, own] = [this.handedOver, parents.subarray(0, rows)];
+    const groups = this.merges.size > 0 ? Array.from(own, (one, row) => this.merges.get(first + row) ?? [one]) : null;
+    const marks = new Uint8Array(this.marks.size > 0 ? rows : 0);
     this.marks.forEach((mark, number) => {
       marks[number - first] = mark;
     });
     host.emit({
-      parents: new Uint32Array(groups?.flat() ?? this.parents),
+      parents: groups ? new Uint32Array(groups.flat()) : own,
       parentEnds: endsOf(groups ?? []),
-      relationships: new Uint32Array(this.routes),
-      contents: { data: buffer.subarray(0, this.used), ends: new Uint32Array(this.ends), marks },
+      relationships: routes.subarray(0, rows),
+      contents: { data: buffer.subarray(0, used), ends: ends.subarray(0, rows), marks },
     });
-    [this.parents, this.routes, this.ends, this.used] = [[], [], [], 0];
+    this.handedOver += rows;
+    rows = used = 0;
     this.merges.clear();
     this.marks.clear();
   }

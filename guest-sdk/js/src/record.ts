@@ -27,7 +27,8 @@ const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true })
 
 /** The columns of a trigger's inputs. Each is fetched when it is first needed. */
 export class Inputs {
-  contents?: Column;
+  /** With what is read for every record close at hand: the engine's getters are slow. */
+  contents?: Column & { buffer: ArrayBufferLike; marked: boolean };
   keys?: Column;
   timestamps?: BigInt64Array;
   headers?: Pairs;
@@ -36,8 +37,11 @@ export class Inputs {
   cameBy?: Column;
   readonly named = new Map<string, Column>();
 
-  fetchContents(): Column {
-    this.contents ??= adopt(host.contents());
+  fetchContents(): NonNullable<Inputs["contents"]> {
+    if (!this.contents) {
+      const column = adopt(host.contents());
+      this.contents = { ...column, buffer: column.data.buffer, marked: column.marks.length > 0 };
+    }
     return this.contents;
   }
 }
@@ -60,10 +64,11 @@ export class FlowRecord {
   /** The whole content: empty for a tombstone or a tick. `chunks` reads what may not fit in memory. */
   get content(): Uint8Array {
     const { inputs } = this.session;
-    const { data, ends, marks } = inputs.contents ?? inputs.fetchContents();
+    const { buffer, ends, marked } = inputs.contents ?? inputs.fetchContents();
     const row = this.row;
-    if (marks.length !== 0 && marks[row] === LARGE) return this.load();
-    return data.subarray(row === 0 ? 0 : ends[row - 1], ends[row]);
+    if (marked && this.mark === LARGE) return this.load();
+    const start = row === 0 ? 0 : ends[row - 1];
+    return new Uint8Array(buffer, start, ends[row] - start);
   }
 
   private load(): Uint8Array {
@@ -184,9 +189,10 @@ export class FlowRecord {
   emit(content: Data | null, to = "success"): Output {
     if (content === null) return this.emitMark(NULL, to);
     const bytes = content instanceof Uint8Array ? content : toBytes(content);
-    if (bytes.length > PIECE) return this.writer(to).write(bytes).finish();
+    const length = bytes.length;
+    if (length > PIECE) return this.writer(to).write(bytes).finish();
     const { pending } = this.session;
-    return new Output(pending, pending.add(this.row, to, bytes));
+    return new Output(pending, pending.add(this.row, to, bytes, length));
   }
 
   /** Makes an output of `value` as compact JSON. */

@@ -59,7 +59,7 @@ export class Session {
    * records must wait for. The rest stay queued.
    */
   *[Symbol.iterator](): Generator<FlowRecord, void> {
-    for (let record = this.claim(); record; record = this.claim()) yield record;
+    while (this.mayClaim()) yield new FlowRecord(this, this.claimed++);
   }
 
   /** Claims every record, whatever the limits: for a `batch` that must be merged whole. */
@@ -74,8 +74,13 @@ export class Session {
   forEach(work: (record: FlowRecord) => unknown): Promise<void>;
   forEach<C>(work: (record: FlowRecord, config: C) => unknown, config: C): Promise<void>;
   async forEach(work: (record: FlowRecord, config: unknown) => unknown, config?: unknown): Promise<void> {
-    const { settled } = this.pending;
-    for (let record = this.claim(); record; record = this.claim()) {
+    const { pending, outputAllowed } = this;
+    for (;;) {
+      // A call is slow in this engine, and most claims need none.
+      const row = this.claimed;
+      if ((row >= this.granted || pending.charged >= outputAllowed) && !this.mayClaim()) return;
+      this.claimed = row + 1;
+      const record = new FlowRecord(this, row);
       try {
         let result = work(record, config);
         if (result !== undefined) {
@@ -85,7 +90,7 @@ export class Session {
             throw new TypeError(`a returned ${typeof result} goes nowhere: call record.emit(...)`);
           }
         }
-        settled[settled.length] = record.row;
+        pending.settled.push(row);
       } catch (error) {
         if (!(error instanceof ProcessorError)) throw error;
         if (!this.rolledBack) record.fail(error);
@@ -151,11 +156,9 @@ export class Session {
     return Math.max(0, this.timeLimitMs - Number(host.elapsedMs()));
   }
 
-  private claim(): FlowRecord | undefined {
-    const row = this.claimed;
-    if ((row >= this.granted && !this.grant()) || (this.pending.charged >= this.outputAllowed && row > 0)) return;
-    this.claimed = row + 1;
-    return new FlowRecord(this, row);
+  private mayClaim(): boolean {
+    if (this.pending.charged >= this.outputAllowed && this.claimed > 0) return false;
+    return this.claimed < this.granted || this.grant();
   }
 
   /** Allows as many more records as would, at the recent pace, take a quarter of the remaining time. */

@@ -111,7 +111,7 @@ class Node:
 
     def __init__(self, config: object, setup: Setup) -> None:
         self._config, self._setup = config, setup
-        self._process, self._tick, self._trigger = map(_with_config, (setup.process, setup.tick, setup.trigger))
+        self._process, self._tick, self._trigger = map(self._bind, (setup.process, setup.tick, setup.trigger))
         names = list(setup.relationships)
         if setup.trigger is None and not setup.tombstones and "success" not in names:
             names.append("success")
@@ -129,27 +129,32 @@ class Node:
 
     def on_trigger(self, session: Session) -> None:
         if self._setup.trigger is not None:
-            self._trigger(session, self._config)
+            _call(*self._trigger, session)
+            return
+        session._inputs.fetch_contents()
+        if session._inputs.marks:
+            session.for_each(self._dispatch)
         else:
-            session._inputs.fetch_contents()
-            session._for_each(self._dispatch if session._inputs.marks else self._process, self._config)
+            session._for_each(*self._process)
 
-    def _dispatch(self, record: Record, config: object) -> object:
+    def _dispatch(self, record: Record) -> object:
         if record.is_tick:
-            return self._tick(record, config)
+            return _call(*self._tick, record)
         if record.is_tombstone and not self._setup.tombstones:
             return record.transfer()
-        return self._process(record, config)
+        return _call(*self._process, record)
+
+    def _bind(self, handler: Handler | None) -> tuple[Handler, object]:
+        """The function to call, with the configuration if it takes that."""
+        if handler is None:
+            return (lambda _: None), None
+        if inspect.iscoroutinefunction(handler) or inspect.isgeneratorfunction(handler):
+            raise TypeError(f"{handler.__name__} must be a plain function, not async or a generator")
+        return handler, self._config if len(inspect.signature(handler).parameters) > 1 else None
 
 
-def _with_config(handler: Handler | None) -> Callable[[Any, Any], object]:
-    if handler is None:
-        return lambda _subject, _config: None
-    if inspect.iscoroutinefunction(handler) or inspect.isgeneratorfunction(handler):
-        raise TypeError(f"{handler.__name__} must be a plain function, not async or a generator")
-    if len(inspect.signature(handler).parameters) > 1:
-        return handler
-    return lambda subject, _config: handler(subject)
+def _call(handler: Handler, config: object, subject: Record | Session) -> object:
+    return handler(subject) if config is None else handler(subject, config)
 
 
 def _present(**members: object) -> dict[str, Any]:

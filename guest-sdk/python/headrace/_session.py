@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from wit_world.imports import session as host
 from wit_world.imports.headrace_processor_types import Trigger
@@ -65,13 +65,13 @@ class Session:
 
     def for_each(self, work: Callable[[Record], object]) -> None:
         """Calls `work` on each record and settles it, or fails it with the typed error that is raised."""
-        self._for_each(lambda record, _: work(record), None)
+        self._for_each(work, None)
 
-    def _for_each(self, work: Callable[[Record, Any], object], config: object) -> None:
+    def _for_each(self, work: Callable[..., object], config: object) -> None:
         settle = self._pending.settled.append
         for record in self:
             try:
-                result = work(record, config)
+                result = work(record) if config is None else work(record, config)
             except ProcessorError as error:
                 if not self._rolled_back:
                     record.fail(error)

@@ -80,16 +80,16 @@ fn large_content_is_streamed(language: &str) {
         "
         sources:
           lines: {{file: {{path: in.txt}}}}
-        defaults: {{limits: {{output: 1MiB, time: 2m}}}}
+        defaults: {{limits: {{output: 6MiB, time: 2m}}, attempts: 1}}
         processors:
-          grow: {{from: lines, plugin: {plugin}, with: {{action: grow, count: 50}}, drop: [other]}}
+          grow: {{from: lines, plugin: {plugin}, with: {{action: grow, count: 100}}, drop: [other]}}
           copy: {{from: grow, plugin: {plugin}, with: {{action: copy}}, drop: [other]}}
           measure: {{from: copy, plugin: {plugin}, with: {{action: measure}}, drop: [other]}}
         sinks:
           out: {{from: measure, file: {{path: '-'}}}}"
     ));
     project.write_lines("in.txt", ["x".repeat(99_999) + ",", "a,b".to_owned()]);
-    assert_eq!(project.run().succeeds().stdout, "5000000 50\n150 50\n");
+    assert_eq!(project.run().succeeds().stdout, "10000000 100\n300 100\n");
 }
 
 /// Each limit is a few MiB over what the plugin needs. To reach it is a trap, which would start a new
