@@ -17,6 +17,7 @@ fn span(ends: &[u32], row: usize) -> Range<usize> {
     start as usize..ends[row] as usize
 }
 
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Column {
     fn default() -> Self {
         Self { data: Vec::new(), ends: Vec::new(), marks: Vec::new() }
@@ -79,6 +80,7 @@ impl Column {
     }
 }
 
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for Pairs {
     fn default() -> Self {
         Self { ends: Vec::new(), names: Column::default(), values: Column::default() }

@@ -24,6 +24,7 @@ pub(crate) struct Writes {
     pub(crate) ttl_ms: Vec<u64>,
 }
 
+#[expect(clippy::derivable_impls, reason = "the type is generated")]
 impl Default for session::Outputs {
     fn default() -> Self {
         Self {

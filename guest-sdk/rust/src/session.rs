@@ -88,6 +88,11 @@ impl Session {
         std::iter::from_fn(|| self.may_claim().then(|| self.claim()))
     }
 
+    /// The record that [`Self::records`] would claim next, only to read.
+    pub fn peek(&self) -> Option<Record<'_>> {
+        self.may_claim().then(|| Record::new(self, self.claimed.get()))
+    }
+
     /// Claims every record, whatever the limits: for a `batch` that must be merged whole.
     pub fn all_records(&self) -> Vec<Record<'_>> {
         (self.claimed.get()..self.trigger.count).map(|_| self.claim()).collect()

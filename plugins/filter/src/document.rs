@@ -2,12 +2,12 @@
 
 use std::borrow::Cow;
 
-use headrace_sdk::{Context, Record, Result};
+use headrace_sdk::{Context, Error, Output, Record, Result, SUCCESS};
 use jaq_json::Val;
 
 use crate::Filter;
 use crate::text;
-use crate::tree::{Children, Kind, Tree, Value};
+use crate::tree::{Children, Kind, Span, Tree, Value};
 
 headrace_sdk::choices! {
     /// How content becomes a value, or a value content.
@@ -91,7 +91,8 @@ impl Document {
         Ok(input)
     }
 
-    pub(crate) fn load_content(&mut self, content: Option<&[u8]>, format: Format) -> Result<Value> {
+    /// Like [`Self::load`], for filters that read no variable but `$input`.
+    pub fn load_content(&mut self, content: Option<&[u8]>, format: Format) -> Result<Value> {
         self.tree.clear();
         self.converted = None;
         let input = match content {
@@ -114,7 +115,7 @@ impl Document {
             str::from_utf8(content).or_invalid("not UTF-8")?;
         }
         let span = self.tree.append(|text| text.extend_from_slice(content));
-        self.tree.scan(span.start as usize).map_err(headrace_sdk::Error::invalid)
+        self.tree.scan(span.start as usize).map_err(Error::invalid)
     }
 
     pub(crate) fn variable(&self, variable: Variable) -> Value {
@@ -124,6 +125,25 @@ impl Document {
     /// Whether the value is `null`.
     pub fn is_null(&self, value: Value) -> bool {
         self.tree.kind(value) == Kind::Null
+    }
+
+    /// The elements, if the value is an array.
+    pub fn elements(&self, value: Value) -> Option<impl Iterator<Item = Value>> {
+        (self.tree.kind(value) == Kind::Array).then(|| self.tree.children(value))
+    }
+
+    /// The names and values as they were read, repeats included, if the value is an object.
+    pub fn members(&self, value: Value) -> Option<impl Iterator<Item = (Cow<'_, [u8]>, Value)>> {
+        let name = |member| text::unquote(self.tree.nodes[member].name.of(&self.tree.text));
+        (self.tree.kind(value) == Kind::Object)
+            .then(|| self.tree.children(value).map(move |member| (name(member), member)))
+    }
+
+    /// Adds an array of these values.
+    pub fn array(&mut self, values: &[Value]) -> Value {
+        let mut elements = Children::NONE;
+        values.iter().for_each(|&value| self.tree.adopt(&mut elements, Span::default(), value));
+        self.tree.container(Kind::Array, elements)
     }
 
     /// Appends compact JSON, in which the bytes of a binary key or header stay as they are.
@@ -143,6 +163,18 @@ impl Document {
         {
             out.splice(start.., repaired.into_bytes());
         }
+    }
+
+    /// Makes an output on `success` with the value as its content.
+    pub fn emit<'s>(&self, record: Record<'s>, value: Value, format: Format) -> Output<'s> {
+        if value == Value::TOMBSTONE {
+            return record.emit_tombstone(SUCCESS);
+        }
+        let written = record.emit_with(SUCCESS, |buffer| {
+            self.write(value, format, buffer);
+            Ok(())
+        });
+        written.expect("writing a value does not fail")
     }
 
     /// A string's bytes, any other value's JSON, or nothing for `null`.

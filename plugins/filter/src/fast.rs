@@ -250,7 +250,10 @@ impl Tree {
                 Kind::String if verbatim => {
                     self.text.extend_from_within(start as usize + 1..end as usize - 1)
                 }
-                Kind::String => text::escape(&self.as_string(part)?.into_owned(), &mut self.text),
+                Kind::String => {
+                    let bytes = self.as_string(part)?.into_owned();
+                    text::escape(&bytes, &mut self.text);
+                }
                 _ if verbatim && kind < Kind::String => {
                     self.text.extend_from_within(start as usize..end as usize)
                 }

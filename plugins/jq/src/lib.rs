@@ -21,6 +21,14 @@ headrace_sdk::properties! {
     /// which is the record's whole content. In `key`, `timestamp`, `headers` and `attributes`, `.` is the output. A
     /// string is set as it is and another value as JSON; `null` removes, and `empty` changes nothing.
     ///
+    /// The language is that of [jaq](https://github.com/01mf02/jaq). Unlike jq, it does not create what is missing on
+    /// the way to an assignment (write `.a //= {} | .a.b = 1`), and it has no `input`, streaming or modules. A record
+    /// must be strict JSON, nested at most 256 deep.
+    ///
+    /// A filter runs several times faster if it has only paths, literals, object and array construction, comparisons,
+    /// `and`, `or`, `not`, `//`, `if`, `select`, `map`, `has`, `startswith`, `endswith`, string interpolation, `+` on
+    /// strings and objects, and `del` or `=` on members of `.`. The result is the same either way.
+    ///
     /// ```yaml
     /// plugin: jq
     /// with:
@@ -102,15 +110,13 @@ impl Processor for Jq {
         self.values.clear();
         filter.run(document, input, &mut self.values)?;
         for &value in &self.values {
-            if value == Value::TOMBSTONE {
-                self.edits.apply(document, Value::NULL, record, record.emit_tombstone(SUCCESS))?;
-                continue;
-            }
-            let output = record.emit_with(SUCCESS, |buffer| {
-                document.write(value, self.output, buffer);
-                Ok(())
-            })?;
-            self.edits.apply(document, value, record, output)?;
+            let output = document.emit(record, value, self.output);
+            self.edits.apply(
+                document,
+                if value == Value::TOMBSTONE { Value::NULL } else { value },
+                record,
+                output,
+            )?;
         }
         Ok(())
     }

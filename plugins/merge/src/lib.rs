@@ -1,0 +1,139 @@
+//! The bundled `merge` plugin.
+
+mod table;
+
+use std::time::Duration;
+
+use headrace_filter::{Document, Format as Syntax};
+use headrace_sdk::{Batch, Record, Refusal, Result, SUCCESS, Session, SessionProcessor, Setup};
+
+use table::Table;
+
+headrace_sdk::choices! {
+    enum Format {
+        Lines = "lines",
+        Json = "json",
+        Csv = "csv",
+    }
+}
+
+headrace_sdk::choices! {
+    enum Formulas {
+        Escape = "escape",
+        Keep = "keep",
+    }
+}
+
+headrace_sdk::properties! {
+    /// Joins records into one: lines, a JSON array or a CSV table.
+    ///
+    /// The node's `batch` forms the groups, by count, size, time and attribute. It defaults to 1,000 records, 4 MiB
+    /// and 1 s. The output has what its records share, and their number in the attribute `merge.count`. A record that
+    /// does not fit the format fails alone. A tombstone ends the output so far, and follows it unchanged.
+    ///
+    /// ```yaml
+    /// plugin: merge
+    /// with: {format: csv, columns: [id, amount]}
+    /// batch: {records: 500, bytes: 1MiB, wait: 10s, by: country}
+    /// ```
+    struct Config {
+        /// `lines` ends each record with a line feed. `json` takes JSON records. `csv` takes JSON objects and writes a
+        /// header and a row for each: `null` is an empty cell, and an array or object is its JSON.
+        format: Format = "lines",
+        /// For `csv`, the members to write. By default, all that the group has, in the order met.
+        columns: Vec<String>,
+        /// For `csv`, the character between cells.
+        delimiter: String = ",",
+        /// For `csv`, `escape` puts `'` before a text that a spreadsheet would run as a formula: one that starts with
+        /// `=`, `+`, `-`, `@`, a tab or a carriage return, and is not a number.
+        formulas: Formulas = "escape",
+    }
+}
+
+struct Merge {
+    format: Format,
+    document: Document,
+    table: Table,
+    /// The elements of the JSON array so far, each after a comma.
+    elements: Vec<u8>,
+}
+
+impl SessionProcessor for Merge {
+    type Config = Config;
+
+    fn new(config: Config, setup: &mut Setup) -> Result<Self, Refusal> {
+        let &[delimiter] = config.delimiter.as_bytes() else {
+            return Err(r#"`delimiter` must be one ASCII character, such as ";" or "\t""#.into());
+        };
+        if config.format != Format::Csv && (!config.columns.is_empty() || delimiter != b',') {
+            return Err("`columns` and `delimiter` are for `format: csv`".into());
+        }
+        setup.batch(Batch {
+            records: Some(1000),
+            bytes: Some(4 << 20),
+            wait: Some(Duration::from_secs(1)),
+            by: None,
+        });
+        let table = Table::new(config.columns, delimiter, config.formulas == Formulas::Escape);
+        Ok(Self { format: config.format, document: Document::new([]), table, elements: Vec::new() })
+    }
+
+    fn on_trigger(&mut self, session: &Session) -> Result {
+        let mut parents = Vec::new();
+        for record in session.all_records() {
+            if record.is_tombstone() {
+                self.finish(session, &mut parents);
+                record.transfer(SUCCESS);
+                record.settle();
+            } else if record.is_tick() {
+                record.settle();
+            } else {
+                match self.add(record) {
+                    Ok(()) => parents.push(record),
+                    Err(error) => record.fail(error),
+                }
+            }
+        }
+        self.finish(session, &mut parents);
+        Ok(())
+    }
+}
+
+impl Merge {
+    fn add(&mut self, record: Record) -> Result {
+        if self.format == Format::Lines {
+            return Ok(());
+        }
+        let value = self.document.load(record, Syntax::Json)?;
+        if self.format == Format::Csv {
+            return self.table.add(&self.document, value);
+        }
+        self.elements.push(b',');
+        self.document.write(value, Syntax::Json, &mut self.elements);
+        Ok(())
+    }
+
+    fn finish(&mut self, session: &Session, parents: &mut Vec<Record>) {
+        if parents.is_empty() {
+            return;
+        }
+        let mut writer = session.merge_writer(parents, SUCCESS);
+        match self.format {
+            Format::Lines => {
+                for record in &*parents {
+                    std::io::copy(&mut record.reader(), &mut writer).expect("streams do not fail");
+                    writer.append("\n");
+                }
+            }
+            Format::Json => {
+                [b"[", &self.elements[1..], b"]"].into_iter().for_each(|part| writer.append(part));
+                self.elements.clear();
+            }
+            Format::Csv => self.table.drain_into(&mut writer).expect("streams do not fail"),
+        }
+        writer.finish().set_attribute("merge.count", parents.len().to_string());
+        parents.drain(..).for_each(Record::settle);
+    }
+}
+
+headrace_sdk::export!(Merge as "merge");
