@@ -64,13 +64,17 @@ fn conformance_plugin(language: &str) -> String {
     static BUILT: LazyLock<BTreeMap<&str, OnceLock<Finished>>> =
         LazyLock::new(|| LANGUAGES.map(|language| (language, OnceLock::new())).into());
     let folder = workshop().join(language);
+    let plugin = folder.join("processor.wasm").display().to_string();
     let built = BUILT[language].get_or_init(|| {
         fs::remove_dir_all(folder.join("sdk")).ok();
         copy_sources(&repository().join("tests/conformance").join(language), &folder);
-        build(&folder)
+        let built = build(&folder);
+        // Fills the compile cache, or the tests that wait here would each compile the plugin.
+        Project::new().headrace(&["try", &plugin, "--with=action=copy"]);
+        built
     });
     built.clone().succeeds();
-    folder.join("processor.wasm").display().to_string()
+    plugin
 }
 
 /// Lends a project the toolchain that the conformance plugin installed, which saves installing it again.

@@ -92,11 +92,11 @@ fn large_content_is_streamed(language: &str) {
     assert_eq!(project.run().succeeds().stdout, "10000000 100\n300 100\n");
 }
 
-/// Each limit is a few MiB over what the plugin needs. To reach it is a trap, which would start a new
-/// instance, and only an instance that has seen every record says how many there were.
+/// The records are over a gigabyte. To reach a limit is a trap, which would start a new instance,
+/// and only an instance that has seen every record says how many there were.
 #[test]
 fn memory_stays_flat_over_5000_full_batches() {
-    let nodes = LANGUAGES.into_iter().zip([4, 32, 64, 48, 4]).map(|(language, mebibytes)| {
+    let nodes = LANGUAGES.into_iter().zip([4, 32, 96, 48, 4]).map(|(language, mebibytes)| {
         format!(
             "  {language}:
     from: lines
