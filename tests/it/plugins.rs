@@ -3,6 +3,7 @@
 mod formats;
 mod http;
 mod json;
+mod reference;
 mod server;
 mod text;
 

@@ -9,6 +9,7 @@ mod graph;
 mod inspect;
 mod new;
 mod pause;
+mod plugins;
 mod run;
 mod schema;
 mod status;
@@ -32,6 +33,7 @@ pub enum Command {
     Resume(pause::Resume),
     Failures(failures::Args),
     Trace(trace::Args),
+    Plugins(plugins::Args),
     Inspect(inspect::Args),
     Schema(schema::Args),
     New(new::Args),
@@ -54,6 +56,7 @@ impl Command {
             Self::Resume(args) => args.run(),
             Self::Failures(args) => args.run(),
             Self::Trace(args) => args.run(),
+            Self::Plugins(args) => args.run(),
             Self::Inspect(args) => args.run(),
             Self::Schema(args) => args.run(),
             Self::New(args) => args.run(),
