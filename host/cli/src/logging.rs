@@ -53,7 +53,9 @@ impl Options {
             .with_default(level.min(LevelFilter::WARN))
             .with_targets([("headrace", level), ("guest", level)])
             // It warns of each bad call, which would let a plugin flood the log.
-            .with_target("wasmtime_wasi", LevelFilter::OFF);
+            .with_target("wasmtime_wasi", LevelFilter::OFF)
+            // The connector reports Kafka's errors itself, and the crate takes a closed consumer for one.
+            .with_target("rdkafka", LevelFilter::OFF);
         let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
         let logs = tracing_subscriber::registry().with(filter);
         match self.log_format {

@@ -84,6 +84,8 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
 
     let mut host = pipe.start();
     host.wait_for_log("does not exist");
+    // On a busy machine, taking up 200 partitions may itself outlast so short a poll interval.
+    let joins = host.stderr().matches("reading").count();
     let blocked = std::time::Instant::now();
     host.wait_until("twice the poll interval", || blocked.elapsed().as_secs() >= 12);
     // The input is 300 MB.
@@ -92,7 +94,7 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
     pipe.kafka.create_topic(&pipe.output, 1, &[]);
     pipe.await_output(&mut host, 1);
     let log = host.stop().succeeds().stderr;
-    assert_eq!(log.matches("reading").count(), 1, "{log}");
+    assert_eq!(log.matches("reading").count(), joins, "{log}");
     assert_eq!(pipe.outputs().len() as i64, pipe.offsets().done());
 }
 

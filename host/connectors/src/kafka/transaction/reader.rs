@@ -193,9 +193,13 @@ impl Reader {
         }
         changelog::provide(&self.connection, &name, needed, present > 0)?;
         let deadline = Instant::now() + offsets::TIMEOUT;
-        while count(&name)? < needed {
+        // A new partition is listed before its leader serves it.
+        let all: Vec<_> = (0..needed as i32)
+            .map(|number| PartitionId { topic: name.as_str().into(), number })
+            .collect();
+        while count(&name)? < needed || offsets::ends(&self.consumer, &all).is_err() {
             if Instant::now() > deadline {
-                bail!("the changelog topic {name} does not have {needed} partitions yet");
+                bail!("the changelog topic {name} is not ready yet");
             }
             std::thread::sleep(Duration::from_millis(20));
         }
