@@ -40,7 +40,7 @@ pub fn languages(rig: &Rig) -> Result<()> {
     ] {
         let project = repository().join("bench/guests").join(language);
         measure(rig.headrace(&["build"]).arg(&project))?;
-        let plugin = project.join(format!("{language}.wasm"));
+        let plugin = project.join("processor.wasm");
         let records = rig.scaled(records);
         rig.write_records(INPUT, 0..records, RECORD)?;
         let runs = run_chains(rig, &plugin.to_string_lossy(), &lengths, records)?;
