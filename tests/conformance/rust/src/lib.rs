@@ -1,6 +1,6 @@
 //! The conformance plugin in Rust. The cases one folder up say what each action does.
 
-use std::io::BufRead;
+use std::io::Read;
 use std::time::Duration;
 
 use headrace_sdk::{
@@ -84,7 +84,9 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
                 writer.finish();
             }
             "measure" => {
-                let commas = record.reader().split(b',').count() - 1;
+                let mut content = Vec::new();
+                record.reader().read_to_end(&mut content).or_invalid("unreadable")?;
+                let commas = content.iter().filter(|&&byte| byte == b',').count();
                 record.emit(SUCCESS, format!("{} {commas}", record.size()));
             }
             "talk" => talk(record)?,
