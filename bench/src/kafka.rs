@@ -19,11 +19,12 @@ enum Contender {
 
 pub fn run(rig: &Rig) -> Result<()> {
     let records = rig.scaled(5_000_000);
-    let at_least_once = Contender::Headrace { delivery: "at-least-once" };
+
     let contenders = [
         ("plain rdkafka loop", Contender::Loop),
         ("the same again, as a control", Contender::Loop),
-        ("Headrace, one stage", at_least_once),
+        ("Headrace, one stage", Contender::Headrace { delivery: "at-least-once" }),
+        ("Headrace, one stage, exactly once", Contender::Headrace { delivery: "exactly-once" }),
     ];
     let input = fill(records, 4)?;
     let runs =
@@ -88,7 +89,12 @@ sinks:
     };
     let offsets = kafka().offsets(&output, &output);
     let written = offsets.written() as u64;
-    ensure!(written >= records, "{written} records came out, not {records}");
+    // The markers that end transactions take offsets too.
+    let is_exact = !matches!(contender, Contender::Headrace { delivery: "exactly-once" });
+    ensure!(
+        written == records || (written > records && !is_exact),
+        "{written} records came out, not {records}"
+    );
     ensure!(kafka().offsets(&output, input).lag() == 0, "the offsets were not committed");
     Ok(usage)
 }
