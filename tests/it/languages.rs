@@ -31,9 +31,13 @@ fn workshop() -> PathBuf {
     Path::new(env!("CARGO_TARGET_TMPDIR")).join("languages")
 }
 
-/// `headrace build`, with no deadline: it may have a toolchain to download.
 fn build(folder: &Path) -> Finished {
-    let mut command = Project::new().command(&["build"]);
+    patiently(folder, &["build"])
+}
+
+/// Runs the binary with no deadline, for a command that downloads a toolchain or compiles a large plugin.
+fn patiently(folder: &Path, args: &[&str]) -> Finished {
+    let mut command = Project::new().command(args);
     command.current_dir(folder).env("CARGO_TARGET_DIR", workshop().join("target"));
     let output = command.output().unwrap();
     let [stdout, stderr] =
@@ -70,7 +74,7 @@ fn conformance_plugin(language: &str) -> String {
         copy_sources(&repository().join("tests/conformance").join(language), &folder);
         let built = build(&folder);
         // Fills the compile cache, or the tests that wait here would each compile the plugin.
-        Project::new().headrace(&["try", &plugin, "--with=action=copy"]);
+        patiently(&folder, &["try", &plugin, "--with=action=copy"]);
         built
     });
     built.clone().succeeds();

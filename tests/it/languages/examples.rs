@@ -7,7 +7,7 @@ use headrace_tests::{Project, Running, free_port, repository};
 use serde_json::{Value, json};
 
 use super::conformance::serve;
-use super::{build, copy_sources, lend_tools};
+use super::{build, copy_sources, lend_tools, patiently};
 
 fn example(name: &str) -> Project {
     let project = Project::new();
@@ -30,7 +30,7 @@ fn one_flow_chains_five_languages() {
     }
     let visit = |network: &str, path: &str, query: Value, visit: u32| json!({"network": network, "method": "GET", "status": 200, "path": path, "query": query, "visit": visit});
     assert_eq!(
-        json_lines(&project.run().succeeds().stdout),
+        json_lines(&patiently(project.root(), &["run", "flow.yaml"]).succeeds().stdout),
         [
             visit("203.0.113.0", "/docs/café", json!({"lang": "fr"}), 1),
             visit("203.0.113.0", "/docs/café", json!({}), 2),
@@ -47,6 +47,7 @@ fn enrichment_waits_while_the_service_is_down() {
     let project = example("enrich");
     lend_tools("python", project.root());
     build(project.root()).succeeds();
+    patiently(project.root(), &["check", "flow.yaml"]).succeeds();
 
     let address = format!("127.0.0.1:{}", free_port());
     // With one attempt, an order that was blamed for the outage would fail at once.

@@ -2,7 +2,7 @@
 
 use headrace_tests::{Project, Running, wait_until};
 
-use super::{build, lend_tools};
+use super::{build, lend_tools, patiently};
 
 /// A new project, in a folder called `greet`.
 fn scaffold(language: &str) -> Project {
@@ -15,7 +15,7 @@ for_languages!(a_new_project_builds_tests_and_runs: c, go, js, python, rust, ts)
 fn a_new_project_builds_tests_and_runs(language: &str) {
     let project = scaffold(language);
     build(&project.path("greet")).succeeds();
-    project.headrace(&["test", "greet/processor.test.yaml"]).succeeds();
+    patiently(project.root(), &["test", "greet/processor.test.yaml"]).succeeds();
     let run = project.headrace(&["run", "greet/flow.yaml"]).succeeds();
     assert_eq!(run.stdout, "Welcome, Ada!\nWelcome, Grace!\nWelcome, Émilie!\n");
 }
