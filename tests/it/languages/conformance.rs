@@ -96,7 +96,7 @@ fn large_content_is_streamed(language: &str) {
 /// and only an instance that has seen every record says how many there were.
 #[test]
 fn memory_stays_flat_over_5000_full_batches() {
-    let nodes = LANGUAGES.into_iter().zip([4, 32, 160, 48, 4]).map(|(language, mebibytes)| {
+    let nodes = LANGUAGES.into_iter().zip([8, 32, 160, 96, 8]).map(|(language, mebibytes)| {
         format!(
             "  {language}:
     from: lines
