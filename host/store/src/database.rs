@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
-use crate::error::{At, Cause, Result};
+use crate::error::{At, Cause, Error, Result};
 use crate::folder::private_file;
 
 /// The write-ahead log is copied into the database at so many pages, on all but tiny disks.
@@ -39,6 +39,14 @@ pub(crate) enum Durability {
     Synced,
     /// It survives the death of the process. A power cut may undo it, whole.
     Written,
+}
+
+/// What disk space is wanted for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Intake,
+    /// Stored records cannot finish without it, so it may take half of the reserve.
+    Progress,
 }
 
 impl Database {
@@ -129,29 +137,46 @@ impl Database {
 
     /// How many bytes of rows one transaction may add. It leaves a reserve, since even a deletion
     /// writes to the log: a backlog that filled the disk to its last byte could not be worked off.
-    pub fn room(&self, db: &Connection) -> Result<u64, Cause> {
-        let free = Disk::of(&self.path)?.free;
+    pub fn room(&self, db: &Connection, purpose: Purpose) -> Result<u64, Cause> {
+        let (free, floor) = (Disk::of(&self.path)?.free, self.floor(purpose));
         // New pages are written twice, to the log and to the file. Unused ones are there already.
         let unused = number(db, "freelist_count")? * self.page;
-        let reused = unused.min(free.saturating_sub(self.reserve / 2));
-        Ok(reused.max(free.saturating_sub(self.reserve) / 2))
+        let spare = free.saturating_add(unused).saturating_sub(floor);
+        let reused = unused.min(spare).min(free.saturating_sub(floor / 2));
+        Ok(reused.max(free.saturating_sub(floor) / 2))
     }
 
-    /// Refuses a file of this size beside the database, if it would take from the reserve.
-    pub fn require_free(&self, bytes: u64) -> Result<(), Cause> {
-        if Disk::of(&self.path)?.free >= self.reserve + bytes { Ok(()) } else { Err(Cause::Full) }
+    /// Refuses a file of this size beside the database, unless there is room for it, if need be
+    /// once the database has given up its unused pages.
+    pub fn require_free(&self, bytes: u64, purpose: Purpose) -> Result<()> {
+        let fits = || Disk::of(&self.path).map(|disk| disk.free >= self.floor(purpose) + bytes);
+        if !fits().at("write", &self.path)? {
+            self.shrink(true)?;
+        }
+        if fits().at("write", &self.path)? { Ok(()) } else { Err(Error::Full(self.path.clone())) }
+    }
+
+    fn floor(&self, purpose: Purpose) -> u64 {
+        match purpose {
+            Purpose::Intake => self.reserve,
+            Purpose::Progress => self.reserve / 2,
+        }
     }
 
     /// Gives unused space back to the file system. That moves rows, so it waits until there is
     /// much more to gain than to move.
     pub fn tidy(&self) -> Result<()> {
+        self.shrink(false)
+    }
+
+    fn shrink(&self, at_any_cost: bool) -> Result<()> {
         let tidy = || -> Result<(), Cause> {
             let size = |pragma| number(&self.writer.lock(), pragma).map(|pages| pages * self.page);
             let (unused, all) = (size("freelist_count")?, size("page_count")?);
             let worthwhile = 8 * unused >= 7 * all || all.saturating_sub(unused) < CHEAP_TO_MOVE;
             // A step at a time, so that the log stays small and other writers get their turn.
             let step = format!("PRAGMA incremental_vacuum({})", self.log_pages / 2);
-            while worthwhile && size("freelist_count")? >= SLACK {
+            while (worthwhile || at_any_cost) && size("freelist_count")? >= SLACK {
                 let writer = self.writer.lock();
                 writer.prepare(&step)?.query_map((), |_| Ok(()))?.try_for_each(|page| page)?;
             }

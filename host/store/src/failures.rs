@@ -10,7 +10,7 @@ use rusqlite::{Connection, named_params};
 
 use crate::blobs::BlobFiles;
 use crate::codec;
-use crate::database::{Database, Durability};
+use crate::database::{Database, Durability, Purpose};
 use crate::error::{Cause, Result};
 use crate::queues::Draft;
 use crate::records::{self, Parcel};
@@ -81,21 +81,21 @@ impl Failures {
     pub fn add(&self, parcels: &[Parcel<'_>], now: Time, limit: u64) -> Result<usize> {
         parcels.iter().try_for_each(|parcel| self.blobs.sync(parcel.batch))?;
         self.database.write(Durability::Synced, |db| {
-            let mut room = self.database.room(db)?;
+            let room = |purpose| self.database.room(db, purpose);
+            let (for_intake, for_progress) = (room(Purpose::Intake)?, room(Purpose::Progress)?);
             let mut insert =
                 db.prepare_cached("INSERT INTO failures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
-            let (mut held, mut added) = (totals(db)?.bytes, 0);
-            for Parcel { lane, batch, history } in parcels {
+            let (mut held, mut written, mut added) = (totals(db)?.bytes, 0, 0);
+            for Parcel { lane, batch, history, from_disk } in parcels {
                 for (record, history) in batch.iter().zip(history) {
                     if held >= limit {
                         return Ok(added);
                     }
                     let mut bytes = Vec::new();
                     records::append(&mut bytes, std::iter::once(record));
-                    match room.checked_sub(bytes.len() as u64 + ROW_OVERHEAD) {
-                        Some(left) => room = left,
-                        None if added == 0 => return Err(Cause::Full),
-                        None => return Ok(added),
+                    written += bytes.len() as u64 + ROW_OVERHEAD;
+                    if written > if *from_disk { for_progress } else { for_intake } {
+                        return if added == 0 { Err(Cause::Full) } else { Ok(added) };
                     }
                     let blob = records::blob_id(record);
                     let size = bytes.len() as u64 + blob.map_or(0, |_| record.content().size());
@@ -137,10 +137,11 @@ impl Failures {
     pub fn list(&self, filter: &Filter) -> Result<impl Iterator<Item = Result<Failure>>> {
         let mut ids = self.ids()?;
         let pages = std::iter::from_fn(move || {
-            let page = self.database.read(|db| self.page(db, filter, &mut ids));
-            match page {
-                Ok(page) if page.is_empty() => None,
-                Ok(page) => Some(page.into_iter().map(Ok).collect()),
+            // It outlives the read, since letting go of a blob reads the database too.
+            let mut page = Vec::new();
+            match self.database.read(|db| self.page(db, filter, &mut ids, &mut page)) {
+                Ok(()) if page.is_empty() => None,
+                Ok(()) => Some(page.into_iter().map(Ok).collect()),
                 Err(error) => {
                     ids = NONE;
                     Some(vec![Err(error)])
@@ -158,16 +159,17 @@ impl Failures {
         limit: usize,
     ) -> Result<Vec<Failure>> {
         let ids = 0..=before.map_or(u64::MAX, |before| before.saturating_sub(1));
+        // It outlives the read, since letting go of a blob reads the database too.
+        let mut latest = Vec::new();
         self.database.read(|db| {
-            let mut latest = Vec::new();
             filter.select(db, COLUMNS, &ids, "ORDER BY id DESC", |row| {
                 if latest.len() < limit {
                     latest.push(self.failure(row)?);
                 }
                 Ok(latest.len() < limit)
-            })?;
-            Ok(latest)
-        })
+            })
+        })?;
+        Ok(latest)
     }
 
     /// Moves those that match to the back of the stored queue of the node that failed them, or of
@@ -175,7 +177,8 @@ impl Failures {
     pub(crate) fn replay(&self, filter: &Filter, to: Option<&str>, now: Time) -> Result<u64> {
         let mut ids = self.ids()?;
         self.in_pages(|db| {
-            let page = self.page(db, filter, &mut ids)?;
+            let mut page = Vec::new();
+            self.page(db, filter, &mut ids, &mut page)?;
             for alike in page.chunk_by(|a, b| (&a.node, &a.lane) == (&b.node, &b.lane)) {
                 let history = |failure: &Failure| History {
                     id: failure.flowfile,
@@ -188,6 +191,7 @@ impl Failures {
                     lane: &alike[0].lane,
                     batch: &alike.iter().map(Failure::original).collect(),
                     history: alike.iter().map(history).collect(),
+                    from_disk: true,
                 };
                 for draft in Draft::of(&parcel) {
                     draft.insert(db, to.unwrap_or(&alike[0].node))?;
@@ -236,15 +240,21 @@ impl Failures {
     }
 
     /// Takes the first failures off `ids`.
-    fn page(&self, db: &Connection, filter: &Filter, ids: &mut Ids) -> Result<Vec<Failure>, Cause> {
-        let (mut page, mut bytes) = (Vec::new(), 0);
+    fn page(
+        &self,
+        db: &Connection,
+        filter: &Filter,
+        ids: &mut Ids,
+        page: &mut Vec<Failure>,
+    ) -> Result<(), Cause> {
+        let mut bytes = 0;
         filter.select(db, COLUMNS, ids, "ORDER BY id", |row| {
             bytes += codec::column(row, 5)?.len();
             page.push(self.failure(row)?);
             Ok(page.len() < PAGE_RECORDS && bytes < PAGE_BYTES)
         })?;
         *ids = page.last().map_or(NONE, |last| last.id + 1..=*ids.end());
-        Ok(page)
+        Ok(())
     }
 
     fn failure(&self, row: &rusqlite::Row<'_>) -> Result<Failure, Cause> {

@@ -71,7 +71,10 @@ impl Folder {
             let _ = fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700));
         }
         let taken = [BLOBS, STATE, SIGNALS].into_iter().find(|name| self.join(name).exists());
-        match taken {
+        // A host that died while starting leaves its process id there.
+        let lock = fs::read(self.join(LOCK)).unwrap_or_default();
+        let is_ours = lock.trim_ascii().iter().all(u8::is_ascii_digit);
+        match taken.or((!is_ours).then_some(LOCK)) {
             Some(name) if !self.join(DATABASE).exists() => bail!(
                 "{} is not a data directory, and already has a `{name}` in it. Give --data-dir an \
                  empty folder",

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::blobs::BlobFiles;
 use crate::codec;
-use crate::database::{Database, Durability};
+use crate::database::{Database, Durability, Purpose};
 use crate::error::{Cause, Result};
 use crate::records::{self, Parcel};
 
@@ -76,12 +76,14 @@ impl Queues {
             drafts.extend(Draft::of(parcel));
         }
         self.database.write(Durability::Synced, |db| {
-            let (mut room, mut added) = (self.database.room(db)?, 0);
+            let room = |purpose| self.database.room(db, purpose);
+            let (for_intake, for_progress) = (room(Purpose::Intake)?, room(Purpose::Progress)?);
+            let (mut bytes, mut added) = (0, 0);
             for draft in &drafts {
-                match room.checked_sub(draft.body.len() as u64) {
-                    Some(left) => room = left,
-                    None if added == 0 => return Err(Cause::Full),
-                    None => break,
+                bytes += draft.body.len() as u64;
+                if bytes > if draft.purpose == Purpose::Intake { for_intake } else { for_progress }
+                {
+                    return if added == 0 { Err(Cause::Full) } else { Ok(added) };
                 }
                 draft.insert(db, node)?;
                 added += draft.records;
@@ -183,6 +185,7 @@ impl Queues {
 /// An entry that is ready to be inserted.
 pub(crate) struct Draft<'a> {
     lane: &'a str,
+    purpose: Purpose,
     records: usize,
     blob: Option<i64>,
     histories: Vec<u8>,
@@ -198,6 +201,7 @@ impl<'a> Draft<'a> {
             if end == batch.len() || weight >= ENTRY_WEIGHT || blob(start).or(blob(end)).is_some() {
                 drafts.push(Self {
                     lane: parcel.lane,
+                    purpose: parcel.purpose(),
                     records: end - start,
                     blob: blob(start),
                     histories: encode_runs((0..).zip(&parcel.history[start..end])),

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::blobs::BlobFiles;
 use crate::codec::{self, Raw};
+use crate::database::Purpose;
 use crate::error::Cause;
 
 /// The attributes that count records, and are kept as numbers.
@@ -162,4 +163,12 @@ pub struct Parcel<'a> {
     pub batch: &'a Batch,
     /// One for each record.
     pub history: Vec<History>,
+    /// They descend from stored records, whose space comes back once these are stored.
+    pub from_disk: bool,
+}
+
+impl Parcel<'_> {
+    pub(crate) fn purpose(&self) -> Purpose {
+        if self.from_disk { Purpose::Progress } else { Purpose::Intake }
+    }
 }

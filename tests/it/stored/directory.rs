@@ -81,7 +81,9 @@ fn a_folder_with_other_things_of_our_names_is_not_taken_over() {
         .headrace(&["run", "flow.yaml", "--data-dir", "mine"])
         .exits(1)
         .says("not a data directory");
-    assert_eq!(project.read("mine/blobs/1"), "precious");
+    project.write("yours/lock", "precious");
+    project.headrace(&["run", "flow.yaml", "--data-dir", "yours"]).exits(1).says("`lock`");
+    assert_eq!([project.read("mine/blobs/1"), project.read("yours/lock")], ["precious"; 2]);
 }
 
 #[test]

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Resource, Rlimit, prlimit};
 use super::{following, gated, shell};
 
 const RUN: &str = "exec \"$0\" run flow.yaml --data-dir disk/data";
-const MOUNT: &str = "mount -t tmpfs -o size=16m none disk";
+const MOUNT: &str = "mount -t tmpfs -o size=64m none disk";
 const UNSHARE: [&str; 3] = ["unshare", "--map-root-user", "--mount"];
 const STOPPED: &str = "intake stops until it can store";
 
@@ -104,17 +104,21 @@ fn a_write_error_stops_intake_until_it_is_over() {
 
 #[test]
 fn a_backlog_that_fills_the_disk_can_still_be_worked_off() {
-    let flow = |action| gated(&format!("with: {{action: {action}}}, queue: {{durable: true}}"));
+    let flow = |action| {
+        // The first queue can shrink only if the second has room to grow.
+        gated(&format!("with: {{action: {action}}}"))
+            + "\n        defaults: {queue: {durable: true}}"
+    };
     let project = Project::with_flow(&flow("yield"));
     let fault = Fault::full_disk(&project);
-    let mut host = fault.start(project.write_lines("in.txt", lines(0..100)));
+    let mut host = fault.start(project.write_lines("in.txt", lines(0..250)));
     if fault == Fault::FullDisk {
         host.wait_for_log(STOPPED);
     }
     host.wait_for_log("yielding");
     project.flow(&flow("pass"));
     host.finish().succeeds();
-    assert!(project.lines("out.txt") == lines(0..100));
+    assert!(project.lines("out.txt") == lines(0..250));
 }
 
 #[test]

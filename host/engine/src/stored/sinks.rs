@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use headrace_connectors::units::Size;
 use headrace_connectors::{Delivery, Sink};
+use headrace_core::{Entry, Session};
 use headrace_store::{Error, Parcel};
 
 use super::QueueKey;
@@ -19,8 +20,9 @@ pub(crate) struct DurableQueue {
 pub(crate) struct FailureStore(pub Arc<Shared>);
 
 impl Sink for DurableQueue {
-    fn write(&mut self, deliveries: Vec<Delivery>) {
-        let stored = self.shared.data.queues().append(&self.node, &parcels(&deliveries));
+    fn write(&mut self, mut deliveries: Vec<Delivery>) {
+        let stored =
+            self.shared.data.queues().append(&self.node, &parcels(&self.shared, &mut deliveries));
         // Before the records finish, or the run could end with them on disk.
         let lanes = deliveries.iter().map(|delivery| delivery.session().lane_name());
         self.shared.lock().stored.grown.extend(lanes.map(|lane| QueueKey::new(&self.node, lane)));
@@ -29,9 +31,11 @@ impl Sink for DurableQueue {
 }
 
 impl Sink for FailureStore {
-    fn write(&mut self, deliveries: Vec<Delivery>) {
+    fn write(&mut self, mut deliveries: Vec<Delivery>) {
         let limit = self.0.data.limits().failure_store;
-        let stored = match self.0.data.failures().add(&parcels(&deliveries), self.0.now(), limit) {
+        let added =
+            self.0.data.failures().add(&parcels(&self.0, &mut deliveries), self.0.now(), limit);
+        let stored = match added {
             Ok(0) => Err(format!(
                 "the failure store is full, so intake stops. Make room with `headrace failures \
                  replay` or `drop`, or raise `failure-store.size` above {}",
@@ -47,11 +51,20 @@ fn cannot_store(error: Error) -> String {
     format!("intake stops until it can store: {error}")
 }
 
-fn parcels(deliveries: &[Delivery]) -> Vec<Parcel<'_>> {
+/// Puts those from the data directory first, since a disk that is nearly full takes only them.
+fn parcels<'a>(shared: &Shared, deliveries: &'a mut [Delivery]) -> Vec<Parcel<'a>> {
+    let lanes = shared.lock().flow.lane_statuses();
+    let from_disk = |session: &Session| {
+        lanes
+            .iter()
+            .any(|lane| lane.id == session.lane() && !matches!(lane.entry, Entry::Source(_)))
+    };
+    deliveries.sort_by_key(|delivery| !from_disk(delivery.session()));
     let sessions = deliveries.iter().map(Delivery::session);
     let parcels = sessions.map(|session| Parcel {
         lane: session.lane_name(),
         batch: session.batch(),
+        from_disk: from_disk(session),
         history: (0..session.batch().len()).map(|row| session.history(row)).collect(),
     });
     parcels.collect()

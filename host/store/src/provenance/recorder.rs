@@ -13,7 +13,7 @@ use rusqlite::{Connection, OptionalExtension};
 use super::step::{Kind, Place, StoredStep};
 use crate::Retention;
 use crate::codec;
-use crate::database::{Database, Durability};
+use crate::database::{Database, Durability, Purpose};
 use crate::error::{At, Cause, Result};
 
 /// Steps are collected for this long, or up to this size. A crash loses them.
@@ -198,7 +198,7 @@ impl Writer {
         let compressed = codec::seal(compressed);
         let left = database.write(Durability::Written, |db| {
             if !chunk.steps.is_empty() {
-                if database.room(db)? < compressed.len() as u64 {
+                if database.room(db, Purpose::Intake)? < compressed.len() as u64 {
                     return Err(Cause::Full);
                 }
                 chunk.insert(db, &compressed)?;

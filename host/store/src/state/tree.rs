@@ -15,8 +15,8 @@ use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounte
 use parking_lot::Mutex;
 
 use super::{Place, entry};
-use crate::database::Durability;
-use crate::error::{At, Cause, Result};
+use crate::database::{Durability, Purpose};
+use crate::error::{At, Cause, Error, Result};
 use crate::folder;
 
 /// Nobody reads an older version than the newest, so none needs to be kept.
@@ -127,7 +127,11 @@ impl Tree {
         let full =
             self.tree.active_memtable().size() >= MEMTABLE || self.tree.sealed_memtable_count() > 0;
         if full && !overdue {
-            self.flush()?;
+            match self.flush() {
+                // These writes may be what lets a backlog finish, and make room.
+                Err(Error::Full(_)) if self.can_put_off_flush() => return Ok(()),
+                flushed => flushed?,
+            }
         }
         if full || overdue {
             self.compact_in_background(overdue)?;
@@ -143,6 +147,10 @@ impl Tree {
         Ok(())
     }
 
+    fn can_put_off_flush(&self) -> bool {
+        self.tree.sealed_memtable_count() == 0 && self.tree.active_memtable().size() < 4 * MEMTABLE
+    }
+
     fn flush(&self) -> Result<()> {
         // A flush that fails leaves its file until the next start.
         self.require_room(self.tree.active_memtable().size())?;
@@ -153,7 +161,7 @@ impl Tree {
     }
 
     fn require_room(&self, bytes: u64) -> Result<()> {
-        self.place.database.require_free(bytes).at("write", &self.path)
+        self.place.database.require_free(bytes, Purpose::Progress)
     }
 
     fn compact_in_background(self: &Arc<Self>, wait: bool) -> Result<()> {

@@ -41,7 +41,12 @@ fn history(id: u64) -> History {
 }
 
 fn parcel(batch: &Batch) -> Parcel<'_> {
-    Parcel { lane: "in", batch, history: (1..=batch.len() as u64).map(history).collect() }
+    Parcel {
+        lane: "in",
+        from_disk: false,
+        batch,
+        history: (1..=batch.len() as u64).map(history).collect(),
+    }
 }
 
 fn with_blob(data: &DataDir, content: &str) -> FlowFile {
