@@ -1,5 +1,7 @@
 //! Formats, compression and limits. The readers' own tests cover the ways of saving a file.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
 use std::process::Command;
 
 use headrace_tests::{Project, Running};
@@ -61,6 +63,15 @@ fn a_file_that_cannot_be_read_is_kept_and_the_others_go_on() {
     let settled = "file: {path: '*.csv', format: csv, encoding: windows-1252}";
     project.flow(&flow(settled, "file: {path: out.txt}")).run().succeeds();
     assert_eq!(project.lines("out.txt"), [r#"{"n":"2"}"#, r#"{"café":"1"}"#]);
+}
+
+#[test]
+fn a_name_that_is_not_utf8_is_reported_and_the_others_go_on() {
+    let project = copying("path: in/*.txt");
+    project.write("in/good.txt", "1\n");
+    std::fs::write(project.path("in").join(OsStr::from_bytes(b"caf\xe9.txt")), "2\n").unwrap();
+    project.run().exits(1).says("cannot read in/caf\u{fffd}.txt: its path is not UTF-8");
+    assert_eq!(project.lines("out.txt"), ["1"]);
 }
 
 #[test]

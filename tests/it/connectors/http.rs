@@ -101,6 +101,15 @@ fn a_refused_request_leaves_no_record() {
 }
 
 #[test]
+fn a_small_body_that_makes_huge_records_is_refused() {
+    let project = receiving("format: csv", "");
+    let mut run = project.start();
+    let body = "n".repeat(10_000) + &"\n1".repeat(10_000);
+    let answer = Client::of(&mut run).post(&[], body);
+    assert!(answer.contains("send fewer") && answer.ends_with("413"), "{answer}");
+}
+
+#[test]
 fn while_nothing_can_be_stored_one_request_waits_and_the_next_is_turned_away() {
     let project = receiving("", "in-flight: 1MiB");
     let mut run = project.start();

@@ -1,5 +1,7 @@
 //! Going on where the finished records end, following files, and `after`.
 
+use std::os::unix::fs::MetadataExt;
+
 use headrace_tests::{Project, Running};
 
 use super::{copying, flow};
@@ -154,4 +156,65 @@ fn a_dropped_file_is_taken_only_when_it_has_settled_and_then_moved() {
     run.stop().succeeds();
     assert_eq!(project.lines("out.txt"), ["first", "second"]);
     assert_eq!(project.list("in"), ["a.txt", "done"]);
+}
+
+#[test]
+fn a_log_that_was_long_quiet_is_still_followed_after_its_rotation() {
+    let project = copying("path: app.log, follow: true, settle: 1h");
+    let log = std::fs::File::open(project.write("app.log", "old\n").path("app.log")).unwrap();
+    log.set_modified(std::time::UNIX_EPOCH).unwrap();
+    let (mut run, mut lines) = (project.start(), vec!["old"]);
+    expect(&mut run, &project, &lines);
+    project.rename("app.log", "app.log.1");
+    // Each line takes another look at the files.
+    for name in ["app.log", "app.log", "app.log", "app.log.1"] {
+        project.append(name, format!("{name}\n"));
+        lines.push(name);
+        expect(&mut run, &project, &lines);
+    }
+}
+
+const BACKLOG: usize = 4000;
+
+/// Starts a flow that is held up within the file `first`, until `out.txt` is removed.
+fn held_up(settings: &str, first: &str, others: &[(&str, &str)]) -> (Project, Running) {
+    let flow = flow(&format!("file: {{{settings}}}"), "file: {path: out.txt}");
+    let project = Project::with_flow(&(flow + "in-flight: 1MiB\n"));
+    std::os::unix::fs::symlink("/dev/full", project.path("out.txt")).unwrap();
+    project.write_lines(first, vec!["x".repeat(1000); BACKLOG]);
+    for (name, content) in others {
+        project.write(name, content);
+    }
+    let mut run = project.start();
+    run.wait_for_log("No space left on device");
+    (project, run)
+}
+
+#[test]
+fn a_log_that_comes_and_is_rotated_while_the_sink_is_down_is_read() {
+    let (project, mut run) = held_up("path: app.log, follow: true", "app.log", &[]);
+    project.rename("app.log", "app.log.2").write("app.log", "middle\n");
+    let id = format!("{}-", project.path("app.log").metadata().unwrap().ino());
+    run.wait_until("the new log's bookmark", || {
+        let stored =
+            ["db", "db-wal"].map(|end| project.bytes(&format!(".headrace/flow/headrace.{end}")));
+        String::from_utf8_lossy(&stored.concat()).contains(&id)
+    });
+    project.rename("app.log", "app.log.1").write("app.log", "last\n");
+    std::fs::remove_file(project.path("out.txt")).unwrap();
+    run.wait_until("the last line", || project.read("out.txt").ends_with("last\n"));
+    assert_eq!(project.lines("out.txt")[BACKLOG..], ["middle", "last"]);
+}
+
+#[test]
+fn a_file_that_changes_while_it_waits_for_its_turn_is_not_cut() {
+    for settings in ["path: in/*", "path: in/*, follow: true, settle: 0s, after: delete"] {
+        let (project, mut run) = held_up(settings, "in/a", &[("in/b", "old\n")]);
+        project.write("in/b", "longer than before\n");
+        std::fs::remove_file(project.path("out.txt")).unwrap();
+        headrace_tests::wait_until("the last line", || {
+            project.read("out.txt").ends_with("before\n") || !run.is_running()
+        });
+        assert_eq!(project.lines("out.txt")[BACKLOG..], ["longer than before"]);
+    }
 }

@@ -87,3 +87,24 @@ fn a_missing_database_or_table_is_waited_for_and_a_tables_name_is_data() {
     assert_eq!(query(&project, r#"SELECT v FROM "t_a.""b""#), ["kept"]);
     assert_failed(&project, &["no attribute `kind`"]);
 }
+
+#[test]
+fn a_row_that_makes_an_expression_fail_fails_alone() {
+    let records = [r#"{"v": {"a": 1}}"#, r#"{"v": "no JSON"}"#, r#"{"v": {"a": 2}}"#].map(row);
+    let project = writing("sql: {url: 'sqlite:data.db', table: t}", records);
+    database(&project).execute("CREATE TABLE t (v TEXT CHECK (v ->> 'a' > 0))", []).unwrap();
+    project.run().succeeds();
+    assert_failed(&project, &["malformed JSON"]);
+    assert_eq!(query(&project, "SELECT '' || (v ->> 'a') FROM t"), ["1", "2"]);
+}
+
+#[test]
+fn a_bare_key_deletes_a_number_from_a_column_without_a_type() {
+    let rows = ["1", r#""2""#, "3", "7"].map(|id| row(&format!(r#"{{"id": {id}}}"#)));
+    let keys = ["1", "2", r#"{"id": "3"}"#, "007"];
+    let records = rows.into_iter().chain(keys.map(|key| json!({"content": null, "key": key})));
+    let project = writing("sql: {url: 'sqlite:data.db', table: t, key: id}", records);
+    database(&project).execute("CREATE TABLE t (id PRIMARY KEY)", []).unwrap();
+    project.run().succeeds();
+    assert_eq!(query(&project, "SELECT quote(id) FROM t ORDER BY id"), ["3", "7"]);
+}

@@ -92,3 +92,26 @@ fn a_full_disk_is_waited_out() {
     run.finish().succeeds();
     assert_eq!(project.read("out.txt"), "kept\n");
 }
+
+#[test]
+fn a_lock_on_the_file_is_reported_and_waited_out() {
+    let project = copying("path: in.txt");
+    let holder = std::fs::File::create(project.path("out.txt")).unwrap();
+    holder.lock().unwrap();
+    let mut run = project.write("in.txt", "kept\n").start();
+    run.wait_for_log("another writer has it locked");
+    holder.unlock().unwrap();
+    run.finish().succeeds();
+    assert_eq!(project.read("out.txt"), "kept\n");
+}
+
+#[test]
+fn a_pipe_with_no_reader_is_reported_and_waited_out() {
+    let project = copying("path: in.txt");
+    Running::start(Command::new("mkfifo").arg(project.path("out.txt"))).finish().succeeds();
+    let mut run = project.write("in.txt", "kept\n").start();
+    run.wait_for_log("the pipe has no reader");
+    let reader = Running::start(Command::new("cat").arg(project.path("out.txt")));
+    run.finish().succeeds();
+    assert_eq!(reader.finish().succeeds().stdout, "kept\n");
+}

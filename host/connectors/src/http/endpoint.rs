@@ -23,6 +23,7 @@ use super::{HttpSource, PATIENCE, Submission, Verdict};
 use crate::Intake;
 use crate::file::Format;
 use crate::file::read::{CsvOptions, Gather, Label, Options, Status, Trouble};
+use crate::units::Size;
 
 const MAX_RECORDS: usize = 100_000;
 /// How many bodies of the largest size may be in memory at once.
@@ -34,8 +35,10 @@ pub struct Endpoint {
     source: HttpSource,
     submit: mpsc::Sender<Submission>,
     intake: Arc<dyn Intake>,
-    /// A permit for each byte of the bodies in memory.
+    /// A permit for each byte of the requests in memory.
     memory: Semaphore,
+    /// How many permits there are.
+    capacity: usize,
 }
 
 struct Refusal(StatusCode, String);
@@ -62,8 +65,8 @@ impl Endpoint {
         submit: mpsc::Sender<Submission>,
         intake: Arc<dyn Intake>,
     ) -> Self {
-        let memory = Semaphore::new(BUFFERED_BODIES * source.max_body.as_usize().max(16 << 20));
-        Self { source, submit, intake, memory }
+        let capacity = BUFFERED_BODIES * source.max_body.as_usize().max(16 << 20);
+        Self { source, submit, intake, memory: Semaphore::new(capacity), capacity }
     }
 
     pub fn into_router(self) -> Router {
@@ -88,7 +91,10 @@ impl Endpoint {
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive".into());
         let (body, _permits) = timeout(TIMEOUT, self.receive(body)).await.map_err(slow)??;
 
+        let received = body.len();
         let batch = self.records(&head, body)?;
+        let growth = batch.weight().min(self.capacity).saturating_sub(received);
+        let _more_permits = self.memory.try_acquire_many(growth as u32).map_err(|_| busy())?;
         let records = batch.len();
         if records == 0 {
             return Ok(0);
@@ -168,7 +174,7 @@ impl Endpoint {
         let label = Label { attributes, shown: "body".into() };
 
         let mut reader = options.reader(Box::new(Cursor::new(body)));
-        let (mut batches, mut count) = (Vec::new(), 0);
+        let (mut batches, mut count, mut size) = (Vec::new(), 0, 0);
         loop {
             let room = Room { records: MAX_RECORDS + 1 - count, bytes: usize::MAX };
             let mut gather = Gather::new(&label, room, 0, Position(0));
@@ -183,6 +189,13 @@ impl Endpoint {
             count += arrival.batch.len();
             if count > MAX_RECORDS {
                 let why = format!("a request may have at most {MAX_RECORDS} records");
+                return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, why));
+            }
+            // Each row of CSV repeats the header's names, so a small body can make a lot.
+            size += arrival.batch.content_size().max(arrival.batch.weight() as u64);
+            let limit = Size(self.capacity as u64);
+            if size > limit.0 {
+                let why = format!("the body's records take more than {limit}: send fewer at once");
                 return Err(Refusal(StatusCode::PAYLOAD_TOO_LARGE, why));
             }
             batches.push(arrival.batch);

@@ -20,6 +20,8 @@ pub struct Change {
     pub deletes: bool,
     /// In the order of the table's columns. A delete has those of the key.
     pub values: Vec<(usize, Box<RawValue>)>,
+    /// The number that a tombstone's bare key spells. Such a key does not say which it means.
+    pub key_as_number: Option<Box<RawValue>>,
 }
 
 impl Change {
@@ -35,7 +37,9 @@ impl Change {
             None => key_of_tombstone(&table, record.key()),
         };
         let values = object.and_then(|object| values(&table, object)).map_err(Fault::Refused)?;
-        Ok(Self { table, deletes: content.is_none(), values })
+        let deletes = content.is_none();
+        let key_as_number = record.key().filter(|_| deletes).and_then(number);
+        Ok(Self { table, deletes, values, key_as_number })
     }
 
     pub fn columns(&self) -> impl Iterator<Item = usize> + Clone {
@@ -53,6 +57,11 @@ impl Change {
         let key = self.values.iter().filter(|(column, _)| self.table.key.contains(column));
         key.map(|(_, value)| value.get()).collect()
     }
+}
+
+fn number(key: &[u8]) -> Option<Box<RawValue>> {
+    let json: Box<RawValue> = serde_json::from_slice(key).ok()?;
+    (matches!(key, [b'-' | b'0'..=b'9', ..]) && json.get().len() == key.len()).then_some(json)
 }
 
 fn key_of_tombstone(table: &Table, key: Option<&[u8]>) -> Result<Object, String> {

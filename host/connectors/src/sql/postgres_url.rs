@@ -16,6 +16,11 @@ pub struct Server {
 }
 
 pub fn parse(url: &str, base: &Path) -> anyhow::Result<Server> {
+    // The driver ends the password at the first, and the rest of it would be shown as the host.
+    ensure!(
+        url.matches('@').count() <= 1,
+        "`url` has more than one `@`: write `%40` for each but the one before the host"
+    );
     // The driver knows neither `verify-full` nor `sslrootcert`, so both keys are taken out for it.
     let (address, query) = url.split_once('?').unwrap_or((url, ""));
     let (ours, theirs): (Vec<_>, Vec<_>) = query
@@ -64,4 +69,22 @@ pub fn parse(url: &str, base: &Path) -> anyhow::Result<Server> {
     };
     let shown = format!("PostgreSQL at {host}:{}", config.get_ports().first().unwrap_or(&5432));
     Ok(Server { config, tls: MakeTlsConnector::new(tls.build()?), shown })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_part_of_a_password_is_shown() {
+        let shown = |password| {
+            let server = parse(&format!("postgres://app:{password}@db/x"), Path::new("."));
+            server.map_or_else(|error| format!("{error:#}"), |server| server.shown)
+        };
+        for password in ["p@secret", "p@secret/x", "p@secret?x"] {
+            let message = shown(password);
+            assert!(message.contains("`%40`") && !message.contains("secret"), "{message}");
+        }
+        assert_eq!(shown("p%40secret"), "PostgreSQL at db:5432");
+    }
 }

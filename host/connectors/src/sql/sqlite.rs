@@ -69,8 +69,7 @@ impl Database for Sqlite {
                 .prepare_cached("SELECT name, upper(type) FROM pragma_table_info(?, ?)")?;
             let columns = query.query_map([&name.table, schema], |row| {
                 let declared_type: String = row.get(1)?;
-                let holds_text =
-                    is_text(&declared_type) || matches!(&*declared_type, "" | "ANY" | "BLOB");
+                let holds_text = is_text(&declared_type) || is_untyped(&declared_type);
                 Ok(Column { name: row.get(0)?, declared_type, holds_text })
             })?;
             let columns = columns.collect::<Result<Vec<_>, _>>()?;
@@ -86,15 +85,34 @@ impl Database for Sqlite {
             let transaction =
                 connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
             for run in changes.chunk_by(|a, b| a.is_like(b)) {
-                let mut statement = transaction.prepare_cached(&statement(run[0]))?;
-                for Change { table, values, .. } in run {
-                    let values = values.iter().map(|(at, json)| value(json, &table.columns[*at]));
-                    let values = values.collect::<Result<Vec<_>, _>>().map_err(Fault::Refused)?;
-                    statement.execute(params_from_iter(values))?;
+                let sql = statement(run[0]);
+                let mut statement = transaction.prepare_cached(&sql)?;
+                let mut execute = |values: Result<Vec<Value>, String>| {
+                    let values = params_from_iter(values.map_err(Fault::Refused)?);
+                    statement.execute(values).map_err(|error| blame(error, &transaction, &sql))
+                };
+                for Change { table, values, key_as_number, .. } in run {
+                    let column = |at: usize| &table.columns[at];
+                    execute(values.iter().map(|(at, json)| value(json, column(*at))).collect())?;
+                    if let (Some(number), &[key]) = (key_as_number, &table.key[..])
+                        && is_untyped(&column(key).declared_type)
+                    {
+                        execute(value(number, column(key)).map(|number| vec![number]))?;
+                    }
                 }
             }
             Ok(transaction.commit()?)
         })
+    }
+}
+
+/// An expression that fails on a row's values has only the general error code. So has a cached
+/// statement that no longer fits the schema, but that one cannot be prepared again.
+fn blame(error: rusqlite::Error, connection: &Connection, sql: &str) -> Fault {
+    if error.sqlite_error_code() == Some(ErrorCode::Unknown) && connection.prepare(sql).is_ok() {
+        Fault::Refused(error.to_string())
+    } else {
+        error.into()
     }
 }
 
@@ -111,6 +129,11 @@ fn statement(change: &Change) -> String {
 /// SQLite's rule for which columns keep everything as text.
 fn is_text(declared_type: &str) -> bool {
     ["CHAR", "CLOB", "TEXT"].iter().any(|word| declared_type.contains(word))
+}
+
+/// Such a column casts nothing, so in it 1 and '1' differ.
+fn is_untyped(declared_type: &str) -> bool {
+    matches!(declared_type, "" | "ANY" | "BLOB")
 }
 
 /// SQLite itself casts a string that spells a number, if the column is numeric.

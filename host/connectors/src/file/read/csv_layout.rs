@@ -35,6 +35,9 @@ struct Sampled {
     /// See [`Row::filled`]. It is 1 for a line with wrong quotes.
     filled: usize,
     after_blank: bool,
+    bad_quotes: bool,
+    /// Its first field has digits and no letters, as a value has and a name seldom does.
+    numeric: bool,
 }
 
 impl Layout {
@@ -115,7 +118,8 @@ fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -
         if at == text.len() || rows.len() == SAMPLE_ROWS {
             return rows;
         }
-        let (length, filled) = match row.read(&text[at..], last) {
+        let read = row.read(&text[at..], last);
+        let (length, filled) = match read {
             Some(Ok(length)) => (length, row.filled()),
             Some(Err(length)) => (length, 1),
             // The quote may never close, and the rows that were seen are enough to go on.
@@ -125,14 +129,26 @@ fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -
         if filled > 0 {
             let gap = &text[rows.last().map_or(at, |before| before.end)..at];
             let after_blank = memchr_iter(line_end, gap).count() > 1;
-            rows.push(Sampled { start: at, end: at + length, filled, after_blank });
+            let bad_quotes = !matches!(read, Some(Ok(_)));
+            let numeric = row.fields().next().map(String::from_utf8_lossy).is_some_and(|field| {
+                field.contains(char::is_numeric) && !field.contains(char::is_alphabetic)
+            });
+            rows.push(Sampled {
+                start: at,
+                end: at + length,
+                filled,
+                after_blank,
+                bad_quotes,
+                numeric,
+            });
         }
         at += length;
     }
 }
 
 /// The header is the first row that is as wide as most of those below it. What stands above it is
-/// certainly a title if it is single cells, or is set apart by a blank line.
+/// certainly a title if it is set apart by a blank line, or is single cells above what look like
+/// names.
 fn below_title<'a>(
     rows: &'a [Sampled],
     text: &[u8],
@@ -145,7 +161,15 @@ fn below_title<'a>(
     let Some(index) = (0..rows.len()).find(is_wide) else { return Ok(None) };
     let line = |row: &Sampled| 1 + memchr_iter(line_end, &text[..row.start]).count();
     let header = &rows[index];
-    if let Some(rival) = rows[..index].iter().find(|row| row.filled > 1 && !header.after_blank) {
+    let rivals = if header.after_blank { &[] } else { &rows[..index] };
+    if let Some(rival) = rivals.iter().find(|row| row.bad_quotes) {
+        return Err(format!(
+            "the quotes in line {} do not match: mend them if it is the header, or else set \
+             `header-line`",
+            line(rival)
+        ));
+    }
+    if let Some(rival) = rivals.iter().find(|row| row.filled > 1) {
         return Err(format!(
             "the header may be line {}, with {} fields, or line {}, with {} like the rows below \
              it: set `header-line`",
@@ -153,6 +177,13 @@ fn below_title<'a>(
             rival.filled,
             line(header),
             header.filled
+        ));
+    }
+    if let Some(rival) = rivals.last().filter(|_| header.numeric) {
+        return Err(format!(
+            "line {} may be a title or the header of a single column: set `header-line`, and for \
+             a single column a `delimiter` that its values do not have",
+            line(rival)
         ));
     }
     if index > 0 {

@@ -171,6 +171,16 @@ fn an_ambiguous_header_names_the_option_that_settles_it() {
 }
 
 #[test]
+fn a_header_is_not_taken_for_a_title() {
+    for input in ["\"id\" ,\"name\"\nx,a\ny,b\n", "amount\n1,5\n2,6\n"] {
+        let seen = read(Format::Csv, input);
+        assert!(seen.len() == 1 && seen[0].contains("set `header-line`"), "{seen:?}");
+    }
+    assert_eq!(read(Format::Csv, "Sales\nin,2024\nx,1\n"), [r#"3 {"in":"x","2024":"1"}"#]);
+    assert_eq!(read(Format::Csv, "\"A\" list\n\n1,2\nx,y\n"), [r#"4 {"1":"x","2":"y"}"#]);
+}
+
+#[test]
 fn any_bytes_are_read_to_an_end_without_a_panic() {
     let pieces = [
         "a", "1", ",", ";", "\"", "\n", "\r", " ", "[", "]", "{", "}", ":", "\\", "\u{feff}",

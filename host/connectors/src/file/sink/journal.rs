@@ -3,22 +3,25 @@
 //! Before each write, a bookmark notes which bytes it is about to add. A last line with no line end
 //! is removed only if it lies within those. Any other is somebody else's, and is given a line end.
 
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use tokio::net::unix::pipe;
 
 use crate::file::{FileId, create_folder, folder_of, sync_folder};
 use crate::{Bookmarks, Context};
 
 const KEY: &str = "append";
 const HEAD: usize = 64;
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The bytes `start..end` of a file are ours, as far as it reaches.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 struct Intent {
     file: FileId,
     start: u64,
@@ -57,7 +60,7 @@ impl Journaled {
         let fresh = kept.is_none();
         let (file, id) = kept.map_or_else(|| self.open_file(), Ok)?;
         // Other sinks may share the file. An error closes it, and so unlocks it.
-        file.lock()?;
+        lock(&file)?;
         if fresh {
             self.remove_torn_line(&file, &id)?;
         }
@@ -71,9 +74,12 @@ impl Journaled {
         let mut noted = Noted { file: &file, bookmarks: &*self.bookmarks, intent };
         if let Err(error) = write(&mut noted).and_then(|()| file.sync_data()) {
             // The records stay queued, so a full disk would otherwise fill with their copies.
-            if file.metadata()?.len() <= noted.intent.end {
+            if file.metadata()?.len() == noted.intent.end {
                 file.set_len(start)?;
+                noted.intent.end = start;
             }
+            // The last note claims bytes that were not written, and others may write there.
+            _ = noted.note(0);
             return Err(error);
         }
         file.unlock()?;
@@ -88,7 +94,7 @@ impl Journaled {
     ) -> io::Result<()> {
         let (mut file, id) = match self.open.take().filter(|(_, id)| id.is_at(&self.path)) {
             Some(kept) => kept,
-            None => identified(File::options().append(true).open(&self.path)?)?,
+            None => identified(open_device(&self.path)?)?,
         };
         write(&mut file)?;
         self.open = Some((file, id));
@@ -136,6 +142,36 @@ impl Drop for Journaled {
     }
 }
 
+fn lock(file: &File) -> io::Result<()> {
+    let started = Instant::now();
+    loop {
+        match file.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::Error(error)) => return Err(error),
+            Err(TryLockError::WouldBlock) if started.elapsed() > LOCK_TIMEOUT => {
+                return Err(io::Error::other("another writer has it locked"));
+            }
+            Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(2)),
+        }
+    }
+}
+
+fn open_device(path: &Path) -> io::Result<File> {
+    const ENXIO: i32 = 6;
+    if !path.metadata()?.file_type().is_fifo() {
+        return File::options().append(true).open(path);
+    }
+    // A plain open would wait for a reader, however long that takes.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let _entered = runtime.enter();
+    match pipe::OpenOptions::new().open_sender(path) {
+        Err(error) if error.raw_os_error() == Some(ENXIO) => {
+            Err(io::Error::other("the pipe has no reader"))
+        }
+        sender => sender?.into_blocking_fd().map(File::from),
+    }
+}
+
 fn identified(file: File) -> io::Result<(File, FileId)> {
     let id = FileId::of(&file.metadata()?);
     Ok((file, id))
@@ -159,7 +195,17 @@ fn line_start(file: &File, floor: u64, mut end: u64) -> io::Result<u64> {
 struct Noted<'a> {
     file: &'a File,
     bookmarks: &'a dyn Bookmarks,
+    /// It ends where our bytes really do.
     intent: Intent,
+}
+
+impl Noted<'_> {
+    /// Notes what was written, and that `more` bytes may follow.
+    fn note(&self, more: usize) -> io::Result<()> {
+        let intent = Intent { end: self.intent.end + more as u64, ..self.intent.clone() };
+        let note = (KEY.to_owned(), Some(serde_json::to_vec(&intent)?));
+        self.bookmarks.note(&[note]).map_err(io::Error::other)
+    }
 }
 
 impl Write for Noted<'_> {
@@ -167,13 +213,46 @@ impl Write for Noted<'_> {
         if self.intent.head.is_empty() {
             self.intent.head = bytes[..bytes.len().min(HEAD)].to_vec();
         }
-        self.intent.end += bytes.len() as u64;
-        let note = (KEY.to_owned(), Some(serde_json::to_vec(&self.intent)?));
-        self.bookmarks.note(&[note]).map_err(io::Error::other)?;
-        self.file.write_all(bytes).map(|()| bytes.len())
+        self.note(bytes.len())?;
+        let written = self.file.write(bytes)?;
+        self.intent.end += written as u64;
+        Ok(written)
     }
 
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use headrace_core::HostFault;
+
+    use super::*;
+
+    struct Full;
+
+    impl Bookmarks for Full {
+        fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
+            Ok(Vec::new())
+        }
+
+        fn save(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+            Err(io::Error::other("full").into())
+        }
+    }
+
+    #[test]
+    fn a_failed_append_leaves_what_another_program_added_meanwhile() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        let (node, bookmarks) = ("sink".into(), Arc::new(Full));
+        let mut journaled = Journaled { path: path.clone(), node, bookmarks, open: None };
+        let outcome = journaled.append(|out| {
+            File::options().append(true).open(&path)?.write_all(b"theirs\n")?;
+            out.write_all(b"a longer line of ours\n")
+        });
+        assert!(outcome.is_err());
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "theirs\n");
     }
 }

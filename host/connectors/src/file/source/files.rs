@@ -4,6 +4,7 @@
 //! are missed on network file systems and mounted volumes, and for folders that appear later.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -35,6 +36,7 @@ pub fn run(pattern: &Pattern, setup: &Setup, intake: &dyn Intake) -> anyhow::Res
         turns: VecDeque::new(),
         begun: false,
         look_at: None,
+        glance_at: None,
         resume_at: None,
         problems: HashMap::new(),
     };
@@ -55,6 +57,8 @@ struct Files<'a> {
     begun: bool,
     /// When to look for changes, once `turns` is empty.
     look_at: Option<Instant>,
+    /// When to look for new logs, while `turns` is not empty.
+    glance_at: Option<Instant>,
     /// Reading rests until then, because the data directory could not be written.
     resume_at: Option<Instant>,
     /// What is wrong with each file that was left unfinished.
@@ -102,6 +106,7 @@ impl Files<'_> {
         }
         self.plan(found);
         self.look_at = self.setup.follow.then(Instant::now);
+        self.glance_at = self.look_at;
         Ok(())
     }
 
@@ -125,6 +130,12 @@ impl Files<'_> {
             }
             self.resume_at.take_if(|at| *at <= now);
 
+            let glance_at =
+                self.glance_at.filter(|_| phase == Phase::Running && !self.turns.is_empty());
+            if glance_at.is_some_and(|at| at <= now) {
+                self.glance();
+            }
+
             let mut wake_at = self.resume_at;
             if phase == Phase::Running && self.resume_at.is_none() {
                 let room = self.intake.room(self.lane);
@@ -142,7 +153,7 @@ impl Files<'_> {
                     self.intake.end(self.lane);
                 }
             }
-            let wake_at = wake_at.into_iter().chain(self.progress.due()).min();
+            let wake_at = [wake_at, glance_at, self.progress.due()].into_iter().flatten().min();
             self.intake.wait(wake_at.map(|at| at.saturating_duration_since(Instant::now())));
         }
     }
@@ -161,14 +172,35 @@ impl Files<'_> {
 
     fn find(&mut self) -> Vec<Found> {
         let (mut found, errors) = self.pattern.find();
-        for error in errors {
-            self.report(error.path().into(), "list", error.error());
+        for (folder, error) in errors {
+            self.report(folder, "list", &error);
         }
         let moved = |found: &Found| self.setup.after.iter().any(|after| after.covers(&found.path));
         // Links give one file several names.
         let mut ids = HashSet::new();
         found.retain(|found| !moved(found) && ids.insert(found.id.clone()));
+        for Found { path, .. } in found.extract_if(.., |found| found.path.to_str().is_none()) {
+            self.report(path, "read", &io::Error::other("its path is not UTF-8: rename it"));
+        }
         found
+    }
+
+    /// Remembers each new log, so that it is found again if it is rotated away before its turn.
+    fn meet(&mut self, found: &[Found]) {
+        for Found { id, path, .. } in found {
+            if !self.known.contains_key(id) && self.setup.tails(path) {
+                let bookmark = Bookmark { path: path.clone(), ..Bookmark::default() };
+                self.progress.introduce(id, bookmark.clone());
+                self.known.insert(id.clone(), Known::new(bookmark));
+            }
+        }
+    }
+
+    fn glance(&mut self) {
+        let started = Instant::now();
+        let found = self.find();
+        self.meet(&found);
+        self.glance_at = Some(next_look(started));
     }
 
     fn look(&mut self) {
@@ -178,8 +210,8 @@ impl Files<'_> {
         let mut open: Vec<_> = self.known.values_mut().filter(|known| known.is_open()).collect();
         open.sort_by_key(|known| known.visited.map(|stamp| std::cmp::Reverse(stamp.modified)));
         open.into_iter().skip(MAX_OPEN / 2).for_each(Known::close);
-        // Looking takes a small share of a core, however many files there are.
-        self.look_at = Some(started + (started.elapsed() * 200).clamp(MIN_INTERVAL, MAX_INTERVAL));
+        self.look_at = Some(next_look(started));
+        self.glance_at = self.look_at;
     }
 
     /// Gives a turn to each file that has something new.
@@ -189,6 +221,7 @@ impl Files<'_> {
             // Oldest first, which is the order of rotated logs.
             found.sort_by_key(|found| found.stamp.modified);
             self.plan_gone(&found);
+            self.meet(&found);
         }
         for Found { id, path, stamp } in found {
             let known =
@@ -217,7 +250,7 @@ impl Files<'_> {
             if present.contains(id) {
                 return true;
             }
-            let gone = std::mem::replace(&mut known.missed, true);
+            let gone = known.miss();
             let old_path = known.bookmark.path.clone();
             let place = match known.open_stamp() {
                 Some(stamp) => Some((old_path, stamp)),
@@ -225,7 +258,8 @@ impl Files<'_> {
                 None => renamed.find(id, &old_path).map(|found| (found.path, found.stamp)),
             };
             if let Some((path, stamp)) = place {
-                let complete = known.quiet_for(stamp) >= self.setup.settle;
+                // However old its last line is, its writer may still have it open.
+                let complete = known.watched_for(stamp) >= self.setup.settle;
                 let done = !known.is_open() && known.bookmark.complete == Some(stamp);
                 if known.visited != Some(stamp) || (complete && !done) {
                     turns.push(Turn { id: id.clone(), path, stamp, complete, gone });
@@ -233,6 +267,9 @@ impl Files<'_> {
                 if !(complete && done) {
                     return true;
                 }
+            } else if gone && known.visited.is_none() && self.setup.tails(&known.bookmark.path) {
+                let shown = self.setup.relative(&known.bookmark.path).display();
+                tracing::warn!(node = %self.setup.node, "a file that was {shown} is gone before it was read to its end");
             }
             if gone {
                 self.progress.forget(id);
@@ -245,10 +282,10 @@ impl Files<'_> {
 
     /// Admits at most one batch of the first turn.
     fn step(&mut self, room: Room) {
-        let Some(turn) = self.turns.pop_front() else { return };
+        let Some(mut turn) = self.turns.pop_front() else { return };
         let begun = std::mem::take(&mut self.begun);
         let Some(known) = self.known.get_mut(&turn.id) else { return };
-        let status = match if begun { Ok(true) } else { known.begin(&turn, self.setup) } {
+        let status = match if begun { Ok(true) } else { known.begin(&mut turn, self.setup) } {
             Ok(false) => return,
             Err(error) => Err(error.into()),
             Ok(true) => {
@@ -333,4 +370,9 @@ impl Files<'_> {
             self.problems.insert(path, message);
         }
     }
+}
+
+/// Looking takes a small share of a core, however many files there are.
+fn next_look(started: Instant) -> Instant {
+    started + (started.elapsed() * 200).clamp(MIN_INTERVAL, MAX_INTERVAL)
 }

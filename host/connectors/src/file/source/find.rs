@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fs::Metadata;
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,8 @@ const OPTIONS: MatchOptions = MatchOptions {
     require_literal_separator: true,
     require_literal_leading_dot: true,
 };
+
+const WILDCARDS: [char; 3] = ['*', '?', '['];
 
 pub enum Pattern {
     One(PathBuf),
@@ -64,7 +67,7 @@ impl Pattern {
             "`{text}` is a folder: to read the files in it, write `{}/*`",
             text.trim_end_matches('/')
         );
-        if !text.contains(['*', '?', '[']) || path.exists() {
+        if !text.contains(WILDCARDS) || path.exists() {
             return Ok(Self::One(path));
         }
         let escaped = PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()));
@@ -95,27 +98,58 @@ impl Pattern {
     pub fn matches(&self, path: &Path) -> bool {
         match self {
             Self::One(own) => own == path,
-            Self::Glob(pattern) => pattern.matches_path_with(path, OPTIONS),
+            Self::Glob(pattern) => pattern.matches_with(&path.to_string_lossy(), OPTIONS),
         }
     }
 
     /// The files there are now, by name, and the folders that could not be listed.
-    pub fn find(&self) -> (Vec<Found>, Vec<glob::GlobError>) {
+    pub fn find(&self) -> (Vec<Found>, Vec<(PathBuf, io::Error)>) {
         let pattern = match self {
             Self::One(path) => return (Vec::from_iter(Found::at(path.clone())), Vec::new()),
             Self::Glob(pattern) => pattern,
         };
-        let (mut found, mut errors) = (Vec::new(), Vec::new());
-        // Asked to leave out hidden files itself, `glob` panics on a name that is not UTF-8.
-        for entry in glob::glob(pattern.as_str()).into_iter().flatten() {
-            match entry {
-                Ok(path) if self.matches(&path) => found.extend(Found::at(path)),
-                Ok(_) => {}
-                Err(error) => errors.push(error),
+        let mut walk = Walk::default();
+        walk.visit(Path::new("/"), &Vec::from_iter(pattern.as_str().split('/')));
+        walk.found.retain(|found| self.matches(&found.path));
+        walk.found.sort_by(|a, b| a.path.cmp(&b.path));
+        (walk.found, walk.errors)
+    }
+}
+
+/// The walk of the `glob` crate passes over names that are not UTF-8 in silence.
+#[derive(Default)]
+struct Walk {
+    found: Vec<Found>,
+    errors: Vec<(PathBuf, io::Error)>,
+}
+
+impl Walk {
+    /// `parts` are the components of the glob that lie below `path`.
+    fn visit(&mut self, path: &Path, parts: &[&str]) {
+        match parts {
+            [] => self.found.extend(Found::at(path.into())),
+            [name, rest @ ..] if !name.contains(WILDCARDS) => self.visit(&path.join(name), rest),
+            _ if !path.is_dir() => {}
+            ["**", rest @ ..] => {
+                self.visit(path, rest);
+                self.visit_children(path, "*", parts);
             }
+            [part, rest @ ..] => self.visit_children(path, part, rest),
         }
-        found.sort_by(|a, b| a.path.cmp(&b.path));
-        (found, errors)
+    }
+
+    fn visit_children(&mut self, folder: &Path, part: &str, rest: &[&str]) {
+        let Ok(pattern) = glob::Pattern::new(part) else { return };
+        match folder.read_dir().and_then(Iterator::collect::<io::Result<Vec<_>>>) {
+            Ok(entries) => {
+                for entry in entries {
+                    if pattern.matches_with(&entry.file_name().to_string_lossy(), OPTIONS) {
+                        self.visit(&entry.path(), rest);
+                    }
+                }
+            }
+            Err(error) => self.errors.push((folder.into(), error)),
+        }
     }
 }
 

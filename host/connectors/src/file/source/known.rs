@@ -8,7 +8,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use headrace_core::{Arrival, Position, Room};
 
 use super::Setup;
-use super::find::Stamp;
+use super::find::{Found, Stamp};
 use super::progress::Bookmark;
 use super::tracked::{Digest, Tracked};
 use crate::file::FileId;
@@ -57,14 +57,26 @@ impl Known {
         }
     }
 
+    /// How long the file has been seen to stay as it is now.
+    pub fn watched_for(&mut self, stamp: Stamp) -> Duration {
+        self.seen.take_if(|(seen, _)| *seen != stamp);
+        self.seen.get_or_insert((stamp, Instant::now())).1.elapsed()
+    }
+
+    /// Notes that a look did not find the file, and returns whether the last one did not either.
+    pub fn miss(&mut self) -> bool {
+        if !self.missed {
+            self.seen = None;
+        }
+        std::mem::replace(&mut self.missed, true)
+    }
+
     /// How long the file has been as it is now. Its own time may be ahead of our clock.
     pub fn quiet_for(&mut self, stamp: Stamp) -> Duration {
-        self.seen.take_if(|(seen, _)| *seen != stamp);
-        let (_, since) = self.seen.get_or_insert((stamp, Instant::now()));
         let (seconds, nanos) = stamp.modified;
         let modified = Duration::new(seconds.max(0) as u64, nanos as u32);
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        since.elapsed().max(now.saturating_sub(modified))
+        self.watched_for(stamp).max(now.saturating_sub(modified))
     }
 
     pub fn open_stamp(&self) -> Option<Stamp> {
@@ -95,8 +107,19 @@ impl Known {
         self.close();
     }
 
-    /// Returns false if the file is no longer at the turn's path.
-    pub fn begin(&mut self, turn: &Turn, setup: &Setup) -> io::Result<bool> {
+    /// Returns false if the file is no longer at the turn's path, or has to settle again.
+    pub fn begin(&mut self, turn: &mut Turn, setup: &Setup) -> io::Result<bool> {
+        // The turn may have waited long, and the file's end is no longer where it was found.
+        let at_path = || Found::at(turn.path.clone()).filter(|found| found.id == turn.id);
+        if turn.complete
+            && let Some(now) = self.open_stamp().or_else(|| at_path().map(|found| found.stamp))
+            && now != turn.stamp
+        {
+            if setup.follow {
+                return Ok(false);
+            }
+            turn.stamp = now;
+        }
         // A file that grew is checked as it is read. One that did not was perhaps only touched.
         if let (Some(open), Some(visited)) = (&self.open, self.visited)
             && turn.stamp.size <= visited.size

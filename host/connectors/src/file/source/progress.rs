@@ -79,6 +79,11 @@ impl Progress {
         self.pending.push_back(Pending { id: id.clone(), first, next, bookmark });
     }
 
+    /// Stores the bookmark of a file that has no records in the flow, without waiting for others.
+    pub fn introduce(&mut self, id: &FileId, bookmark: Bookmark) {
+        self.unsaved.insert(id.clone(), Some(bookmark));
+    }
+
     pub fn forget(&mut self, id: &FileId) {
         self.expect(id, self.next, None);
     }
