@@ -9,7 +9,7 @@ import io
 import os
 import sys
 import tempfile
-from datetime import date, datetime, time, timezone
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
 
@@ -28,7 +28,7 @@ def write_avro():
         "id": 1,
         "amount": Decimal("0.0000"),
         "tax": Decimal("0.05"),
-        "placed": datetime(1969, 12, 31, 23, 59, 59, 999999, timezone.utc),
+        "placed": datetime(1969, 12, 31, 23, 59, 59, 999999, UTC),
         "due": date(1969, 12, 31),
         "opens": time(0, 0),
         "status": "NEW",
@@ -42,7 +42,7 @@ def write_avro():
         "id": 2**63 - 1,
         "amount": Decimal("-12345678901234567890123456.7890"),
         "tax": Decimal("-19.90"),
-        "placed": datetime(2024, 2, 29, 12, 30, 45, 123456, timezone.utc),
+        "placed": datetime(2024, 2, 29, 12, 30, 45, 123456, UTC),
         "due": date(2024, 3, 31),
         "opens": time(9, 15, 0, 250000),
         "status": "PAID",
