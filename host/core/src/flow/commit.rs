@@ -23,8 +23,8 @@ impl Flow {
             }));
         }
 
-        let settled = self.commit(&mut tally, &running, &tags, &mut report);
-        self.note_progress(&running, &report, settled, now);
+        let (settled, records) = self.commit(&mut tally, &running, &tags, &mut report);
+        self.note_progress(&running, &report, settled, records, now);
         let (node, version) = (running.node, running.version);
         if settled < tags.len() || report.ending != Ending::Returned {
             self.take_back(&mut tally, running, report);
@@ -57,21 +57,43 @@ impl Flow {
         }
     }
 
-    /// Lets the settled inputs go and sends their outputs on. Returns how many there were.
+    /// Lets the settled inputs go and sends their outputs on. Returns how many there were, and
+    /// how many of those were records and not ticks.
     fn commit(
         &mut self,
         tally: &mut Tally,
         running: &Running,
         tags: &[Tag],
         report: &mut Report,
-    ) -> usize {
+    ) -> (usize, usize) {
         let mut tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
         self.commit_writes(running, std::mem::take(&mut report.writes), &mut tickets);
+
+        let may_have_tick = self.lanes[&running.lane].ticking.contains(&running.node);
+        if let [only] = &report.outputs[..]
+            && only.parents.is_one_each_of(tags.len())
+            && !may_have_tick
+        {
+            // Each input's hold passes to its one output, so no count changes.
+            let produced = report.outputs.remove(0);
+            self.send(tally, produced, tags, tickets, true);
+            let stats = &mut self.node_mut(running.node).stats;
+            stats.records_in += tags.len() as u64;
+            stats.bytes_in += running.batch.content_size();
+            return (tags.len(), tags.len());
+        }
 
         let mut has_output = vec![false; tags.len()];
         for produced in std::mem::take(&mut report.outputs) {
             produced.parents.all().iter().for_each(|&parent| has_output[parent as usize] = true);
-            self.send(tally, produced, tags, &tickets);
+            let of_parents = produced.parents.map(|parent| tickets[parent as usize]);
+            if of_parents.ends().is_empty() {
+                self.send(tally, produced, tags, of_parents.into_all(), false);
+            } else {
+                let merges = self.lane_mut(running.lane).ledger.derive(of_parents);
+                let tickets = (0..produced.batch.len()).map(|row| merges.ticket(row)).collect();
+                self.send(tally, produced, tags, tickets, true);
+            }
         }
 
         let (mut settled, mut records, mut removed) = (0, 0, 0);
@@ -100,44 +122,49 @@ impl Flow {
         node.stats.records_in += records;
         node.stats.bytes_in += bytes;
         node.stats.removed += removed;
-        for (name, amount) in report.counters.drain(..) {
-            if node.stats.counters.len() < MAX_COUNTERS || node.stats.counters.contains_key(&name) {
-                let count = node.stats.counters.entry(name).or_default();
-                *count = count.saturating_add(amount);
-            }
-        }
-        if records > 0 && node.health.got_through() {
-            self.events.push_back(Event::Recovered { node: running.wiring.spec.name.clone() });
-        }
-        settled
+        (settled, records as usize)
     }
 
-    fn send(&mut self, tally: &mut Tally, produced: Produced, tags: &[Tag], tickets: &[Ticket]) {
+    fn send(
+        &mut self,
+        tally: &mut Tally,
+        produced: Produced,
+        tags: &[Tag],
+        tickets: Vec<Ticket>,
+        gives_holds: bool,
+    ) {
         let Produced { relationship, batch, parents, changes, penalties } = produced;
-        let of_parents = parents.map(|parent| tickets[parent as usize]);
-        let merges = !parents.ends().is_empty();
-        let tickets: Vec<_> = if merges {
-            let issue = self.lane_mut(tally.lane).ledger.derive(of_parents);
-            (0..batch.len()).map(|row| issue.ticket(row)).collect()
-        } else {
-            of_parents.into_all()
-        };
-        let derived = if merges { tickets.clone() } else { Vec::new() };
-
-        let parents = if self.tells_steps {
-            parents.map(|parent| tags[parent as usize].id)
-        } else {
-            Parents::default()
-        };
-        self.ship(tally, relationship, Shipment { batch, tickets, penalties, parents, changes });
-        let ledger = &mut self.lane_mut(tally.lane).ledger;
-        derived.into_iter().for_each(|ticket| ledger.release(ticket));
+        let id = |parent: u32| tags[parent as usize].id;
+        let parents = if self.tells_steps { parents.map(id) } else { Parents::default() };
+        self.ship(
+            tally,
+            relationship,
+            Shipment { batch, tickets, gives_holds, penalties, parents, changes },
+        );
     }
 
-    fn note_progress(&mut self, running: &Running, report: &Report, settled: usize, now: Time) {
+    fn note_progress(
+        &mut self,
+        running: &Running,
+        report: &Report,
+        settled: usize,
+        records: usize,
+        now: Time,
+    ) {
         let name = || running.wiring.spec.name.clone();
         let node = self.nodes.get_mut(&running.node).expect("a node with a session is not removed");
+        let counters = &mut node.stats.counters;
+        for (name, amount) in &report.counters {
+            if counters.len() < MAX_COUNTERS || counters.contains_key(name) {
+                let count = counters.entry(name.clone()).or_default();
+                *count = count.saturating_add(*amount);
+            }
+        }
+
         let health = &mut node.health;
+        if records > 0 && health.got_through() {
+            self.events.push_back(Event::Recovered { node: name() });
+        }
         let progressed = settled > 0 || !report.errors.is_empty();
         if progressed {
             health.settled_something();

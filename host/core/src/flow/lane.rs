@@ -288,14 +288,13 @@ impl Flow {
                 batch.select(good.iter().copied())
             },
             tickets: good.iter().map(|&row| issue.ticket(row)).collect(),
+            gives_holds: true,
             parents: Parents::single(
                 good.iter().filter_map(|&row| Some(history.get(row)?.id)).collect(),
             ),
             ..Shipment::default()
         };
         self.ship(tally, 0, shipment);
-        let ledger = &mut self.lane_mut(tally.lane).ledger;
-        good.iter().for_each(|&row| ledger.release(issue.ticket(row)));
 
         let failure =
             |(row, error)| Failure { row, id: None, ticket: issue.ticket(row), error, attempts: 1 };

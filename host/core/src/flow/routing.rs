@@ -38,8 +38,10 @@ impl Tally {
 #[derive(Default)]
 pub(super) struct Shipment {
     pub batch: Batch,
-    /// One for each row. The caller keeps its own hold on them.
+    /// One for each row.
     pub tickets: Vec<Ticket>,
+    /// The caller's holds on the tickets go with them. Otherwise it keeps them.
+    pub gives_holds: bool,
     pub penalties: BTreeMap<usize, Duration>,
     pub parents: Parents<FlowFileId>,
     pub changes: Vec<u8>,
@@ -47,7 +49,7 @@ pub(super) struct Shipment {
 
 impl Flow {
     pub(super) fn ship(&mut self, tally: &mut Tally, relationship: usize, shipment: Shipment) {
-        let Shipment { mut batch, tickets, penalties, parents, changes } = shipment;
+        let Shipment { mut batch, tickets, gives_holds, penalties, parents, changes } = shipment;
         if batch.is_empty() {
             return;
         }
@@ -60,8 +62,12 @@ impl Flow {
 
         if !route.readers.is_empty() {
             batch = batch.unpinned();
-            let ledger = &mut self.lane_mut(tally.lane).ledger;
-            tickets.iter().for_each(|&ticket| ledger.hold(ticket, route.readers.len()));
+        }
+        let ledger = &mut self.lane_mut(tally.lane).ledger;
+        match route.readers.len().checked_sub(usize::from(gives_holds)) {
+            None => tickets.iter().for_each(|&ticket| ledger.release(ticket)),
+            Some(0) => {}
+            Some(more) => tickets.iter().for_each(|&ticket| ledger.hold(ticket, more)),
         }
         for reader in &route.readers {
             let tags =

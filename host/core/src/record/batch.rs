@@ -135,21 +135,22 @@ impl Batch {
         self.0.content_size
     }
 
-    /// The contents as a guest gets them. Rows that lie side by side are copied as one.
+    /// The data and ends of the column of contents, if it is one buffer as it stands. That is usual:
+    /// a batch mostly goes whole from a source or a guest to the next guest.
+    pub fn contents_in_place(&self) -> Option<(Arc<Vec<u8>>, Vec<u32>)> {
+        let [Buffer::Bytes(bytes)] = &self.0.buffers[..] else { return None };
+        let (mut next, mut is_unbroken) = (0, true);
+        let ends = self.0.rows.iter().map(|Row { content, .. }| {
+            is_unbroken &= (content.buffer == 0) & (content.start == next);
+            next = content.end;
+            next
+        });
+        let ends = ends.collect();
+        (is_unbroken && next as usize == bytes.len()).then(|| (bytes.clone(), ends))
+    }
+
+    /// The contents as a guest gets them.
     pub(crate) fn contents(&self) -> Column {
-        let rows = &self.0.rows;
-        if let [Buffer::Bytes(bytes)] = &self.0.buffers[..]
-            && let [first, .., last] = &rows[..]
-            && rows.iter().all(|row| row.content.has_buffer())
-            && rows.windows(2).all(|pair| pair[0].content.end == pair[1].content.start)
-        {
-            let start = first.content.start;
-            let ends = rows.iter().map(|row| row.content.end - start).collect();
-            return Column::of_bytes(
-                bytes[start as usize..last.content.end as usize].to_vec(),
-                ends,
-            );
-        }
         let mut column = Column::with_capacity(self.len(), self.weight());
         for record in self.iter() {
             match record.content() {

@@ -65,11 +65,6 @@ impl Column {
         Ok(Self { data, ends, marks })
     }
 
-    pub(super) fn of_bytes(data: Vec<u8>, ends: Vec<u32>) -> Self {
-        debug_assert_eq!(check_ends(&ends, data.len()), Ok(()));
-        Self { data, ends, marks: Vec::new() }
-    }
-
     pub fn with_capacity(rows: usize, bytes: usize) -> Self {
         Self { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), marks: Vec::new() }
     }
@@ -135,6 +130,14 @@ impl Column {
     #[inline]
     pub(crate) fn span(&self, row: usize) -> Range<usize> {
         span(&self.ends, row)
+    }
+
+    /// Each row's part of the data, if no row has a mark.
+    pub(crate) fn plain_spans(&self) -> Option<impl Iterator<Item = Range<u32>>> {
+        let mut start = 0;
+        self.marks
+            .is_empty()
+            .then(|| self.ends.iter().map(move |&end| std::mem::replace(&mut start, end)..end))
     }
 
     /// Refuses every mark but those `allowed`.

@@ -81,7 +81,7 @@ impl Session {
 
     /// Puts back each input that would overtake an earlier one with its key.
     fn keep_key_order(&self, fates: &mut [Fate]) -> Result<(), Abort> {
-        if fates.iter().all(|&fate| fate == Fate::Settled) {
+        if all_are(fates, Fate::Settled) {
             return Ok(());
         }
         let leaves = |row: usize, fate: Fate| match fate {
@@ -123,9 +123,16 @@ impl Session {
     fn produce(&self, fates: &[Fate]) -> Vec<Produced> {
         let staged = &self.outputs;
         let mut kept = vec![Vec::new(); self.offer.node.relationships.len()];
-        for (output, &relationship) in staged.relationships.iter().enumerate() {
-            if fates[staged.parents.of(output)[0] as usize] == Fate::Settled {
-                kept[relationship as usize].push(output as u32);
+        match staged.relationships[..] {
+            [only, ..] if all_are(&staged.relationships, only) && all_are(fates, Fate::Settled) => {
+                kept[only as usize].extend(0..staged.relationships.len() as u32);
+            }
+            _ => {
+                for (output, &relationship) in staged.relationships.iter().enumerate() {
+                    if fates[staged.parents.of(output)[0] as usize] == Fate::Settled {
+                        kept[relationship as usize].push(output as u32);
+                    }
+                }
             }
         }
         let produce = |(relationship, outputs): (usize, Vec<u32>)| {
@@ -145,4 +152,9 @@ impl Session {
             .map(produce)
             .collect()
     }
+}
+
+/// It has no early exit, so that it is vectorized.
+fn all_are<T: Copy + PartialEq>(values: &[T], wanted: T) -> bool {
+    values.iter().fold(true, |all, &value| all & (value == wanted))
 }

@@ -216,7 +216,11 @@ impl Session {
     }
 
     pub fn settle(&mut self, inputs: &[u32]) -> Result<(), Abort> {
-        self.decided.reserve(inputs.len().min(self.status.len()));
+        if let Some(run) = self.claim_run(inputs, |status| status.decision.is_none()) {
+            run.iter_mut().for_each(|status| status.decision = Some(Decision::Settled));
+            self.decided.extend_from_slice(inputs);
+            return Ok(());
+        }
         inputs.iter().try_for_each(|&input| self.decide("settle", input, Decision::Settled))
     }
 
@@ -309,6 +313,22 @@ impl Session {
         Ok(())
     }
 
+    /// The short way for what SDKs mostly do: if these inputs follow one another, may all be acted
+    /// on and are all `fit`, claims them and returns their status. Otherwise it does nothing.
+    fn claim_run(
+        &mut self,
+        inputs: &[u32],
+        fit: impl Fn(&Status) -> bool,
+    ) -> Option<&mut [Status]> {
+        let first = *inputs.first()? as usize;
+        let run = self.status.get_mut(first..first + inputs.len())?;
+        let is_open = run.iter().fold(true, |all, status| all & !status.checkpointed & fit(status));
+        (is_open && self.rolled_back.is_none() && counts_up_from(inputs, inputs[0])).then(|| {
+            self.claimed = self.claimed.max(first + inputs.len());
+            run
+        })
+    }
+
     /// Checks that `call` may still act on the input, and claims it.
     #[inline]
     fn name_input(&mut self, call: &str, input: u32) -> Result<(), Abort> {
@@ -361,4 +381,10 @@ impl Session {
     fn ordering_key(&self, row: usize) -> Option<&[u8]> {
         self.offer.batch.get(row).key().filter(|_| self.offer.node.settings.order == Order::Key)
     }
+}
+
+/// It has no early exit, so that it is vectorized.
+pub(crate) fn counts_up_from(numbers: &[u32], first: u32) -> bool {
+    let numbered = numbers.iter().enumerate();
+    numbered.fold(true, |all, (nth, &number)| all & (number == first.wrapping_add(nth as u32)))
 }

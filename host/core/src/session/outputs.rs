@@ -70,12 +70,39 @@ impl Session {
             .allow_marks(&[Mark::Null, Mark::Inherited])
             .map_err(|cause| Abort::malformed("emit: contents", cause))?;
         self.check_relationships(&relationships, count)?;
-        let parents = self.check_parents(parents, parent_ends, count)?;
 
         let buffer = self.outputs.buffers.len() as u32;
+        let is_one_each = parent_ends.is_empty() && parents.len() == count;
+        let parents = if let Some(spans) = contents.plain_spans().filter(|_| is_one_each)
+            && let Some(run) = self.claim_run(&parents, |status| !status.has_child)
+        {
+            run.iter_mut().for_each(|status| status.has_child = true);
+            self.outputs.contents.extend(spans.map(|range| Source::Slice { buffer, range }));
+            Parents::single(parents)
+        } else {
+            let parents = self.check_parents(parents, parent_ends, count)?;
+            self.stage_contents(&parents, &contents, buffer)?;
+            parents
+        };
+
+        let staged = &mut self.outputs;
+        staged.buffers.push(Arc::new(contents.into_parts().0));
+        staged.parents.append(parents);
+        staged.relationships.extend(relationships);
+        staged.relationships.resize(staged.contents.len(), 0);
+        Ok(())
+    }
+
+    /// Adds all of the contents or, if they pass the limit, none.
+    fn stage_contents(
+        &mut self,
+        parents: &Parents,
+        contents: &Column,
+        buffer: u32,
+    ) -> Result<(), Abort> {
         let first = self.outputs.contents.len();
-        let (mut sources, mut merges) = (Vec::with_capacity(count), Vec::new());
-        for output in 0..count {
+        let (mut sources, mut merges) = (Vec::with_capacity(contents.len()), Vec::new());
+        for output in 0..contents.len() {
             let of = parents.of(output);
             if of.len() > 1 {
                 // A merge reads the attributes of every parent.
@@ -94,14 +121,8 @@ impl Session {
                 }
             });
         }
-
-        let staged = &mut self.outputs;
-        staged.contents.append(&mut sources);
-        staged.open_merges.append(&mut merges);
-        staged.buffers.push(Arc::new(contents.into_parts().0));
-        staged.parents.append(parents);
-        staged.relationships.extend(relationships);
-        staged.relationships.resize(first + count, 0);
+        self.outputs.contents.append(&mut sources);
+        self.outputs.open_merges.append(&mut merges);
         Ok(())
     }
 
@@ -347,11 +368,13 @@ impl Staged {
         };
         let is_plain = outputs.len() == self.contents.len()
             && self.edits.is_empty()
-            && self.parents.ends().is_empty()
-            && self.parents.all().iter().copied().eq(0..inputs.len() as u32)
+            && self.parents.is_one_each_of(inputs.len())
             && self.contents.iter().all(|source| range(source).is_some());
         is_plain.then(|| {
-            inputs.with_contents(self.buffers[0].clone(), self.contents.iter().filter_map(range))
+            inputs.with_contents(
+                self.buffers[0].clone(),
+                self.contents.iter().map(|source| range(source).unwrap_or_default()),
+            )
         })
     }
 

@@ -112,6 +112,13 @@ impl<T> Default for Parents<T> {
     }
 }
 
+impl Parents {
+    /// Whether each of so many inputs has exactly one output, in the same order.
+    pub(crate) fn is_one_each_of(&self, inputs: usize) -> bool {
+        self.ends.is_empty() && self.all.len() == inputs && super::counts_up_from(&self.all, 0)
+    }
+}
+
 impl<T: Copy> Parents<T> {
     pub(crate) fn new(all: Vec<T>, ends: Vec<u32>) -> Self {
         let ends = if ends.len() == all.len() { Vec::new() } else { ends };

@@ -3,7 +3,7 @@
 //! These only convert. The rules are the session's, and an error here is a trap.
 
 mod logging;
-mod session;
+pub(crate) mod session;
 mod state;
 mod stdio;
 mod streams;

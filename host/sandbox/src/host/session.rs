@@ -1,9 +1,11 @@
 //! `headrace:processor/session`
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::Outputs;
 use wasmtime::Result;
+use wasmtime::component::{ComponentType, Linker, Lower};
 
 use crate::bindings::session as wit;
 use crate::bindings::types::{Column, Pairs, ProcessorError};
@@ -16,6 +18,29 @@ impl Guest {
     fn clean(&self, text: &str) -> String {
         self.voice.secrets.clean(text, MAX_TEXT)
     }
+}
+
+/// The WIT's `column`, with data that the host goes on sharing.
+#[derive(ComponentType, Lower)]
+#[component(record)]
+struct LentColumn {
+    data: Arc<Vec<u8>>,
+    ends: Vec<u32>,
+    marks: Vec<u8>,
+}
+
+/// Replaces the generated `contents`, whose result must own its bytes: that would be one more copy
+/// of every record in every stage.
+pub(crate) fn lend_contents(linker: &mut Linker<Guest>) -> Result<()> {
+    let mut session = linker.allow_shadowing(true).instance("headrace:processor/session@0.1.0")?;
+    session.func_wrap("contents", |mut store, (): ()| {
+        let guest: &mut Guest = store.data_mut();
+        if let Some((data, ends)) = guest.session()?.batch().contents_in_place() {
+            return Ok((LentColumn { data, ends, marks: Vec::new() },));
+        }
+        let Column { data, ends, marks } = wit::Host::contents(guest)?;
+        Ok((LentColumn { data: Arc::new(data), ends, marks },))
+    })
 }
 
 impl wit::Host for Guest {
