@@ -98,9 +98,10 @@ fn large_content_is_streamed(language: &str) {
 /// Python is not here, because its memory is not flat: see the limits in docs/python.md.
 #[test]
 fn memory_stays_flat_over_5000_full_batches() {
-    let nodes = [("c", 8), ("go", 32), ("js", 160), ("rust", 8)].into_iter().map(|(language, mebibytes)| {
-        format!(
-            "  {language}:
+    let nodes = [("c", 8), ("go", 32), ("js", 160), ("rust", 8)].into_iter().map(
+        |(language, mebibytes)| {
+            format!(
+                "  {language}:
     from: lines
     plugin: {plugin}
     with: {{action: churn, count: 5000000}}
@@ -108,9 +109,10 @@ fn memory_stays_flat_over_5000_full_batches() {
     limits: {{memory: {mebibytes}MiB, time: 2m}}
     drop: [success]
 ",
-            plugin = conformance_plugin(language)
-        )
-    });
+                plugin = conformance_plugin(language)
+            )
+        },
+    );
     let project = Project::with_flow(&format!(
         "provenance: false
 sources:
