@@ -1,7 +1,7 @@
 //! Compares SQLite, fjall and the data directory on what `dedupe` asks of stored state: lookups
 //! of 1,000 random keys that are missing, and a synced write of every 20,000.
 //!
-//!     cargo run --release -p headrace-bench --example state_engines [sqlite|fjall|headrace]
+//!     cargo run --release -p headrace-bench --example state_engines -- --help
 //!
 //! It counts the process's CPU time, so background compaction is included and disk waits are not.
 
@@ -9,20 +9,32 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use clap::Parser;
 use fjall::{Database, Keyspace, KeyspaceCreateOptions, PersistMode};
 use headrace_core::{Scope, Write, Writes};
 use headrace_store::{DataDir, Options};
 use rusqlite::Connection;
 use rustix::time::{ClockId, clock_gettime};
 
-const STORED: usize = 10_000_000;
-/// Enough for an LSM tree to go through a whole round of flushes and compaction.
-const MEASURED: usize = 2_000_000;
 const LOOKUP: usize = 1_000;
 const WRITE: usize = 20_000;
 const CACHE: u64 = 32 << 20;
 /// An expiry time, which is all that `dedupe` keeps for a key.
 const VALUE: [u8; 8] = [1; 8];
+
+#[derive(Parser)]
+struct Cli {
+    /// Which engines to measure
+    #[arg(value_parser = ["sqlite", "fjall", "headrace"], default_values = ["sqlite", "fjall", "headrace"])]
+    engines: Vec<String>,
+    /// How many keys a full store has
+    #[arg(long, default_value_t = 4_000_000)]
+    stored: usize,
+    /// How many new keys are timed. It takes 2000000 for an LSM tree to go through a whole round
+    /// of flushes and compaction
+    #[arg(long, default_value_t = 500_000)]
+    measured: usize,
+}
 
 type Key = [u8; 16];
 
@@ -39,7 +51,7 @@ trait Engine: Sized {
 
 impl Engine for Connection {
     const NAME: &str = "sqlite";
-    const FILL: usize = STORED;
+    const FILL: usize = usize::MAX;
 
     fn open(folder: &Path) -> Result<Self> {
         let db = Self::open(folder.join("state.db"))?;
@@ -128,21 +140,21 @@ fn wait_until_idle() {
 }
 
 /// CPU microseconds for each new key, with `stored` keys there at the start.
-fn measure<E: Engine>(stored: usize) -> Result<f64> {
+fn measure<E: Engine>(stored: usize, measured: usize) -> Result<f64> {
     let mut random = fastrand::Rng::with_seed(1);
     let mut keys = |count| (0..count).map(|_| random.u128(..).to_be_bytes()).collect::<Vec<_>>();
     let folder = tempfile::tempdir()?;
     let mut engine = E::open(folder.path())?;
-    for _ in 0..stored / E::FILL {
-        let mut keys = keys(E::FILL);
+    for done in (0..stored).step_by(E::FILL) {
+        let mut keys = keys(E::FILL.min(stored - done));
         keys.sort_unstable();
         engine.write(&keys)?;
     }
 
     wait_until_idle();
     let start = cpu_time();
-    for _ in 0..MEASURED / WRITE {
-        let mut keys = keys(WRITE);
+    for done in (0..measured).step_by(WRITE) {
+        let mut keys = keys(WRITE.min(measured - done));
         for lookup in keys.chunks(LOOKUP) {
             ensure!(engine.count_present(lookup)? == 0, "a new key was found");
         }
@@ -150,16 +162,16 @@ fn measure<E: Engine>(stored: usize) -> Result<f64> {
         engine.write(&keys)?;
     }
     wait_until_idle();
-    Ok((cpu_time() - start).as_secs_f64() * 1e6 / MEASURED as f64)
+    Ok((cpu_time() - start).as_secs_f64() * 1e6 / measured as f64)
 }
 
-fn report<E: Engine>() -> Result<()> {
-    if std::env::args().nth(1).is_some_and(|only| only != E::NAME) {
+fn report<E: Engine>(Cli { engines, stored, measured }: &Cli) -> Result<()> {
+    if !engines.iter().any(|name| name == E::NAME) {
         return Ok(());
     }
-    let (empty, full) = (measure::<E>(0)?, measure::<E>(STORED)?);
+    let (empty, full) = (measure::<E>(0, *measured)?, measure::<E>(*stored, *measured)?);
     println!(
-        "{:<8} {empty:5.1} us a key when empty, {full:5.1} with {STORED} stored: {:.0}% of the rate",
+        "{:<8} {empty:5.1} us a key when empty, {full:5.1} with {stored} stored: {:.0}% of the rate",
         E::NAME,
         100.0 * empty / full
     );
@@ -167,7 +179,8 @@ fn report<E: Engine>() -> Result<()> {
 }
 
 fn main() -> Result<()> {
-    report::<Connection>()?;
-    report::<(Database, Keyspace)>()?;
-    report::<(DataDir, Scope)>()
+    let cli = Cli::parse();
+    report::<Connection>(&cli)?;
+    report::<(Database, Keyspace)>(&cli)?;
+    report::<(DataDir, Scope)>(&cli)
 }

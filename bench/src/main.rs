@@ -1,16 +1,18 @@
 //! The benchmarks. `scripts/bench` builds everything and runs them; docs/performance.md explains them.
 
 mod console;
+mod filters;
 mod jq;
 mod kafka;
-mod loops;
 mod measure;
 mod rig;
+mod service;
 mod stages;
 mod store;
 mod swap;
 
 use anyhow::Result;
+use clap::builder::RangedU64ValueParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
 use crate::rig::Rig;
@@ -21,11 +23,13 @@ struct Cli {
     /// Which benchmarks to run [default: all]
     parts: Vec<Part>,
     /// How many times each contender runs
-    #[arg(long, default_value_t = 3)]
+    #[arg(long, default_value_t = 3, value_parser = RangedU64ValueParser::<usize>::new().range(1..))]
     rounds: usize,
     /// Multiplies the number of records
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    #[command(flatten)]
+    kafka: kafka::Options,
     #[command(subcommand)]
     contender: Option<Contender>,
 }
@@ -34,18 +38,22 @@ struct Cli {
 enum Part {
     Stages,
     Languages,
+    Concurrency,
     Jq,
-    Kafka,
+    Filters,
     Swap,
     Console,
     Store,
+    // Last, since their broker runs until the end.
+    Kafka,
+    Partitions,
 }
 
 /// Contenders are processes, so that they are all measured in the same way.
 #[derive(Subcommand)]
 enum Contender {
     #[command(hide = true)]
-    Loop(loops::Loop),
+    Loop(kafka::loops::Loop),
 }
 
 fn main() -> Result<()> {
@@ -53,16 +61,24 @@ fn main() -> Result<()> {
     if let Some(Contender::Loop(contender)) = cli.contender {
         return contender.run();
     }
+    // SAFETY: there is no other thread yet.
+    #[allow(unsafe_code)]
+    unsafe {
+        std::env::set_var("KAFKA_JAVA_OPTIONS", kafka::JAVA_OPTIONS);
+    }
     for part in if cli.parts.is_empty() { Part::value_variants() } else { &cli.parts } {
         let rig = Rig::new(cli.rounds, cli.scale)?;
         match part {
             Part::Stages => stages::growth(&rig),
             Part::Languages => stages::languages(&rig),
+            Part::Concurrency => stages::concurrency(&rig),
             Part::Jq => jq::run(&rig),
-            Part::Kafka => kafka::run(&rig),
+            Part::Filters => filters::run(&rig),
             Part::Swap => swap::run(&rig),
             Part::Console => console::run(&rig),
             Part::Store => store::run(&rig),
+            Part::Kafka => kafka::compare(&rig, &cli.kafka),
+            Part::Partitions => kafka::partitions(&rig, &cli.kafka),
         }?;
         println!();
     }

@@ -13,7 +13,6 @@ pub struct Usage {
     pub seconds: f64,
     /// User and system time.
     pub cpu_seconds: f64,
-    pub peak_mib: f64,
     /// On its standard output.
     pub lines: u64,
 }
@@ -38,13 +37,7 @@ pub fn measure(command: &mut Command) -> Result<Usage> {
     io::Seek::rewind(&mut log).and_then(|()| log.read_to_string(&mut said))?;
     ensure!(status == 0, "{command:?} failed:\n{said}");
     let time = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    let kib = usage.ru_maxrss as f64 / if cfg!(target_os = "macos") { 1024.0 } else { 1.0 };
-    Ok(Usage {
-        seconds,
-        cpu_seconds: time(usage.ru_utime) + time(usage.ru_stime),
-        peak_mib: kib / 1024.0,
-        lines,
-    })
+    Ok(Usage { seconds, cpu_seconds: time(usage.ru_utime) + time(usage.ru_stime), lines })
 }
 
 /// The standard library cannot tell what one child used.

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{BufWriter, Write};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -15,6 +14,8 @@ use crate::measure::{Usage, measure};
 pub const RECORD: usize = 233;
 /// The plugin that reads each record and writes it anew.
 pub const REWRITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rewrite/rewrite.wasm");
+/// The plugin that parses, filters and reshapes an order.
+pub const RESHAPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/reshape/reshape.wasm");
 
 pub struct Rig {
     folder: TempDir,
@@ -38,10 +39,15 @@ impl Rig {
         ((records as f64 * self.scale) as u64).max(1)
     }
 
-    pub fn write_records(&self, name: &str, numbers: Range<u64>, size: usize) -> Result<()> {
+    pub fn write_records(
+        &self,
+        name: &str,
+        numbers: impl Iterator<Item = u64>,
+        size: usize,
+    ) -> Result<()> {
         let mut file = BufWriter::new(File::create(self.path(name))?);
         for number in numbers {
-            writeln!(file, "{}", record(number, size))?;
+            writeln!(file, "{}", Order::new(number).json(size))?;
         }
         // Or the disk would still be busy with it during the first run.
         Ok(file.into_inner()?.sync_all()?)
@@ -57,10 +63,16 @@ impl Rig {
     pub fn prepare(&self, flow: &str) -> Result<()> {
         fs::write(self.path("flow.yaml"), flow)?;
         measure(&mut self.headrace(&["check", "flow.yaml", "--data-dir", "data"]))?;
-        if self.path("data").exists() {
-            fs::remove_dir_all(self.path("data"))?;
+        self.empty_data().map(drop)
+    }
+
+    /// Removes what the last contender has stored, and gives the place.
+    pub fn empty_data(&self) -> Result<PathBuf> {
+        let data = self.path("data");
+        if data.exists() {
+            fs::remove_dir_all(&data)?;
         }
-        Ok(())
+        Ok(data)
     }
 
     /// `headrace run` on the flow that was last prepared.
@@ -96,23 +108,39 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the repository")
 }
 
-/// An order of `size` bytes, or about 100 at least. Each number gives a different, scattered id.
-pub fn record(number: u64, size: usize) -> String {
-    let scattered = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let (user, amount) = (scattered % 100_000, scattered % 99_991);
-    let mut record = format!(
-        r#"{{"id":"{scattered:016x}","user":{{"id":{user},"tier":"gold"}},"amount":{amount},"#
-    );
-    if size >= RECORD {
-        let at = 1_700_000_000_000 + number;
-        record += &format!(
-            r#""currency":"EUR","at":{at},"items":[{{"sku":"A-{user}","count":2}},{{"sku":"B-7","count":1}}],"#
-        );
+/// The fields of a record that the benchmarks look at.
+#[derive(Clone, Copy)]
+pub struct Order {
+    number: u64,
+    pub id: u64,
+    pub user: u64,
+    pub amount: u64,
+}
+
+impl Order {
+    /// Each number gives a different, scattered id.
+    pub fn new(number: u64) -> Self {
+        let id = number.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        Self { number, id, user: id % 100_000, amount: id % 99_991 }
     }
-    record += r#""note":""#;
-    let padding = size.saturating_sub(record.len() + 2);
-    record.extend(format!("{scattered:x} leave at the door ").chars().cycle().take(padding));
-    record + r#""}"#
+
+    /// `size` bytes, or about 100 at least.
+    pub fn json(self, size: usize) -> String {
+        let Self { number, id, user, amount } = self;
+        let mut record = format!(
+            r#"{{"id":"{id:016x}","user":{{"id":{user},"tier":"gold"}},"amount":{amount},"#
+        );
+        if size >= RECORD {
+            let at = 1_700_000_000_000 + number;
+            record += &format!(
+                r#""currency":"EUR","at":{at},"items":[{{"sku":"A-{user}","count":2}},{{"sku":"B-7","count":1}}],"#
+            );
+        }
+        record += r#""note":""#;
+        let padding = size.saturating_sub(record.len() + 2);
+        record.extend(format!("{id:x} leave at the door ").chars().cycle().take(padding));
+        record + r#""}"#
+    }
 }
 
 /// A flow from a file, through `stages` copies of a processor, to standard output.

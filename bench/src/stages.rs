@@ -38,13 +38,38 @@ pub fn languages(rig: &Rig) -> Result<()> {
         ("python", 300_000, [1, 3]),
         ("js", 300_000, [1, 3]),
     ] {
-        let project = repository().join("bench/guests").join(language);
-        measure(rig.headrace(&["build"]).arg(&project))?;
-        let plugin = project.join("processor.wasm");
+        let plugin = if language == "rust" {
+            REWRITE.into()
+        } else {
+            let project = repository().join("bench/guests").join(language);
+            measure(rig.headrace(&["build"]).arg(&project))?;
+            project.join("processor.wasm")
+        };
         let records = rig.scaled(records);
         rig.write_records(INPUT, 0..records, RECORD)?;
         let runs = run_chains(rig, &plugin.to_string_lossy(), &lengths, records)?;
         println!("| {language} | {} |", slope(&runs, &lengths, records));
+    }
+    Ok(())
+}
+
+/// One lane, whose batches run side by side, through a filter that is bound by CPU.
+pub fn concurrency(rig: &Rig) -> Result<()> {
+    const FILTER: &str = "{id, sum: (reduce range(200) as $n (.amount; . + $n))}";
+    let records = rig.scaled(100_000);
+    rig.write_records(INPUT, 0..records, RECORD)?;
+    let instances = [1, 2];
+    let rates = rig.take_turns(&instances, |instances| {
+        let node = format!(
+            "plugin: jq, with: {{filter: '{FILTER}'}}, order: any, concurrency: {instances}"
+        );
+        Ok(records as f64 / rig.run(&chain(INPUT, &node, 1), records)?.seconds)
+    })?;
+
+    heading(&format!("`{FILTER}`"), &["concurrency", "records a second", "times that of 1"]);
+    for (instances, own) in instances.iter().zip(&rates) {
+        let gain: Spread = own.iter().zip(&rates[0]).map(|(own, one)| own / one).collect();
+        println!("| {instances} | {} | {gain:.2} |", own.iter().copied().collect::<Spread>());
     }
     Ok(())
 }
@@ -56,7 +81,7 @@ fn run_chains(rig: &Rig, plugin: &str, lengths: &[usize], records: u64) -> Resul
 }
 
 /// Between the first two chains, round by round.
-fn slope(runs: &[Vec<Usage>], lengths: &[usize], records: u64) -> Spread {
+pub fn slope(runs: &[Vec<Usage>], lengths: &[usize], records: u64) -> Spread {
     let passes = (lengths[1] - lengths[0]) as f64 * records as f64;
     runs[0]
         .iter()

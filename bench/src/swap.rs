@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use crate::measure::{Spread, heading};
-use crate::rig::{RECORD, REWRITE, Rig, chain, record};
+use crate::rig::{Order, RECORD, REWRITE, Rig, chain};
 
 /// How long the flow is watched after each swap.
 const AFTERWARDS: Duration = Duration::from_millis(100);
@@ -43,7 +43,7 @@ pub fn run(rig: &Rig) -> Result<()> {
             .try_for_each(|_| reloaded.send(()))
     });
 
-    let (sent, mut received) = (record(0, RECORD) + "\n", String::new());
+    let (sent, mut received) = (Order::new(0).json(RECORD) + "\n", String::new());
     let mut longest_trip = |is_over: &mut dyn FnMut() -> bool| {
         let (mut longest, began) = (Duration::ZERO, Instant::now());
         while !is_over() {

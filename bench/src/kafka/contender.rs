@@ -1,0 +1,151 @@
+//! Starting each contender on a job.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use headrace_tests::kafka::kafka;
+
+use super::job::{Job, Mode, name};
+use super::loops::{self, PRODUCER};
+use super::topics::Topic;
+use crate::rig::{RESHAPE, REWRITE, Rig, repository};
+use crate::service::{Service, Stop};
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Contender {
+    Headrace,
+    /// Kafka Streams
+    Streams,
+    /// The fastest native rdkafka loop
+    Limit,
+    /// The limit again; only for copying at least once
+    Control,
+    /// An rdkafka loop that polls one and sends one; only for copying at least once
+    Plain,
+}
+
+impl Contender {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Headrace => "Headrace",
+            Self::Streams => "Kafka Streams",
+            Self::Limit => "the limit",
+            Self::Control => "the limit again, as a control",
+            Self::Plain => "a plain rdkafka loop",
+        }
+    }
+
+    /// Whether it does every job in every mode.
+    pub fn is_main(self) -> bool {
+        !matches!(self, Self::Control | Self::Plain)
+    }
+}
+
+/// One contender, on one job, in one mode.
+#[derive(Clone, Copy)]
+pub struct Entry {
+    pub contender: Contender,
+    pub job: Job,
+    pub mode: Mode,
+}
+
+impl Entry {
+    /// The group is named as the output topic.
+    pub fn start(self, rig: &Rig, from: &Topic, to: &Topic) -> Result<Service> {
+        match self.contender {
+            Contender::Headrace => {
+                rig.prepare(&self.flow(&from.name, &to.name))?;
+                Service::start(&mut rig.run_command(), Stop::Signal)
+            }
+            Contender::Streams => {
+                let mut service = Service::start(&mut self.streams(rig)?, Stop::CloseInput)?;
+                service.tell(&format!("{} {}", from.name, to.name))?;
+                Ok(service)
+            }
+            Contender::Limit | Contender::Control | Contender::Plain => {
+                if self.job == Job::Orders {
+                    let compacted = [("cleanup.policy", "compact")];
+                    kafka().create_topic(&loops::changelog(&to.name), from.partitions, &compacted);
+                }
+                let mut command = Command::new(std::env::current_exe()?);
+                command.args(["loop", &kafka().address, &name(self.job), &name(self.mode)]);
+                command.args([&from.name, &to.name]);
+                command.args((self.contender == Contender::Plain).then_some("--plain"));
+                Service::start(&mut command, Stop::CloseInput)
+            }
+        }
+    }
+
+    /// Ends one run and starts another. Kafka Streams keeps its JVM, which is warm by now.
+    pub fn restart(self, rig: &Rig, mut old: Service, from: &Topic, to: &Topic) -> Result<Service> {
+        if self.contender == Contender::Streams {
+            old.tell(&format!("{} {}", from.name, to.name))?;
+            return Ok(old);
+        }
+        old.stop()?;
+        self.start(rig, from, to)
+    }
+
+    fn flow(self, from: &str, to: &str) -> String {
+        let (brokers, delivery) = (&kafka().address, name(self.mode));
+        let config = PRODUCER.map(|(name, value)| format!("{name}: '{value}'")).join(", ");
+        let processors = match self.job {
+            Job::Copy => format!("last: {{from: in, plugin: '{REWRITE}'}}"),
+            Job::Reshape => format!("last: {{from: in, plugin: '{RESHAPE}'}}"),
+            Job::Orders => format!(
+                "decode: {{from: in, plugin: '{RESHAPE}'}}
+  last: {{from: decode, plugin: dedupe, with: {{key: .id, window: 1h}}, drop: [duplicate]}}"
+            ),
+        };
+        format!(
+            "delivery: {delivery}
+defaults: {{hold: all}}
+sources:
+  in: {{kafka: {{brokers: '{brokers}', topics: [{from}], group: {to}}}}}
+processors:
+  {processors}
+sinks:
+  out: {{from: last, kafka: {{brokers: '{brokers}', topic: {to}, config: {{{config}}}}}}}
+"
+        )
+    }
+
+    fn streams(self, rig: &Rig) -> Result<Command> {
+        let built = streams_project().join("target");
+        let guarantee = match self.mode {
+            Mode::AtLeastOnce => "at_least_once",
+            Mode::ExactlyOnce => "exactly_once_v2",
+        };
+        let mut command = Command::new("java");
+        // The collector that costs least CPU, and a heap that it seldom has to collect.
+        command.args(["-XX:+UseParallelGC", "-Xms512m", "-Xmx512m"]);
+        // Compiler threads that stay can be left out of the warm figure.
+        command.arg("-XX:-UseDynamicNumberOfCompilerThreads");
+        command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]);
+        command.arg(std::env::join_paths([built.join("classes"), built.join("dependency/*")])?);
+        command.args(["Main", &name(self.job)]).args([
+            format!("bootstrap.servers={}", kafka().address),
+            format!("processing.guarantee={guarantee}"),
+            // As the others have it. The default of 100 ms stalls back-to-back transactions.
+            "producer.retry.backoff.ms=5".into(),
+            format!("state.dir={}", rig.empty_data()?.display()),
+        ]);
+        command.args(PRODUCER.map(|(name, value)| format!("producer.{name}={value}")));
+        Ok(command)
+    }
+}
+
+pub fn build_streams() -> Result<()> {
+    eprintln!("building the jobs for Kafka Streams");
+    let mut maven = Command::new("mvn");
+    maven.args(["--quiet", "--batch-mode", "compile", "dependency:copy-dependencies"]);
+    let output = maven.current_dir(streams_project()).output().context("cannot start Maven")?;
+    ensure!(output.status.success(), "Maven failed:\n{}", String::from_utf8_lossy(&output.stdout));
+    Ok(())
+}
+
+fn streams_project() -> PathBuf {
+    repository().join("bench/streams")
+}

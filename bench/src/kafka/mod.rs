@@ -1,0 +1,147 @@
+//! Kafka to Kafka, on a real broker.
+
+mod contender;
+mod job;
+mod latency;
+pub mod loops;
+mod native;
+mod topics;
+mod trial;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result};
+
+use self::contender::{Contender, Entry};
+use self::job::{Job, Mode, name};
+use self::topics::Backlog;
+use self::trial::Trial;
+use crate::measure::{Spread, heading};
+use crate::rig::Rig;
+
+/// For the broker. It has the optimizing compiler, which the tests' goes without.
+pub const JAVA_OPTIONS: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC";
+const RECORDS: u64 = 5_000_000;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Kafka")]
+pub struct Options {
+    #[arg(long, value_delimiter = ',', default_value = "copy,reshape,orders")]
+    jobs: Vec<Job>,
+    #[arg(long, value_delimiter = ',', default_value = "at-least-once,exactly-once")]
+    modes: Vec<Mode>,
+    #[arg(long, value_delimiter = ',', default_value = "headrace,streams,limit,control,plain")]
+    contenders: Vec<Contender>,
+    /// For how many seconds of each turn latency is measured; 0 leaves it out
+    #[arg(long, default_value_t = 3)]
+    latency: u64,
+}
+
+pub fn compare(rig: &Rig, options: &Options) -> Result<()> {
+    if options.contenders.contains(&Contender::Streams) {
+        contender::build_streams()?;
+    }
+    let backlog = Backlog::fill(rig.scaled(RECORDS), 4)?;
+    for &job in &options.jobs {
+        for &mode in &options.modes {
+            let is_simplest = (job, mode) == (Job::Copy, Mode::AtLeastOnce);
+            let contenders = options.contenders.iter().filter(|it| it.is_main() || is_simplest);
+            let entries: Vec<_> =
+                contenders.map(|&contender| Entry { contender, job, mode }).collect();
+            let trials = rig.take_turns(&entries, |&entry| {
+                let steady = if entry.contender.is_main() { options.latency } else { 0 };
+                turn(rig, entry, &backlog, Duration::from_secs(steady))
+            })?;
+            let title = format!("{}, {}: {} records", name(job), name(mode), backlog.records);
+            table(&title, &entries, &trials);
+        }
+    }
+    Ok(())
+}
+
+/// Copying, as the partitions grow in number. The limit shows how much of that is the client's.
+pub fn partitions(rig: &Rig, options: &Options) -> Result<()> {
+    let fill = |partitions| Backlog::fill(rig.scaled(RECORDS), partitions);
+    let backlogs = [fill(1)?, fill(4)?, fill(200)?];
+    for &mode in &options.modes {
+        let turns: Vec<_> = [Contender::Headrace, Contender::Limit]
+            .into_iter()
+            .filter(|contender| options.contenders.contains(contender))
+            .map(|contender| Entry { contender, job: Job::Copy, mode })
+            .flat_map(|entry| backlogs.iter().map(move |backlog| (entry, backlog)))
+            .collect();
+        let trials =
+            rig.take_turns(&turns, |&(entry, backlog)| turn(rig, entry, backlog, Duration::ZERO))?;
+
+        let columns = ["", "partitions", "CPU s a million, warm", "times that of 4", "peak MiB"];
+        heading(&format!("copy, {}, by partitions", name(mode)), &columns);
+        for (turns, trials) in turns.chunks(backlogs.len()).zip(trials.chunks(backlogs.len())) {
+            let of_four = &trials[1];
+            for ((entry, backlog), trials) in turns.iter().zip(trials) {
+                println!(
+                    "| {} | {} | {:.2} | {:.2} | {} |",
+                    entry.contender.title(),
+                    backlog.topic.partitions,
+                    spread(trials, |trial| trial.warm_cpu),
+                    relative_cpu(trials, of_four),
+                    spread(trials, |trial| trial.peak_mib),
+                );
+            }
+        }
+        println!();
+    }
+    Ok(())
+}
+
+fn turn(rig: &Rig, entry: Entry, backlog: &Backlog, steady: Duration) -> Result<Trial> {
+    let (Entry { contender, job, mode }, partitions) = (entry, backlog.topic.partitions);
+    let what =
+        format!("{}, {}, {partitions} partitions, {}", name(job), name(mode), name(contender));
+    let began = Instant::now();
+    let trial = trial::run(rig, entry, backlog, steady).context(what.clone())?;
+    let seconds = began.elapsed().as_secs();
+    let Trial { warm_cpu, fifths, .. } = trial;
+    eprintln!("{what}: {warm_cpu:.2} CPU s a million, by fifths {fifths:.1?}; it took {seconds} s");
+    Ok(trial)
+}
+
+fn table(title: &str, entries: &[Entry], trials: &[Vec<Trial>]) {
+    let columns = [
+        "",
+        "thousand records a second, warm",
+        "CPU s a million, warm",
+        "times the first row's",
+        "CPU s a million, from the start",
+        "peak MiB",
+        "first record, s",
+        "p50, ms",
+        "p99, ms",
+    ];
+    heading(title, &columns);
+    for (entry, own) in entries.iter().zip(trials) {
+        let latencies: Option<Vec<_>> = own.iter().map(|trial| trial.latency).collect();
+        let latency = latencies.map_or("|".into(), |all| {
+            format!("{} | {}", spread(&all, |it| it.p50), spread(&all, |it| it.p99))
+        });
+        println!(
+            "| {} | {} | {:.2} | {:.2} | {:.2} | {} | {:.2} | {latency} |",
+            entry.contender.title(),
+            spread(own, |trial| trial.rate / 1e3),
+            spread(own, |trial| trial.warm_cpu),
+            relative_cpu(own, &trials[0]),
+            spread(own, |trial| trial.whole_cpu),
+            spread(own, |trial| trial.peak_mib),
+            spread(own, |trial| trial.first_seconds),
+        );
+    }
+    println!();
+}
+
+fn spread<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Spread {
+    runs.iter().map(figure).collect()
+}
+
+/// Round by round, so that the machine's drift cancels out.
+fn relative_cpu(trials: &[Trial], others: &[Trial]) -> Spread {
+    trials.iter().zip(others).map(|(own, other)| own.warm_cpu / other.warm_cpu).collect()
+}
