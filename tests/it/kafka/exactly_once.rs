@@ -118,6 +118,30 @@ fn memory_stays_flat_while_no_transaction_can_commit() {
     assert_eq!(outputs.len() as i64, offsets.done());
 }
 
+/// With `rebootstrap`, librdkafka's producer never returns from sending its next offsets.
+#[test]
+fn hosts_that_were_idle_during_an_outage_commit_again() {
+    let kafka = Kafka::start(|_| Vec::new());
+    let configs = [json!({}), json!({"metadata.recovery.strategy": "rebootstrap"})];
+    let pipes = configs.map(|config| {
+        let mut pipe = exactly_once(Pipe::on(&kafka, 1));
+        for sink in ["out", "dead"] {
+            pipe.flow["sinks"][sink]["kafka"]["config"] = config.clone();
+        }
+        pipe.produce(records(0..10));
+        pipe
+    });
+    let mut hosts = pipes.each_ref().map(|pipe| (pipe, pipe.start()));
+    hosts.iter_mut().for_each(|(pipe, host)| pipe.catch_up(host));
+
+    kafka.stop();
+    kafka.start_again();
+    for (pipe, mut host) in hosts {
+        pipe.produce(records(10..20)).catch_up(&mut host);
+        assert_once_in_order(&pipe.outputs(), 0..20);
+    }
+}
+
 #[test]
 fn check_refuses_a_flow_that_cannot_keep_the_promise_and_names_the_node() {
     let file_sink = json!({"from": "in", "file": {"path": "copy"}});

@@ -160,32 +160,68 @@ fn token(expires_ms: i64) -> String {
     format!("{}.\n", parts.join("."))
 }
 
-#[test]
-fn a_token_is_read_again_when_it_expires() {
-    const LIFE_MS: i64 = 10_000;
+const TOKEN_LIFE_MS: i64 = 10_000;
+
+/// With state, so that the clients that make, read and write the changelog need tokens too.
+fn with_tokens() -> Pipe<'static> {
     let config = json!({
         "security.protocol": "SASL_SSL",
         "ssl.ca.location": "certificate.pem",
         "sasl.mechanism": "OAUTHBEARER",
     });
     let mut pipe = secured(&SECURED.login, json!({"token-file": "token", "config": config}));
-    // The sink's connection then closes between records, and the next needs a token that is valid.
-    pipe.sink()["config"]["connections.max.idle.ms"] = json!(2000);
-    // With state, the clients that make, read and write the changelog need tokens too.
     pipe.dedupe();
-    let offsets = pipe.offsets();
-    let renew = || pipe.project.write("new", token(now_ms() + LIFE_MS)).rename("new", "token");
-    renew();
-    let mut host = pipe.start();
-    host.wait_until("the first records", || (renew(), offsets.done() == 10).1);
+    renew_token(&pipe);
+    pipe
+}
 
-    let all_expired = now_ms() + LIFE_MS;
-    host.wait_until("the first tokens to expire", || (renew(), now_ms() > all_expired).1);
-    pipe.produce(records(10..20));
-    host.wait_until("the later records", || (renew(), offsets.done() == 20).1);
+fn renew_token(pipe: &Pipe) {
+    pipe.project.write("new", token(now_ms() + TOKEN_LIFE_MS)).rename("new", "token");
+}
+
+#[track_caller]
+fn catch_up_on_fresh_tokens(pipe: &Pipe, host: &mut Running) {
+    let offsets = pipe.offsets();
+    host.wait_until("a lag of 0", || (renew_token(pipe), offsets.lag() == 0).1);
+}
+
+/// The broker ends a session when its token expires, so each open connection must log in again.
+#[test]
+fn a_token_is_read_again_when_it_expires() {
+    let mut pipe = with_tokens();
+    pipe.source()["config"]["debug"] = json!("security");
+    // The sink's connection closes between records, and the next needs a token that is valid.
+    pipe.sink()["config"]["connections.max.idle.ms"] = json!(2000);
+    let mut host = pipe.start();
+    catch_up_on_fresh_tokens(&pipe, &mut host);
+
+    let all_expired = now_ms() + TOKEN_LIFE_MS;
+    host.wait_until("the first tokens to expire", || {
+        (renew_token(&pipe), now_ms() > all_expired).1
+    });
+    headrace_tests::wait_until("a login on an open connection", || {
+        renew_token(&pipe);
+        host.stderr().contains("Auth in state REAUTH")
+    });
+    catch_up_on_fresh_tokens(pipe.produce(records(10..20)), &mut host);
+    host.kill();
+    assert_none_lost(&pipe.outputs(), 0..20);
+}
+
+#[test]
+fn a_token_that_is_renewed_too_late_is_named_and_the_run_goes_on_with_the_next() {
+    let pipe = with_tokens();
+    let mut host = pipe.start();
+    catch_up_on_fresh_tokens(&pipe, &mut host);
+
+    // By then every client has been turned away.
+    let all_refused = now_ms() + TOKEN_LIFE_MS + 2000;
+    host.wait_until("the last token to expire", || now_ms() > all_refused);
+    host.wait_for_log("Kafka refused the login");
+    catch_up_on_fresh_tokens(pipe.produce(records(10..20)), &mut host);
     host.kill();
     assert_none_lost(&pipe.outputs(), 0..20);
 
     pipe.project.write("token", token(now_ms() - 1000));
-    pipe.start().wait_for_log("token: it has expired");
+    pipe.start_host("second").wait_for_log("token: it has expired");
 }

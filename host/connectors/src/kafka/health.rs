@@ -17,6 +17,9 @@ use super::properties::Connection;
 /// How long a token that does not say when it expires is used before its file is read again.
 const OPAQUE_TOKEN_LIFE: Duration = Duration::from_secs(60);
 
+/// After so long without progress a source says what it waits for, even if it knows no cause.
+pub const STALL: Duration = Duration::from_secs(30);
+
 /// The last thing that went wrong since a client last worked. Clones share it.
 #[derive(Clone, Default)]
 pub struct Trouble(Arc<Mutex<Option<String>>>);
@@ -53,8 +56,12 @@ impl Health {
         Self { trouble, connection: connection.clone(), client, warns: false }
     }
 
+    pub fn node(&self) -> &str {
+        &self.connection.node
+    }
+
     pub fn notice(&self, notice: Notice) {
-        let node = &*self.connection.node;
+        let node = self.node();
         match notice {
             Notice::Log { facility, text } if facility == "OFFSET" && is_out_of_range(&text) => {
                 tracing::error!(

@@ -54,6 +54,15 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("topic.metadata.propagation.max.ms", "2000"),
 ];
 
+const TRANSACTION_DEFAULTS: &[(&str, &str)] = &[
+    // Until a dead host's transaction times out, its partitions and their readers wait.
+    ("transaction.timeout.ms", "10000"),
+    ("retry.backoff.ms", "5"),
+    // Starting again from `brokers` drops every broker's handle, and the producer would wait for
+    // that of the group's coordinator. One that gets nowhere is replaced, which does the same.
+    ("metadata.recovery.strategy", "none"),
+];
+
 /// Names that librdkafka takes for one property. The first of each is the one used here.
 const ALIASES: &[(&str, &str)] = &[
     ("acks", "request.required.acks"),
@@ -159,10 +168,7 @@ impl Connection {
     }
 
     pub fn transactional_producer(&self, id: &str) -> ClientConfig {
-        // Until a dead host's transaction times out, its partitions and their readers wait.
-        let defaults =
-            [PRODUCER_DEFAULTS, &[("transaction.timeout.ms", "10000"), ("retry.backoff.ms", "5")]];
-        let mut config = self.client(&defaults.concat());
+        let mut config = self.client(&[PRODUCER_DEFAULTS, TRANSACTION_DEFAULTS].concat());
         if !self.given.contains_key("message.timeout.ms") {
             config.remove("message.timeout.ms");
         }

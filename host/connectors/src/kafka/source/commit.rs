@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::kafka::PartitionId;
-use crate::kafka::health::text;
+use crate::kafka::health::{STALL, text};
 use crate::kafka::native::{Event, Queue};
 use crate::kafka::offsets::{self, Offsets};
 
@@ -54,6 +54,12 @@ impl Committer {
             self.start();
         }
         (!self.in_flight && !self.wanted.is_empty()).then_some(self.not_before)
+    }
+
+    /// A commit that fails is logged, and this tells of one that gets no answer.
+    pub fn trouble(&self) -> Option<String> {
+        (self.in_flight && self.not_before.elapsed() >= STALL)
+            .then(|| format!("Kafka has not answered an offset commit for {STALL:?}"))
     }
 
     /// Tries until all is committed or the deadline has come, and says if any is left.

@@ -12,6 +12,7 @@ use super::KafkaSource;
 use super::commit::Committer;
 use super::lanes::{Fetching, Lanes};
 use crate::kafka::PartitionId;
+use crate::kafka::health::STALL;
 use crate::kafka::native::Queue;
 use crate::kafka::transaction::{Next, Restorer, Transactions};
 use crate::{Intake, Watermark};
@@ -37,6 +38,7 @@ pub struct Progress {
     restorer: Option<Restorer>,
     /// Paused partitions whose lanes open when their state is there.
     restoring: Placements,
+    last_restore: Instant,
 }
 
 enum Commits {
@@ -74,7 +76,16 @@ impl Progress {
             commits = Commits::Transactional(Box::new(transactions));
         }
         let lanes = Lanes::new(consumer.clone(), intake.clone());
-        Ok(Self { lanes, node, consumer, intake, commits, restorer, restoring: Placements::new() })
+        Ok(Self {
+            lanes,
+            node,
+            consumer,
+            intake,
+            commits,
+            restorer,
+            restoring: Placements::new(),
+            last_restore: Instant::now(),
+        })
     }
 
     /// Whether a partition must be paused until its state is restored.
@@ -88,6 +99,7 @@ impl Progress {
             Some(restorer) => {
                 restorer.restore(placements.keys().cloned().collect());
                 self.restoring.extend(placements);
+                self.last_restore = Instant::now();
             }
             None => placements
                 .into_iter()
@@ -146,8 +158,11 @@ impl Progress {
 
     pub fn trouble(&self) -> Option<String> {
         let restoring = self.restorer.as_ref().filter(|_| !self.restoring.is_empty());
-        restoring.and_then(|restorer| restorer.trouble.get()).or_else(|| match &self.commits {
-            Commits::Plain(_) => None,
+        let slow = self.last_restore.elapsed() >= STALL;
+        let slow = || slow.then(|| "state is still being read from the changelog".to_owned());
+        let restoring = restoring.and_then(|restorer| restorer.trouble.get().or_else(slow));
+        restoring.or_else(|| match &self.commits {
+            Commits::Plain(committer) => committer.trouble(),
             Commits::Transactional(transactions) => transactions.trouble(),
         })
     }

@@ -10,7 +10,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::worker::{Job, Outcome, Worker};
 use super::{Cut, Staging};
-use crate::kafka::health::Trouble;
+use crate::kafka::health::{STALL, Trouble};
 use crate::kafka::properties::Connection;
 use crate::kafka::{Duties, KafkaSourceConfig, PartitionId};
 use crate::{CuttingIntake, Watermark};
@@ -42,6 +42,8 @@ pub struct Transactions {
     ready: Vec<Cut>,
     /// The lanes of the running transaction.
     committing: Option<HashSet<LaneId>>,
+    /// Since when there have been cuts, and no commit.
+    pending_since: Instant,
     /// Of `ready` and of the running transaction.
     weight: usize,
     jobs: Sender<Job>,
@@ -103,6 +105,7 @@ impl Transactions {
             by_name: HashMap::new(),
             ready: Vec::new(),
             committing: None,
+            pending_since: Instant::now(),
             weight: 0,
             jobs,
             outcomes,
@@ -170,7 +173,13 @@ impl Transactions {
 
     /// What keeps a cut from being committed.
     pub fn trouble(&self) -> Option<String> {
-        self.trouble.get().filter(|_| self.committing.is_some() || !self.ready.is_empty())
+        let stalled = self.pending_since.elapsed() >= STALL;
+        let stall = || stalled.then(|| format!("no transaction has been committed for {STALL:?}"));
+        self.trouble.get().or_else(stall).filter(|_| self.is_pending())
+    }
+
+    fn is_pending(&self) -> bool {
+        self.committing.is_some() || !self.ready.is_empty()
     }
 
     pub fn is_full(&self) -> bool {
@@ -280,6 +289,9 @@ impl Transactions {
             outputs: self.staging.as_ref().map(|staging| staging.take(lane)).unwrap_or_default(),
             writes: std::mem::take(&mut tenure.writes),
         };
+        if !self.is_pending() {
+            self.pending_since = Instant::now();
+        }
         self.weight += cut.weight();
         self.ready.push(cut);
     }
@@ -298,7 +310,9 @@ impl Transactions {
         };
         let cuts = std::mem::take(&mut self.ready);
         self.committing = Some(cuts.iter().map(|cut| cut.lane).collect());
-        self.jobs.send(Job { cuts, member }).expect("the worker runs as long as we do");
+        self.jobs
+            .send(Job { cuts, member: member.into() })
+            .expect("the worker runs as long as we do");
     }
 
     fn take_outcome(&mut self, timeout: Duration) {
@@ -308,7 +322,7 @@ impl Transactions {
         cuts.retain(|cut| self.tenures.contains_key(&cut.lane));
         match outcome {
             Outcome::Committed => {
-                self.aborts = 0;
+                (self.aborts, self.pending_since) = (0, Instant::now());
                 if let Some(staging) = &self.staging {
                     cuts.iter().for_each(|cut| staging.committed(&cut.partition, cut.offset));
                 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
 use headrace_core::{Record, RecordError};
@@ -78,6 +79,10 @@ pub struct Transactor {
     health: Health,
     unreported: usize,
     faults: Faults,
+    /// When the broker aborts a transaction by itself.
+    timeout: Duration,
+    /// The result of a call that has not returned in time. No other may be made.
+    stuck: Option<Receiver<KafkaResult<()>>>,
 }
 
 impl Transactor {
@@ -89,7 +94,10 @@ impl Transactor {
     ) -> KafkaResult<Self> {
         let producer: Arc<BaseProducer> = Arc::new(config.create()?);
         let client = Handle::Producer(producer.clone());
+        let timeout = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
         let mut transactor = Self {
+            timeout: timeout.map_or(PATIENCE, Duration::from_millis),
+            stuck: None,
             producer,
             events: Queue::events(&client),
             sender: Sender::new(client.clone(), config),
@@ -166,14 +174,38 @@ impl Transactor {
         }
     }
 
+    /// librdkafka ignores this call's timeout while it waits for the group's coordinator, and it
+    /// waits for ever if it has dropped that broker's handle or stopped looking for one. So the
+    /// call is made on a thread that can be left behind.
     pub fn send_offsets(
         &mut self,
         offsets: &Offsets,
-        member: &ConsumerGroupMetadata,
+        member: &Arc<ConsumerGroupMetadata>,
     ) -> KafkaResult<()> {
         let list = offsets::list(offsets.iter().map(|(id, &offset)| (id, offsets::at(offset))));
-        // This call cannot be resumed, so it gets all its time at once.
-        self.producer.send_offsets_to_transaction(&list, member, PATIENCE)
+        let (producer, member, timeout) = (self.producer.clone(), member.clone(), self.timeout);
+        let (answer, result) = channel();
+        let call =
+            move || _ = answer.send(producer.send_offsets_to_transaction(&list, &member, timeout));
+        // Without a thread the channel closes, which counts as no answer.
+        let _ = std::thread::Builder::new().name("kafka-offsets".into()).spawn(call);
+        let deadline = Instant::now() + timeout;
+        loop {
+            match result.recv_timeout(STEP) {
+                Ok(outcome) => return outcome,
+                Err(RecvTimeoutError::Timeout) if Instant::now() < deadline => {
+                    self.serve(Duration::ZERO);
+                }
+                Err(_) => break,
+            }
+        }
+        self.stuck = Some(result);
+        tracing::warn!(
+            node = self.health.node(),
+            "the group's coordinator has not taken a transaction's offsets, so it is tried again \
+             on a new connection"
+        );
+        Err(KafkaError::OffsetFetch(Code::OperationTimedOut))
     }
 
     /// Waits for the report of every message. `commit` would wait too, but in steps of 100 ms.
@@ -195,8 +227,20 @@ impl Transactor {
         self.persist(|producer| producer.commit_transaction(STEP))
     }
 
-    pub fn abort(&mut self) -> KafkaResult<()> {
-        self.persist(|producer| producer.abort_transaction(STEP))
+    /// Gives the producer back if it can begin another transaction.
+    pub fn abort(mut self) -> Option<Self> {
+        let Some(call) = self.stuck.take() else {
+            return self.persist(|producer| producer.abort_transaction(STEP)).ok().map(|()| self);
+        };
+        // The call returns, and frees the client, when one of its connections next changes state.
+        // Until then it needs its tokens. The next producer fences it.
+        self.health.trouble = Trouble::default();
+        let _ = std::thread::Builder::new().name("kafka-stuck".into()).spawn(move || {
+            while matches!(call.try_recv(), Err(TryRecvError::Empty)) {
+                self.serve(STEP);
+            }
+        });
+        None
     }
 
     /// Serves what has come, after waiting up to `timeout` for the first event.

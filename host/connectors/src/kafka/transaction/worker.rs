@@ -22,7 +22,7 @@ const SEARCH: Duration = Duration::from_secs(3);
 pub struct Job {
     pub cuts: Vec<Cut>,
     /// Taken while all the cuts' partitions were ours.
-    pub member: ConsumerGroupMetadata,
+    pub member: Arc<ConsumerGroupMetadata>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -129,13 +129,13 @@ impl Attempts<'_> {
     }
 
     /// Without its producer a transaction cannot be committed, and the next producer aborts it.
-    fn abort(&mut self, mut transactor: Transactor, faults: &Faults) {
-        let aborted = transactor.abort().is_ok();
+    fn abort(&mut self, transactor: Transactor, faults: &Faults) {
+        let usable = transactor.abort();
         faults.too_large.into_iter().for_each(|bytes| self.limit.too_large(bytes));
         if let Some(trouble) = &faults.trouble {
             self.worker.trouble.set(trouble.clone());
-        } else if aborted && faults.too_large.is_none() {
-            self.transactor = Some(transactor);
+        } else if faults.too_large.is_none() {
+            self.transactor = usable;
         }
     }
 
