@@ -1,33 +1,84 @@
-//! The flows and test files that the docs show are ones that work.
+//! The flows and test files that the docs show are ones that work, and their links lead somewhere.
 
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use headrace_tests::{Project, Running, repository};
+use headrace_tests::{Project, Running, in_repository};
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+
+/// Stands for the reader's own plugin.
+const STAND_IN: &[u8] = include_bytes!("../../bench/rewrite/rewrite.wasm");
+
+fn pages() -> Vec<PathBuf> {
+    ["README.md", "docs/*.md", "examples/*/*.md"].into_iter().flat_map(in_repository).collect()
+}
 
 struct Example {
     page: PathBuf,
     /// From a first line such as `# flow.yaml`.
     name: String,
     yaml: String,
+    keys: Value,
 }
 
 impl Example {
-    fn has_key(&self, key: &str) -> bool {
-        self.yaml.lines().any(|line| line.starts_with(&format!("{key}:")))
-    }
-
-    fn is_whole_flow(&self) -> bool {
-        self.has_key("sinks") && (self.has_key("sources") || self.has_key("processors"))
-    }
-
-    /// A folder with this example and those that its page names.
-    fn project(&self, all: &[Example]) -> Project {
-        let project = Project::new();
-        for example in all.iter().filter(|other| other.page == self.page).chain([self]) {
-            project.write(&example.name, &example.yaml);
+    fn all() -> Vec<Self> {
+        let mut examples = Vec::new();
+        for page in pages() {
+            for block in fs::read_to_string(&page).unwrap().split("```yaml\n").skip(1) {
+                let yaml = block.split("```").next().unwrap().to_owned();
+                let title = yaml.lines().next().and_then(|line| line.strip_prefix("# "));
+                let name = title.filter(|title| title.ends_with(".yaml")).unwrap_or("flow.yaml");
+                let keys = serde_saphyr::from_str(&yaml)
+                    .unwrap_or_else(|error| panic!("{}: {error}", page.display()));
+                examples.push(Self { page: page.clone(), name: name.into(), yaml, keys });
+            }
         }
-        project
+        examples
+    }
+
+    fn has(&self, key: &str) -> bool {
+        self.keys.get(key).is_some()
+    }
+
+    /// A whole flow around a part of one, which is a processor's keys or some top-level keys.
+    fn completed(&self) -> Value {
+        let mut flow = self.keys.clone();
+        if self.has("plugin") {
+            flow["from"] = "input".into();
+            flow = json!({"processors": {"part": flow}});
+        }
+        let processor = flow["processors"].as_object().and_then(|nodes| nodes.iter().next());
+        let (source, last) = match processor {
+            Some((name, node)) => (node["from"].as_str().unwrap().to_owned(), name.clone()),
+            None => ("input".to_owned(), "input".to_owned()),
+        };
+        flow["sources"] = json!({source: {"file": {"path": "-"}}});
+        flow["sinks"] = json!({"output": {"from": last, "file": {"path": "-"}}});
+        flow
+    }
+
+    /// Writes it as a whole flow, with the plugins and folders that it names.
+    fn write_flow(&self, project: &Project) {
+        let (mut text, flow) = if self.has("sinks") {
+            (self.yaml.clone(), self.keys.clone())
+        } else {
+            (format!("{:#}", self.completed()), self.completed())
+        };
+        for node in values(&flow["processors"]) {
+            if let Some(path) = node["plugin"].as_str().filter(|name| name.ends_with(".wasm")) {
+                project.write(path, STAND_IN);
+            }
+            if let Some(pin) = node["sha256"].as_str() {
+                text = text.replace(pin, &format!("{:x}", Sha256::digest(STAND_IN)));
+            }
+            for folder in values(&node["allow"]["dirs"]) {
+                let path = folder.get("path").unwrap_or(folder).as_str().unwrap();
+                fs::create_dir_all(project.path(path)).unwrap();
+            }
+        }
+        project.write(&self.name, text);
     }
 
     /// What is inside each `${...}` that has no default.
@@ -37,28 +88,19 @@ impl Example {
     }
 }
 
-fn examples() -> Vec<Example> {
-    let pages = fs::read_dir(repository().join("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = pages.chain([repository().join("README.md")]);
-    let mut examples = Vec::new();
-    for page in pages.filter(|page| page.is_file() && page.extension() == Some("md".as_ref())) {
-        for block in fs::read_to_string(&page).unwrap().split("```yaml\n").skip(1) {
-            let yaml = block.split("```").next().unwrap().to_owned();
-            let title = yaml.lines().next().and_then(|line| line.strip_prefix("# "));
-            let name = title.filter(|title| title.ends_with(".yaml")).unwrap_or("flow.yaml").into();
-            examples.push(Example { page: page.clone(), name, yaml });
-        }
-    }
-    examples
+fn values(mapping: &Value) -> impl Iterator<Item = &Value> {
+    mapping.as_object().into_iter().flat_map(|entries| entries.values())
 }
 
 #[test]
-fn every_flow_in_the_docs_is_valid() {
-    let examples = examples();
-    let flows: Vec<_> = examples.iter().filter(|example| example.is_whole_flow()).collect();
-    assert!(flows.len() >= 3);
+fn every_flow_and_every_part_of_one_passes_the_check() {
+    let mut flows = Example::all();
+    // That page is generated, and `plugins::reference` checks its examples.
+    flows.retain(|example| !example.has("cases") && !example.page.ends_with("plugins.md"));
+    assert!(flows.len() >= 10);
     for flow in flows {
-        let project = flow.project(&examples);
+        let project = Project::new();
+        flow.write_flow(&project);
         let mut check = project.command(&["check", &flow.name, "--data-dir", "data"]);
         for reference in flow.references() {
             match reference.strip_prefix("file:") {
@@ -67,15 +109,54 @@ fn every_flow_in_the_docs_is_valid() {
             }
         }
         let checked = Running::start(&mut check).finish();
-        // The reader's own plugin is not here. Keys and connectors are checked before it is read.
-        let lacks_plugin = checked.stderr.starts_with("error: cannot read the plugin");
-        assert!(checked.code == Some(0) || lacks_plugin, "{}{checked}", flow.page.display());
+        assert_eq!(checked.code, Some(0), "{}\n{}{checked}", flow.page.display(), flow.yaml);
     }
 }
 
 #[test]
-fn every_test_file_in_the_testing_page_passes() {
-    let examples = examples();
-    let first = examples.iter().find(|example| example.page.ends_with("testing.md")).unwrap();
-    first.project(&examples).headrace(&["test"]).succeeds();
+fn every_test_file_passes() {
+    let examples = Example::all();
+    let tests: Vec<_> = examples.iter().filter(|example| example.has("cases")).collect();
+    assert!(tests.len() >= 3);
+    for test in tests {
+        let project = Project::new();
+        for example in examples.iter().filter(|other| other.page == test.page).chain([test]) {
+            project.write(&example.name, &example.yaml);
+        }
+        project.headrace(&["test", &test.name]).succeeds();
+    }
+}
+
+/// A page without its code blocks.
+fn prose(page: &Path) -> String {
+    fs::read_to_string(page).unwrap().split("```").step_by(2).collect()
+}
+
+/// The anchors that GitHub gives a page's headings.
+fn anchors(page: &Path) -> Vec<String> {
+    let anchor = |heading: &str| {
+        let words = heading.trim_start_matches('#').trim().to_lowercase().replace(' ', "-");
+        words.replace(|letter: char| !letter.is_alphanumeric() && !"-_".contains(letter), "")
+    };
+    prose(page).lines().filter(|line| line.starts_with('#')).map(anchor).collect()
+}
+
+#[test]
+fn every_relative_link_leads_to_a_file_and_its_heading() {
+    let (mut links, mut broken) = (0, Vec::new());
+    for page in pages() {
+        let outside_code: String = prose(&page).split('`').step_by(2).collect();
+        let targets = outside_code.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in targets.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { page.clone() } else { page.with_file_name(file) };
+            links += 1;
+            if !target.exists() || !(anchor.is_empty() || anchors(&target).contains(&anchor.into()))
+            {
+                broken.push(format!("{}: {link}", page.display()));
+            }
+        }
+    }
+    assert!(links >= 50);
+    assert!(broken.is_empty(), "{broken:#?}");
 }

@@ -2,6 +2,7 @@
 mod admin;
 mod capabilities;
 mod check;
+mod compatibility;
 mod connectors;
 mod docs;
 mod kafka;

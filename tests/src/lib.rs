@@ -11,5 +11,5 @@ pub mod sshd;
 mod wait;
 
 pub use process::{Finished, Running, Signal};
-pub use project::{Project, binary, cache, free_port, repository};
+pub use project::{Project, binary, cache, free_port, in_repository, repository};
 pub use wait::{PATIENCE, wait_for, wait_until};

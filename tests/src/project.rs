@@ -167,6 +167,13 @@ pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("a member of the workspace")
 }
 
+/// The paths in the source tree that match a glob, in order.
+pub fn in_repository(pattern: &str) -> Vec<PathBuf> {
+    let top = glob::Pattern::escape(&repository().to_string_lossy());
+    let paths = glob::glob(&format!("{top}/{pattern}")).expect("a valid glob");
+    paths.collect::<Result<_, _>>().expect("readable folders")
+}
+
 /// A loopback port that was free a moment ago. Where a server can report its port, give it 0.
 pub fn free_port() -> u16 {
     // Ports below the ephemeral range cannot be taken by another test's outgoing connection.
