@@ -4,10 +4,13 @@
 //! Whoever lets go last deletes it. A row is committed only while its blob is held in memory and
 //! after the file is synced, so no row names a file that is gone. After a crash nothing is in
 //! memory, and a sweep deletes what no row names.
+//!
+//! A file holds the content and then a CRC-32 for each [`BLOCK`] of it, so any part can be checked
+//! without the rest. They start from the blob's id, so one blob's file does not pass for another's.
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,6 +25,11 @@ use crate::folder::{self, ignore_missing, private_file};
 use crate::records;
 
 const WRITE_BUFFER: usize = 64 << 10;
+/// Part of the format. It is what `io::copy` reads at a time.
+const BLOCK: u64 = 8 << 10;
+const CHECKSUM: usize = size_of::<u32>();
+/// So much stays in the processor's cache between being read, checked and handed over.
+const LONGEST_READ: usize = 256 << 10;
 
 #[derive(Clone)]
 pub(crate) struct BlobFiles(Arc<Shared>);
@@ -79,7 +87,7 @@ impl BlobFiles {
         folder::numbered(&self.0.folder)?.into_iter().try_for_each(|id| self.release(id))
     }
 
-    fn is_named(&self, id: u64) -> Result<bool> {
+    pub fn is_named(&self, id: u64) -> Result<bool> {
         const NAMED: &str = "SELECT 1 FROM queue_entries WHERE blob = ?1
                              UNION ALL SELECT 1 FROM failures WHERE blob = ?1";
         self.0.database.read(|db| Ok(db.prepare_cached(NAMED)?.exists([id as i64])?))
@@ -90,7 +98,7 @@ impl BlobFiles {
         Handle { files: self.clone(), id, size }
     }
 
-    fn path(&self, id: u64) -> PathBuf {
+    pub fn path(&self, id: u64) -> PathBuf {
         self.0.folder.join(id.to_string())
     }
 }
@@ -100,7 +108,8 @@ impl Blobs for BlobFiles {
         let next_id = self.0.next_id.as_ref().ok_or(io::ErrorKind::ReadOnlyFilesystem)?;
         let handle = self.hold(next_id.fetch_add(1, Ordering::Relaxed), 0);
         let file = handle.explain("write", private_file().create_new(true).open(handle.path()))?;
-        Ok(Box::new(Writer { file: BufWriter::with_capacity(WRITE_BUFFER, file), handle }))
+        let file = BufWriter::with_capacity(WRITE_BUFFER, file);
+        Ok(Box::new(Writer { file, handle, checksums: Vec::new() }))
     }
 }
 
@@ -121,11 +130,38 @@ impl Handle {
             let kind = error.kind();
             let cause = match kind {
                 io::ErrorKind::NotFound => Cause::damaged("the file is missing"),
+                io::ErrorKind::InvalidData => Cause::damaged(error.to_string()),
                 _ => error.into(),
             };
-            io::Error::new(kind, cause.at(verb, &self.path()))
+            io::Error::new(kind, cause.repairable().at(verb, &self.path()))
         })
     }
+
+    /// The checksum of a block with nothing in it yet.
+    fn seed(&self) -> u32 {
+        self.id as u32
+    }
+
+    /// `start` is that of a block, and `end` that of a block or the end of the content.
+    fn read_blocks(&self, start: u64, end: u64) -> io::Result<Vec<u8>> {
+        let mut content = vec![0; (end - start) as usize];
+        let mut checksums = vec![0; (end - start).div_ceil(BLOCK) as usize * CHECKSUM];
+        let file = File::open(self.path())?;
+        file.read_exact_at(&mut content, start)?;
+        file.read_exact_at(&mut checksums, self.size + start / BLOCK * CHECKSUM as u64)?;
+        let found = content.chunks(BLOCK as usize).map(|block| extend(self.seed(), block));
+        if found.map(u32::to_le_bytes).ne(checksums.as_chunks::<CHECKSUM>().0.iter().copied()) {
+            let cause = "the content does not match its checksum";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
+        }
+        Ok(content)
+    }
+}
+
+fn extend(checksum: u32, bytes: &[u8]) -> u32 {
+    let mut hasher = crc32fast::Hasher::new_with_initial(checksum);
+    hasher.update(bytes);
+    hasher.finalize()
 }
 
 impl BlobContent for Handle {
@@ -138,9 +174,14 @@ impl BlobContent for Handle {
     }
 
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        let length = self.size.saturating_sub(offset).min(buffer.len() as u64) as usize;
-        let read = |file: File| file.read_exact_at(&mut buffer[..length], offset);
-        self.explain("read", File::open(self.path()).and_then(read)).map(|()| length)
+        let length = self.size.saturating_sub(offset).min(buffer.len().min(LONGEST_READ) as u64);
+        if length == 0 {
+            return Ok(0);
+        }
+        let (skipped, end) = (offset % BLOCK, (offset + length).next_multiple_of(BLOCK));
+        let blocks =
+            self.explain("read", self.read_blocks(offset - skipped, end.min(self.size)))?;
+        (&blocks[skipped as usize..]).read(&mut buffer[..length as usize])
     }
 }
 
@@ -161,12 +202,22 @@ impl Drop for Handle {
 struct Writer {
     file: BufWriter<File>,
     handle: Handle,
+    /// Of each block so far, the last of which may not be full.
+    checksums: Vec<u32>,
 }
 
 impl Write for Writer {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let written = self.handle.explain("write", self.file.write(bytes))?;
-        self.handle.size += written as u64;
+        let mut rest = &bytes[..written];
+        while !rest.is_empty() {
+            let filled = self.handle.size % BLOCK;
+            let part;
+            (part, rest) = rest.split_at(rest.len().min((BLOCK - filled) as usize));
+            let so_far = self.checksums.pop_if(|_| filled > 0).unwrap_or(self.handle.seed());
+            self.checksums.push(extend(so_far, part));
+            self.handle.size += part.len() as u64;
+        }
         Ok(written)
     }
 
@@ -177,6 +228,9 @@ impl Write for Writer {
 
 impl BlobWriter for Writer {
     fn finish(mut self: Box<Self>) -> io::Result<Blob> {
+        let Self { file, handle, checksums } = &mut *self;
+        let written = checksums.iter().try_for_each(|each| file.write_all(&each.to_le_bytes()));
+        handle.explain("write", written)?;
         self.flush()?;
         Ok(Blob::new(Arc::new(self.handle)))
     }

@@ -81,6 +81,7 @@ impl DataDir {
             folder.mark()?;
             database
         });
+        database.check_commits()?;
         database.check()?;
         for path in [BLOBS, STATE, SIGNALS].map(|name| folder.join(name)) {
             create_private(&path).at("create", &path)?;

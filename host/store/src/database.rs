@@ -5,10 +5,12 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
 use crate::error::{At, Cause, Error, Result};
 use crate::folder::private_file;
+use crate::witness::{Commits, Witness};
 
 /// The write-ahead log is copied into the database at so many pages, on all but tiny disks.
 const LOG_PAGES: u64 = 1024;
@@ -28,6 +30,7 @@ pub(crate) struct Database {
     writer: Mutex<Connection>,
     /// Reads do not wait for a writer's sync.
     reader: Mutex<Connection>,
+    witness: Witness,
     page: u64,
     log_pages: u64,
     reserve: u64,
@@ -86,14 +89,32 @@ impl Database {
             let log_pages = (reserve / 4 / page).clamp(4, LOG_PAGES);
             writer.pragma_update(None, "wal_autocheckpoint", log_pages as i64)?;
             writer.pragma_update(None, "journal_size_limit", (2 * log_pages * page) as i64)?;
-            let (path, writer) = (path.to_owned(), writer.into());
-            Ok(Self { path, writer, reader, page, log_pages, reserve })
+            let (witness, path, writer) = (Witness::beside(path), path.to_owned(), writer.into());
+            Ok(Self { path, writer, reader, witness, page, log_pages, reserve })
         };
         open().at("open", path)
     }
 
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    /// Refuses a database that has lost commits. It must come before any write, which would hide that.
+    pub fn check_commits(&self) -> Result<()> {
+        self.read(|db| {
+            let missing = self.witness.missing_from(db)?;
+            if missing == 0 {
+                return Ok(());
+            }
+            // Closing would delete the log, which may still have the records.
+            for connection in [db, &*self.writer.lock()] {
+                connection.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+            }
+            let commits = if missing == 1 { "commit".into() } else { format!("{missing} commits") };
+            Err(Cause::Repairable(format!(
+                "it lacks its last {commits}, as when the -wal file beside it was damaged or deleted"
+            )))
+        })
     }
 
     pub fn check(&self) -> Result<()> {
@@ -120,11 +141,13 @@ impl Database {
     ) -> Result<T> {
         let mut writer = self.writer.lock();
         let transact = || -> Result<T, Cause> {
-            let mode = if durability == Durability::Synced { "FULL" } else { "NORMAL" };
-            writer.pragma_update(None, "synchronous", mode)?;
+            let synced = durability == Durability::Synced;
+            writer.pragma_update(None, "synchronous", if synced { "FULL" } else { "NORMAL" })?;
             let transaction = writer.transaction_with_behavior(TransactionBehavior::Immediate)?;
             let value = change(&transaction)?;
+            let commits = synced.then(|| Commits::count(&transaction)).transpose()?;
             transaction.commit()?;
+            commits.into_iter().for_each(|commits| self.witness.tell(commits));
             Ok(value)
         };
         let result = transact().at("write", &self.path);

@@ -13,11 +13,15 @@ pub enum Error {
     #[error("the disk is full: there is no room to write {}", .0.display())]
     Full(PathBuf),
     #[error(
-        "{} is damaged: {cause}. Restore the data directory from a copy, or move it away to start \
-         without what it holds",
-        path.display()
+        "{} is damaged: {cause}. Restore the data directory from a copy, or {}",
+        path.display(),
+        if *repairable {
+            "stop the flow and run `headrace repair` to go on without what is damaged"
+        } else {
+            "move it away to start without what it holds"
+        }
     )]
-    Damaged { path: PathBuf, cause: String },
+    Damaged { path: PathBuf, cause: String, repairable: bool },
     #[error("cannot {verb} {}: {cause}", path.display())]
     Io { verb: &'static str, path: PathBuf, cause: String },
 }
@@ -33,6 +37,8 @@ impl From<Error> for HostFault {
 pub(crate) enum Cause {
     Full,
     Damaged(String),
+    /// Damage that a [`Repair`](crate::Repair) gets past.
+    Repairable(String),
     Io(String),
 }
 
@@ -41,11 +47,19 @@ impl Cause {
         Self::Damaged(what.into())
     }
 
+    pub fn repairable(self) -> Self {
+        match self {
+            Self::Damaged(what) => Self::Repairable(what),
+            other => other,
+        }
+    }
+
     pub fn at(self, verb: &'static str, path: &Path) -> Error {
         let path = path.to_owned();
         match self {
             Self::Full => Error::Full(path),
-            Self::Damaged(cause) => Error::Damaged { path, cause },
+            Self::Damaged(cause) => Error::Damaged { path, cause, repairable: false },
+            Self::Repairable(cause) => Error::Damaged { path, cause, repairable: true },
             Self::Io(cause) => Error::Io { verb, path, cause },
         }
     }

@@ -260,7 +260,7 @@ impl Failures {
     fn failure(&self, row: &rusqlite::Row<'_>) -> Result<Failure, Cause> {
         let id = row.get::<_, i64>(0)? as u64;
         let record = codec::unseal(codec::column(row, 5)?)
-            .map_err(|_| Cause::Damaged(format!("failure {id} does not match its checksum")))?;
+            .map_err(|_| Cause::Repairable(format!("failure {id} does not match its checksum")))?;
         Ok(Failure {
             id,
             at: Time::from_millis(row.get(1)?),

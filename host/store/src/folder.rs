@@ -20,6 +20,7 @@ pub(crate) const PROVENANCE: &str = "provenance.db";
 pub(crate) const BLOBS: &str = "blobs";
 pub(crate) const STATE: &str = "state";
 pub(crate) const SIGNALS: &str = "signals";
+pub(crate) const DAMAGED: &str = "damaged";
 
 /// A host that was just killed, or a command that is tidying up, lets go of the lock this soon.
 const LOCK_PATIENCE: Duration = Duration::from_secs(2);

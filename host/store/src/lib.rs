@@ -1,13 +1,15 @@
 //! The data directory: state, bookmarks, durable queues, blobs, failures and provenance.
 //!
 //! ```text
-//! format          the format's number, as text; read before anything is touched
-//! lock            locked by the host that runs the flow
-//! headrace.db     SQLite: bookmarks, queues, failures and the newest state writes (schema.sql)
-//! provenance.db   SQLite: apart, so that it never holds up a record and can be deleted
-//! state/N/        one node's state, as an LSM tree
-//! blobs/N         the content of one large record
-//! signals/        how a command wakes the running host
+//! format               the format's number, as text; read before anything is touched
+//! lock                 locked by the host that runs the flow
+//! headrace.db          SQLite: bookmarks, queues, failures and the newest state writes (schema.sql)
+//! headrace.db.commits  how many commits that database must have
+//! provenance.db        SQLite: apart, so that it never holds up a record and can be deleted
+//! state/N/             one node's state, as an LSM tree
+//! blobs/N              the content of one large record
+//! signals/             how a command wakes the running host
+//! damaged/             what each repair has set aside
 //! ```
 //!
 //! What holds throughout:
@@ -30,8 +32,10 @@ mod folder;
 mod provenance;
 mod queues;
 mod records;
+mod repair;
 mod state;
 mod visitor;
+mod witness;
 
 pub use bookmarks::NodeBookmarks;
 pub use data_dir::{DataDir, Limits, Options, Retention};
@@ -41,4 +45,5 @@ pub use folder::FORMAT;
 pub use provenance::{End, Event, EventType, Provenance, Recorder, Wanted};
 pub use queues::{Entry, EntryId, Progress, Queues, Tag};
 pub use records::Parcel;
+pub use repair::{Damage, Lost, Repair};
 pub use visitor::{Changed, Visitor};

@@ -28,7 +28,7 @@ pub struct Queues {
 
 /// Later entries have higher ids. The default comes before them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct EntryId(i64);
+pub struct EntryId(pub(crate) i64);
 
 /// The records of an entry that have not finished.
 pub struct Entry {
@@ -119,7 +119,7 @@ impl Queues {
                 let batch = self.decode_body(codec::column(row, 2)?, &tags)?;
                 Ok(Entry { id: EntryId(row.get(0)?), batch, tags })
             })?;
-            found.next().transpose()
+            found.next().transpose().map_err(Cause::repairable)
         })
     }
 
@@ -136,8 +136,7 @@ impl Queues {
         self.database.write(durability, |db| {
             for Progress { id: EntryId(id), left, shrink } in progress {
                 if left.is_empty() {
-                    db.prepare_cached("DELETE FROM queue_bodies WHERE id = ?")?.execute([id])?;
-                    db.prepare_cached("DELETE FROM queue_entries WHERE id = ?")?.execute([id])?;
+                    delete(db, *id)?;
                     continue;
                 }
                 db.prepare_cached(
@@ -180,6 +179,12 @@ impl Queues {
         let places: Option<Vec<_>> = wanted.iter().map(place).collect();
         Ok(batch.select(places.ok_or_else(|| Cause::damaged("a queued record is missing"))?))
     }
+}
+
+pub(crate) fn delete(db: &Connection, id: i64) -> Result<(), Cause> {
+    db.prepare_cached("DELETE FROM queue_bodies WHERE id = ?")?.execute([id])?;
+    db.prepare_cached("DELETE FROM queue_entries WHERE id = ?")?.execute([id])?;
+    Ok(())
 }
 
 /// An entry that is ready to be inserted.

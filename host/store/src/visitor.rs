@@ -32,6 +32,7 @@ impl Visitor {
             return Ok(None);
         }
         let database = Arc::new(Database::open(&folder.join(DATABASE))?);
+        database.check_commits()?;
         let blobs = BlobFiles::new(folder.join(BLOBS), database.clone(), None);
         Ok(Some(Self { folder, failures: Failures { database, blobs } }))
     }

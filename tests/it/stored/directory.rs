@@ -91,6 +91,11 @@ fn damage_is_reported_and_nothing_is_emptied() {
     let project = used();
     let path = project.path(DATA).join("headrace.db");
     let whole = fs::read(&path).unwrap();
+    let witness = project.bytes(&format!("{DATA}/headrace.db.commits"));
+    let restore = |database: &[u8]| {
+        project.write(&format!("{DATA}/headrace.db.commits"), &witness);
+        fs::write(&path, database).unwrap();
+    };
     let changed = |text: &[u8]| {
         let mut bytes = whole.clone();
         let places = whole.windows(text.len()).enumerate().filter(|(_, found)| *found == text);
@@ -100,19 +105,22 @@ fn damage_is_reported_and_nothing_is_emptied() {
     let zeroed = [&whole[..whole.len() / 2], &vec![0; whole.len() / 2]].concat();
     let cut = whole[..whole.len() / 2].to_vec();
     for damaged in [Vec::new(), vec![b'x'; 9000], cut, zeroed, changed(b"waiting")] {
-        fs::write(&path, &damaged).unwrap();
+        restore(&damaged);
         project.run().exits(1).says("headrace.db is damaged");
         assert_eq!(project.bytes("out.txt"), b"");
         assert!(fs::read(&path).unwrap().len() >= damaged.len());
     }
 
-    fs::write(&path, changed(b"refused")).unwrap();
+    restore(&changed(b"refused"));
     failures(&project, "export", &[]).exits(1).says("failure 1 does not match its checksum");
+    let repaired = project.headrace(&["repair", "flow.yaml"]).succeeds().stdout;
+    assert!(repaired.starts_with("damaged: failure 1, of `fresh`"), "{repaired}");
+    assert_eq!(listed(&project, &[]), [0; 0]);
     fs::remove_file(&path).unwrap();
     project.run().exits(1).says("headrace.db is damaged: the file is missing");
     assert!(!path.exists());
 
-    fs::write(&path, &whole).unwrap();
+    restore(&whole);
     fs::remove_dir_all(project.path(DATA).join("state")).unwrap();
     project.run().exits(1).says("a node's state is missing");
     assert_eq!(listed(&project, &[]).len(), 1);

@@ -6,6 +6,7 @@ mod disk;
 mod failures;
 mod large;
 mod queues;
+mod repair;
 mod trace;
 
 use std::fs;

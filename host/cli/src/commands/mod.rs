@@ -10,6 +10,7 @@ mod inspect;
 mod new;
 mod pause;
 mod plugins;
+mod repair;
 mod run;
 mod schema;
 mod status;
@@ -33,6 +34,7 @@ pub enum Command {
     Resume(pause::Resume),
     Failures(failures::Args),
     Trace(trace::Args),
+    Repair(repair::Args),
     Plugins(plugins::Args),
     Inspect(inspect::Args),
     Schema(schema::Args),
@@ -56,6 +58,7 @@ impl Command {
             Self::Resume(args) => args.run(),
             Self::Failures(args) => args.run(),
             Self::Trace(args) => args.run(),
+            Self::Repair(args) => args.run(),
             Self::Plugins(args) => args.run(),
             Self::Inspect(args) => args.run(),
             Self::Schema(args) => args.run(),

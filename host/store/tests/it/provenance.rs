@@ -24,7 +24,7 @@ pub fn step(node: &str, role: Role, parents: &[&[u64]], first: u64, readers: &[&
         penalties: Default::default(),
     };
     Step {
-        at: Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap(),
+        at: SystemTime::now().into(),
         node: node.into(),
         role,
         lane: "in/orders/3".into(),

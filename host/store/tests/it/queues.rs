@@ -1,4 +1,5 @@
 use std::fs;
+use std::io::{Read, Write};
 
 use headrace_core::attribute::{ERROR_PROCESSOR, FILE_LINE, KAFKA_OFFSET};
 use headrace_core::{Batch, Body, FlowFile, Time};
@@ -128,6 +129,45 @@ fn a_blob_that_was_cut_short_is_an_error_and_not_a_shorter_record() {
     fs::write(folder.path().join("blobs/1"), "lar").unwrap();
     let error = batch.get(0).content().load().unwrap_err();
     assert!(error.to_string().contains("blobs/1 is damaged"), "{error}");
+}
+
+#[test]
+fn a_blob_reads_the_same_however_it_is_cut_up_and_no_flipped_bit_passes() {
+    let (folder, mut random) = (tempdir().unwrap(), fastrand::Rng::with_seed(5));
+    let data = open(&folder);
+    for size in [1, 8191, 8192, 8193, 300_000] {
+        let mut content = vec![0; size];
+        random.fill(&mut content);
+        let mut writer = data.blobs().create().unwrap();
+        content.chunks(random.usize(1..20_000)).for_each(|piece| writer.write_all(piece).unwrap());
+        let blob = writer.finish().unwrap();
+        let read = |from: usize| {
+            let mut bytes = Vec::new();
+            blob.reader(from as u64).read_to_end(&mut bytes).map(|_| bytes)
+        };
+        for from in [0, random.usize(..size), size] {
+            assert!(read(from).unwrap() == content[from..], "{from} of {size}");
+        }
+
+        let path = folder.path().join(format!("blobs/{}", blob.id()));
+        let whole = fs::read(&path).unwrap();
+        for place in [0, random.usize(..size), size - 1, size, whole.len() - 1] {
+            let mut damaged = whole.clone();
+            damaged[place] ^= 1;
+            fs::write(&path, damaged).unwrap();
+            let error = read(0).unwrap_err().to_string();
+            assert!(error.contains("does not match its checksum"), "{place} of {size}: {error}");
+        }
+    }
+}
+
+#[test]
+fn one_blobs_file_does_not_pass_for_anothers() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    let batch = Batch::from_iter([with_blob(&data, "one"), with_blob(&data, "two")]);
+    fs::copy(folder.path().join("blobs/2"), folder.path().join("blobs/1")).unwrap();
+    assert!(batch.get(0).content().load().is_err() && batch.get(1).content().load().is_ok());
 }
 
 #[test]
