@@ -109,7 +109,7 @@ fn a_plugin_that_always_traps_rests_longer_and_longer_and_keeps_its_records() {
         headrace_tests::wait_until("it backs off", || rests(&flow.stderr()).len() == sent);
     }
     assert_eq!(rests(&flow.stderr()), ["10ms", "20ms", "40ms", "80ms", "100ms", "100ms"]);
-    flow.stop().succeeds().says("6 records did not finish");
+    flow.stop().succeeds().says("6 records did not finish, and this source cannot read its input");
     assert_eq!(project.read("dead.jsonl"), "");
 }
 
@@ -195,11 +195,57 @@ fn a_drain_does_not_wait_out_a_penalty_and_the_record_is_read_again() {
     let mut flow = project.spawn(&["run", "flow.yaml", "--drain", "1h"]);
     flow.wait_until("the others are out", || project.lines("out.txt").len() == 2);
     flow.signal(Signal::INT);
-    flow.finish().succeeds().says("1 record did not finish");
+    let told = "1 record did not finish, so the lane will be read again from in.txt:2";
+    flow.finish().succeeds().says(told);
 
     project.write("flow.yaml", project.read("flow.yaml").replace("transient", "pass"));
     project.run().succeeds();
     assert_eq!(project.lines("out.txt"), ["first", "last", "flaky", "last"]);
+}
+
+#[test]
+fn a_drain_names_the_line_of_a_record_that_was_split_and_wrote_state() {
+    let project = Project::with_flow(
+        "
+sources:
+  input: {file: {path: 'in-*'}}
+processors:
+  split: {from: input, plugin: split, with: {format: json}}
+  fresh: {from: split, plugin: dedupe, with: {key: .}, drop: [duplicate]}
+  stage: {from: fresh, plugin: fault, with: {action: transient, match: '0'}, penalty: 1h}
+sinks:
+  out: {from: stage, file: {path: out.txt}}
+",
+    );
+    let mut flow = project.write("in-a", "[1]\n").write("in-b", "[2]\n[3,40]\n[50,6]\n").start();
+    flow.wait_until("the others are out", || project.lines("out.txt").len() == 4);
+    flow.stop().succeeds().says("read again from in-b:2");
+}
+
+#[test]
+fn the_log_tells_of_a_few_failed_and_penalized_records_and_counts_the_rest() {
+    let project = faulty("with: {action: transient}, attempts: 2, penalty: 1ms", FILE);
+    let began = Instant::now();
+    let log = project.write_lines("in.txt", ["record"; 1000]).run().succeeds().stderr;
+    for (each, rest) in [("goes to failure", "failed records"), ("waits out a", "penalties")] {
+        let summary = format!("{rest} that were not logged: ");
+        let counts = log.split(&summary).skip(1).map(|after| after.split(['.', ' ']).next());
+        let counted: u64 = counts.map(|count| count.unwrap().parse::<u64>().unwrap()).sum();
+        let told = log.matches(each).count() as u64;
+        assert_eq!(told + counted, 1000, "{log}");
+        assert!((5..=5 + 5 * (began.elapsed().as_secs() / 30)).contains(&told), "{log}");
+    }
+}
+
+#[test]
+fn a_wait_that_was_left_out_of_the_log_is_told_while_it_lasts() {
+    let project = crate::probe::project("");
+    let mut flow = project.start();
+    for nth in 1..=9 {
+        flow.send(format!("yield reason {nth}\n"));
+        flow.wait_until("the answer", || project.lines("out").len() == nth);
+    }
+    flow.wait_for_log("reason 9");
 }
 
 #[test]

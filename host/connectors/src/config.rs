@@ -1,7 +1,7 @@
 //! The list of connectors, and what each is given when it is opened.
 
 use std::fmt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use headrace_core::Blobs;
@@ -49,6 +49,15 @@ impl SourceConfig {
     /// nodes that read it have durable queues.
     pub fn needs_durable_readers(&self) -> bool {
         matches!(self, Self::Http(_))
+    }
+
+    /// Whether the next run gets the records that this one did not finish.
+    pub fn can_read_again(&self, base: &Path) -> bool {
+        match self {
+            Self::File(config) => !config.is_stream(base),
+            Self::Http(_) => false,
+            Self::Kafka(_) => true,
+        }
     }
 }
 

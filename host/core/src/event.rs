@@ -9,6 +9,12 @@ use crate::{HostFault, Origin, RecordError, Step};
 pub enum Event {
     Step(Step),
     Trouble(Trouble),
+    /// How many more records one session failed or penalized for errors than it told of.
+    Untold {
+        node: Arc<str>,
+        failed: usize,
+        penalized: usize,
+    },
     /// The node has begun to wait for something, or for something else than before.
     Waiting {
         node: Arc<str>,

@@ -135,6 +135,15 @@ impl Ledger {
         }
     }
 
+    /// The position of the one source record that the ticket descends from. A merge's has none.
+    pub fn root(&self, mut ticket: Ticket) -> Option<Position> {
+        while let Kind::Derived(parents) = &self.blocks[ticket.block as usize].kind {
+            let &[parent] = parents.of(ticket.index as usize) else { return None };
+            ticket = parent;
+        }
+        self.position(ticket)
+    }
+
     /// When the oldest unfinished record was read.
     pub fn oldest(&self) -> Option<Time> {
         match self.blocks[*self.unfinished.values().next()? as usize].kind {

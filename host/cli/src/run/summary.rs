@@ -4,8 +4,9 @@ use std::io::Write;
 use std::path::Path;
 
 use comfy_table::{CellAlignment, Table, presets};
-use headrace_core::Entry;
-use headrace_engine::{FAILURE_STORE, Node, Summary};
+use headrace_core::{Entry, LaneStatus};
+use headrace_engine::{Behaviour, FAILURE_STORE, Lane, Node, Summary};
+use headrace_sandbox::sanitize;
 use indicatif::HumanCount;
 
 use super::words;
@@ -48,19 +49,10 @@ pub fn print(summary: &Summary, flow: &Path, data_dir: Option<&Path>) {
         writeln!(std::io::stderr(), "{}", table.trim_fmt()).ok();
     }
 
-    for lane in
-        summary.snapshot.lanes.iter().map(|lane| &lane.status).filter(|lane| lane.unfinished > 0)
-    {
-        let (name, records) = (&lane.name, words::records(lane.unfinished as u64));
-        match (lane.entry, lane.watermark) {
-            (Entry::Source(_), Some(from)) => tracing::warn!(
-                lane = %name,
-                "{records} did not finish, so the lane will be read again from position {}",
-                from.0
-            ),
-            _ => {
-                tracing::warn!(lane = %name, "{records} did not finish, and will be read again from the data directory")
-            }
+    for Lane { status: lane, .. } in &summary.snapshot.lanes {
+        if lane.unfinished > 0 {
+            let (records, fate) = (words::records(lane.unfinished as u64), fate(summary, lane));
+            tracing::warn!(lane = %lane.name, "{records} did not finish, {fate}");
         }
     }
     if summary.stored_failures() > 0 {
@@ -72,4 +64,22 @@ pub fn print(summary: &Summary, flow: &Path, data_dir: Option<&Path>) {
             flow.display()
         );
     }
+}
+
+/// What becomes of a lane's unfinished records.
+fn fate(summary: &Summary, lane: &LaneStatus) -> String {
+    let Entry::Source(source) = lane.entry else {
+        return "and will be read again from the data directory".into();
+    };
+    let (nodes, plan) = (&summary.snapshot.nodes, &summary.snapshot.plan);
+    let source = nodes.iter().find(|node| node.status.id == source);
+    if let Some(Behaviour::Source(config)) =
+        source.and_then(|node| plan.behaviours.get(&node.status.spec.name))
+        && !config.can_read_again(&plan.base)
+    {
+        return "and this source cannot read its input again: send it once more".into();
+    }
+    let first = summary.first_unfinished.get(&lane.id);
+    let first = first.map_or("the first of them".into(), |origin| sanitize(&origin.to_string()));
+    format!("so the lane will be read again from {first}")
 }

@@ -341,7 +341,12 @@ impl Flow {
         if tally.troubles <= MAX_TROUBLES {
             let (node, origin) = (tally.wiring.spec.name.clone(), batch.get(row).origin());
             let trouble = Trouble { node, error: error.clone(), origin, records, consequence };
-            self.events.push_back(Event::Trouble(trouble));
+            return self.events.push_back(Event::Trouble(trouble));
+        }
+        match consequence {
+            Consequence::Failed { .. } => tally.untold_failed += records,
+            Consequence::Retry { .. } => tally.untold_penalized += records,
+            Consequence::Narrowing | Consequence::TickDropped => {}
         }
     }
 }

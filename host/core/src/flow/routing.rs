@@ -24,13 +24,29 @@ pub(super) struct Tally {
     pub removed: Vec<FlowFileId>,
     pub notes: Vec<(FlowFileId, Note)>,
     pub troubles: usize,
+    /// The records of the troubles that were too many to tell of.
+    pub untold_failed: usize,
+    pub untold_penalized: usize,
 }
 
 impl Tally {
     pub fn new(node: NodeId, wiring: Arc<Wiring>, lane: LaneId, now: Time) -> Self {
         let role = wiring.spec.role;
         let (transfers, removed, notes) = Default::default();
-        Self { node, wiring, role, lane, now, transfers, removed, notes, troubles: 0 }
+        let (troubles, untold_failed, untold_penalized) = (0, 0, 0);
+        Self {
+            node,
+            wiring,
+            role,
+            lane,
+            now,
+            transfers,
+            removed,
+            notes,
+            troubles,
+            untold_failed,
+            untold_penalized,
+        }
     }
 }
 
@@ -119,7 +135,12 @@ impl Flow {
 
     pub(super) fn conclude(&mut self, tally: Tally) {
         let Tally { wiring, role, lane, now, transfers, removed, notes, .. } = tally;
+        let (failed, penalized) = (tally.untold_failed, tally.untold_penalized);
         self.dirty = true;
+        if failed + penalized > 0 {
+            let node = wiring.spec.name.clone();
+            self.events.push_back(Event::Untold { node, failed, penalized });
+        }
         if self.tells_steps && !(transfers.is_empty() && removed.is_empty() && notes.is_empty()) {
             self.events.push_back(Event::Step(Step {
                 at: now,

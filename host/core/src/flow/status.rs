@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Flow;
 use super::node::{Edit, Node};
-use crate::{Batch, Entry, FAILURE, LaneId, Load, NodeId, NodeSpec, Position, Role, Time};
+use crate::{Batch, Entry, FAILURE, LaneId, Load, NodeId, NodeSpec, Origin, Position, Role, Time};
 
 /// Counts since the node joined the flow. Ticks are not records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -147,6 +147,20 @@ impl Flow {
             }
         };
         self.lanes().into_iter().map(status).collect()
+    }
+
+    /// Where the record at the lane's watermark was read, if a flowfile of it still tells.
+    pub fn first_unfinished(&self, lane: LaneId) -> Option<Origin> {
+        let ledger = &self.lanes.get(&lane)?.ledger;
+        let first = ledger.unfinished().next()?;
+        let queues = self.nodes.values().filter_map(|node| node.queues.get(&lane));
+        let running = self.sessions.values().filter(|running| running.lane == lane);
+        let parcels = queues.flat_map(|queue| queue.parcels());
+        parcels
+            .chain(running.flat_map(|running| &running.parcels))
+            .flat_map(|parcel| parcel.tags.iter().zip(parcel.batch.iter()))
+            .filter(|(tag, _)| ledger.root(tag.ticket) == Some(first))
+            .find_map(|(_, record)| record.origin())
     }
 
     /// Up to `limit` of the node's queued records, the penalized ones first.

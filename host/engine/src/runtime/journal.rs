@@ -15,14 +15,24 @@ use super::Observer;
 const BURST: usize = 5;
 const WINDOW: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
-pub(crate) struct Journal(Mutex<BTreeMap<(Arc<str>, &'static str), Subject>>);
+const FAILED: &str = "failed records";
+const PENALTIES: &str = "penalties";
+const BATCHES: &str = "failed batches";
 
+type Key = (Arc<str>, &'static str);
+
+#[derive(Default)]
+pub(crate) struct Journal(Arc<Mutex<BTreeMap<Key, Subject>>>);
+
+/// What one node has said about one thing.
 struct Subject {
     since: Instant,
     said: usize,
+    /// Of what the subject counts, which for failures and penalties is records.
     unsaid: usize,
-    /// The last message that was given in full.
+    /// The last cause that was left out. It may be how things still stand.
+    last_unsaid: Option<String>,
+    /// The last message of a failed batch.
     last: Option<Arc<str>>,
 }
 
@@ -30,6 +40,10 @@ impl Observer for Journal {
     fn observe(&self, event: &Event) {
         match event {
             Event::Trouble(trouble) => self.trouble(trouble),
+            Event::Untold { node, failed, penalized } => {
+                self.leave_out(node, FAILED, *failed, None);
+                self.leave_out(node, PENALTIES, *penalized, None);
+            }
             Event::Waiting { node, reason } => self.waiting(node, Some(reason)),
             Event::Resumed { node } => self.waiting(node, None),
             Event::Backoff { node, duration } => {
@@ -44,7 +58,7 @@ impl Observer for Journal {
                 tracing::info!(%node, "a record got through, so the plugin is in use again")
             }
             Event::Fault { node, fault } => {
-                if self.admit(node, "faults of the host") {
+                if self.admit(node, "faults of the host", 1, &fault.0) {
                     tracing::error!(%node, "its records stay queued, because {}", sanitize(&fault.0));
                 }
             }
@@ -56,7 +70,7 @@ impl Observer for Journal {
 impl Journal {
     pub fn waiting(&self, node: &Arc<str>, reason: Option<&str>) {
         match reason {
-            _ if !self.admit(node, "waits") => {}
+            _ if !self.admit(node, "waits", 1, reason.unwrap_or("no longer waiting")) => {}
             Some(reason) => tracing::warn!(%node, "waiting: {}", sanitize(reason)),
             None => tracing::info!(%node, "no longer waiting"),
         }
@@ -64,10 +78,7 @@ impl Journal {
 
     /// Says how much was left out.
     pub fn summarize(&self) {
-        self.0
-            .lock()
-            .iter_mut()
-            .for_each(|((node, about), subject)| subject.summarize(node, about));
+        self.0.lock().iter_mut().for_each(|(key, subject)| subject.summarize(key));
     }
 
     fn trouble(&self, Trouble { node, error, origin, records, consequence }: &Trouble) {
@@ -79,25 +90,26 @@ impl Journal {
         } else {
             format!("a group of {records} records")
         };
+        let admit = |about, count| self.admit(node, about, count, &cause);
         match *consequence {
             // Each half fails with the same message, which is worth reading once.
             Consequence::Narrowing if !self.is_news(node, &error.message) => {}
-            Consequence::Narrowing if *records == 0 && self.admit(node, "failed batches") => {
+            Consequence::Narrowing if *records == 0 && admit(BATCHES, 1) => {
                 tracing::warn!(%node, %kind, "a trigger failed after it had committed all its records: {cause}");
             }
-            Consequence::Narrowing if *records > 0 && self.admit(node, "failed batches") => {
+            Consequence::Narrowing if *records > 0 && admit(BATCHES, 1) => {
                 tracing::warn!(%node, %kind, "a batch failed, and is searched for the record at fault: {cause}");
             }
-            Consequence::Retry { attempts, penalty, held } if self.admit(node, "penalties") => {
+            Consequence::Retry { attempts, penalty, held } if admit(PENALTIES, *records) => {
                 let (held, penalty) =
                     (if held { "is held, and " } else { "" }, format_duration(penalty));
                 let attempt = attempts.max(1);
                 tracing::warn!(%node, origin, %kind, attempt, "{what} {held}waits out a penalty of {penalty}: {cause}");
             }
-            Consequence::Failed { attempts } if self.admit(node, "failed records") => {
+            Consequence::Failed { attempts } if admit(FAILED, *records) => {
                 tracing::error!(%node, origin, %kind, attempt = attempts, "{what} goes to failure: {cause}");
             }
-            Consequence::TickDropped if self.admit(node, "failed ticks") => {
+            Consequence::TickDropped if admit("failed ticks", 1) => {
                 tracing::warn!(%node, %kind, "a tick failed, and is dropped: {cause}");
             }
             _ => {}
@@ -105,22 +117,40 @@ impl Journal {
     }
 
     fn is_news(&self, node: &Arc<str>, message: &Arc<str>) -> bool {
-        self.with(node, "failed batches", |subject| {
+        self.with(node, BATCHES, |subject| {
             subject.last.replace(message.clone()).as_ref() != Some(message)
         })
     }
 
-    /// Whether the node may say one more thing on this subject now.
-    fn admit(&self, node: &Arc<str>, about: &'static str) -> bool {
-        self.with(node, about, |subject| {
+    /// Whether the node may say one more thing on this subject now. If not, it is counted.
+    fn admit(&self, node: &Arc<str>, about: &'static str, count: usize, cause: &str) -> bool {
+        let admitted = self.with(node, about, |subject| {
             if subject.since.elapsed() >= WINDOW {
-                subject.summarize(node, about);
+                subject.summarize(&(node.clone(), about));
                 (subject.since, subject.said) = (Instant::now(), 0);
             }
-            let admitted = subject.said < BURST;
-            *(if admitted { &mut subject.said } else { &mut subject.unsaid }) += 1;
-            admitted
-        })
+            subject.said += 1;
+            subject.said <= BURST
+        });
+        if !admitted {
+            self.leave_out(node, about, count, Some(cause));
+        }
+        admitted
+    }
+
+    fn leave_out(&self, node: &Arc<str>, about: &'static str, count: usize, cause: Option<&str>) {
+        let first_in_window = self.with(node, about, |subject| {
+            subject.unsaid += count;
+            subject.last_unsaid = cause.map(str::to_owned).or(subject.last_unsaid.take());
+            (count > 0 && subject.unsaid == count).then_some(subject.since + WINDOW)
+        });
+        let Some(end) = first_in_window else { return };
+        // The node may say nothing more, and its count must not wait for the end of the run.
+        let (subjects, key) = (self.0.clone(), (node.clone(), about));
+        let _ = std::thread::Builder::new().name("journal".into()).spawn(move || {
+            std::thread::sleep(end.saturating_duration_since(Instant::now()));
+            subjects.lock().entry(key.clone()).and_modify(|subject| subject.summarize(&key));
+        });
     }
 
     fn with<T>(
@@ -129,16 +159,18 @@ impl Journal {
         about: &'static str,
         change: impl FnOnce(&mut Subject) -> T,
     ) -> T {
-        let new = || Subject { since: Instant::now(), said: 0, unsaid: 0, last: None };
+        let new =
+            || Subject { since: Instant::now(), said: 0, unsaid: 0, last_unsaid: None, last: None };
         change(self.0.lock().entry((node.clone(), about)).or_insert_with(new))
     }
 }
 
 impl Subject {
-    fn summarize(&mut self, node: &str, about: &str) {
+    fn summarize(&mut self, (node, about): &Key) {
+        let last = self.last_unsaid.take().map(|cause| format!(". The last: {}", sanitize(&cause)));
         let unsaid = std::mem::take(&mut self.unsaid);
         if unsaid > 0 {
-            tracing::warn!(%node, "{unsaid} more messages about {about} were left out");
+            tracing::warn!(%node, "{about} that were not logged: {unsaid}{}", last.unwrap_or_default());
         }
     }
 }

@@ -14,6 +14,7 @@ mod shared;
 mod staff;
 mod workers;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -21,7 +22,7 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::Context as _;
 pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage, StepWatch};
 use headrace_connectors::Phase;
-use headrace_core::{Flow, Resources};
+use headrace_core::{Flow, LaneId, Origin, Resources};
 use headrace_store::DataDir;
 
 pub(crate) use intake::Inlet;
@@ -59,6 +60,8 @@ pub struct Runtime {
 pub struct Summary {
     /// Its lanes are those that did not reach their end.
     pub snapshot: Snapshot,
+    /// Where the first unfinished record of each such lane was read, as far as that is known.
+    pub first_unfinished: BTreeMap<LaneId, Origin>,
     pub drained: bool,
     /// What stopped the run, if it did not finish and was not asked to stop.
     pub error: Option<anyhow::Error>,
@@ -126,11 +129,13 @@ impl Runtime {
             tracing::warn!(node = %feed.name, "it did not stop in time, so its last progress may be read again");
         }
         let error = state.error.take();
+        let first = |lane| Some((lane, state.flow.first_unfinished(lane)?));
+        let first_unfinished = state.flow.lanes().into_iter().filter_map(first).collect();
         drop(state);
 
         shared.journal.summarize();
         let snapshot = self.handle().snapshot();
         shared.data.close();
-        Summary { snapshot, drained, error }
+        Summary { snapshot, first_unfinished, drained, error }
     }
 }

@@ -123,6 +123,11 @@ impl FileSourceConfig {
         }))
     }
 
+    /// Standard input, a pipe or a device.
+    pub(crate) fn is_stream(&self, base: &Path) -> bool {
+        self.path == STANDARD || Pattern::One(base.join(&self.path)).pipe().is_some()
+    }
+
     fn encoding(&self) -> anyhow::Result<&'static Encoding> {
         let Some(label) = &self.encoding else { return Ok(UTF_8) };
         ensure!(self.format != Format::Whole, "`encoding` does not apply to `format: whole`");
