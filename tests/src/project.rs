@@ -6,6 +6,8 @@ use std::io::{ErrorKind, Write};
 use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
+use std::sync::atomic::{AtomicU16, Ordering};
 
 use serde_json::Value;
 use tempfile::TempDir;
@@ -174,9 +176,11 @@ pub fn in_repository(pattern: &str) -> Vec<PathBuf> {
     paths.collect::<Result<_, _>>().expect("readable folders")
 }
 
-/// A loopback port that was free a moment ago. Where a server can report its port, give it 0.
+/// A loopback port that was free a moment ago, and that no other test is given: a server may be
+/// down for a while. Where a server can report its port, give it 0.
 pub fn free_port() -> u16 {
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..30_000).into());
     // Ports below the ephemeral range cannot be taken by another test's outgoing connection.
-    let ports = std::iter::repeat_with(|| fastrand::u16(20_000..32_000));
+    let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
     ports.take(100).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a port")
 }

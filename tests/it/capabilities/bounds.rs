@@ -1,5 +1,7 @@
 //! What a plugin can make the host spend, and arguments that make no sense.
 
+use headrace_tests::Project;
+
 use super::{failures, obey};
 use crate::probe;
 
@@ -39,6 +41,35 @@ fn all_that_a_plugin_can_pile_up_has_a_limit() {
             ("counters", "contract", "more than 100 counters"),
         ],
     );
+}
+
+#[test]
+fn a_stream_may_reach_its_limit_and_not_pass_it() {
+    let flow = probe::flow(&format!("{IMPATIENT}, limits: {{stream: 6MiB}}"))
+        .replace("plugin/probe.wasm", "fault")
+        .replace("path: '-'", "path: 'in/*', format: whole");
+    let project = Project::with_flow(&flow);
+    let most = "x".repeat(6 << 20);
+    project.write("in/fits", &most).write("in/over", format!("{most}y")).run().succeeds();
+
+    assert!(project.lines("out") == [most]);
+    let [[_, kind, message]] = &failures(&project)[..] else { panic!("one failure") };
+    assert!(kind == "memory" && message.contains("limits.stream"), "{kind}: {message}");
+}
+
+#[test]
+fn a_node_whose_state_is_at_its_limit_keeps_its_records_until_that_is_raised() {
+    let flow = |limit| probe::flow(&format!("{IMPATIENT}, limits: {{state: {limit}}}"));
+    let project = probe::project("");
+    obey(project.flow(&flow("1B")), &["stamp first"]);
+    let mut run = project.start();
+    run.send("stamp second\n").wait_for_log("its state has reached limits.state");
+    assert_eq!(project.lines("out"), ["first 1 one"]);
+
+    project.flow(&flow("1MiB"));
+    run.finish().succeeds();
+    assert_eq!(project.lines("out"), ["first 1 one", "second 2 one"]);
+    assert_eq!(project.read("dead"), "");
 }
 
 #[test]

@@ -121,3 +121,11 @@ fn connections_are_used_again() {
     expect(&allowing(&server, ""), &vec![(format!("get {}/a", server.url()), "200 /a"); 200]);
     assert!(server.connections() < 100, "{} connections", server.connections());
 }
+
+#[test]
+fn a_request_waits_while_32_connections_are_open() {
+    let server = Server::plain();
+    let order = format!("crowd {}/stalls", server.url());
+    expect(&allowing(&server, ""), &[(order, "ConnectionTimeout, and then 200")]);
+    assert_eq!(server.connections(), 33);
+}

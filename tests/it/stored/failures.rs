@@ -4,6 +4,7 @@ use headrace_tests::{Project, wait_until};
 use serde_json::json;
 
 use super::{LARGE, blob_files, failures, following, gated, listed, objects, traced};
+use crate::probe;
 
 const REFUSING: &str = "with: {action: invalid, match: bad}";
 
@@ -25,30 +26,40 @@ fn with_two_failures() -> Project {
 
 #[test]
 fn a_trap_is_quarantined_exported_as_a_test_fixed_and_replayed_while_the_flow_runs() {
-    let flow = |action| {
-        following(&gated(&format!("with: {{action: {action}, match: bad}}, penalty: 1ms")))
-    };
-    let project = Project::with_flow(&flow("trap"));
-    let mut host = project.write("in.txt", "good\nbad ${HOME} \u{85}\n").start();
+    let flow = following(&gated("penalty: 1ms")).replace("plugin: fault", "plugin: gate.wasm");
+    let project = Project::with_flow(&flow);
+    project.write("gate.wasm", probe::version("broken")).write("fixed.wasm", probe::version("two"));
+    let mut host = project.write("in.txt", "print good\nstamp ${HOME} \u{85}\n").start();
     host.wait_until("the failure", || listed(&project, &[]).len() == 1);
     let shown = failures(&project, "show", &["1"]).succeeds().stdout;
-    assert!(shown.contains("trap on purpose") && shown.contains("in.txt:2"), "{shown}");
+    assert!(shown.contains("this version is broken") && shown.contains("in.txt:2"), "{shown}");
 
     let test = failures(&project, "export", &["1", "--format", "test"]).succeeds().stdout;
-    project.write("bug.test.yaml", &test).headrace(&["test"]).exits(1);
-    project.write("bug.test.yaml", test.replace("\"trap\"", "pass")).headrace(&["test"]).succeeds();
+    project.write("bug.test.yaml", test).headrace(&["test"]).exits(1);
+    project.headrace(&["test", "--plugin", "fixed.wasm"]).succeeds();
 
-    project.flow(&flow("pass"));
-    host.wait_for_log("reloaded");
+    project.rename("fixed.wasm", "gate.wasm");
+    host.wait_for_log("now runs");
     let replay = failures(&project, "replay", &[]).succeeds().says("out of order");
     assert_eq!(replay.stdout, "replayed 1 record, to enter `gate` now\n");
-    host.wait_until("the record", || project.lines("out.txt") == ["good", "bad ${HOME} \u{85}"]);
+    host.wait_until("the record", || project.lines("out.txt").len() == 2);
+    assert_eq!(project.lines("out.txt"), ["done", "${HOME} \u{85} 1 two"]);
     host.stop();
 
     assert_eq!(listed(&project, &[]), [0; 0]);
     let events = traced(&project, "in.txt:2");
     assert!(events.iter().any(|event| event["types"] == json!(["REPLAY"])), "{events:?}");
     assert_eq!(events.last().unwrap()["end"], "written");
+}
+
+#[test]
+fn an_exported_test_allows_its_plugin_no_more_than_the_flow_did() {
+    let defaults = "\n        defaults: {allow: {env: [HOME]}, limits: {time: 1h}}";
+    let keys = format!("{REFUSING}, allow: {{dirs: {{}}}}, limits: {{memory: 1GiB}}");
+    let project = Project::with_flow(&(gated(&keys) + defaults));
+    project.write("in.txt", "bad\n").run().exits(3);
+    let test = failures(&project, "export", &["--format", "test"]).succeeds().stdout;
+    assert!(!test.contains("HOME") && test.contains("1h") && test.contains("1GiB"), "{test}");
 }
 
 #[test]

@@ -4,22 +4,41 @@ use std::io::{Read, Write};
 
 use wasip2::http::outgoing_handler::handle;
 use wasip2::http::types::{
-    ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, Scheme,
+    ErrorCode, Fields, IncomingResponse, Method, OutgoingBody, OutgoingRequest, RequestOptions,
+    Scheme,
 };
 
 const POSTED: usize = 3 * 1024 * 1024;
 
 /// `STATUS BODY`, or the error.
 pub fn obey(verb: &str, url: &str) -> String {
-    let mut response = send(verb, url);
+    let mut response = send(verb, url, None);
     if let ("follow", Ok(redirect)) = (verb, &response) {
         let location = redirect.headers().get("location").remove(0);
-        response = send(verb, str::from_utf8(&location).unwrap());
+        response = send(verb, str::from_utf8(&location).unwrap(), None);
     }
     response.map_or_else(|code| format!("error: {}", name(&code)), |response| read(&response))
 }
 
-fn send(verb: &str, url: &str) -> Result<IncomingResponse, ErrorCode> {
+/// Holds 32 responses, and says how one more request ends: before it lets go of one, and after.
+pub fn crowd(url: &str) -> String {
+    let mut held: Vec<_> = (0..32).map(|_| send("get", url, None).unwrap()).collect();
+    let one_more = |options| match send("get", url, options) {
+        Ok(response) => response.status().to_string(),
+        Err(code) => name(&code),
+    };
+    let impatient = RequestOptions::new();
+    impatient.set_connect_timeout(Some(500_000_000)).unwrap();
+    let before = one_more(Some(impatient));
+    held.pop();
+    format!("{before}, and then {}", one_more(None))
+}
+
+fn send(
+    verb: &str,
+    url: &str,
+    options: Option<RequestOptions>,
+) -> Result<IncomingResponse, ErrorCode> {
     let (scheme, rest) = url.split_once("://").unwrap();
     let (authority, path) = rest.split_at(rest.find('/').unwrap());
     let method = match verb {
@@ -34,7 +53,7 @@ fn send(verb: &str, url: &str) -> Result<IncomingResponse, ErrorCode> {
         .and(request.set_path_with_query(Some(path)))
         .map_err(|()| ErrorCode::HttpRequestUriInvalid)?;
     let body = (verb == "post").then(|| request.body().unwrap());
-    let response = handle(request, None)?;
+    let response = handle(request, options)?;
     if let Some(body) = body {
         // If the host stops taking the body, the response says why.
         let mut stream = body.write().unwrap();

@@ -100,6 +100,7 @@ fn obey(input: u32, order: &str) -> Result<String, String> {
         "fail" => return Err(text.into()),
         "yield" => session::yield_for(Some(1), text),
         "get" | "follow" | "post" | "tunnel" => return Ok(http::obey(verb, text)),
+        "crowd" => return Ok(http::crowd(text)),
         "misbehave" => misbehave::obey(input, text),
         _ => return Ok(reach::obey(verb, text).unwrap_or_else(|error| format!("error: {error}"))),
     }
