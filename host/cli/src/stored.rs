@@ -60,7 +60,7 @@ pub fn timestamp(time: Time) -> String {
 }
 
 pub fn now() -> Time {
-    Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
+    SystemTime::now().into()
 }
 
 /// The gist of an error message, safe for a terminal: its first line, unless that only introduces

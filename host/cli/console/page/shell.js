@@ -4,7 +4,7 @@ import { encode, explain } from "./api.js";
 
 const NOTICE_MS = 8000;
 
-/** @type {{ text: string, tone: string, until: number } | undefined} */
+/** @type {{ text: string, tone: string, until?: number } | undefined} */
 let notice;
 
 /** Where we are is in the address, so that it can be reloaded and passed on. */
@@ -16,8 +16,12 @@ export const link = (place) => `#${encode(place)}`;
 /** Draws the page again from what is known. */
 export const redraw = () => void dispatchEvent(new Event("redraw"));
 
-/** What came of the operator's last action, for a few seconds. */
-export const lastNotice = () => (notice && notice.until > Date.now() ? notice : undefined);
+/** What came of the operator's last action, for a few seconds from when it is first drawn. */
+export function lastNotice() {
+  if (!notice) return undefined;
+  notice.until ??= Date.now() + NOTICE_MS;
+  return notice.until > Date.now() ? notice : undefined;
+}
 
 /**
  * Carries out an operator's action, and says what came of it.
@@ -28,6 +32,6 @@ export async function act(action) {
     (text) => [text, "good"],
     (error) => [`That did not work: ${explain(error)}`, "bad"],
   );
-  notice = text && tone ? { text, tone, until: Date.now() + NOTICE_MS } : undefined;
+  notice = text && tone ? { text, tone } : undefined;
   dispatchEvent(new Event("refresh"));
 }

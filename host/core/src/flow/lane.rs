@@ -51,8 +51,6 @@ pub(super) struct Lane {
     pub running_records: usize,
     /// Its records in sessions, and its state writes that are not stored.
     pub other_bytes: usize,
-    /// Output that a sink has staged and not sent.
-    pub staged_bytes: usize,
     pub ended: bool,
     /// By a drain, a revoke or a cut.
     pub stopped: bool,
@@ -65,7 +63,7 @@ pub(super) struct Lane {
 
 impl Lane {
     pub fn weight(&self) -> usize {
-        self.load.bytes() + self.other_bytes + self.staged_bytes + self.ledger.weight()
+        self.load.bytes() + self.other_bytes + self.ledger.weight()
     }
 
     pub fn records(&self) -> usize {
@@ -84,7 +82,6 @@ impl Flow {
             load: Load::default(),
             running_records: 0,
             other_bytes: 0,
-            staged_bytes: 0,
             ended: false,
             stopped: self.draining,
             checkpointed: None,
@@ -158,13 +155,6 @@ impl Flow {
     pub fn drain(&mut self) {
         self.draining = true;
         self.lanes.values_mut().for_each(|lane| lane.stopped = true);
-    }
-
-    /// Counts output that a sink has staged against the lane's share, in place of the last figure.
-    pub fn set_staged(&mut self, lane: LaneId, bytes: usize) {
-        if let Some(lane) = self.lanes.get_mut(&lane) {
-            lane.staged_bytes = bytes;
-        }
     }
 
     /// Forgets the lane, with its records and its unstored writes. Reports of its sessions will do

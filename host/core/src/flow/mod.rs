@@ -96,7 +96,6 @@ impl Flow {
             checkpoints: 0,
             in_flight,
             draining: false,
-
             next_number: 0,
             events: VecDeque::new(),
             tells_steps: false,

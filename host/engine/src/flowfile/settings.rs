@@ -1,6 +1,7 @@
 //! Settings come in layers: the plugin's, then `defaults`, then the node's own. Each layer
 //! replaces only the values that it names, inside `batch`, `queue` and `limits` too.
 
+use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
@@ -21,7 +22,7 @@ pub fn apply(layer: &Node, settings: &mut Settings) -> Result<(), Problem> {
         settings.penalty = penalty.into_iter().map(duration).collect();
     }
     set(&mut settings.attempts, keys.attempts.map(NonZeroU32::get));
-    set(&mut settings.hold, keys.hold.as_deref().map(held_kinds));
+    set(&mut settings.hold, keys.hold.map(|hold| held_kinds(&hold, layer)).transpose()?);
     set(&mut settings.yield_for, positive(keys.yield_for, layer, "yield")?);
     set(&mut settings.backoff, positive(keys.backoff, layer, "backoff")?);
     set(&mut settings.order, keys.order.map(order));
@@ -102,17 +103,11 @@ fn order(order: syntax::Order) -> Order {
     }
 }
 
-fn held_kinds(holds: &[Hold]) -> Vec<ErrorKind> {
-    let covers = |hold: &Hold, kind| match hold {
-        Hold::All => true,
-        Hold::None => false,
-        Hold::Invalid => kind == ErrorKind::Invalid,
-        Hold::Transient => kind == ErrorKind::Transient,
-        Hold::Trap => kind == ErrorKind::Trap,
-        Hold::Timeout => kind == ErrorKind::Timeout,
-        Hold::Memory => kind == ErrorKind::Memory,
-        Hold::Contract => kind == ErrorKind::Contract,
-        Hold::Expired => kind == ErrorKind::Expired,
-    };
-    ErrorKind::ALL.into_iter().filter(|&kind| holds.iter().any(|hold| covers(hold, kind))).collect()
+fn held_kinds(holds: &[Hold], layer: &Node) -> Result<Vec<ErrorKind>, Problem> {
+    let mut kinds = BTreeSet::new();
+    for (hold, place) in holds.iter().zip(layer.near("hold").items()) {
+        let unknown = |word| Problem::unknown("value", word, &Hold::words()).at(&place.span);
+        kinds.extend(hold.kinds().map_err(unknown)?);
+    }
+    Ok(kinds.into_iter().collect())
 }

@@ -1,9 +1,11 @@
 //! The keys of a flow file. Their doc comments are what an editor shows, through the schema.
 
+use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroUsize};
 
 use headrace_connectors::units::{Size, Span};
-use schemars::JsonSchema;
+use headrace_core::ErrorKind;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;
 
 use crate::Delivery;
@@ -85,18 +87,34 @@ pub struct GuestKeys {
     pub every: Option<Span>,
 }
 
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum Hold {
-    All,
-    None,
-    Invalid,
-    Transient,
-    Trap,
-    Timeout,
-    Memory,
-    Contract,
-    Expired,
+/// One of [`Hold::words`].
+#[derive(Deserialize)]
+#[serde(transparent)]
+pub struct Hold(String);
+
+impl Hold {
+    pub fn words() -> Vec<&'static str> {
+        [&["all", "none"][..], &ErrorKind::ALL.map(ErrorKind::name)].concat()
+    }
+
+    /// The kinds that it stands for, or the word itself if it is unknown.
+    pub fn kinds(&self) -> Result<Vec<ErrorKind>, &str> {
+        match self.0.to_lowercase().as_str() {
+            "all" => Ok(ErrorKind::ALL.into()),
+            "none" => Ok(Vec::new()),
+            name => ErrorKind::from_name(name).map(|kind| vec![kind]).ok_or(&self.0),
+        }
+    }
+}
+
+impl JsonSchema for Hold {
+    fn schema_name() -> Cow<'static, str> {
+        "Hold".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({"type": "string", "enum": Self::words()})
+    }
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

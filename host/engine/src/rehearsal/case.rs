@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use bytes::Bytes;
 use headrace_connectors::units::Span;
@@ -142,6 +142,5 @@ fn item(node: &Node) -> Result<Item, Problem> {
 }
 
 fn time(text: &str) -> Option<Time> {
-    let since = humantime::parse_rfc3339_weak(text).ok()?.duration_since(SystemTime::UNIX_EPOCH);
-    Some(Time::default() + since.ok()?)
+    humantime::parse_rfc3339_weak(text).ok().map(Time::from)
 }

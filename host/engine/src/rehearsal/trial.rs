@@ -64,7 +64,7 @@ impl Trial {
             result
         })?;
 
-        let start = Time::default() + SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let start = Time::from(SystemTime::now());
         let mut simulation = Simulation::new(&self.subject, start);
         let input = &self.subject.sources()[0];
         let mut is_open = true;

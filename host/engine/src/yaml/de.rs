@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_json::Value as Json;
 
 use super::{Entry, Node, Problem, Value};
 
@@ -42,8 +43,16 @@ impl<'de> Deserializer<'de> for &Node {
             Value::Null(_) => visitor.visit_unit(),
             Value::Quoted(text) => visitor.visit_str(text),
             Value::Plain(text) => match serde_json::from_str(text) {
-                Ok(json @ (serde_json::Value::Bool(_) | serde_json::Value::Number(_))) => {
-                    json.deserialize_any(visitor).map_err(Problem::new)
+                // Not through the JSON value's own deserializer, whose errors quote it.
+                Ok(Json::Bool(truth)) => visitor.visit_bool(truth),
+                Ok(Json::Number(number)) if let Some(whole) = number.as_u64() => {
+                    visitor.visit_u64(whole)
+                }
+                Ok(Json::Number(number)) if let Some(whole) = number.as_i64() => {
+                    visitor.visit_i64(whole)
+                }
+                Ok(Json::Number(number)) if let Some(real) = number.as_f64() => {
+                    visitor.visit_f64(real)
                 }
                 _ => visitor.visit_str(text),
             },

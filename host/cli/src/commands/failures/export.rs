@@ -105,7 +105,10 @@ impl Export {
         }
         let defaults = flow.or_null("defaults");
         let setting = |key| match (defaults.get(key), node.get(key)) {
-            (Some(below), Some(own)) if own.entries().is_ok() => Some(below.overlay(own)),
+            // As in the flow, a node's `allow` replaces the default whole.
+            (Some(below), Some(own)) if key != "allow" && own.entries().is_ok() => {
+                Some(below.overlay(own))
+            }
             (below, own) => own.or(below).cloned(),
         };
         let settings: Vec<_> =

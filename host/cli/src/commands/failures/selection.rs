@@ -1,7 +1,6 @@
 //! Which failures a command is about.
 
 use std::collections::BTreeSet;
-use std::time::SystemTime;
 
 use anyhow::anyhow;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
@@ -103,9 +102,7 @@ fn time(text: &str) -> Result<Time, &'static str> {
         .iter()
         .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok());
     if let Some(moment) = moment {
-        return Ok(
-            Time::default() + moment.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default()
-        );
+        return Ok(moment.into());
     }
     let Span(ago) = text.trim_end_matches(" ago").parse().map_err(
         |_| "write how long ago, such as 2h, or a time in UTC, such as 2025-06-01T12:00:00Z",
