@@ -35,6 +35,18 @@ fn good_records_get_into_a_topic_whose_limit_is_below_a_batch() {
 }
 
 #[test]
+fn a_transaction_may_be_larger_than_the_producers_queue() {
+    let mut pipe = exactly_once(Pipe::new(1));
+    for sink in ["out", "dead"] {
+        pipe.flow["sinks"][sink]["kafka"]["config"] =
+            json!({"queue.buffering.max.messages": 10, "queue.buffering.max.kbytes": 1});
+    }
+    pipe.produce(records(0..5000));
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..5000);
+}
+
+#[test]
 fn a_merge_that_is_refused_becomes_a_dead_letter() {
     let mut pipe = exactly_once(Pipe::new(1));
     pipe.stage(

@@ -78,12 +78,13 @@ fn twenty_kills_over_200_000_records_lose_none() {
 #[test]
 fn sigterm_and_a_restart_give_no_duplicates() {
     let mut pipe = Pipe::new(4);
-    pipe.stage("pass", json!({"plugin": "fault", "rate": 5000, "queue": {"records": 1000}}));
+    // The input lasts for 100 seconds, so it outlasts the stops however late they come.
+    pipe.stage("pass", json!({"plugin": "fault", "rate": 1000, "queue": {"records": 300}}));
     pipe.produce(records(0..100_000));
     let output = pipe.kafka.offsets(&pipe.group, &pipe.output);
     for _ in 0..3 {
         let mut host = pipe.start();
-        pipe.await_output(&mut host, output.written() + 1000);
+        pipe.await_output(&mut host, output.written() + 300);
         host.stop().succeeds();
         assert_eq!(pipe.offsets().done(), output.written());
     }
@@ -146,7 +147,7 @@ fn a_compacted_topic_ends_at_lag_zero() {
     pipe.produce(records(0..1000));
     // A later timestamp closes the segment, and only closed ones are compacted.
     pipe.produce([record(1000)]);
-    headrace_tests::wait_until("compaction", || pipe.kafka.read(&pipe.input).len() < 1000);
+    headrace_tests::wait_until("compaction", || pipe.kafka.read(&pipe.input).len() <= 98);
 
     pipe.run().succeeds();
     assert_once_in_order(&pipe.outputs(), 903..1001);

@@ -2,6 +2,10 @@
 
 use super::*;
 
+fn changelog(pipe: &Pipe) -> String {
+    format!("headrace.state.{}.{}", pipe.group, pipe.input)
+}
+
 fn state_follows_its_partition(delivery: &str) {
     let mut pipe = Pipe::new(3);
     pipe.dedupe().flow["delivery"] = json!(delivery);
@@ -12,8 +16,7 @@ fn state_follows_its_partition(delivery: &str) {
         assert_once_in_order(&pipe.outputs(), 0..round * 500);
     }
     assert_eq!(pipe.offsets().lag(), 0);
-    let changelog = format!("headrace.state.{}.{}", pipe.group, pipe.input);
-    assert_eq!(pipe.kafka.read(&changelog).len(), 2000);
+    assert_eq!(pipe.kafka.read(&changelog(&pipe)).len(), 2000);
 }
 
 #[test]
@@ -40,6 +43,24 @@ fn stored_state_that_was_never_committed_is_not_trusted() {
     pipe.sink()["topic"] = json!(pipe.output);
     pipe.run().succeeds();
     assert_once_in_order(&pipe.outputs(), 0..100);
+}
+
+#[test]
+fn a_cache_does_not_claim_what_another_host_wrote_unknown_to_it() {
+    let mut pipe = Pipe::new(1);
+    let mut host = pipe.dedupe().produce(records(0..10)).start();
+    pipe.catch_up(&mut host);
+
+    // Another group's changelog stands in for a host that took over while this one was frozen.
+    let mut other = Pipe::new(1);
+    other.dedupe().produce(records(10..20));
+    other.run().succeeds();
+    pipe.kafka.produce(&changelog(&pipe), other.kafka.read(&changelog(&other)));
+    host.stop().succeeds();
+
+    pipe.produce(records(0..30));
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), (0..10).chain(20..30));
 }
 
 #[test]
@@ -76,10 +97,9 @@ fn keys_that_have_expired_leave_the_changelog_and_live_ones_stay() {
         pipe.run().succeeds();
     }
     pipe.source().as_object_mut().unwrap().remove("until");
-    let changelog = format!("headrace.state.{}.{}", pipe.group, pipe.input);
     let live_keys = || {
         let latest: BTreeMap<_, _> =
-            pipe.kafka.read(&changelog).into_iter().map(|it| (it.key, it.value)).collect();
+            pipe.kafka.read(&changelog(&pipe)).into_iter().map(|it| (it.key, it.value)).collect();
         latest.values().flatten().count()
     };
     let mut host = pipe.start();

@@ -180,6 +180,8 @@ pub fn classify(code: Code, topic: &str) -> Unsent {
         ))),
         Code::QueueFull
         | Code::Fatal
+        // An earlier message has failed, and with it the transaction.
+        | Code::State
         | Code::PurgeQueue
         | Code::PurgeInflight
         | Code::OutOfOrderSequenceNumber => Unsent::Later,

@@ -46,6 +46,8 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     // As Java's producer does, so that a key goes to the same partition from both.
     ("partitioner", "murmur2_random"),
     ("batch.size", "262144"),
+    // librdkafka spins while a batch that has lingered this long waits behind one in flight.
+    ("linger.ms", "20"),
     // It is for the topic to say what is too large.
     ("message.max.bytes", "67108864"),
     // The flow bounds what is in flight, and the sink decides when to give up.
@@ -172,6 +174,8 @@ impl Connection {
         if !self.given.contains_key("message.timeout.ms") {
             config.remove("message.timeout.ms");
         }
+        // A transaction is sent through a window of ours, and a full queue would abort it.
+        config.set("queue.buffering.max.messages", "0").remove("queue.buffering.max.kbytes");
         config.set("enable.idempotence", "true").set(TRANSACTIONAL_ID, id);
         config
     }

@@ -72,6 +72,13 @@ impl Handle {
         unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.raw(), c_text(reason).as_ptr()) };
     }
 
+    /// For a millisecond, has a producer send what would linger. Unlike the crate's `flush`, it
+    /// takes no events.
+    pub fn hurry(&self) {
+        // SAFETY: the client is alive.
+        unsafe { sys::rd_kafka_flush(self.raw(), 1) };
+    }
+
     /// Where the partition ended at its last fetch. It asks no broker.
     pub fn known_end(&self, partition: &PartitionId) -> Option<u64> {
         let (topic, mut low, mut high) = (c_text(&partition.topic), -1, -1);

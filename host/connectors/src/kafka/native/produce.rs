@@ -8,7 +8,7 @@ use rdkafka::bindings::{self as sys, rd_kafka_vtype_t as Kind};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::queue::{RawEvent, result};
-use super::{Handle, Queue, c_text, owned};
+use super::{Handle, PartitionId, Queue, c_text, owned};
 
 type Argument = sys::rd_kafka_vu_s__bindgen_ty_1;
 
@@ -163,6 +163,13 @@ impl<'a> Reports<'a> {
     /// The size of the keys and the values.
     pub fn bytes(&self) -> usize {
         self.messages().map(|message| message.len + message.key_len).sum()
+    }
+
+    /// The offset after the last message, if they were written and the broker said where.
+    pub fn end(&self) -> Option<(PartitionId, u64)> {
+        let last = self.messages().last().filter(|_| self.outcome().is_ok())?;
+        let offset = u64::try_from(last.offset).ok()?;
+        Some((PartitionId { topic: self.topic().into(), number: last.partition }, offset + 1))
     }
 
     pub fn topic(&self) -> String {

@@ -4,6 +4,10 @@
 //! batches, which overtake the good records of the refused one. So the usual writer is *gapless*:
 //! it stops for good at the first refusal. The lane's next records go through a *careful* writer,
 //! with a batch for each record, until the one at fault has been refused alone.
+//!
+//! A lane has one delivery at a time, so a record lingers twice: in the queue behind the last
+//! delivery, and then in its own. A delivery that fits one batch therefore goes through a *brisk*
+//! writer, which lingers less. For a larger one that would only make librdkafka spin.
 
 mod writer;
 
@@ -29,6 +33,11 @@ const WARY_RECORDS: usize = 1000;
 /// The most that the careful writer takes of one delivery, which must finish within seconds.
 const CAREFUL_RECORDS: usize = 500;
 
+/// The most that a delivery for the brisk writer weighs.
+const BRISK_WEIGHT: usize = 256 * 1024;
+/// How long that one lingers, unless `config` has a `linger.ms`.
+const BRISK_LINGER_MS: f64 = 2.0;
+
 impl KafkaSinkConfig {
     pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
         self.topic
@@ -42,7 +51,7 @@ impl KafkaSinkConfig {
             return Ok(Box::new(StagingSink { node, topic, staging }));
         }
         let (topic, lessons) = (self.topic.clone(), Arc::default());
-        Ok(Box::new(KafkaSink { connection, topic, lessons, usual: None, careful: None }))
+        Ok(Box::new(KafkaSink { connection, topic, lessons, writers: HashMap::new() }))
     }
 }
 
@@ -50,8 +59,14 @@ struct KafkaSink {
     connection: Connection,
     topic: Template,
     lessons: Arc<Mutex<Lessons>>,
-    usual: Option<Writer>,
-    careful: Option<Writer>,
+    writers: HashMap<Manner, Writer>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Manner {
+    Usual,
+    Brisk,
+    Careful,
 }
 
 /// What refusals have taught the sink.
@@ -74,17 +89,24 @@ impl Sink for KafkaSink {
         for mut delivery in deliveries {
             let careful_rows = self.careful_rows(&delivery);
             let rows = careful_rows.unwrap_or(delivery.batch().len());
-            let slot = if careful_rows.is_some() { &mut self.careful } else { &mut self.usual };
-            let writer = slot.take().filter(Writer::is_usable).map_or_else(
+            let manner = match careful_rows {
+                Some(_) => Manner::Careful,
+                None if delivery.batch().weight() <= BRISK_WEIGHT => Manner::Brisk,
+                None => Manner::Usual,
+            };
+            let writer = self.writers.remove(&manner).filter(Writer::is_usable).map_or_else(
                 || {
                     let limit = self.lessons.lock().batch_limit;
-                    let config = configure(&self.connection, careful_rows.is_some(), limit);
+                    let config = configure(&self.connection, manner, limit);
                     Writer::start(&self.connection, &config, self.lessons.clone())
                 },
                 Ok,
             );
             match writer {
-                Ok(writer) => slot.insert(writer).send(delivery, rows, &self.topic),
+                Ok(mut writer) => {
+                    writer.send(delivery, rows, &self.topic);
+                    self.writers.insert(manner, writer);
+                }
                 Err(error) => delivery.unavailable(&format!("{error:#}"), None),
             }
         }
@@ -117,9 +139,13 @@ impl KafkaSink {
     }
 }
 
-fn configure(connection: &Connection, careful: bool, limit: BatchLimit) -> ClientConfig {
+fn configure(connection: &Connection, manner: Manner, limit: BatchLimit) -> ClientConfig {
     let mut config = connection.producer();
-    if careful {
+    if manner == Manner::Brisk {
+        let given = connection.given.get("linger.ms").and_then(|millis| millis.parse::<f64>().ok());
+        config.set("linger.ms", given.map_or(BRISK_LINGER_MS, |millis| millis / 2.0).to_string());
+    }
+    if manner == Manner::Careful {
         config.set("batch.num.messages", "1").set("linger.ms", "0");
     } else {
         config.set("enable.gapless.guarantee", "true");

@@ -14,6 +14,7 @@ use super::lanes::{Fetching, Lanes};
 use crate::kafka::PartitionId;
 use crate::kafka::health::STALL;
 use crate::kafka::native::Queue;
+use crate::kafka::offsets::Offsets;
 use crate::kafka::transaction::{Next, Restorer, Transactions};
 use crate::{Intake, Watermark};
 
@@ -202,22 +203,21 @@ impl Progress {
 
     /// No more of their state may be stored.
     pub fn forget(&mut self, partitions: &[PartitionId]) {
-        let mut clean = Vec::new();
+        let mut clean = Offsets::new();
         for partition in partitions {
             match (&mut self.commits, self.lanes.id(partition)) {
                 (Commits::Plain(committer), _) => committer.forget(partition),
                 (Commits::Transactional(transactions), Some(lane)) => {
-                    clean.extend(transactions.close(lane).then(|| partition.clone()));
+                    clean.extend(transactions.close(lane).map(|end| (partition.clone(), end)));
                 }
                 (Commits::Transactional(_), None) => {}
             }
             self.lanes.close(partition);
             self.restoring.remove(partition);
-            self.restorer.iter_mut().for_each(|restorer| restorer.cancel(partition));
         }
-        if let Some(restorer) = self.restorer.as_ref().filter(|_| !self.consumer.assignment_lost())
-        {
-            restorer.keep(&self.consumer, &clean);
+        if let Some(restorer) = self.restorer.as_mut() {
+            restorer.keep(&clean);
+            partitions.iter().for_each(|partition| restorer.cancel(partition));
         }
     }
 

@@ -9,7 +9,7 @@ use headrace_core::{LaneId, Position, Writes};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::worker::{Job, Outcome, Worker};
-use super::{Cut, Staging};
+use super::{Cut, Staging, changelog};
 use crate::kafka::health::{STALL, Trouble};
 use crate::kafka::properties::Connection;
 use crate::kafka::{Duties, KafkaSourceConfig, PartitionId};
@@ -18,9 +18,10 @@ use crate::{CuttingIntake, Watermark};
 /// How long lanes are read between two cuts.
 const INTERVAL: Duration = Duration::from_millis(100);
 /// Staged output of this weight ends the interval early.
-const CUT_WEIGHT: usize = 16 * 1024 * 1024;
-/// While uncommitted cuts weigh this much, nothing more is read.
-const UNCOMMITTED_WEIGHT: usize = 32 * 1024 * 1024;
+const CUT_WEIGHT: usize = 12 * 1024 * 1024;
+/// While uncommitted cuts weigh this much, nothing more is read. One heavy cut is less, so the next
+/// is read while it commits.
+const UNCOMMITTED_WEIGHT: usize = 20 * 1024 * 1024;
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// After so many aborts for an unusable topic, the records go through the flow again, since it may
 /// have been edited to name another.
@@ -34,6 +35,7 @@ pub struct Transactions {
     intake: Arc<dyn CuttingIntake>,
     /// With it, lanes are cut only when they have nothing unfinished. That is exactly-once.
     staging: Option<Staging>,
+    group: String,
     /// The nodes whose state goes to the changelog.
     logged: Vec<Arc<str>>,
     tenures: BTreeMap<LaneId, Tenure>,
@@ -62,6 +64,8 @@ struct Tenure {
     /// `None` while the group has no offset there.
     last_cut: Option<u64>,
     writes: Vec<Writes>,
+    /// Where the state that this tenure has committed ends in the changelog, or 0.
+    logged_to: u64,
     stopped: bool,
 }
 
@@ -100,6 +104,7 @@ impl Transactions {
             consumer,
             intake,
             staging,
+            group: config.group.clone(),
             logged,
             tenures: BTreeMap::new(),
             by_name: HashMap::new(),
@@ -128,16 +133,18 @@ impl Transactions {
             position: start,
             last_cut: committed.then_some(start),
             writes: Vec::new(),
+            logged_to: 0,
             stopped: false,
         };
         self.tenures.insert(lane, tenure);
     }
 
-    /// Forgets a lane that has been withdrawn. Returns whether all of its stored state is committed.
-    pub fn close(&mut self, lane: LaneId) -> bool {
+    /// Forgets a lane that has been withdrawn. If all of its stored state is committed, returns
+    /// where its last write ends in the changelog, or 0 if it made none.
+    pub fn close(&mut self, lane: LaneId) -> Option<u64> {
         self.gather();
         self.staging.iter().for_each(|staging| staging.close(lane));
-        let Some(tenure) = self.tenures.remove(&lane) else { return false };
+        let tenure = self.tenures.remove(&lane)?;
         self.by_name.remove(tenure.partition.to_string().as_str());
         let dropped: Vec<_> = self.ready.extract_if(.., |cut| cut.lane == lane).collect();
         self.weight -= dropped.iter().map(Cut::weight).sum::<usize>();
@@ -145,7 +152,7 @@ impl Transactions {
         let clean =
             tenure.writes.is_empty() && dropped.is_empty() && !in_doubt && self.rewind.is_none();
         self.rewind.take_if(|_| self.tenures.is_empty());
-        clean
+        clean.then_some(tenure.logged_to)
     }
 
     /// Watermarks come first, so that the writes cover at least them.
@@ -321,7 +328,13 @@ impl Transactions {
         self.weight -= cuts.iter().map(Cut::weight).sum::<usize>();
         cuts.retain(|cut| self.tenures.contains_key(&cut.lane));
         match outcome {
-            Outcome::Committed => {
+            Outcome::Committed(ends) => {
+                for cut in cuts.iter().filter(|cut| !cut.writes.is_empty()) {
+                    if let Some(&end) = ends.get(&changelog::partition(&self.group, &cut.partition))
+                    {
+                        self.tenures.entry(cut.lane).and_modify(|tenure| tenure.logged_to = end);
+                    }
+                }
                 (self.aborts, self.pending_since) = (0, Instant::now());
                 if let Some(staging) = &self.staging {
                     cuts.iter().for_each(|cut| staging.committed(&cut.partition, cut.offset));

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
+use foldhash::fast::RandomState;
 use headrace_core::{Record, RecordError};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 
-use super::{Cut, Output, changelog};
+use super::{Cut, Output, changelog, now_ms};
 use crate::kafka::health::{Health, Trouble, topic_trouble};
 use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_hint};
 use crate::kafka::native::{Event, Handle, Message, Queue, Reports};
@@ -23,6 +24,12 @@ use crate::kafka::properties::Connection;
 const STEP: Duration = Duration::from_millis(500);
 /// How long a step that keeps timing out is tried.
 const PATIENCE: Duration = Duration::from_secs(15);
+
+/// About the most memory that librdkafka's copies of messages take. Those of a whole transaction
+/// would take more than its cuts do.
+const WINDOW: usize = 8 * 1024 * 1024;
+/// What it keeps for a message, besides the bytes.
+const MESSAGE_WEIGHT: usize = 200;
 
 /// Names one staged record: its output's index among those of all the cuts, and its row.
 pub type Tag = usize;
@@ -78,6 +85,8 @@ pub struct Transactor {
     sender: Sender,
     health: Health,
     unreported: usize,
+    /// Where the transaction's state ends in each changelog partition.
+    logged: Offsets,
     faults: Faults,
     /// When the broker aborts a transaction by itself.
     timeout: Duration,
@@ -103,6 +112,7 @@ impl Transactor {
             sender: Sender::new(client.clone(), config),
             health: Health::quiet(connection, client, trouble.clone()),
             unreported: 0,
+            logged: Offsets::new(),
             faults: Faults::default(),
         };
         transactor.persist(|producer| producer.init_transactions(STEP))?;
@@ -110,6 +120,7 @@ impl Transactor {
     }
 
     pub fn begin(&mut self) -> KafkaResult<()> {
+        self.logged.clear();
         self.producer.begin_transaction()
     }
 
@@ -117,24 +128,25 @@ impl Transactor {
     pub fn send(&mut self, outputs: &Outputs<'_>, tags: &[Tag]) {
         let mut stopped_at = None;
         for run in tags.chunk_by(|a, b| a >> ROW_BITS == b >> ROW_BITS) {
+            let Output { batch, topic, .. } = outputs.get(run[0]).1;
+            self.await_room(batch.weight().max(batch.content_size() as usize) / batch.len());
             let records = run.iter().map(|&tag| (tag, outputs.get(tag).2));
             let faults = &mut self.faults;
-            self.unreported +=
-                self.sender.send(records, &outputs.get(run[0]).1.topic, |tag, why| {
-                    faults.any = true;
-                    match why {
-                        Unsent::Refused(error) => {
-                            faults.culprits.push((tag, (Code::MessageSizeTooLarge, error)));
-                            return ControlFlow::Continue(());
-                        }
-                        Unsent::Unavailable(reason) => {
-                            (faults.trouble, faults.topic_unusable) = (Some(reason), true)
-                        }
-                        Unsent::Later => {}
+            self.unreported += self.sender.send(records, topic, |tag, why| {
+                faults.any = true;
+                match why {
+                    Unsent::Refused(error) => {
+                        faults.culprits.push((tag, (Code::MessageSizeTooLarge, error)));
+                        return ControlFlow::Continue(());
                     }
-                    stopped_at = Some(tag);
-                    ControlFlow::Break(())
-                });
+                    Unsent::Unavailable(reason) => {
+                        (faults.trouble, faults.topic_unusable) = (Some(reason), true)
+                    }
+                    Unsent::Later => {}
+                }
+                stopped_at = Some(tag);
+                ControlFlow::Break(())
+            });
             if let Some(first) = stopped_at {
                 self.faults.untried.extend(tags.iter().filter(|&&tag| tag >= first));
                 return;
@@ -148,13 +160,14 @@ impl Transactor {
             return;
         }
         let log = changelog::partition(group, &cut.partition);
-        let topic = match self.sender.topic(&log.topic) {
-            Ok(topic) => topic,
-            Err(_) => return self.faults.state_failed(Code::InvalidTopic, &log.topic),
-        };
-        let (mut sent, mut buffers) =
-            (HashSet::<_, foldhash::fast::RandomState>::default(), Default::default());
+        let count = cut.writes.iter().map(|writes| writes.writes.len()).sum();
+        let mut sent = HashSet::with_capacity_and_hasher(count, RandomState::default());
+        let (mut buffers, timestamp) = (Default::default(), Some(now_ms()));
         for writes in cut.writes.iter().rev() {
+            self.await_room(0);
+            let Ok(topic) = self.sender.topic(&log.topic) else {
+                return self.faults.state_failed(Code::InvalidTopic, &log.topic);
+            };
             let node = &*writes.scope.node;
             for write in writes.writes.iter().rev().filter(|write| sent.insert((node, &write.key)))
             {
@@ -164,7 +177,7 @@ impl Transactor {
                     value,
                     partition: Some(log.number),
                     tag: CHANGELOG,
-                    timestamp: None,
+                    timestamp,
                 };
                 match topic.send(message, std::iter::empty()) {
                     Ok(()) => self.unreported += 1,
@@ -210,8 +223,20 @@ impl Transactor {
 
     /// Waits for the report of every message. `commit` would wait too, but in steps of 100 ms.
     pub fn await_reports(&mut self) -> Faults {
+        self.serve(Duration::ZERO);
+        Handle::Producer(self.producer.clone()).hurry();
+        self.await_all_but(0);
+        std::mem::take(&mut self.faults)
+    }
+
+    /// Waits until more messages of about this size may be sent.
+    fn await_room(&mut self, bytes: usize) {
+        self.await_all_but(WINDOW / (bytes + MESSAGE_WEIGHT));
+    }
+
+    fn await_all_but(&mut self, messages: usize) {
         let mut last_report = Instant::now();
-        while self.unreported > 0 {
+        while self.unreported > messages {
             let before = self.unreported;
             self.serve(STEP);
             if self.unreported < before {
@@ -220,11 +245,12 @@ impl Transactor {
                 self.producer.purge(PurgeConfig::default().queue().inflight());
             }
         }
-        std::mem::take(&mut self.faults)
     }
 
-    pub fn commit(&mut self) -> KafkaResult<()> {
-        self.persist(|producer| producer.commit_transaction(STEP))
+    /// Returns where the transaction's state ends in each changelog partition.
+    pub fn commit(&mut self) -> KafkaResult<Offsets> {
+        self.persist(|producer| producer.commit_transaction(STEP))?;
+        Ok(std::mem::take(&mut self.logged))
     }
 
     /// Gives the producer back if it can begin another transaction.
@@ -250,6 +276,9 @@ impl Transactor {
                 Event::Notice(notice) => self.health.notice(notice),
                 Event::Delivered(reports) => {
                     self.unreported -= reports.tags().len();
+                    if reports.tags().next() == Some(CHANGELOG) {
+                        self.logged.extend(reports.end());
+                    }
                     self.faults.note(&reports);
                 }
                 _ => {}

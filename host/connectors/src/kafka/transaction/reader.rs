@@ -35,7 +35,12 @@ pub enum Command {
 }
 
 pub enum Found {
-    Restored(PartitionId, u64),
+    /// With the changelog's offset up to which it was read.
+    Restored {
+        input: PartitionId,
+        request: u64,
+        offset: u64,
+    },
     Expired(Expired),
 }
 
@@ -245,7 +250,7 @@ impl Reader {
                     reading.end =
                         reading.end.or(Handle::Consumer(self.consumer.clone()).known_end(&log));
                     if reading.end.is_some_and(|end| offset >= end) {
-                        finished.push(log);
+                        finished.push((log, offset));
                     }
                 }
                 Fetched::Notice(notice) => self.health.notice(notice),
@@ -257,10 +262,10 @@ impl Reader {
         {
             self.store()?;
         }
-        for log in finished {
+        for (log, offset) in finished {
             if let Some(Reading { input, request, .. }) = self.stop_reading(&log) {
                 self.sweeper.add(input.clone());
-                self.tell(Found::Restored(input, request));
+                self.tell(Found::Restored { input, request, offset });
             }
         }
         Ok(more)

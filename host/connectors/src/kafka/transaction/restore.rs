@@ -9,7 +9,6 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use headrace_core::{StateStore, Writes};
-use rdkafka::consumer::BaseConsumer;
 use serde::{Deserialize, Serialize};
 
 use super::reader::{Command, Found, Reader};
@@ -32,6 +31,8 @@ pub struct Restorer {
     /// The number of the request that each partition waits for. An answer to another is stale.
     wanted: HashMap<PartitionId, u64>,
     requests: u64,
+    /// How far the changelog of each partition was read when it was restored.
+    read_to: offsets::Offsets,
     cache: Cache,
 }
 
@@ -93,7 +94,16 @@ impl Restorer {
         std::thread::Builder::new()
             .name("kafka-restore".into())
             .spawn(move || reader.run(&inbox))?;
-        Ok(Self { trouble, commands, found, state, wanted: HashMap::new(), requests: 0, cache })
+        Ok(Self {
+            trouble,
+            commands,
+            found,
+            state,
+            wanted: HashMap::new(),
+            requests: 0,
+            read_to: offsets::Offsets::new(),
+            cache,
+        })
     }
 
     pub fn restore(&mut self, partitions: Vec<PartitionId>) {
@@ -104,6 +114,7 @@ impl Restorer {
 
     pub fn cancel(&mut self, partition: &PartitionId) {
         self.wanted.remove(partition);
+        self.read_to.remove(partition);
         let _ = self.commands.send(Command::Cancel(partition.clone()));
     }
 
@@ -114,16 +125,17 @@ impl Restorer {
         let (mut restored, mut deletions) = (Vec::new(), Vec::new());
         while let Ok(found) = self.found.try_recv() {
             match found {
-                Found::Restored(partition, request)
-                    if self.wanted.get(&partition) == Some(&request) =>
+                Found::Restored { input, request, offset }
+                    if self.wanted.get(&input) == Some(&request) =>
                 {
-                    self.wanted.remove(&partition);
-                    restored.push(partition);
+                    self.wanted.remove(&input);
+                    self.read_to.insert(input.clone(), offset);
+                    restored.push(input);
                 }
                 Found::Expired(expired) if !self.wanted.contains_key(&expired.input) => {
                     deletions.extend(self.still_gone(expired));
                 }
-                Found::Restored(..) | Found::Expired(_) => {}
+                Found::Restored { .. } | Found::Expired(_) => {}
             }
         }
         (restored, deletions)
@@ -141,19 +153,21 @@ impl Restorer {
         })
     }
 
-    /// Notes that the stored state of these partitions, which are still ours, is all committed.
-    /// If that fails, their next restore takes longer.
-    pub fn keep(&self, consumer: &BaseConsumer, partitions: &[PartitionId]) {
-        let logs: Vec<_> =
-            partitions.iter().map(|it| changelog::partition(&self.cache.group, it)).collect();
-        let clean = |(log, offset): (PartitionId, u64)| {
+    /// Notes that the stored state of these partitions is all committed, and where our last write
+    /// to each ends. If that fails, their next restore takes longer.
+    ///
+    /// The changelog's own end will not do: a host that was frozen may not know yet that another
+    /// has taken over and written more.
+    pub fn keep(&self, written_to: &offsets::Offsets) {
+        let clean = |(input, &written): (&PartitionId, &u64)| {
+            let offset = written.max(self.read_to.get(input).copied().unwrap_or(0));
+            let log = changelog::partition(&self.cache.group, input);
             let clean = Clean { offset, at_ms: now_ms(), nodes: self.cache.nodes.clone() };
             (log.to_string(), serde_json::to_vec(&clean).ok())
         };
-        let ends = offsets::ends(consumer, &logs).unwrap_or_default();
-        if !ends.is_empty()
+        if !written_to.is_empty()
             && let Err(fault) =
-                self.cache.bookmarks.save(&ends.into_iter().map(clean).collect::<Vec<_>>())
+                self.cache.bookmarks.save(&written_to.iter().map(clean).collect::<Vec<_>>())
         {
             tracing::debug!("the stored state will be restored again: {fault}");
         }

@@ -12,6 +12,7 @@ use super::{Cut, Staging};
 use crate::Intake;
 use crate::kafka::health::Trouble;
 use crate::kafka::letter::BatchLimit;
+use crate::kafka::offsets::Offsets;
 use crate::kafka::properties::{Connection, describe};
 
 const IDLE: Duration = Duration::from_secs(1);
@@ -27,11 +28,10 @@ pub struct Job {
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Outcome {
-    Committed,
+    /// With the offsets at which its state ends in the changelogs.
+    Committed(Offsets),
     /// Nothing of it will ever be seen, and it may be tried again.
-    Aborted {
-        topic_unusable: bool,
-    },
+    Aborted { topic_unusable: bool },
     /// The lanes must be read again from what is committed, for this reason.
     Rewind(String),
 }
@@ -107,15 +107,16 @@ impl Attempts<'_> {
         let faults = transactor.await_reports();
 
         if !faults.any && offsets_sent.is_ok() {
-            if let Err(error) = transactor.commit() {
-                return Outcome::Rewind(format!(
-                    "a transaction's outcome is unknown ({})",
-                    explain(error)
-                ));
-            }
-            self.transactor = Some(transactor);
-            self.worker.trouble.clear();
-            return Outcome::Committed;
+            return match transactor.commit().map_err(explain) {
+                Ok(logged) => {
+                    self.transactor = Some(transactor);
+                    self.worker.trouble.clear();
+                    Outcome::Committed(logged)
+                }
+                Err(cause) => {
+                    Outcome::Rewind(format!("a transaction's outcome is unknown ({cause})"))
+                }
+            };
         }
         if let (false, Err(error)) = (faults.any, offsets_sent) {
             self.report(error);
