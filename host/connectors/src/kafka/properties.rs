@@ -24,7 +24,7 @@ const DEFAULTS: &[(&str, &str)] = &[
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("auto.offset.reset", "earliest"),
     // All partitions share one prefetch queue, so these bound it at any number of partitions.
-    ("queued.min.messages", "20000"),
+    ("queued.min.messages", "10000"),
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.max.bytes", "2097152"),
     ("max.partition.fetch.bytes", "524288"),

@@ -72,6 +72,25 @@ impl Handle {
         unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.raw(), c_text(reason).as_ptr()) };
     }
 
+    /// Helps a new producer to its id. Its first try comes between leaving the broker that it was
+    /// given and reaching one that it has learned of, and the next waits for half a second or for
+    /// more metadata. So this asks for metadata twice, in the background.
+    pub fn introduce(&self) {
+        let client = self.clone();
+        let ask = move || {
+            let mut answer = ptr::null();
+            // SAFETY: the client is alive, and we own the answer if there is one.
+            unsafe {
+                sys::rd_kafka_metadata(client.raw(), 0, ptr::null_mut(), &raw mut answer, 500);
+                if !answer.is_null() {
+                    sys::rd_kafka_metadata_destroy(answer);
+                }
+            }
+        };
+        let twice = move || (0..2).for_each(|_| ask());
+        let _ = std::thread::Builder::new().name("kafka-introduce".into()).spawn(twice);
+    }
+
     /// For a millisecond, has a producer send what would linger. Unlike the crate's `flush`, it
     /// takes no events.
     pub fn hurry(&self) {

@@ -75,6 +75,7 @@ impl Writer {
         let producer: Arc<BaseProducer> =
             Arc::new(config.create().map_err(|it| anyhow!(describe(it)))?);
         let client = Handle::Producer(producer.clone());
+        client.introduce();
         let events = Queue::events(&client);
         let shared = Arc::new(Shared { producer, events, ledger: Mutex::default(), lessons });
         let (reader, health) = (shared.clone(), Health::new(connection, client.clone()));

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use headrace_core::{LaneId, Position};
 
+use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use crate::kafka::PartitionId;
@@ -14,7 +15,7 @@ use crate::kafka::offsets;
 use crate::{Arrival, Intake, Room};
 
 /// The most that is taken off the fetch queue ahead of the flow, for all lanes together.
-const BACKLOG: usize = 12 * 1024 * 1024;
+const BACKLOG: usize = 8 * 1024 * 1024;
 /// How long one lane may keep the others from being read. Pausing it costs a second fetch of the
 /// same records, so short pressure is ridden out.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -273,9 +274,13 @@ impl Lane {
 
     /// The lane stays paused if this fails, and it is tried again.
     fn resume(&mut self, consumer: &BaseConsumer, partition: &PartitionId) {
-        let resumed = consumer
-            .seek(&partition.topic, partition.number, offsets::at(self.next), offsets::TIMEOUT)
-            .and_then(|()| consumer.resume(&offsets::list_of([partition])));
+        let seek = |to| consumer.seek(&partition.topic, partition.number, to, offsets::TIMEOUT);
+        let resumed = seek(offsets::at(self.next))
+            .and_then(|()| consumer.resume(&offsets::list_of([partition])))
+            // An idle fetcher sleeps through a resume for up to a second. A seek wakes it if it
+            // changes the partition's state, which one to offset 0 does not.
+            .and_then(|()| if self.next == 0 { seek(Offset::Beginning) } else { Ok(()) })
+            .and_then(|()| seek(offsets::at(self.next)));
         match resumed {
             Ok(()) => self.fetching = Fetching::On,
             Err(error) => tracing::debug!("cannot resume {partition} yet: {error}"),

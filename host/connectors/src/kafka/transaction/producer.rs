@@ -103,6 +103,7 @@ impl Transactor {
     ) -> KafkaResult<Self> {
         let producer: Arc<BaseProducer> = Arc::new(config.create()?);
         let client = Handle::Producer(producer.clone());
+        client.introduce();
         let timeout = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
         let mut transactor = Self {
             timeout: timeout.map_or(PATIENCE, Duration::from_millis),
