@@ -56,7 +56,7 @@ pub fn languages(rig: &Rig) -> Result<()> {
 /// One lane, whose batches run side by side, through a filter that is bound by CPU.
 pub fn concurrency(rig: &Rig) -> Result<()> {
     const FILTER: &str = "{id, sum: (reduce range(200) as $n (.amount; . + $n))}";
-    let records = rig.scaled(100_000);
+    let records = rig.scaled(20_000);
     rig.write_records(INPUT, 0..records, RECORD)?;
     let instances = [1, 2];
     let rates = rig.take_turns(&instances, |instances| {

@@ -187,11 +187,37 @@ impl Drop for Writer<'_> {
     }
 }
 
-/// Waits until all is confirmed, where the crate's `flush` would look only every 100 ms. The
-/// producer must report only errors, and one of those makes this time out.
+/// Takes the reports of delivery, and waits until at most so many messages are unconfirmed.
+pub fn confirm(producer: &BaseProducer, most_left: i32) -> Result<()> {
+    let client = producer.client().native_ptr();
+    // SAFETY: the client is alive. We own the queue's reference and each event, which holds its
+    // messages. An error ends the process, so what it leaks does not matter.
+    unsafe {
+        let queue = sys::rd_kafka_queue_get_main(client);
+        loop {
+            let must_wait = producer.in_flight_count() > most_left;
+            let event = sys::rd_kafka_queue_poll(queue, i32::from(must_wait));
+            if event.is_null() && !must_wait {
+                break;
+            }
+            // A report is about one batch, whose messages all fared alike.
+            if sys::rd_kafka_event_type(event) == sys::RD_KAFKA_EVENT_DR
+                && let Some(first) = sys::rd_kafka_event_message_next(event).as_ref()
+            {
+                check(first.err)?;
+            }
+            sys::rd_kafka_event_destroy(event);
+        }
+        sys::rd_kafka_queue_destroy(queue);
+    }
+    Ok(())
+}
+
+/// Sends what lingers and waits for it, where the crate's `flush` would look only every 100 ms.
 pub fn flush(producer: &BaseProducer) -> Result<()> {
-    // SAFETY: the client is alive.
-    check(unsafe { sys::rd_kafka_flush(producer.client().native_ptr(), 60_000) })
+    // SAFETY: the client is alive. The call times out, since nobody takes the reports meanwhile.
+    unsafe { sys::rd_kafka_flush(producer.client().native_ptr(), 2) };
+    confirm(producer, 0)
 }
 
 fn check(code: sys::rd_kafka_resp_err_t) -> Result<()> {

@@ -14,17 +14,18 @@ use rdkafka::producer::{BaseProducer, Producer};
 use super::Loop;
 use super::reshaping::Order;
 use crate::kafka::job::{Job, Mode};
-use crate::kafka::native::{Message, Reader, Writer, flush};
+use crate::kafka::native::{Message, Reader, Writer, confirm, flush};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 const WINDOW_MS: i64 = 3_600_000;
+/// How many messages may be on their way before reading waits.
+const UNCONFIRMED: i32 = 40_000;
 
 pub fn run(
     Loop { brokers, job, mode, from, to, .. }: &Loop,
     is_over: impl Fn() -> bool,
 ) -> Result<()> {
     let mut config = super::producer(brokers);
-    config.set("delivery.report.only.error", "true");
     if *mode == Mode::ExactlyOnce {
         config.set("transactional.id", to).set("retry.backoff.ms", "5");
     }
@@ -55,6 +56,7 @@ pub fn run(
             let batch = reader.read(Duration::from_millis(10))?;
             read += batch.len();
             batch.iter().try_for_each(|message| work.process(message))?;
+            confirm(&producer, UNCONFIRMED)?;
         }
         if read > 0 {
             commits.commit()?;
