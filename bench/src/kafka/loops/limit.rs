@@ -30,9 +30,12 @@ pub fn run(
         config.set("transactional.id", to).set("retry.backoff.ms", "5");
     }
     let producer: BaseProducer = config.create()?;
-    // A short queue stays in the processor's caches.
-    let consumer: BaseConsumer =
-        super::consumer(brokers, to).set("queued.min.messages", "20000").create()?;
+    // Small fetches and a short queue stay in the processor's caches.
+    let consumer: BaseConsumer = super::consumer(brokers, to)
+        .set("queued.min.messages", "20000")
+        .set("fetch.max.bytes", "2097152")
+        .set("max.partition.fetch.bytes", "524288")
+        .create()?;
     consumer.subscribe(&[from])?;
     let commits = Commits::begin(*mode, &consumer, &producer)?;
     while consumer.assignment()?.count() == 0 {
