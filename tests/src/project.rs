@@ -177,10 +177,11 @@ pub fn in_repository(pattern: &str) -> Vec<PathBuf> {
 }
 
 /// A loopback port that was free a moment ago, and that no other test is given: a server may be
-/// down for a while. Where a server can report its port, give it 0.
+/// down for a while. Nor is the next given, which a Kafka broker also takes. Where a server can
+/// report its port, give it 0.
 pub fn free_port() -> u16 {
-    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..30_000).into());
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(20_000..28_000).into());
     // Ports below the ephemeral range cannot be taken by another test's outgoing connection.
-    let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    let ports = std::iter::repeat_with(|| NEXT.fetch_add(2, Ordering::Relaxed));
     ports.take(100).find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).expect("a port")
 }

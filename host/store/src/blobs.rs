@@ -142,19 +142,18 @@ impl Handle {
         self.id as u32
     }
 
-    /// `start` is that of a block, and `end` that of a block or the end of the content.
-    fn read_blocks(&self, start: u64, end: u64) -> io::Result<Vec<u8>> {
-        let mut content = vec![0; (end - start) as usize];
-        let mut checksums = vec![0; (end - start).div_ceil(BLOCK) as usize * CHECKSUM];
+    /// `start` is that of a block, and `content` ends with a block or with the blob.
+    fn read_blocks(&self, start: u64, content: &mut [u8]) -> io::Result<()> {
+        let mut checksums = vec![0; content.len().div_ceil(BLOCK as usize) * CHECKSUM];
         let file = File::open(self.path())?;
-        file.read_exact_at(&mut content, start)?;
+        file.read_exact_at(content, start)?;
         file.read_exact_at(&mut checksums, self.size + start / BLOCK * CHECKSUM as u64)?;
         let found = content.chunks(BLOCK as usize).map(|block| extend(self.seed(), block));
         if found.map(u32::to_le_bytes).ne(checksums.as_chunks::<CHECKSUM>().0.iter().copied()) {
             let cause = "the content does not match its checksum";
             return Err(io::Error::new(io::ErrorKind::InvalidData, cause));
         }
-        Ok(content)
+        Ok(())
     }
 }
 
@@ -178,10 +177,15 @@ impl BlobContent for Handle {
         if length == 0 {
             return Ok(0);
         }
-        let (skipped, end) = (offset % BLOCK, (offset + length).next_multiple_of(BLOCK));
-        let blocks =
-            self.explain("read", self.read_blocks(offset - skipped, end.min(self.size)))?;
-        (&blocks[skipped as usize..]).read(&mut buffer[..length as usize])
+        let skipped = offset % BLOCK;
+        if skipped == 0 && length >= BLOCK {
+            let whole = &mut buffer[..(length - length % BLOCK) as usize];
+            return self.explain("read", self.read_blocks(offset, whole)).map(|()| whole.len());
+        }
+        let (start, mut block) = (offset - skipped, [0; BLOCK as usize]);
+        let block = &mut block[..BLOCK.min(self.size - start) as usize];
+        self.explain("read", self.read_blocks(start, block))?;
+        (&block[skipped as usize..]).read(buffer)
     }
 }
 

@@ -144,3 +144,18 @@ fn a_reader_that_is_not_durable_is_refused() {
     let project = Project::with_flow(&super::flow("http: {}", "file: {path: out.txt}"));
     project.headrace(&["check", "flow.yaml"]).exits(2).says("durable");
 }
+
+#[test]
+fn the_sink_for_a_flows_failures_need_not_be_durable() {
+    let project = Project::with_flow(
+        "
+        failures: failed
+        sources:
+          input: {http: {}}
+        sinks:
+          output: {from: input, file: {path: out.txt}, queue: {durable: true}}
+          failed: {file: {path: failed.txt}}
+        ",
+    );
+    project.headrace(&["check", "flow.yaml"]).exits(0);
+}

@@ -226,7 +226,7 @@ impl Node {
             condition: Condition::new(speaker.clone(), snapshot.at, privacy),
             queue: Queue {
                 records: load.records(),
-                bytes: load.ready_bytes + load.parked_bytes,
+                bytes: load.bytes(),
                 penalized: load.penalized,
                 held_back: load.held_back,
                 fill: fill.min(1.0),

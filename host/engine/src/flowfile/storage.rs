@@ -32,6 +32,8 @@ pub fn check_durable_readers(plan: &Plan, nodes: &[Written]) -> Result<(), Probl
         let (source, reader) = (&specs[edge.from].name, &specs[edge.to]);
         if let Behaviour::Source(config) = &plan.behaviours[source]
             && config.needs_durable_readers()
+            // Such a source refuses what it cannot read, so nothing goes to its `failure`.
+            && edge.relationship < specs[edge.from].relationships.len()
             && !reader.settings.queue.durable
             // The failure store is not among these, and is durable by itself.
             && let Some(Written { name, node, .. }) = nodes.iter().find(|node| *node.name == *reader.name)
