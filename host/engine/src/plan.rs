@@ -68,5 +68,9 @@ pub enum Behaviour {
 
 /// A configured plugin, which makes as many instances as a node's `concurrency` asks for.
 pub trait Instances: Send + Sync {
+    /// Returns at once: an instance starts at its first trigger.
     fn processor(&self) -> Box<dyn Processor>;
+
+    /// Whether a session may spend its time waiting for a disk or a server.
+    fn may_wait(&self) -> bool;
 }

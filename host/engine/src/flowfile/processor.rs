@@ -34,6 +34,11 @@ impl Instances for Version {
     fn processor(&self) -> Box<dyn Processor> {
         self.configured.processor()
     }
+
+    fn may_wait(&self) -> bool {
+        let Allow { dirs, http, env: _ } = &self.setup.allow;
+        !dirs.is_empty() || !http.is_empty()
+    }
 }
 
 /// What is written about a processor, apart from its plugin.

@@ -129,7 +129,7 @@ impl Handle {
         let (state, at) = (self.0.lock(), self.0.now());
         let node = |status: NodeStatus| {
             let feed = state.feeds.values().find(|feed| feed.node == Some(status.id));
-            let memory = state.posts.get(&status.id).map_or(0, |post| post.seats.values().sum());
+            let memory = state.crew.memory(status.id);
             Node { status, waiting_for: feed.and_then(|feed| feed.waiting_for.clone()), memory }
         };
         let lane = |status: LaneStatus| Lane {

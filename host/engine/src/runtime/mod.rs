@@ -1,10 +1,12 @@
 //! The threads that drive a [`Flow`].
 //!
-//! Each source, each sink and each processor instance has a thread, so a guest that spins takes
-//! its share of the processors and stalls nothing else. One more thread stores checkpoints, and one
-//! reloads. They meet at one lock, which is held for bookkeeping and never for I/O or a guest.
+//! Each source and each sink has a thread, and so has each session of a processor while it runs, so
+//! a guest that spins takes its share of the cores and stalls nothing else. One more thread stores
+//! checkpoints, and one reloads. They meet at one lock, which is held for bookkeeping and never for
+//! I/O or a guest.
 
 mod checkpoints;
+mod crew;
 mod cuts;
 mod handle;
 mod intake;
@@ -12,7 +14,7 @@ mod journal;
 mod reload;
 mod shared;
 mod staff;
-mod workers;
+mod writers;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;

@@ -11,14 +11,15 @@ use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use anyhow::anyhow;
-use headrace_connectors::Phase;
+use headrace_connectors::{Phase, Sink};
 use headrace_core::{Event, Flow, LaneId, NodeId, Time};
 use headrace_store::DataDir;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
+use super::crew::Crew;
 use super::intake::{Feed, FeedId, OpenLane};
 use super::journal::Journal;
-use super::staff::Post;
+
 use super::{Observer, Reload, Stage};
 use crate::Plan;
 use crate::stored::News;
@@ -44,7 +45,9 @@ pub(crate) struct State {
     pub plan: Arc<Plan>,
     pub stage: Stage,
     pub stored: News,
-    pub(super) posts: BTreeMap<NodeId, Post>,
+    pub(super) crew: Crew,
+    /// The nodes that have a sink's thread, each with the new sink that it has yet to take up.
+    pub(super) sinks: BTreeMap<NodeId, Option<Box<dyn Sink>>>,
     /// The sources that are running.
     pub(super) feeds: BTreeMap<FeedId, Feed>,
     pub(super) lanes: BTreeMap<LaneId, OpenLane>,
@@ -83,8 +86,8 @@ pub(super) struct Clock {
 
 impl Clock {
     pub fn start() -> Self {
-        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { began: Instant::now(), at: Time::default() + since_1970 }
+        let at = Time::from(SystemTime::now());
+        Self { began: Instant::now(), at }
     }
 
     pub fn now(&self) -> Time {
@@ -99,7 +102,8 @@ impl State {
             plan,
             stage: Stage::Running,
             stored: News::default(),
-            posts: BTreeMap::new(),
+            crew: Crew::new(),
+            sinks: BTreeMap::new(),
             feeds: BTreeMap::new(),
             lanes: BTreeMap::new(),
             connectors: 0,

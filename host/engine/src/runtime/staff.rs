@@ -5,28 +5,16 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use headrace_connectors::{Context, Sink, Source};
-use headrace_core::{NodeId, Role};
+use headrace_core::Role;
 
 use super::shared::{Shared, State};
-use super::{intake, workers};
+use super::{intake, writers};
 use crate::stored::{DurableQueue, FailureStore, StoredBookmarks};
 use crate::{Behaviour, Instances, Plan};
 
-/// The threads of one processor or sink, and what they run.
-pub(super) struct Post {
-    pub job: Job,
-    /// Counts the changes of `job`. A thread takes the new one up between two sessions.
-    pub generation: u64,
-    /// One for each thread, by its number: the memory of its instance.
-    pub seats: BTreeMap<usize, usize>,
-    /// Threads with this number or a higher one leave.
-    pub wanted: usize,
-}
-
-pub(super) enum Job {
+enum Job {
     Process(Arc<dyn Instances>),
-    /// Until the thread takes it.
-    Write(Option<Box<dyn Sink>>),
+    Write(Box<dyn Sink>),
 }
 
 /// The connectors and plugins that a plan has and the one before it did not.
@@ -64,33 +52,37 @@ impl Hires {
     /// same lock as the change of graph, so that a session runs on the version it was offered for.
     pub fn assign(&mut self, shared: &Arc<Shared>, state: &mut State) {
         let nodes: BTreeMap<_, _> =
-            state.flow.nodes().map(|(id, spec)| (id, spec.clone())).collect();
-        state.posts.retain(|id, _| nodes.contains_key(id));
-        for (id, spec) in nodes.into_iter().filter(|(_, spec)| spec.role != Role::Source) {
+            state.flow.nodes().map(|(id, spec)| (id, spec.name.clone())).collect();
+        state.sinks.retain(|id, _| nodes.contains_key(id));
+        let mut plugins = BTreeMap::new();
+        for (id, name) in nodes {
             let job = match state.flow.stores_for(id) {
-                Some(node) if !state.posts.contains_key(&id) => {
-                    Some(Job::Write(Some(Box::new(DurableQueue {
-                        shared: shared.clone(),
-                        node: node.clone(),
-                    }))))
+                Some(node) if !state.sinks.contains_key(&id) => {
+                    let queue = DurableQueue { shared: shared.clone(), node: node.clone() };
+                    Some(Job::Write(Box::new(queue)))
                 }
-                _ => self.jobs.remove(&spec.name),
+                _ => self.jobs.remove(&name),
             };
-            match (job, state.posts.get_mut(&id)) {
-                (Some(job), Some(post)) => {
-                    (post.job, post.generation) = (job, post.generation + 1);
-                    state.flow.reloaded(id);
+            let had_one = match job {
+                None => false,
+                Some(Job::Process(instances)) => {
+                    plugins.insert(id, instances);
+                    state.crew.has(id)
                 }
-                (Some(job), None) => {
-                    state
-                        .posts
-                        .insert(id, Post { job, generation: 1, seats: BTreeMap::new(), wanted: 0 });
+                Some(Job::Write(sink)) => {
+                    let has_thread = state.sinks.insert(id, Some(sink)).is_some();
+                    if !has_thread {
+                        state.connectors += 1;
+                        shared.spawn(&name, move |shared| writers::write(shared, id));
+                    }
+                    has_thread
                 }
-                (None, _) => {}
+            };
+            if had_one {
+                state.flow.reloaded(id);
             }
-            let wanted = if spec.role == Role::Sink { 1 } else { spec.settings.concurrency };
-            fill_seats(shared, state, id, &spec.name, wanted);
         }
+        state.crew.assign(shared, &state.flow, plugins);
     }
 
     pub fn start_sources(self, shared: &Arc<Shared>) {
@@ -120,28 +112,11 @@ impl Hires {
                 return Ok(());
             }
             Behaviour::Processor(instances) => Job::Process(instances.clone()),
-            Behaviour::Sink(config) => Job::Write(Some(config.open(&context(Role::Sink))?)),
-            Behaviour::FailureStore => Job::Write(Some(Box::new(FailureStore(shared.clone())))),
+            Behaviour::Sink(config) => Job::Write(config.open(&context(Role::Sink))?),
+            Behaviour::FailureStore => Job::Write(Box::new(FailureStore(shared.clone()))),
         };
         self.jobs.insert(name.clone(), job);
         Ok(())
-    }
-}
-
-fn fill_seats(shared: &Arc<Shared>, state: &mut State, node: NodeId, name: &str, wanted: usize) {
-    let post = state.posts.get_mut(&node).expect("a plan has a behaviour for each node");
-    post.wanted = wanted;
-    for seat in 0..wanted {
-        if post.seats.contains_key(&seat) {
-            continue;
-        }
-        post.seats.insert(seat, 0);
-        if let Job::Process(_) = post.job {
-            shared.spawn(name, move |shared| workers::process(shared, node, seat));
-        } else {
-            state.connectors += 1;
-            shared.spawn(name, move |shared| workers::write(shared, node));
-        }
     }
 }
 
