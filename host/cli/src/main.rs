@@ -35,6 +35,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    keep_freed_memory();
     let cli = Cli::parse();
     cli.logging.install();
     let status = cli.command.run().unwrap_or_else(|error| {
@@ -42,6 +43,12 @@ fn main() -> ExitCode {
         error.status()
     });
     ExitCode::from(status as u8)
+}
+
+/// glibc keeps twice the largest block that was ever freed, and returns the rest to the kernel at
+/// once. With batches as the largest, a chain of stages spends half its time getting them back.
+fn keep_freed_memory() {
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 #[cfg(test)]

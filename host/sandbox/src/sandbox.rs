@@ -56,7 +56,7 @@ impl Sandbox {
         wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
         Exports::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
 
-        crate::host::session::lend_contents(&mut linker)?;
+        crate::host::session::link_bulk_calls(&mut linker)?;
 
         let ticker = Ticker::start(engine)?;
         Ok(Self(Arc::new(Shared { linker, ticker, io: Io::start()?, compiled: Mutex::default() })))

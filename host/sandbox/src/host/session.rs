@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use headrace_core::Outputs;
 use wasmtime::Result;
-use wasmtime::component::{ComponentType, Linker, Lower};
+use wasmtime::component::{ComponentType, Lift, Linker, Lower, WasmList};
 
 use crate::bindings::session as wit;
 use crate::bindings::types::{Column, Pairs, ProcessorError};
@@ -29,9 +29,28 @@ struct LentColumn {
     marks: Vec<u8>,
 }
 
-/// Replaces the generated `contents`, whose result must own its bytes: that would be one more copy
-/// of every record in every stage.
-pub(crate) fn lend_contents(linker: &mut Linker<Guest>) -> Result<()> {
+/// The WIT's `outputs`, with contents that are still in the guest's memory.
+#[derive(ComponentType, Lift)]
+#[component(record)]
+struct BorrowedOutputs {
+    parents: Vec<u32>,
+    #[component(name = "parent-ends")]
+    parent_ends: Vec<u32>,
+    relationships: Vec<u32>,
+    contents: BorrowedColumn,
+}
+
+#[derive(ComponentType, Lift)]
+#[component(record)]
+struct BorrowedColumn {
+    data: WasmList<u8>,
+    ends: Vec<u32>,
+    marks: Vec<u8>,
+}
+
+/// Replaces the two generated calls that every byte passes through. The result of `contents` would
+/// have to own its bytes, which is one more copy, and `emit` would copy at half the speed of `memcpy`.
+pub(crate) fn link_bulk_calls(linker: &mut Linker<Guest>) -> Result<()> {
     let mut session = linker.allow_shadowing(true).instance("headrace:processor/session@0.1.0")?;
     session.func_wrap("contents", |mut store, (): ()| {
         let guest: &mut Guest = store.data_mut();
@@ -40,6 +59,13 @@ pub(crate) fn lend_contents(linker: &mut Linker<Guest>) -> Result<()> {
         }
         let Column { data, ends, marks } = wit::Host::contents(guest)?;
         Ok((LentColumn { data: Arc::new(data), ends, marks },))
+    })?;
+    session.func_wrap("emit", |mut store, (outputs,): (BorrowedOutputs,)| {
+        let BorrowedOutputs { parents, parent_ends, relationships, contents } = outputs;
+        let BorrowedColumn { data, ends, marks } = contents;
+        let contents = Column { data: data.as_le_slice(&store).to_vec(), ends, marks };
+        let outputs = wit::Outputs { parents, parent_ends, relationships, contents };
+        wit::Host::emit(store.data_mut(), outputs)
     })
 }
 
