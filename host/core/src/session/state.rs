@@ -107,7 +107,7 @@ impl Session {
         self.spend(keys.bytes() + values.bytes() + count * ITEM_COST)?;
         if !self.writes.has_room && values.iter().any(|value| value.is_some()) {
             let limit = self.offer.node.settings.limits.state;
-            if table.stored_size() > limit {
+            if table.exceeds(limit, self.offer.now.as_millis()) {
                 return Err(HostFault(format!(
                     "its state has reached limits.state ({limit} bytes)"
                 ))

@@ -70,7 +70,7 @@ impl StateStore for MemoryState {
         Ok(())
     }
 
-    fn size(&self, _node: &str) -> u64 {
-        0
+    fn exceeds(&self, _node: &str, _limit: u64, _now_ms: i64) -> bool {
+        false
     }
 }

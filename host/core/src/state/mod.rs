@@ -3,12 +3,15 @@
 //! A read looks through three layers: the running session's own writes, the committed writes that
 //! are not stored yet (a [`Table`]), and the [`StateStore`].
 
+mod key_map;
 mod memory;
 mod table;
 
+use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
+pub use key_map::KeyMap;
 pub use memory::MemoryState;
 pub(crate) use table::Table;
 
@@ -72,8 +75,14 @@ pub trait StateStore: Send + Sync {
     /// Applies all the writes, in order, or none. When it returns they survive a crash.
     fn store(&self, writes: &[Writes], now_ms: i64) -> Result<(), HostFault>;
 
-    /// About how many bytes the node has stored. It is asked once a session, so it must be cheap.
-    fn size(&self, node: &str) -> u64;
+    /// Whether the node has more than about `limit` bytes stored. It is asked once a session, so
+    /// a no must be cheap. A yes must not last once enough keys have expired.
+    fn exceeds(&self, node: &str, limit: u64, now_ms: i64) -> bool;
+}
+
+/// Where a scan starts.
+pub fn scan_start<'a>(prefix: &'a [u8], after: Option<&'a [u8]>) -> Bound<&'a [u8]> {
+    after.filter(|&after| after >= prefix).map_or(Bound::Included(prefix), Bound::Excluded)
 }
 
 /// The part of an ordered map that a scan covers.
@@ -82,7 +91,6 @@ pub(crate) fn scan_range<'a, V>(
     prefix: &'a [u8],
     after: Option<&[u8]>,
 ) -> impl Iterator<Item = (&'a Bytes, &'a V)> + use<'a, V> {
-    use std::ops::Bound::{Excluded, Included, Unbounded};
-    let start = after.filter(|&after| after >= prefix).map_or(Included(prefix), Excluded);
-    map.range::<[u8], _>((start, Unbounded)).take_while(move |(key, _)| key.starts_with(prefix))
+    map.range::<[u8], _>((scan_start(prefix, after), Bound::Unbounded))
+        .take_while(move |(key, _)| key.starts_with(prefix))
 }

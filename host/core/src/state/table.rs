@@ -1,10 +1,10 @@
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
+
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
-use super::{Scope, StateStore, Write, scan_range};
+use super::{KeyMap, Scope, StateStore, Write, scan_start};
 use crate::HostFault;
 
 /// One map as sessions see it: the committed writes that are not stored yet, over the store.
@@ -13,7 +13,7 @@ pub(crate) struct Table {
     store: Arc<dyn StateStore>,
     /// The latest unstored write to each key, and how many there are to that key. A write leaves
     /// only after the store has it, so a key that is missing here is right in the store.
-    unstored: Mutex<BTreeMap<Bytes, (Write, usize)>>,
+    unstored: Mutex<KeyMap<(Write, usize)>>,
 }
 
 impl Table {
@@ -21,8 +21,8 @@ impl Table {
         Self { scope, store, unstored: Mutex::default() }
     }
 
-    pub fn stored_size(&self) -> u64 {
-        self.store.size(&self.scope.node)
+    pub fn exceeds(&self, limit: u64, now_ms: i64) -> bool {
+        self.store.exceeds(&self.scope.node, limit, now_ms)
     }
 
     pub fn get(&self, keys: &[&[u8]], now_ms: i64) -> Result<Vec<Option<Bytes>>, HostFault> {
@@ -61,7 +61,9 @@ impl Table {
         let unstored = self.unstored();
         let stored = self.store.scan(&self.scope, prefix, after, limit, now_ms)?;
         let mut page = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
-        let newer = scan_range(&unstored, prefix, after);
+        let newer = unstored
+            .range(scan_start(prefix, after))
+            .take_while(|(key, _)| key.starts_with(prefix));
         Self::overlay(&mut page, newer.map(|(_, (write, _))| write), limit, now_ms);
         Ok(page)
     }
@@ -87,10 +89,8 @@ impl Table {
     pub fn commit<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
         let mut unstored = self.unstored();
         for write in writes {
-            match unstored.entry(write.key.clone()) {
-                Entry::Vacant(entry) => drop(entry.insert((write.clone(), 1))),
-                Entry::Occupied(mut entry) => *entry.get_mut() = (write.clone(), entry.get().1 + 1),
-            }
+            unstored
+                .update(&write.key, |old| Some((write.clone(), old.map_or(0, |old| old.1) + 1)));
         }
     }
 
@@ -103,16 +103,14 @@ impl Table {
     pub fn stored(&self, writes: &[Write]) {
         let mut unstored = self.unstored();
         for write in writes {
-            if let Entry::Occupied(mut entry) = unstored.entry(write.key.clone()) {
-                entry.get_mut().1 -= 1;
-                if entry.get().1 == 0 {
-                    entry.remove();
-                }
-            }
+            unstored.update(&write.key, |old| {
+                old.filter(|(_, count)| *count > 1)
+                    .map(|(latest, count)| (latest.clone(), count - 1))
+            });
         }
     }
 
-    fn unstored(&self) -> MutexGuard<'_, BTreeMap<Bytes, (Write, usize)>> {
+    fn unstored(&self) -> MutexGuard<'_, KeyMap<(Write, usize)>> {
         self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

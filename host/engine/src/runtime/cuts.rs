@@ -184,7 +184,7 @@ impl StateStore for SourceState {
         self.all.store(&writes.iter().map(renamed).collect::<Vec<_>>(), now_ms)
     }
 
-    fn size(&self, node: &str) -> u64 {
-        self.all.size(node)
+    fn exceeds(&self, node: &str, limit: u64, now_ms: i64) -> bool {
+        self.all.exceeds(node, limit, now_ms)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use bytes::Bytes;
 use headrace_core::Write;
 
 use crate::codec::{self, Raw};
@@ -17,7 +18,8 @@ pub(super) fn key(lane: &str, key: &[u8]) -> Vec<u8> {
     stored
 }
 
-/// A stored value is its expiry time and then the guest's bytes. `None` once it has expired.
+/// A stored value is its expiry time and then the guest's bytes. `None` once it has expired,
+/// and for the empty one that stands for a deletion.
 pub(super) fn value(stored: &[u8], now_ms: i64) -> Option<&[u8]> {
     let (expires, value) = stored.split_first_chunk()?;
     (now_ms < i64::from_le_bytes(*expires)).then_some(value)
@@ -56,15 +58,15 @@ impl<'a> Changes<'a> {
     }
 }
 
-/// Visits each stored key of a row with its stored value, or with `None` if it is deleted.
+/// Visits each stored key of a row with its stored value, which is empty if it is deleted.
 pub(super) fn for_each_change(
-    row: &[u8],
-    mut visit: impl FnMut(&[u8], Option<&[u8]>),
+    row: &Bytes,
+    mut visit: impl FnMut(Bytes, Bytes),
 ) -> Result<(), Cause> {
     let mut rest = codec::unseal(row)?;
     while !rest.is_empty() {
         let (Raw(key), Raw(value)) = codec::take(&mut rest)?;
-        visit(key, (!value.is_empty()).then_some(value));
+        visit(row.slice_ref(key), row.slice_ref(value));
     }
     Ok(())
 }

@@ -10,12 +10,12 @@ mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-use std::ops::Bound;
+
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use headrace_core::{HostFault, Scope, StateStore, Writes};
+use headrace_core::{HostFault, Scope, StateStore, Writes, scan_start};
 use lsm_tree::Cache;
 use parking_lot::{Mutex, RwLock};
 
@@ -74,7 +74,7 @@ impl State {
                     db.prepare("SELECT writes FROM state_writes WHERE tree = ? ORDER BY id")?;
                 let mut rows = select.query([id])?;
                 while let Some(row) = rows.next()? {
-                    tree.apply(codec::column(row, 0)?)?;
+                    tree.apply(Bytes::copy_from_slice(codec::column(row, 0)?))?;
                 }
                 Ok(())
             })?;
@@ -132,8 +132,7 @@ impl StateStore for State {
         let get = |key: &&[u8]| {
             stored_key.truncate(lane_length);
             stored_key.extend_from_slice(key);
-            let stored = tree.get(&stored_key)?;
-            Ok(stored.and_then(|stored| entry::value(&stored, now_ms).map(Bytes::copy_from_slice)))
+            Ok(tree.get(&stored_key, now_ms)?)
         };
         keys.iter().map(get).collect()
     }
@@ -148,22 +147,19 @@ impl StateStore for State {
     ) -> Result<Vec<(Bytes, Bytes)>, HostFault> {
         let Some(tree) = self.tree(&scope.node) else { return Ok(Vec::new()) };
         let stored_prefix = entry::key(&scope.lane, prefix);
-        let start = match after.filter(|&after| after >= prefix) {
-            Some(after) => Bound::Excluded(entry::key(&scope.lane, after)),
-            None => Bound::Included(stored_prefix.clone()),
-        };
+        let after = after.map(|after| entry::key(&scope.lane, after));
         let (mut page, mut bytes) = (Vec::new(), 0);
-        for found in tree.from(start) {
-            let (key, stored) = found?;
+        tree.visit(scan_start(&stored_prefix, after.as_deref()), |key, stored| {
             if !key.starts_with(&stored_prefix) || page.len() == limit || bytes >= MAX_PAGE_BYTES {
-                break;
+                return false;
             }
-            if let Some(value) = entry::value(&stored, now_ms) {
+            if let Some(value) = entry::value(stored, now_ms) {
                 let key = &key[stored_prefix.len() - prefix.len()..];
                 bytes += key.len() + value.len();
                 page.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
             }
-        }
+            true
+        })?;
         Ok(page)
     }
 
@@ -187,13 +183,19 @@ impl StateStore for State {
             }
             Ok(())
         })?;
-        for (tree, row) in &rows {
-            tree.apply(row).at("write", self.place.database.path())?;
+        for (tree, row) in rows {
+            tree.apply(row.into_boxed_slice().into()).at("write", self.place.database.path())?;
         }
         Ok(())
     }
 
-    fn size(&self, node: &str) -> u64 {
-        self.tree(node).map_or(0, |tree| tree.size())
+    fn exceeds(&self, node: &str, limit: u64, now_ms: i64) -> bool {
+        let Some(tree) = self.tree(node).filter(|tree| tree.size() > limit) else { return false };
+        // Expired keys leave in the upkeep that stores start, and the node can now store nothing.
+        let _storing = self.storing.lock();
+        if let Err(error) = tree.sweep_in_background(now_ms) {
+            tracing::warn!("expired state is not being removed: {error}");
+        }
+        true
     }
 }

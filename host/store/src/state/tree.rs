@@ -6,13 +6,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::thread::JoinHandle;
 
+use bytes::Bytes;
+use headrace_core::KeyMap;
 use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Verdict};
 use lsm_tree::config::{
     BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
 };
-use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounter, Slice};
-use parking_lot::Mutex;
+use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounter};
+use parking_lot::{Mutex, RwLock};
 
 use super::{Place, entry};
 use crate::database::{Durability, Purpose};
@@ -22,7 +24,9 @@ use crate::folder;
 /// Nobody reads an older version than the newest, so none needs to be kept.
 const NEWEST: SeqNo = SeqNo::MAX;
 /// Writes stay in memory up to this size, which also bounds what a start must apply.
-const MEMTABLE: u64 = 16 << 20;
+const RECENT: u64 = 16 << 20;
+/// What a recent write takes besides its bytes.
+const ENTRY: usize = 112;
 /// Less than this is quicker to apply at the next start than to keep as a file of its own.
 const FLUSHED_AT_CLOSE: u64 = 1 << 20;
 const TABLE: u64 = 32 << 20;
@@ -30,19 +34,31 @@ const TABLE: u64 = 32 << 20;
 const MERGED_RUNS: u8 = 12;
 /// With so many, writes wait for the merge.
 const MAX_RUNS: usize = 36;
+/// How often a tree that is over its limit is searched for expired keys.
+const SWEEP_WHEN_FULL_MS: i64 = 60 * 1000;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
 pub(super) struct Tree {
     place: Place,
     id: i64,
     path: PathBuf,
+    /// Its own memtable is used only to flush: a skip list is slow to say that a key is missing.
     tree: AnyTree,
+    recent: RwLock<Recent>,
+
     sequence: SequenceNumberCounter,
     /// The time of the last store, which is what expiry goes by.
     now_ms: Arc<AtomicI64>,
     swept: Mutex<Swept>,
     /// A thread exists only while there is something to compact.
     compaction: Mutex<Option<JoinHandle<Result<()>>>>,
+}
+
+/// The writes that are in no file of the tree yet.
+#[derive(Default)]
+struct Recent {
+    values: KeyMap<Bytes>,
+    size: usize,
 }
 
 /// The last compaction of the whole tree.
@@ -87,8 +103,8 @@ impl Tree {
             .open()
             .at("open", &path)?;
         sequence.fetch_max(tree.get_highest_persisted_seqno().map_or(0, |last| last + 1));
-        let (swept, compaction) = (swept.into(), Mutex::default());
-        Ok(Arc::new(Self { place, id, path, tree, sequence, now_ms, swept, compaction }))
+        let (swept, (compaction, recent)) = (swept.into(), Default::default());
+        Ok(Arc::new(Self { place, id, path, tree, recent, sequence, now_ms, swept, compaction }))
     }
 
     pub fn id(&self) -> i64 {
@@ -96,26 +112,55 @@ impl Tree {
     }
 
     pub fn size(&self) -> u64 {
-        self.tree.disk_space() + self.tree.active_memtable().size()
+        self.tree.disk_space() + self.recent_size()
     }
 
-    pub fn get(&self, key: &[u8]) -> Result<Option<Slice>> {
-        self.tree.get(key, NEWEST).at("read", &self.path)
+    fn recent_size(&self) -> u64 {
+        self.recent.read().size as u64
     }
 
-    pub fn from(&self, start: Bound<Vec<u8>>) -> impl Iterator<Item = Result<(Slice, Slice)>> {
-        let found = self.tree.range((start, Bound::Unbounded), NEWEST, None);
-        found.map(|found| found.into_inner().at("read", &self.path))
+    /// The guest's bytes, unless the key is missing or has expired.
+    pub fn get(&self, key: &[u8], now_ms: i64) -> Result<Option<Bytes>> {
+        let live = |stored: &[u8]| entry::value(stored, now_ms).map(Bytes::copy_from_slice);
+        if let Some(stored) = self.recent.read().values.get(key) {
+            return Ok(live(stored));
+        }
+        Ok(self.tree.get(key, NEWEST).at("read", &self.path)?.and_then(|stored| live(&stored)))
+    }
+
+    /// Visits each key from `start` on with its stored value, in order, for as long as `visit` says.
+    pub fn visit(
+        &self,
+        start: Bound<&[u8]>,
+        mut visit: impl FnMut(&[u8], &[u8]) -> bool,
+    ) -> Result<()> {
+        let recent = self.recent.read();
+        let mut newer = recent.values.range(start).peekable();
+        for found in self.tree.range::<&[u8], _>((start, Bound::Unbounded), NEWEST, None) {
+            let (key, stored) = found.into_inner().at("read", &self.path)?;
+            while let Some((earlier, stored)) = newer.next_if(|(newer, _)| newer[..] < key[..]) {
+                if !visit(earlier, stored) {
+                    return Ok(());
+                }
+            }
+            let replaced = newer.next_if(|(newer, _)| newer[..] == key[..]);
+            if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| stored)) {
+                return Ok(());
+            }
+        }
+        newer.all(|(key, stored)| visit(key, stored));
+        Ok(())
     }
 
     /// Takes a row of `state_writes` into memory.
-    pub fn apply(&self, row: &[u8]) -> Result<(), Cause> {
-        let sequence = self.sequence.next();
-        entry::for_each_change(row, |key, value| {
-            match value {
-                Some(value) => self.tree.insert(key, value, sequence),
-                None => self.tree.remove(key, sequence),
-            };
+    pub fn apply(&self, row: Bytes) -> Result<(), Cause> {
+        let Recent { values, size } = &mut *self.recent.write();
+        *size += row.len();
+        entry::for_each_change(&row, |key, stored| {
+            values.update(&key, |old| {
+                *size += old.map_or(ENTRY, |_| 0);
+                Some(stored)
+            });
         })
     }
 
@@ -124,8 +169,7 @@ impl Tree {
     pub fn make_room(self: &Arc<Self>, now_ms: i64) -> Result<()> {
         self.now_ms.store(now_ms, Ordering::Relaxed);
         let overdue = self.tree.l0_run_count() >= MAX_RUNS;
-        let full =
-            self.tree.active_memtable().size() >= MEMTABLE || self.tree.sealed_memtable_count() > 0;
+        let full = self.recent_size() >= RECENT || self.tree.sealed_memtable_count() > 0;
         if full && !overdue {
             match self.flush() {
                 // These writes may be what lets a backlog finish, and make room.
@@ -134,13 +178,26 @@ impl Tree {
             }
         }
         if full || overdue {
-            self.compact_in_background(overdue)?;
+            self.in_background(overdue, Self::compact)?;
         }
         Ok(())
     }
 
+    /// Starts to remove all expired keys, unless that was done just now.
+    pub fn sweep_in_background(self: &Arc<Self>, now_ms: i64) -> Result<()> {
+        if now_ms - self.swept.lock().at_ms < SWEEP_WHEN_FULL_MS {
+            return Ok(());
+        }
+        self.now_ms.store(now_ms, Ordering::Relaxed);
+        self.flush()?;
+        self.in_background(false, move |tree| {
+            tree.require_room(tree.tree.disk_space())?;
+            tree.sweep(now_ms)
+        })
+    }
+
     pub fn close(&self) -> Result<()> {
-        let worthwhile = self.tree.active_memtable().size() >= FLUSHED_AT_CLOSE;
+        let worthwhile = self.recent_size() >= FLUSHED_AT_CLOSE;
         if worthwhile && self.tree.l0_run_count() < MERGED_RUNS.into() {
             self.flush()?;
         }
@@ -148,13 +205,31 @@ impl Tree {
     }
 
     fn can_put_off_flush(&self) -> bool {
-        self.tree.sealed_memtable_count() == 0 && self.tree.active_memtable().size() < 4 * MEMTABLE
+        self.tree.sealed_memtable_count() == 0 && self.recent_size() < 4 * RECENT
     }
 
     fn flush(&self) -> Result<()> {
         // A flush that fails leaves its file until the next start.
-        self.require_room(self.tree.active_memtable().size())?;
+        self.require_room(self.recent_size())?;
+        let recent = self.recent.read();
+        // One that failed has left them in the tree, which is to write that before it takes more.
         self.tree.flush_active_memtable(NEWEST).at("write", &self.path)?;
+        // In order, the tree takes them several times as fast.
+        let mut sorted: Vec<_> = recent.values.entries().collect();
+        sorted.sort_unstable_by_key(|&(key, _)| key);
+        let sequence = self.sequence.next();
+        for (key, stored) in sorted {
+            match &stored[..] {
+                [] => self.tree.remove(&key[..], sequence),
+                stored => self.tree.insert(&key[..], stored, sequence),
+            };
+        }
+        drop(recent);
+        self.tree.flush_active_memtable(NEWEST).at("write", &self.path)?;
+        let mut recent = self.recent.write();
+        recent.values.clear();
+        recent.size = 0;
+        drop(recent);
         self.place.database.write(Durability::Written, |db| {
             Ok(db.execute("DELETE FROM state_writes WHERE tree = ?", [self.id]).map(drop)?)
         })
@@ -164,7 +239,12 @@ impl Tree {
         self.place.database.require_free(bytes, Purpose::Progress)
     }
 
-    fn compact_in_background(self: &Arc<Self>, wait: bool) -> Result<()> {
+    /// Starts `work` unless a compaction is running. With `wait`, that one is waited for.
+    fn in_background(
+        self: &Arc<Self>,
+        wait: bool,
+        work: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+    ) -> Result<()> {
         let mut running = self.compaction.lock();
         if let Some(last) = running.take_if(|thread| wait || thread.is_finished()) {
             match last.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)) {
@@ -176,7 +256,7 @@ impl Tree {
         if running.is_none() {
             let tree = self.clone();
             let thread = std::thread::Builder::new().name("state".into());
-            *running = Some(thread.spawn(move || tree.compact()).at("compact", &self.path)?);
+            *running = Some(thread.spawn(move || work(&tree)).at("compact", &self.path)?);
         }
         Ok(())
     }

@@ -60,15 +60,31 @@ fn expired_keys_give_their_space_back_even_if_keys_only_rise() {
     let folder = tempdir().unwrap();
     let (data, scope) = (open(&folder), scope("a", "in"));
     store(&data, &scope, [put("lasting", "value", None)], 0);
-    let (start, mut largest, mut now) = (Instant::now(), 0, 0);
-    while data.state().size("a") + 16 * MIB as u64 > largest {
+    let (start, mut now) = (Instant::now(), 0);
+    // Three keys are alive at any time.
+    while now < 80 || data.state().exceeds("a", 48 * MIB as u64, now) {
         assert!(start.elapsed() < Duration::from_secs(180), "the state only grew");
         now += 1;
         store(&data, &scope, [put(format!("{now:09}"), vec![1; MIB], Some(now + 2))], now);
-        largest = largest.max(data.state().size("a"));
     }
     let keys = [b"lasting".as_slice(), b"000000001"];
     assert_eq!(data.state().get(&scope, &keys, now).unwrap(), [Some("value".into()), None]);
+}
+
+#[test]
+fn state_at_its_limit_gets_below_it_once_its_keys_have_expired() {
+    const HOUR_MS: i64 = 3_600_000;
+    let folder = tempdir().unwrap();
+    let (data, scope) = (open(&folder), scope("a", "in"));
+    store(&data, &scope, [put("large", vec![1; 1 << 20], Some(HOUR_MS)), put("k", "v", None)], 0);
+    assert!(data.state().exceeds("a", 100_000, 1));
+
+    let start = Instant::now();
+    while data.state().exceeds("a", 100_000, HOUR_MS) {
+        assert!(start.elapsed() < Duration::from_secs(180), "the state stayed full");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    assert_eq!(data.state().get(&scope, &[b"k"], HOUR_MS).unwrap(), [Some("v".into())]);
 }
 
 #[test]
