@@ -16,15 +16,14 @@ impl TimeBudget {
         Self { allowed_ms: limit_ms / 2, last: (0, 0), next_look: 1 }
     }
 
-    /// Whether another record may follow the `claimed` ones. The first always may.
-    #[inline]
-    pub(crate) fn allows(&mut self, claimed: u32, elapsed_ms: impl FnOnce() -> u64) -> bool {
+    /// Up to how many records may be claimed before the next look. The first always may be.
+    pub(crate) fn look(&mut self, claimed: u32, elapsed_ms: impl FnOnce() -> u64) -> u32 {
         if claimed < self.next_look {
-            return true;
+            return self.next_look;
         }
         let now = elapsed_ms();
         if now >= self.allowed_ms {
-            return false;
+            return claimed;
         }
         // Look again when, at the recent pace, a quarter of the remaining time has gone.
         let (records, took) = (claimed - self.last.0, now - self.last.1 + 1);
@@ -32,7 +31,7 @@ impl TimeBudget {
         let stride = fitting.clamp(1, (2 * records).min(LONGEST_STRIDE).into());
         self.last = (claimed, now);
         self.next_look = claimed + stride as u32;
-        true
+        self.next_look
     }
 }
 
@@ -44,10 +43,11 @@ mod tests {
     fn run(micros_each: u64) -> (u32, u32) {
         let (mut budget, mut looks) = (TimeBudget::new(10_000), 0);
         let claims = (0..10_000).take_while(|&claimed| {
-            budget.allows(claimed, || {
-                looks += 1;
-                u64::from(claimed) * micros_each / 1000
-            })
+            claimed
+                < budget.look(claimed, || {
+                    looks += 1;
+                    u64::from(claimed) * micros_each / 1000
+                })
         });
         (claims.count() as u32, looks)
     }

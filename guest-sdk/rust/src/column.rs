@@ -11,7 +11,7 @@ pub(crate) const TICK: u8 = 3;
 pub(crate) const LAST_TICK: u8 = 4;
 pub(crate) const PARENTS_CONTENT: u8 = 5;
 
-#[inline]
+#[inline(always)]
 fn span(ends: &[u32], row: usize) -> Range<usize> {
     let start = if row == 0 { 0 } else { ends[row - 1] };
     start as usize..ends[row] as usize
@@ -25,17 +25,17 @@ impl Default for Column {
 }
 
 impl Column {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.ends.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn mark(&self, row: usize) -> u8 {
         self.marks.get(row).copied().unwrap_or(BYTES)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self, row: usize) -> &[u8] {
         &self.data[span(&self.ends, row)]
     }
@@ -50,7 +50,7 @@ impl Column {
         str::from_utf8(self.bytes(row)).expect("the host sends this column as UTF-8")
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.data.extend_from_slice(bytes);
         self.ends.push(self.data.len() as u32);

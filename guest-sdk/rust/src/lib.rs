@@ -35,6 +35,8 @@
 //! Only an [`Error`] fails a record in an orderly way. A panic is a trap: its text and place are
 //! logged, and the host finds the record that caused it.
 
+// What each record passes through is `#[inline(always)]`: a call in a guest also pays for a stack
+// check and a look at the deadline, which came to half of the SDK's time.
 mod budget;
 mod column;
 mod error;

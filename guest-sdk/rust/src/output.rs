@@ -51,6 +51,8 @@ impl<'s> Output<'s> {
         self,
         headers: impl IntoIterator<Item = (N, Option<V>)>,
     ) -> Self {
+        // First, because the iterator may use the session.
+        let headers: Vec<_> = headers.into_iter().collect();
         let mut pending = self.session.pending.borrow_mut();
         pending.charge(0);
         for (name, value) in headers {

@@ -36,6 +36,22 @@ impl Default for session::Outputs {
     }
 }
 
+/// These two lists stay empty until an output needs them. Both calls come before its content.
+impl session::Outputs {
+    #[inline(never)]
+    fn push_parents(&mut self, parents: &[u32]) {
+        self.parent_ends.extend(self.parent_ends.len() as u32 + 1..=self.contents.len() as u32);
+        self.parents.extend_from_slice(parents);
+        self.parent_ends.push(self.parents.len() as u32);
+    }
+
+    #[inline(never)]
+    fn push_relationship(&mut self, relationship: u32) {
+        self.relationships.resize(self.contents.len(), 0);
+        self.relationships.push(relationship);
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Pending {
     outputs: session::Outputs,
@@ -59,7 +75,7 @@ impl Pending {
     }
 
     /// Adds an output, whose content `push` adds to the column, and returns its number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit(
         &mut self,
         parents: &[u32],
@@ -70,17 +86,12 @@ impl Pending {
             self.flush_outputs();
         }
         let outputs = &mut self.outputs;
-        let earlier = outputs.contents.len();
-        if let ([parent], true) = (parents, outputs.parent_ends.is_empty()) {
-            outputs.parents.push(*parent);
-        } else {
-            outputs.parent_ends.extend(outputs.parent_ends.len() as u32 + 1..=earlier as u32);
-            outputs.parents.extend_from_slice(parents);
-            outputs.parent_ends.push(outputs.parents.len() as u32);
+        match parents {
+            [parent] if outputs.parent_ends.is_empty() => outputs.parents.push(*parent),
+            _ => outputs.push_parents(parents),
         }
         if relationship != 0 || !outputs.relationships.is_empty() {
-            outputs.relationships.resize(earlier, 0);
-            outputs.relationships.push(relationship);
+            outputs.push_relationship(relationship);
         }
         let before = outputs.contents.data.len();
         push(&mut outputs.contents);

@@ -28,12 +28,12 @@ impl<'s> Record<'s> {
         records.iter().map(|record| record.index).collect()
     }
 
-    #[inline]
+    #[inline(always)]
     fn row(self) -> usize {
         self.index as usize
     }
 
-    #[inline]
+    #[inline(always)]
     fn contents(self) -> &'s Column {
         self.session.columns.contents.get_or_init(host::contents)
     }
@@ -44,12 +44,12 @@ impl<'s> Record<'s> {
     }
 
     /// The whole content: empty for a tombstone or a tick. [`Self::reader`] reads what may not fit in memory.
-    #[inline]
+    #[inline(always)]
     pub fn content(self) -> &'s [u8] {
         self.small_content().unwrap_or_else(|| self.load())
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn small_content(self) -> Option<&'s [u8]> {
         let contents = self.contents();
         (contents.mark(self.row()) != column::LARGE).then(|| contents.bytes(self.row()))
@@ -63,7 +63,7 @@ impl<'s> Record<'s> {
             let size = usize::try_from(self.size()).expect("the content fits in memory");
             let mut content = vec![0; size];
             self.reader().read_exact(&mut content).expect("content is as long as its size");
-            session.loaded.set(session.loaded.get().saturating_add(size));
+            session.note_loaded(size);
             content
         })
     }
@@ -75,7 +75,9 @@ impl<'s> Record<'s> {
 
     /// The content read as JSON, from which `T` may borrow. It is `invalid` if it does not fit.
     pub fn json<T: Deserialize<'s>>(self) -> Result<T> {
-        serde_json::from_str(self.text()?).or_invalid("the record is not the expected JSON")
+        let text = self.text()?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        serde_json::from_str(text).or_invalid("the record is not the expected JSON")
     }
 
     /// The content as a stream, in constant memory.
@@ -90,13 +92,13 @@ impl<'s> Record<'s> {
     }
 
     /// Whether the content is null, which is not the same as empty.
-    #[inline]
+    #[inline(always)]
     pub fn is_tombstone(self) -> bool {
         self.contents().mark(self.row()) == column::NULL
     }
 
     /// Whether this is a tick of the node's `every`.
-    #[inline]
+    #[inline(always)]
     pub fn is_tick(self) -> bool {
         matches!(self.contents().mark(self.row()), column::TICK | column::LAST_TICK)
     }
@@ -166,13 +168,13 @@ impl<'s> Record<'s> {
     }
 
     /// Makes an output with the same content, which is not copied. Call it again for a clone.
-    #[inline]
+    #[inline(always)]
     pub fn transfer(self, to: Relationship) -> Output<'s> {
         self.session.emit_row(&[self.index], to, |column| column.push_mark(column::PARENTS_CONTENT))
     }
 
     /// Makes an output with new content.
-    #[inline]
+    #[inline(always)]
     pub fn emit(self, to: Relationship, content: impl AsRef<[u8]>) -> Output<'s> {
         self.session.emit(&[self.index], to, content.as_ref())
     }
@@ -227,7 +229,7 @@ impl<'s> Record<'s> {
     /// Finishes with the record. With no outputs, that removes it.
     ///
     /// Only for records from [`Session::records`]: a [`Processor`](crate::Processor) just returns.
-    #[inline]
+    #[inline(always)]
     pub fn settle(self) {
         self.session.pending.borrow_mut().settled.push(self.index);
     }
@@ -236,12 +238,12 @@ impl<'s> Record<'s> {
     pub fn fail(self, error: Error) {
         self.session.flush();
         if host::fail(self.index, &error.into_wire()) {
-            self.session.stopped.set(true);
+            self.session.stop();
         }
     }
 
     /// Settles the record, or fails it with the error.
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, result: Result) {
         match result {
             Ok(()) => self.settle(),

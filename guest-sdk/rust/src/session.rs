@@ -41,12 +41,16 @@ pub struct Session {
     pub(crate) columns: Columns,
     pub(crate) pending: RefCell<Pending>,
     pub(crate) scratch: Cell<Vec<u8>>,
-    pub(crate) loaded: Cell<usize>,
+    loaded: Cell<usize>,
+
     time: Cell<TimeBudget>,
     claimed: Cell<u32>,
+    /// So many may be claimed with no look at anything but the output limit.
+    cleared: Cell<u32>,
+
     /// The part of `claimed` that the host knows of.
     announced: Cell<u32>,
-    pub(crate) stopped: Cell<bool>,
+    stopped: Cell<bool>,
     rolled_back: Cell<bool>,
 }
 
@@ -67,6 +71,8 @@ impl Session {
             scratch: Cell::default(),
             loaded: Cell::new(0),
             claimed: Cell::new(0),
+            cleared: Cell::new(0),
+
             announced: Cell::new(0),
             stopped: Cell::new(false),
             rolled_back: Cell::new(false),
@@ -100,7 +106,8 @@ impl Session {
 
     /// Calls `work` on each of [`Self::records`], and then settles the record, or fails it with the error.
     pub fn for_each<'s>(&'s self, mut work: impl FnMut(Record<'s>) -> Result) {
-        for record in self.records() {
+        while self.may_claim() {
+            let record = self.claim();
             let result = work(record);
             if !self.rolled_back.get() {
                 record.finish(result);
@@ -158,7 +165,7 @@ impl Session {
     /// Claims no more, and rests the node after this trigger, by default for its `yield`.
     /// `reason` tells the operator what it is waiting for.
     pub fn yield_for(&self, rest: Option<Duration>, reason: &str) {
-        self.stopped.set(true);
+        self.stop();
         host::yield_for(rest.map(millis), reason);
     }
 
@@ -195,18 +202,39 @@ impl Session {
         Duration::from_millis(self.trigger.time_limit_ms.saturating_sub(host::elapsed_ms()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn may_claim(&self) -> bool {
+        (self.claimed.get() < self.cleared.get() && !self.is_full()) || self.look_ahead()
+    }
+
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.pending.borrow().charged >= self.trigger.output_limit / 2
+    }
+
+    #[cold]
+    fn look_ahead(&self) -> bool {
         let claimed = self.claimed.get();
-        if claimed == self.trigger.count || self.stopped.get() {
+        let is_full = claimed > 0 && (self.is_full() || self.loaded.get() >= LOADED_LIMIT);
+        if claimed == self.trigger.count || self.stopped.get() || is_full {
             return false;
         }
         let mut time = self.time.get();
-        let allowed = time.allows(claimed, host::elapsed_ms);
+        self.cleared.set(time.look(claimed, host::elapsed_ms).min(self.trigger.count));
         self.time.set(time);
-        let full = self.pending.borrow().charged >= self.trigger.output_limit / 2
-            || self.loaded.get() >= LOADED_LIMIT;
-        allowed && (!full || claimed == 0)
+        claimed < self.cleared.get()
+    }
+
+    /// Claims no more.
+    pub(crate) fn stop(&self) {
+        self.stopped.set(true);
+        self.cleared.set(0);
+    }
+
+    /// Notes large content that has been read whole.
+    pub(crate) fn note_loaded(&self, bytes: usize) {
+        self.loaded.set(self.loaded.get().saturating_add(bytes));
+        self.cleared.set(0);
     }
 
     #[inline]
@@ -228,20 +256,25 @@ impl Session {
 
     fn roll_back(&self, penalize: bool, penalty: Option<Duration>) {
         self.announce_claims();
-        self.stopped.set(true);
+        self.stop();
         self.rolled_back.set(true);
         host::rollback(penalize, penalty.map(millis));
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn emit(&self, parents: &[u32], to: Relationship, content: &[u8]) -> Output<'_> {
         if content.len() > stream::PIECE {
-            return Writer::new(self, parents.to_vec(), to).finish_with(content);
+            return self.emit_large(parents, to, content);
         }
         self.emit_row(parents, to, |column| column.push(content))
     }
 
-    #[inline]
+    #[cold]
+    fn emit_large(&self, parents: &[u32], to: Relationship, content: &[u8]) -> Output<'_> {
+        Writer::new(self, parents.to_vec(), to).finish_with(content)
+    }
+
+    #[inline(always)]
     pub(crate) fn emit_row(
         &self,
         parents: &[u32],
