@@ -167,6 +167,7 @@ impl<C: Codec> Converter<C> {
             return self.codec.decode(&schema, data, out);
         }
         let json = str::from_utf8(data).or_invalid("the JSON is not UTF-8")?;
+        let json = json.strip_prefix('\u{feff}').unwrap_or(json);
         // The flow chose this schema, so that it cannot be had is never the record's fault.
         let schema = self.schema_to_write(record).map_err(Error::transient)?;
         if let Some(id) = self.id.filter(|_| self.framed) {

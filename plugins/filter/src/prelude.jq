@@ -4,7 +4,10 @@ def tombstone: "\u0000tombstone" | tobytes;
 
 # jaq's own moves an object's last member into the gap.
 def delpaths($paths):
-  reduce ($paths | unique | reverse[]) as $path (.;
+  . as $whole
+  | def from_start: reduce .[] as $step ([];
+      . as $before | . + [$step | if isnumber and . < 0 then . + ($whole | getpath($before) | length) | if . < 0 then $step else . end else . end]);
+  reduce ($paths | map(from_start) | unique | reverse[]) as $path (.;
     if $path == [] then null
     elif getpath($path[:-1]) == null then .
     else getpath($path[:-1]) |= if isobject then without_member($path[-1]) else .[$path[-1]] |= empty end

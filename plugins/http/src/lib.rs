@@ -72,6 +72,9 @@ headrace_sdk::properties! {
     }
 }
 
+/// The connections that the host gives an instance. A request that waited for one would time out.
+const MAX_REQUESTS: u32 = 32;
+
 struct Http {
     call: Call,
     timeout: Duration,
@@ -82,6 +85,15 @@ impl SessionProcessor for Http {
     type Config = Config;
 
     fn new(config: Config, _: &mut Setup) -> Result<Self, Refusal> {
+        if config.timeout.is_zero() {
+            return Err("`timeout` must be longer than 0".into());
+        }
+        if config.requests.get() > MAX_REQUESTS {
+            return Err(format!(
+                "`requests` is at most {MAX_REQUESTS}: for more, raise the node's `concurrency`"
+            )
+            .into());
+        }
         Ok(Self {
             timeout: config.timeout,
             most_requests: config.requests.get() as usize,

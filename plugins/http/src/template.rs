@@ -69,9 +69,13 @@ impl Template {
 
     /// Whether the content must be JSON. A filter such as `$key` works on any record.
     pub(crate) fn reads_content(&self) -> bool {
-        self.holes
-            .iter()
-            .any(|(_, hole)| hole.text.starts_with('.') || hole.text.contains("$input"))
+        let reads = |filter: &str| {
+            // After the first pipe, `.` is no longer the content.
+            let head = filter.split('|').next().unwrap_or(filter);
+            let mut terms = head.split([' ', '(', '[', ',', '+', '/']);
+            terms.any(|term| term.starts_with('.')) || filter.contains("$input")
+        };
+        self.holes.iter().any(|(_, hole)| hole.filter.is_some() && reads(&hole.text))
     }
 
     pub(crate) fn header_value(&self, source: &mut Source) -> Result<HeaderValue> {

@@ -98,6 +98,9 @@ impl Processor for Plugin {
     const TOMBSTONES: bool = true;
 
     fn new(mut config: Config, _: &mut Setup) -> Result<Self, Refusal> {
+        if config.schema.is_none() && !config.imports.0.is_empty() {
+            return Err("`imports` are those of `schema`, which is not given".into());
+        }
         let codec = Protobuf {
             message: config.message.take(),
             framed: config.framing == Framing::Confluent,

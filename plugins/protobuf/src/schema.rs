@@ -9,7 +9,17 @@ use protox::file::{File, FileResolver, GoogleFileResolver};
 const MAIN: &str = "schema.proto";
 
 /// Files that a registry's schemas import without a reference.
-const CONFLUENT_FILES: [(&str, &str); 2] = [
+const CONFLUENT_FILES: [(&str, &str); 4] = [
+    (
+        "google/type/date.proto",
+        r#"syntax = "proto3"; package google.type;
+           message Date { int32 year = 1; int32 month = 2; int32 day = 3; }"#,
+    ),
+    (
+        "google/type/timeofday.proto",
+        r#"syntax = "proto3"; package google.type;
+           message TimeOfDay { int32 hours = 1; int32 minutes = 2; int32 seconds = 3; int32 nanos = 4; }"#,
+    ),
     (
         "confluent/type/decimal.proto",
         r#"syntax = "proto3"; package confluent.type;

@@ -151,6 +151,8 @@ fn properties_that_name_no_schema_or_a_bad_one_are_refused() {
     Node::new("avro", json!({"to": "json", "schema": "lung"})).is_refused("lung");
     Node::new("protobuf", json!({"to": "json", "schema": "\nmessage A { b }"}))
         .is_refused("schema.proto:2:");
+    Node::new("protobuf", json!({"to": "json", "imports": {"a.proto": ""}}))
+        .is_refused("`imports` are those of `schema`");
 }
 
 /// Is down for its first answers to each request, and wants a login.

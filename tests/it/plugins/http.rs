@@ -222,4 +222,14 @@ fn a_bad_url_or_header_is_refused() {
     http(url, json!({"url": "http://127.0.0.1/{{id"})).is_refused("with no `}}`");
     http(url, json!({"url": url, "headers": {"Host": "x"}}))
         .is_refused("`headers.Host` cannot be set");
+    http(url, json!({"url": url, "requests": 33})).is_refused("`requests` is at most 32");
+    http(url, json!({"url": url, "timeout": "0s"})).is_refused("must be longer than 0");
+}
+
+#[test]
+fn a_filter_that_starts_with_a_variable_may_read_the_content_too() {
+    let server = Server::start(|_| Answer::status(200));
+    let with = json!({"url": server.url.clone() + "/{{$key + .id}}"});
+    http(&server.url, with).run([keyed("k", r#"{"id": "7"}"#)]);
+    assert_eq!(server.requests()[0].target, "/k7");
 }

@@ -176,10 +176,11 @@ fn validate_passes_bytes_unchanged_and_names_the_failing_path() {
         "{}",
         "{",
     ];
+    let from_windows = "\u{feff}{\"id\": 1}\r\n";
     for schema in [schema.clone(), schema.to_string().into()] {
-        let outputs =
-            Node::new("validate", json!({"schema": schema})).run([good].into_iter().chain(bad));
-        assert_eq!(outputs.contents("success"), json!([good]));
+        let outputs = Node::new("validate", json!({"schema": schema}))
+            .run([good, from_windows].into_iter().chain(bad));
+        assert_eq!(outputs.contents("success"), json!([good, from_windows]));
         let messages = [
             "/id: 9007199254740993",
             "/lines/1/day: ",
