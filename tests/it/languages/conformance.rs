@@ -94,11 +94,9 @@ fn large_content_is_streamed(language: &str) {
 
 /// The records are over a gigabyte. To reach a limit is a trap, which would start a new instance,
 /// and only an instance that has seen every record says how many there were.
-///
-/// Python is not here, because its memory is not flat: see the limits in docs/python.md.
 #[test]
 fn memory_stays_flat_over_5000_full_batches() {
-    let nodes = [("c", 8), ("go", 32), ("js", 160), ("rust", 8)].into_iter().map(
+    let nodes = [("c", 8), ("go", 32), ("js", 160), ("python", 48), ("rust", 8)].into_iter().map(
         |(language, mebibytes)| {
             format!(
                 "  {language}:
@@ -119,7 +117,7 @@ sources:
   lines: {{file: {{path: '-'}}}}
 processors:
 {}sinks:
-  out: {{from: [c.other, go.other, js.other, rust.other], file: {{path: '-'}}}}",
+  out: {{from: [c.other, go.other, js.other, python.other, rust.other], file: {{path: '-'}}}}",
         nodes.collect::<String>()
     ));
     let (mut running, batch) = (project.start(), ("x".repeat(233) + "\n").repeat(1000));
@@ -127,7 +125,7 @@ processors:
         running.send(&batch);
     }
     let run = running.finish().succeeds();
-    assert_eq!(run.stdout, "5000000\n".repeat(4), "{run}");
+    assert_eq!(run.stdout, "5000000\n".repeat(5), "{run}");
 }
 
 for_languages!(a_pure_package_is_built_in: js, python);

@@ -9,6 +9,7 @@ mod embedded;
 mod go;
 mod javascript;
 mod python;
+mod python_leak;
 mod rust;
 mod tools;
 

@@ -3,9 +3,9 @@
 use std::fs;
 use std::path::Path;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
-use super::{Project, tools};
+use super::{Project, python_leak, tools};
 
 /// The interpreter inside the pinned componentize-py.
 const GUEST_VERSION: &str = "3.14";
@@ -19,7 +19,15 @@ pub(super) fn build(project: &Project, output: &Path) -> Result<()> {
     python.args(["--wit-path", "sdk/wit", "--world", "guest", "componentize", "headrace._entry"]);
     python.args(["--python-path", ".", "--python-path", "sdk", "--output"]).arg(output);
     // Without an environment of its own, it would search the packages of this machine.
-    tools::run("componentize-py", python.env("VIRTUAL_ENV", environment))
+    tools::run("componentize-py", python.env("VIRTUAL_ENV", environment))?;
+
+    let pins = tools::read(&project.sdk().join("toolchain.txt"))?;
+    if pins.split_whitespace().any(|pin| pin == python_leak::LEAKING) {
+        let mended = python_leak::mend(&fs::read(output)?)
+            .context("cannot mend the memory leak in componentize-py's runtime")?;
+        fs::write(output, mended)?;
+    }
+    Ok(())
 }
 
 fn install_requirements(project: &Project, environment: &Path) -> Result<()> {
