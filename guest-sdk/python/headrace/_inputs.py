@@ -16,12 +16,14 @@ class Inputs:
         self.data = b""
         self.bounds: list[int] = []
         self.marks = b""
+        self.all_plain = False
         self._named: dict[str, list[bytes | None]] = {}
 
     def fetch_contents(self) -> None:
         if not self.bounds:
             column = session.contents()
             self.data, self.bounds, self.marks = column.data, [0, *column.ends], column.marks
+            self.all_plain = not column.marks
 
     def mark(self, row: int) -> int:
         self.fetch_contents()

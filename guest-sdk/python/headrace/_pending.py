@@ -1,7 +1,7 @@
 """What a session has done that the host has not been told yet."""
 
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, repeat
 
 from wit_world.imports import session, state
 from wit_world.imports.headrace_processor_types import Column
@@ -15,11 +15,12 @@ OVERHEAD = 64
 class Pending:
     def __init__(self, relationships: dict[str, int]) -> None:
         self.relationships = relationships
-        # For each output not yet handed over: its first parent, relationship and content.
+        self.first = next(iter(relationships), None)
+        # For each output not yet handed over: its first parent and content.
         self.parents: list[int] = []
-        self.routes: list[int] = []
         self.contents: list[bytes] = []
         # By output number, for the few that have them.
+        self.routes: dict[int, int] = {}
         self.merges: dict[int, list[int]] = {}
         self.marks: dict[int, int] = {}
         self.keys: dict[int, bytes | None] = {}
@@ -40,15 +41,15 @@ class Pending:
         """Adds an output and returns its number."""
         if self.charged > self.flush_at:
             self.flush_outputs()
-        try:
-            self.routes.append(self.relationships[to])
-        except KeyError:
-            known = ", ".join(self.relationships)
-            raise ValueError(f"{to!r} is not one of this processor's relationships: {known}") from None
+        number = self.emitted
+        if to != self.first:
+            if to not in self.relationships:
+                known = ", ".join(self.relationships)
+                raise ValueError(f"{to!r} is not one of this processor's relationships: {known}")
+            self.routes[number] = self.relationships[to]
         self.parents.append(parent)
         self.contents.append(content)
         self.charged += OVERHEAD + len(content)
-        number = self.emitted
         self.emitted = number + 1
         return number
 
@@ -71,7 +72,7 @@ class Pending:
         if self.attributes:
             rows = [list(row.items()) for row in self.attributes.values()]
             session.set_attributes(list(self.attributes), pack_pairs(rows))
-        self.parents, self.routes, self.contents, self.merges, self.marks = [], [], [], {}, {}
+        self.parents, self.routes, self.contents, self.merges, self.marks = [], {}, [], {}, {}
         self.keys, self.timestamps, self.headers, self.attributes = {}, {}, {}, {}
 
     def _outputs(self) -> session.Outputs:
@@ -81,9 +82,10 @@ class Pending:
             groups = [self.merges.get(number, [parent]) for number, parent in zip(numbers, parents, strict=True)]
             parents = [parent for group in groups for parent in group]
             parent_ends = list(accumulate(map(len, groups)))
-        marks = bytes([self.marks.get(number, 0) for number in numbers]) if self.marks else b""
+        marks = bytes(map(self.marks.get, numbers, repeat(0))) if self.marks else b""
+        routes = list(map(self.routes.get, numbers, repeat(0))) if self.routes else []
         contents = Column(b"".join(self.contents), list(accumulate(map(len, self.contents))), marks)
-        return session.Outputs(parents, parent_ends, self.routes if any(self.routes) else [], contents)
+        return session.Outputs(parents, parent_ends, routes, contents)
 
     def flush_writes(self) -> None:
         if self.writes:

@@ -10,6 +10,7 @@ from wit_world.imports import session as host
 from ._errors import InvalidError, ProcessorError, to_wire
 from ._inputs import LargeContent
 from ._output import Output, Writer
+from ._pending import OVERHEAD
 from ._wire import LARGE, LAST_TICK, NULL, PARENTS_CONTENT, PIECE, TICK, Data, to_bytes
 
 if TYPE_CHECKING:
@@ -35,9 +36,7 @@ class Record:
     def content(self) -> bytes:
         """The whole content: empty for a tombstone or a tick. `reader` reads what may not fit in memory."""
         inputs, row = self.session._inputs, self._row
-        if not inputs.bounds:
-            inputs.fetch_contents()
-        if inputs.marks and inputs.marks[row] == LARGE:
+        if not inputs.all_plain and inputs.mark(row) == LARGE:
             return self.reader().read()
         bounds = inputs.bounds
         return inputs.data[bounds[row] : bounds[row + 1]]
@@ -53,7 +52,7 @@ class Record:
     def json(self) -> Any:
         """The content read as JSON. Raises `InvalidError` if it is not JSON."""
         try:
-            return json.loads(self.text)
+            return json.loads(self.text.removeprefix("\ufeff"))
         except ValueError as error:
             raise InvalidError(f"the record is not JSON: {error}") from error
 
@@ -130,10 +129,19 @@ class Record:
             if content is None:
                 return self._emit_mark(NULL, to)
             content = to_bytes(content)
-        if len(content) > PIECE:
-            return self.session.merge([self], content, to)
         pending = self.session._pending
-        return Output(pending, pending.add(self._row, to, content))
+        charged = pending.charged + OVERHEAD + len(content)
+        if charged > pending.flush_at or to != pending.first:
+            if len(content) > PIECE:
+                return self.session.merge([self], content, to)
+            return Output(pending, pending.add(self._row, to, content))
+        # What `add` comes to for most outputs, without the call.
+        pending.charged = charged
+        pending.parents.append(self._row)
+        pending.contents.append(content)
+        number = pending.emitted
+        pending.emitted = number + 1
+        return Output(pending, number)
 
     def emit_json(self, value: object, to: str = "success") -> Output:
         """Makes an output of `value` as compact JSON."""

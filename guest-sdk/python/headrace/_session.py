@@ -53,10 +53,9 @@ class Session:
         It ends early at half the time or output limit, after a yield, and after an error that later
         records must wait for. The rest stay queued.
         """
-        pending, allowed = self._pending, self._output_allowed
-        while ((row := self._claimed) < self._granted or self._grant()) and (pending.charged < allowed or not row):
-            self._claimed = row + 1
-            yield Record(self, row)
+        while self._may_claim():
+            self._claimed += 1
+            yield Record(self, self._claimed - 1)
 
     def all_records(self) -> list[Record]:
         """Claims every record, whatever the limits: for a `batch` that must be merged whole."""
@@ -68,8 +67,11 @@ class Session:
         self._for_each(work, None)
 
     def _for_each(self, work: Callable[..., object], config: object) -> None:
-        settle = self._pending.settled.append
-        for record in self:
+        pending, allowed, settled = self._pending, self._output_allowed, self._pending.settled
+        # A call is slow in this interpreter, and most claims need none.
+        while ((row := self._claimed) < self._granted and pending.charged < allowed) or self._may_claim():
+            self._claimed = row + 1
+            record = Record(self, row)
             try:
                 result = work(record) if config is None else work(record, config)
             except ProcessorError as error:
@@ -79,7 +81,7 @@ class Session:
                 if result is not None and not isinstance(result, Output):
                     # Otherwise the record would be dropped in silence.
                     raise TypeError(f"a returned {type(result).__name__} goes nowhere: call record.emit(...)")
-                settle(record._row)
+                settled.append(row)
 
     def merge(self, parents: Iterable[Record], content: Data, to: str = "success") -> Output:
         """Makes one output of several records, which must then all be settled or all fail.
@@ -133,6 +135,11 @@ class Session:
     def time_left(self) -> timedelta:
         """How long until the trigger reaches its time limit and traps."""
         return timedelta(milliseconds=max(0, self._time_limit_ms - host.elapsed_ms()))
+
+    def _may_claim(self) -> bool:
+        if self._claimed and self._pending.charged >= self._output_allowed:
+            return False
+        return self._claimed < self._granted or self._grant()
 
     def _grant(self) -> bool:
         """Allows as many more records as would, at the recent pace, take a quarter of the remaining time."""
