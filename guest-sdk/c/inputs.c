@@ -22,8 +22,10 @@ static struct {
     abi_list timestamps, attempts;
     named *named;
     borrowed *borrowed;
-    size_t borrowed_bytes;
+    bool all_plain;
 } inputs;
+
+size_t hr__borrowed;
 
 static void free_list(abi_list list) {
     if (list.count > 0) free(list.items);
@@ -46,11 +48,9 @@ void *hr__borrow(size_t size) {
     borrowed *block = hr__allocate(NULL, sizeof(borrowed) + size);
     block->next = inputs.borrowed;
     inputs.borrowed = block;
-    inputs.borrowed_bytes += size;
+    hr__borrowed += size;
     return block->memory;
 }
-
-size_t hr__borrowed(void) { return inputs.borrowed_bytes; }
 
 void hr__release_inputs(void) {
     free_column(&inputs.contents);
@@ -68,6 +68,7 @@ void hr__release_inputs(void) {
         free(block);
     }
     memset(&inputs, 0, sizeof inputs);
+    hr__borrowed = 0;
 }
 
 static uint8_t mark(const abi_column *column, uint32_t row) {
@@ -76,17 +77,24 @@ static uint8_t mark(const abi_column *column, uint32_t row) {
 
 static uint32_t start(abi_list ends, uint32_t row) { return row > 0 ? ((const uint32_t *)ends.items)[row - 1] : 0; }
 
-static hr_bytes bytes_at(const abi_column *column, uint32_t row) {
-    if (mark(column, row) != MARK_BYTES) return HR_NULL;
+HOT hr_bytes plain_bytes_at(const abi_column *column, uint32_t row) {
     uint32_t from = start(column->ends, row);
-    return (hr_bytes){(const char *)column->data.items + from, start(column->ends, row + 1) - from};
+    return (hr_bytes){(const char *)column->data.items + from, ((const uint32_t *)column->ends.items)[row] - from};
+}
+
+static hr_bytes bytes_at(const abi_column *column, uint32_t row) {
+    return mark(column, row) == MARK_BYTES ? plain_bytes_at(column, row) : HR_NULL;
 }
 
 static const abi_column *contents(void) {
-    if (inputs.contents.ends.count == 0) host_contents(&inputs.contents);
+    if (inputs.contents.ends.count == 0) {
+        host_contents(&inputs.contents);
+        inputs.all_plain = inputs.contents.marks.count == 0;
+    }
     return &inputs.contents;
 }
 
+bool hr__all_plain(void) { return contents()->marks.count == 0; }
 uint8_t hr__mark(hr_record record) { return mark(contents(), record.row); }
 static bool is_large(hr_record record) { return hr__mark(record) == MARK_LARGE; }
 bool hr_is_tombstone(hr_record record) { return hr__mark(record) == MARK_NULL; }
@@ -105,13 +113,17 @@ size_t hr_read(hr_record record, uint64_t offset, void *buffer, size_t size) {
     return piece.count;
 }
 
-hr_bytes hr_content(hr_record record) {
+COLD hr_bytes any_content(hr_record record) {
     if (!is_large(record)) return bytes_at(contents(), record.row);
     uint64_t whole = host_size(record.row);
     size_t size = whole < SIZE_MAX ? (size_t)whole : SIZE_MAX;
     char *content = hr__borrow(size);
     for (size_t offset = 0; offset < size;) offset += hr_read(record, offset, content + offset, size - offset);
     return (hr_bytes){content, size};
+}
+
+hr_bytes hr_content(hr_record record) {
+    return inputs.all_plain ? plain_bytes_at(&inputs.contents, record.row) : any_content(record);
 }
 
 hr_bytes hr_key(hr_record record) {

@@ -6,9 +6,6 @@
 // What the host charges for each output, edit, state write and event, besides its bytes.
 #define OVERHEAD 64
 
-// Inlined, a copy of four bytes is one store and not a call to the runtime.
-#define HOT static inline __attribute__((always_inline))
-
 // Sizes are in bytes.
 typedef struct {
     char *data;
@@ -34,9 +31,9 @@ static buffer parents, parent_ends, routes, keyed, stamped, timestamps, writers,
 static column contents, keys, write_keys, write_values;
 static pair_edits headers, attributes;
 static counter *counters;
-// Both count the whole trigger, handed over or not.
+// For the whole trigger, handed over or not.
 static uint32_t emitted;
-static uint64_t charged;
+uint64_t hr__charged;
 
 // Arguments of imports.
 #define LIST_OF(type, list) (list).data, (list).size / sizeof(type)
@@ -44,14 +41,17 @@ static uint64_t charged;
 #define COLUMN_OF(rows) LIST_OF(char, (rows).data), U32S((rows).ends), LIST_OF(char, (rows).marks)
 #define EDITS_OF(edits) U32S((edits).outputs), U32S((edits).ends), COLUMN_OF((edits).names), COLUMN_OF((edits).values)
 
+COLD void grow(buffer *to, size_t size) {
+    to->capacity = 2 * (to->size + size);
+    to->data = hr__allocate(to->data, to->capacity);
+}
+
 HOT void push(buffer *to, const void *data, size_t size) {
     if (size == 0) return;
-    if (size > to->capacity - to->size) {
-        to->capacity = 2 * (to->size + size);
-        to->data = hr__allocate(to->data, to->capacity);
-    }
-    memcpy(to->data + to->size, data, size);
+    if (size > to->capacity - to->size) grow(to, size);
+    char *end = to->data + to->size;
     to->size += size;
+    memcpy(end, data, size);
 }
 
 HOT void push_u32(buffer *to, uint32_t value) { push(to, &value, sizeof value); }
@@ -115,18 +115,24 @@ void hr__reset_pending(void) {
     clear_outputs();
     clear_writes();
     counters = NULL;
-    settled.size = emitted = charged = 0;
+    settled.size = emitted = hr__charged = 0;
 }
 
-void hr__charge(size_t bytes) { charged += OVERHEAD + bytes; }
-uint64_t hr__charged(void) { return charged; }
+void hr__charge(size_t bytes) { hr__charged += OVERHEAD + bytes; }
+
+HOT bool piece_is_full(void) { return contents.data.size + (4 * parents.size) >= PIECE; }
+
+HOT hr_output add_content(hr_bytes content) {
+    hr__charge(content.size);
+    push_u32(&contents.ends, contents.data.size + content.size);
+    push(&contents.data, content.data, content.size);
+    return (hr_output){emitted++};
+}
 
 HOT hr_output add(const hr_record *from, size_t count, const char *to, hr_bytes content, uint8_t mark) {
-    if (contents.data.size + (4 * parents.size) >= PIECE) flush_outputs();
+    if (piece_is_full()) flush_outputs();
     uint32_t row = contents.ends.size / sizeof row, route = hr__relationship(to);
     push(&parents, from, count * sizeof *from);
-    push(&contents.data, content.data, content.size);
-    push_u32(&contents.ends, contents.data.size);
 
     // These lists stay empty until an output needs them.
     if (count > 1 || parent_ends.size > 0) {
@@ -141,14 +147,23 @@ HOT hr_output add(const hr_record *from, size_t count, const char *to, hr_bytes 
         while (contents.marks.size < row) push(&contents.marks, &(uint8_t){MARK_BYTES}, 1);
         push(&contents.marks, &mark, 1);
     }
-    hr__charge(content.size);
-    return (hr_output){emitted++};
+    return add_content(content);
 }
 
 hr_output hr_transfer(hr_record record, const char *to) { return add(&record, 1, to, HR_NULL, MARK_PARENTS_CONTENT); }
 
+COLD hr_output emit_any(hr_record record, const char *to, const char *data, size_t size) {
+    hr_bytes content = {data, size};
+    return size > PIECE ? hr_merge(&record, 1, to, content) : add(&record, 1, to, content, mark_of(content));
+}
+
 hr_output hr_emit(hr_record record, const char *to, hr_bytes content) {
-    return content.size > PIECE ? hr_merge(&record, 1, to, content) : add(&record, 1, to, content, mark_of(content));
+    bool all_plain = (parent_ends.size | routes.size | contents.marks.size) == 0;
+    if (!all_plain || to != hr__first_relationship || !content.data || content.size > PIECE || piece_is_full()) {
+        return emit_any(record, to, content.data, content.size);
+    }
+    push_u32(&parents, record.row);
+    return add_content(content);
 }
 
 hr_output hr_merge(const hr_record *from, size_t count, const char *to, hr_bytes content) {

@@ -14,6 +14,7 @@ static hr_setup setup;
 static const char **relationships;
 static uint32_t relationship_count;
 static hr_error last_error;
+const char *hr__first_relationship;
 
 void hr__trap(const char *format, ...) {
     va_list arguments;
@@ -207,6 +208,7 @@ static void list_relationships(void) {
     }
     if (add_success) relationships[count++] = HR_SUCCESS;
     relationship_count = count;
+    hr__first_relationship = count > 0 ? relationships[0] : NULL;
 }
 
 static void write_settings(void) {

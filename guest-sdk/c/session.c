@@ -26,7 +26,7 @@ const hr_session *hr_this_session(void) { return &session; }
 uint64_t hr_time_left_ms(void) { return session.time_limit_ms - least(session.time_limit_ms, host_elapsed_ms()); }
 
 // Allows as many more records as would, at the recent pace, take a quarter of the remaining time.
-static bool grant(void) {
+COLD bool grant(void) {
     if (progress.claimed == session.offered) return false;
     uint64_t now = host_elapsed_ms(), allowed = session.time_limit_ms / 2;
     if (now >= allowed) return false;
@@ -39,13 +39,15 @@ static bool grant(void) {
     return true;
 }
 
-bool hr_next(hr_record *record) {
-    bool full = hr__charged() >= session.output_limit / 2 || hr__borrowed() >= BORROW_LIMIT;
+HOT bool next(hr_record *record) {
+    bool full = hr__charged >= session.output_limit / 2 || hr__borrowed >= BORROW_LIMIT;
     if (progress.stopped || (full && progress.claimed > 0)) return false;
     if (progress.claimed >= progress.granted && !grant()) return false;
     record->row = progress.claimed++;
     return true;
 }
+
+bool hr_next(hr_record *record) { return next(record); }
 
 const hr_record *hr_all_records(size_t *count) {
     *count = session.offered - progress.claimed;
@@ -71,7 +73,7 @@ void hr_fail(hr_record record, const hr_error *error) {
     }
 }
 
-static void finish(hr_record record, const hr_error *error) {
+HOT void finish(hr_record record, const hr_error *error) {
     if (progress.rolled_back) return;
     if (error) {
         hr_fail(record, error);
@@ -81,7 +83,7 @@ static void finish(hr_record record, const hr_error *error) {
 }
 
 void hr_for_each(hr_work *work) {
-    for (hr_record record; hr_next(&record);) finish(record, work(record));
+    for (hr_record record; next(&record);) finish(record, work(record));
 }
 
 static const hr_error *dispatch(const hr_setup *setup, hr_record record) {
@@ -101,6 +103,8 @@ const hr_error *hr__run(hr_session offered, const hr_setup *setup) {
     const hr_error *error = HR_OK;
     if (setup->trigger) {
         error = setup->trigger();
+    } else if (setup->process && hr__all_plain()) {
+        hr_for_each(setup->process);
     } else {
         for (hr_record record; hr_next(&record);) finish(record, dispatch(setup, record));
     }
