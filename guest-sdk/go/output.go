@@ -95,14 +95,16 @@ func (w *Writer) Write(data []byte) (int, error) {
 
 // Finish ends the content and makes the output.
 func (w *Writer) Finish() Output {
-	p := w.session.pending
-	if w.content == nil {
-		return Output{w.session, p.add(w.parents, w.to, w.piece, 0)}
+	if w.content != nil {
+		w.spill()
 	}
-	w.spill()
-	number := p.add(w.parents, w.to, nil, 0)
-	p.flushOutputs()
-	host.Attach(*w.content, number)
+	p := w.session.pending
+	number := p.add(w.parents[0], w.to, w.piece, 0)
+	p.addParents(w.parents[1:])
+	if w.content != nil {
+		p.flushOutputs()
+		host.Attach(*w.content, number)
+	}
 	return Output{w.session, number}
 }
 

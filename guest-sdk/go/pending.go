@@ -42,31 +42,56 @@ type pending struct {
 func (p *pending) charge(bytes int) { p.charged += overhead + uint64(bytes) }
 
 // add adds an output and returns its number.
-func (p *pending) add(parents []uint32, to string, content []byte, mark byte) uint32 {
-	route := slices.Index(p.relationships, to)
-	if route < 0 {
-		panic(fmt.Sprintf("%q is not one of this processor's relationships: %s", to, strings.Join(p.relationships, ", ")))
-	}
+func (p *pending) add(parent uint32, to string, content []byte, mark byte) uint32 {
 	if len(p.contents.Data)+16*len(p.parents) >= piece {
 		p.flushOutputs()
 	}
-	for _, parent := range parents {
-		p.parents = append(p.parents, parent)
+	row := len(p.contents.Ends)
+	if len(p.relationships) == 0 || to != p.relationships[0] {
+		p.routes = append(padded(p.routes, row), p.route(to))
 	}
+	if mark != 0 {
+		p.contents.Marks = append(padded(p.contents.Marks, row), mark)
+	}
+	p.parents = append(p.parents, parent)
 	p.parentEnds = append(p.parentEnds, uint32(len(p.parents)))
-	p.routes = append(p.routes, uint32(route))
-	p.contents.Add(content, mark)
+	p.contents.Data = append(p.contents.Data, content...)
+	p.contents.Ends = append(p.contents.Ends, uint32(len(p.contents.Data)))
 	p.charge(len(content))
 	p.emitted++
 	return p.emitted - 1
 }
 
+// addParents makes the latest output a merge.
+func (p *pending) addParents(parents []uint32) {
+	p.parents = append(p.parents, parents...)
+	p.parentEnds[len(p.parentEnds)-1] = uint32(len(p.parents))
+}
+
+func (p *pending) route(to string) uint32 {
+	route := slices.Index(p.relationships, to)
+	if route < 0 {
+		panic(fmt.Sprintf("%q is not one of this processor's relationships: %s", to, strings.Join(p.relationships, ", ")))
+	}
+	return uint32(route)
+}
+
+// padded adds the zeros that were left out of a list that stays empty until an output needs it.
+func padded[T any](list []T, rows int) []T { return append(list, make([]T, rows-len(list))...) }
+
 // flushOutputs hands over the outputs, and then the edits that name them.
 func (p *pending) flushOutputs() {
-	if len(p.parents) == len(p.parentEnds) {
+	rows := len(p.contents.Ends)
+	if len(p.parents) == rows {
 		p.parentEnds = p.parentEnds[:0]
 	}
-	if len(p.parents) > 0 {
+	if len(p.routes) > 0 {
+		p.routes = padded(p.routes, rows)
+	}
+	if len(p.contents.Marks) > 0 {
+		p.contents.Marks = padded(p.contents.Marks, rows)
+	}
+	if rows > 0 {
 		host.Emit(p.parents, p.parentEnds, p.routes, &p.contents)
 	}
 	if len(p.keyed) > 0 {

@@ -150,6 +150,10 @@ func (p *plugin[Config]) OnTrigger(trigger host.Trigger) *host.Error {
 }
 
 func (p *Processor) eachRecord(session *Session) {
+	if len(session.fetchContents().Marks) == 0 {
+		session.ForEach(p.Process)
+		return
+	}
 	for session.mayClaim() {
 		switch record := session.claim(); {
 		case record.IsTick():

@@ -41,14 +41,22 @@ func fetched[T any](column **T, fetch func() *T) *T {
 	return *column
 }
 
-func (r Record) contents() *host.Column { return fetched(&r.session.contents, host.Contents) }
+// fetchContents is small enough to be inlined, which matters because a call is slow in WebAssembly.
+func (i *inputs) fetchContents() *host.Column {
+	if i.contents == nil {
+		i.contents = host.Contents()
+	}
+	return i.contents
+}
+
+func (r Record) contents() *host.Column { return r.session.fetchContents() }
 
 // Session returns the record's session, for state, counters and the like.
 func (r Record) Session() *Session { return r.session }
 
 // Content returns the whole content: nil for a tombstone or a tick. [Record.Reader] reads what may not fit in memory.
 func (r Record) Content() []byte {
-	if contents := r.contents(); contents.Mark(r.row) != host.Large {
+	if contents := r.session.fetchContents(); contents.Mark(r.row) != host.Large {
 		return contents.At(r.row)
 	}
 	content := make([]byte, r.Size())
@@ -69,7 +77,7 @@ func (r Record) Text() (string, error) {
 
 // JSON reads the content into value, or returns an [Invalid] error.
 func (r Record) JSON(value any) error {
-	if err := json.Unmarshal(r.Content(), value); err != nil {
+	if err := json.Unmarshal(bytes.TrimPrefix(r.Content(), []byte("\uFEFF")), value); err != nil {
 		return Invalid("the record is not the expected JSON: %w", err)
 	}
 	return nil
@@ -186,7 +194,7 @@ func (r Record) Emit(to string, content []byte) Output {
 	if len(content) > piece {
 		return r.Writer(to).finishWith(content)
 	}
-	return r.add(to, content, 0)
+	return Output{r.session, r.session.pending.add(r.row, to, content, 0)}
 }
 
 // EmitJSON makes an output of value as compact JSON, or returns an [Invalid] error.
@@ -207,7 +215,7 @@ func (r Record) EmitTombstone(to string) Output { return r.add(to, nil, host.Nul
 func (r Record) Transfer(to string) Output { return r.add(to, nil, host.ParentsContent) }
 
 func (r Record) add(to string, content []byte, mark byte) Output {
-	return Output{r.session, r.session.pending.add([]uint32{r.row}, to, content, mark)}
+	return Output{r.session, r.session.pending.add(r.row, to, content, mark)}
 }
 
 // Writer starts an output of any size.
@@ -241,7 +249,13 @@ func (r Record) fail(e *host.Error) {
 func (r Record) run(work func(Record) error) {
 	if err := work(r); err == nil {
 		r.Settle()
-	} else if e := typed(err, work); !r.session.rolledBack {
+	} else {
+		r.failIn(work, err)
+	}
+}
+
+func (r Record) failIn(work func(Record) error, err error) {
+	if e := typed(err, work); !r.session.rolledBack {
 		r.fail(e)
 	}
 }

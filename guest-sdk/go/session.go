@@ -48,8 +48,14 @@ func (s *Session) AllRecords() (records []Record) {
 
 // ForEach calls work on each of [Session.Records], and settles the record or fails it with the error.
 func (s *Session) ForEach(work func(Record) error) {
-	for s.mayClaim() {
-		s.claim().run(work)
+	// A call is slow in WebAssembly, and most claims need none.
+	for s.claimed < s.granted && s.pending.charged < s.trigger.OutputLimit/2 && !s.stopped || s.mayClaim() {
+		record := s.claim()
+		if err := work(record); err == nil {
+			record.Settle()
+		} else {
+			record.failIn(work, err)
+		}
 	}
 }
 
