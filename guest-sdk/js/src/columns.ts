@@ -15,6 +15,9 @@ export const PARENTS_CONTENT = 5;
 /** How much crosses the boundary at a time. Content no longer than this travels in the batch's column. */
 export const PIECE = 1 << 20;
 
+/** The engine is slow to find a global. */
+export const Bytes = Uint8Array;
+
 const encoder = new TextEncoder();
 const decoder = new TextDecoder("utf-8", { ignoreBOM: true });
 

@@ -7,7 +7,7 @@ import type { Pending } from "./pending.ts";
 
 /** A new flowfile. Its methods change what it has inherited, and can be chained. */
 export class Output {
-  // One is made for each output, and the engine is slow to set up class fields.
+  // `emit` makes one for each output as a literal, which takes the engine half as long as `new`.
   declare private readonly pending: Pending;
   declare private readonly number: number;
 

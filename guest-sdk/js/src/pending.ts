@@ -2,22 +2,36 @@
 
 import * as host from "headrace:processor/session@0.1.0";
 import * as state from "headrace:processor/state@0.1.0";
-import { type Entries, endsOf, PIECE, pack, packPairs } from "./columns.ts";
+import { Bytes, type Data, type Entries, endsOf, PIECE, pack, packPairs, toBytes } from "./columns.ts";
+import { Output } from "./output.ts";
+import type { FlowRecord } from "./record.ts";
 
 /** What the host charges for each output, edit, state write and event, besides its bytes. */
 const OVERHEAD = 64;
+const AN_OUTPUT = Output.prototype;
+
+// One session runs at a time, and the engine reaches a module's variables far sooner than an object's. So what every
+// record touches is here.
+let current: Pending | undefined;
+let relationships: Record<string, number | undefined>;
+let successIsFirst = false;
+/** What the host will have charged against the output limit, handed over or not. */
+export let charged = 0;
+/** Handing over at this charge keeps a wide split's memory flat. */
+let flushAt = 0;
+let handedOver = 0;
 
 // The outputs not yet handed over. That happens after a piece has been charged, and none is longer than a piece, so
-// they fit. One session runs at a time, and the engine reaches a module's variables far sooner than an object's.
+// they fit.
 const buffer = new Uint8Array(2 * PIECE);
 const [parents, routes, ends] = [0, 1, 2].map(() => new Uint32Array(PIECE / OVERHEAD + 1));
 let rows = 0;
 let used = 0;
+let routed = false;
 
 type Write = { input: number; key: Uint8Array; value: Uint8Array | null; ttlMs: bigint };
 
 export class Pending {
-  private readonly relationships: Record<string, number | undefined>;
   // By output number, for the few that have them.
   readonly merges = new Map<number, number[]>();
   readonly marks = new Map<number, number>();
@@ -27,45 +41,57 @@ export class Pending {
   readonly attributes = new Map<number, Entries>();
 
   readonly writes: Write[] = [];
-  readonly settled: number[] = [];
   readonly counts = new Map<string, bigint>();
-  private handedOver = 0;
-  /** What the host will have charged against the output limit, handed over or not. */
-  charged = 0;
-  /** Handing over at this charge keeps a wide split's memory flat. It is -1 once the trigger has ended. */
-  flushAt = PIECE;
+  /** The inputs from `runStart` up to `runEnd` are settled, as well as these. */
+  private readonly settled: number[] = [];
+  private runStart = 0;
+  runEnd = 0;
 
-  constructor(relationships: Record<string, number | undefined>) {
-    this.relationships = relationships;
-    rows = used = 0;
+  constructor(known: Record<string, number | undefined>) {
+    current = this;
+    relationships = known;
+    successIsFirst = known.success === 0;
+    flushAt = PIECE;
+    charged = handedOver = 0;
+    clearOutputs();
+  }
+
+  end(): void {
+    current = undefined;
   }
 
   /** Adds an output and returns its number. */
   add(parent: number, to: string, content?: Uint8Array, length = content?.length ?? 0): number {
-    const route = this.relationships[to];
-    if (route === undefined) {
-      const known = Object.keys(this.relationships).join(", ");
-      throw new RangeError(`"${to}" is not one of this processor's relationships: ${known}`);
+    if (charged > flushAt || this !== current) this.flushOutputs();
+    const route = relationships[to];
+    if (route !== 0) {
+      routes[rows] = route ?? unknown(to);
+      routed = true;
     }
-    const charged = this.charged;
-    if (charged > this.flushAt) this.flushOutputs();
     if (content !== undefined) buffer.set(content, used);
+    charged += OVERHEAD + length;
     used += length;
-    this.charged = charged + OVERHEAD + length;
     parents[rows] = parent;
-    routes[rows] = route;
     ends[rows] = used;
-    return this.handedOver + rows++;
+    return handedOver + rows++;
   }
 
   charge(...parts: (ArrayLike<unknown> | null)[]): void {
-    this.charged += parts.reduce((total: number, part) => total + (part?.length ?? 0), OVERHEAD);
+    charged += parts.reduce((total: number, part) => total + (part?.length ?? 0), OVERHEAD);
+  }
+
+  settle(row: number): void {
+    if (row !== this.runEnd) {
+      for (let earlier = this.runStart; earlier < this.runEnd; earlier++) this.settled.push(earlier);
+      this.runStart = row;
+    }
+    this.runEnd = row + 1;
   }
 
   /** Hands over the outputs, and then the edits that name them. */
   flushOutputs(): void {
-    if (this.flushAt < 0) throw new Error("a record was used after its trigger had ended: is an `await` missing?");
-    this.flushAt = this.charged + PIECE;
+    if (this !== current) throw new Error("a record was used after its trigger had ended: is an `await` missing?");
+    flushAt = charged + PIECE;
     if (rows > 0) this.emit();
     drain(this.keys, (outputs, keys) => host.setKeys(outputs, pack(keys)));
     drain(this.timestamps, (outputs, timestamps) => host.setTimestamps(outputs, new BigInt64Array(timestamps)));
@@ -74,7 +100,7 @@ export class Pending {
   }
 
   private emit(): void {
-    const [first, own] = [this.handedOver, parents.subarray(0, rows)];
+    const [first, own] = [handedOver, parents.subarray(0, rows)];
     const groups = this.merges.size > 0 ? Array.from(own, (one, row) => this.merges.get(first + row) ?? [one]) : null;
     const marks = new Uint8Array(this.marks.size > 0 ? rows : 0);
     this.marks.forEach((mark, number) => {
@@ -83,11 +109,11 @@ export class Pending {
     host.emit({
       parents: groups ? new Uint32Array(groups.flat()) : own,
       parentEnds: endsOf(groups ?? []),
-      relationships: routes.subarray(0, rows),
+      relationships: routes.subarray(0, routed ? rows : 0),
       contents: { data: buffer.subarray(0, used), ends: ends.subarray(0, rows), marks },
     });
-    this.handedOver += rows;
-    rows = used = 0;
+    handedOver += rows;
+    clearOutputs();
     this.merges.clear();
     this.marks.clear();
   }
@@ -106,11 +132,48 @@ export class Pending {
   flush(): void {
     this.flushOutputs();
     this.flushWrites();
-    if (this.settled.length > 0) host.settle(new Uint32Array(this.settled));
-    this.settled.length = 0;
+    if (this.settled.length > 0) host.settle(new Uint32Array(this.settled.splice(0)));
+    if (this.runEnd > this.runStart) host.settle(range(this.runStart, this.runEnd));
+    this.runStart = this.runEnd;
     for (const [name, amount] of this.counts) host.addCount(name, amount);
     this.counts.clear();
   }
+}
+
+/** `FlowRecord.emit`. It is here so that most outputs are added with no further call. */
+export function emit(this: FlowRecord, content: Data | null, to?: string): Output {
+  if (content === null) return this.emitAny(content, to);
+  // Quicker than `instanceof`, which `toBytes` goes on to try.
+  const bytes = content?.constructor === Bytes ? (content as Uint8Array) : toBytes(content);
+  const length = bytes.length;
+  const pending = this.session.pending;
+  if (to !== undefined || !successIsFirst || charged + length > flushAt || pending !== current) {
+    return this.emitAny(bytes, to);
+  }
+  buffer.set(bytes, used);
+  used += length;
+  charged += OVERHEAD + length;
+  parents[rows] = this.row;
+  ends[rows] = used;
+  return { __proto__: AN_OUTPUT, pending, number: handedOver + rows++ } as unknown as Output;
+}
+
+function clearOutputs(): void {
+  if (routed) routes.fill(0, 0, rows);
+  routed = false;
+  rows = used = 0;
+}
+
+function unknown(to: string): never {
+  const known = Object.keys(relationships).join(", ");
+  throw new RangeError(`"${to}" is not one of this processor's relationships: ${known}`);
+}
+
+let numbers = new Uint32Array(0);
+
+function range(start: number, end: number): Uint32Array {
+  if (numbers.length < end) numbers = new Uint32Array(2 * end).map((_, index) => index);
+  return numbers.subarray(start, end);
 }
 
 function drain<T>(edits: Map<number, T>, send: (outputs: Uint32Array, values: T[]) => void): void {

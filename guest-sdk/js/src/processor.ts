@@ -104,7 +104,7 @@ export class Node {
   onTrigger(session: Session): unknown {
     const { process, trigger } = this.setup;
     if (trigger) return trigger(session, this.config);
-    const allPlain = !session.inputs.fetchContents().marked;
+    const allPlain = session.inputs.fetchContents().marks.length === 0;
     return session.forEach(process && allPlain ? process : this.dispatch.bind(this), this.config);
   }
 

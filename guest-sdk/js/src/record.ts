@@ -6,6 +6,7 @@ import type { Column, Pairs } from "headrace:processor/types@0.1.0";
 import {
   adopt,
   adoptPairs,
+  Bytes,
   bytesAt,
   type Data,
   entriesAt,
@@ -15,20 +16,24 @@ import {
   PARENTS_CONTENT,
   PIECE,
   TICK,
-  toBytes,
   toText,
   valueAt,
 } from "./columns.ts";
 import { InvalidError, messageOf, type ProcessorError, toWire } from "./errors.ts";
 import { Output, Writer } from "./output.ts";
+import { emit } from "./pending.ts";
 import type { Session } from "./session.ts";
+
+// The contents of the latest session whose records are all plain bytes.
+let plainSession: Session | undefined;
+let plainBuffer: ArrayBufferLike;
+let plainBounds: Uint32Array;
 
 const strictDecoder = new TextDecoder("utf-8", { fatal: true, ignoreBOM: true });
 
 /** The columns of a trigger's inputs. Each is fetched when it is first needed. */
 export class Inputs {
-  /** With what is read for every record close at hand: the engine's getters are slow. */
-  contents?: Column & { buffer: ArrayBufferLike; marked: boolean };
+  contents?: Column;
   keys?: Column;
   timestamps?: BigInt64Array;
   headers?: Pairs;
@@ -37,11 +42,8 @@ export class Inputs {
   cameBy?: Column;
   readonly named = new Map<string, Column>();
 
-  fetchContents(): NonNullable<Inputs["contents"]> {
-    if (!this.contents) {
-      const column = adopt(host.contents());
-      this.contents = { ...column, buffer: column.data.buffer, marked: column.marks.length > 0 };
-    }
+  fetchContents(): Column {
+    this.contents ??= adopt(host.contents());
     return this.contents;
   }
 }
@@ -51,7 +53,7 @@ export class Inputs {
  * with several cloned or split, and with none removed. They inherit all but its content.
  */
 export class FlowRecord {
-  // One is made for each record, and the engine is slow to set up class fields.
+  // `Session` makes one for each record as a literal, which takes the engine half as long as `new`.
   declare readonly session: Session;
   /** @internal */
   declare readonly row: number;
@@ -63,15 +65,20 @@ export class FlowRecord {
 
   /** The whole content: empty for a tombstone or a tick. `chunks` reads what may not fit in memory. */
   get content(): Uint8Array {
-    const { inputs } = this.session;
-    const { buffer, ends, marked } = inputs.contents ?? inputs.fetchContents();
+    if (this.session !== plainSession) return this.anyContent();
     const row = this.row;
-    if (marked && this.mark === LARGE) return this.load();
-    const start = row === 0 ? 0 : ends[row - 1];
-    return new Uint8Array(buffer, start, ends[row] - start);
+    const start = plainBounds[row];
+    return new Bytes(plainBuffer, start, plainBounds[row + 1] - start);
   }
 
-  private load(): Uint8Array {
+  private anyContent(): Uint8Array {
+    const column = this.session.inputs.fetchContents();
+    if (column.marks.length === 0) {
+      [plainSession, plainBuffer] = [this.session, column.data.buffer];
+      plainBounds = new Uint32Array(column.ends.length + 1);
+      plainBounds.set(column.ends, 1);
+    }
+    if (this.mark !== LARGE) return bytesAt(column, this.row);
     const content = new Uint8Array(this.size);
     let offset = 0;
     for (const chunk of this.chunks()) {
@@ -95,7 +102,8 @@ export class FlowRecord {
   /** The content read as JSON. Throws `InvalidError` if it is not JSON. */
   json<T = unknown>(): T {
     try {
-      return JSON.parse(this.text);
+      const text = this.text;
+      return JSON.parse(text[0] === "\ufeff" ? text.slice(1) : text);
     } catch (cause) {
       if (!(cause instanceof SyntaxError)) throw cause;
       throw new InvalidError(`the record is not JSON: ${messageOf(cause)}`, { cause });
@@ -186,17 +194,19 @@ export class FlowRecord {
   }
 
   /** Makes an output with new content. Null is a tombstone. */
-  emit(content: Data | null, to = "success"): Output {
+  declare emit: (content: Data | null, to?: string) => Output;
+
+  /** @internal */
+  emitAny(content: Uint8Array | null, to = "success"): Output {
     if (content === null) return this.emitMark(NULL, to);
-    const bytes = content instanceof Uint8Array ? content : toBytes(content);
-    const length = bytes.length;
-    if (length > PIECE) return this.writer(to).write(bytes).finish();
+    const length = content.length;
+    if (length > PIECE) return this.writer(to).write(content).finish();
     const { pending } = this.session;
-    return new Output(pending, pending.add(this.row, to, bytes, length));
+    return new Output(pending, pending.add(this.row, to, content, length));
   }
 
   /** Makes an output of `value` as compact JSON. */
-  emitJson(value: unknown, to = "success"): Output {
+  emitJson(value: unknown, to?: string): Output {
     return this.emit(JSON.stringify(value), to);
   }
 
@@ -231,7 +241,7 @@ export class FlowRecord {
 
   /** Finishes with a record that was claimed by iterating over the session. With no outputs, it is removed. */
   settle(): void {
-    this.session.pending.settled.push(this.row);
+    this.session.pending.settle(this.row);
   }
 
   /** Fails the record in place of settling it, and discards its outputs and state writes. */
@@ -240,3 +250,5 @@ export class FlowRecord {
     if (host.fail(this.row, toWire(error))) this.session.stop();
   }
 }
+
+FlowRecord.prototype.emit = emit;

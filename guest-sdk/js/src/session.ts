@@ -5,12 +5,13 @@ import type { Trigger } from "headrace:processor/types@0.1.0";
 import { type Data, millis } from "./columns.ts";
 import { ProcessorError } from "./errors.ts";
 import { Output, Writer } from "./output.ts";
-import { Pending } from "./pending.ts";
+import { charged, Pending } from "./pending.ts";
 import { FlowRecord, Inputs } from "./record.ts";
 import { State } from "./state.ts";
 
 /** The most records between two looks at the clock. It bounds the harm when slow records follow quick ones. */
 const LONGEST_STRIDE = 64;
+const A_RECORD = FlowRecord.prototype;
 
 /** A batch of records from one lane. Nothing done to it is seen outside until the trigger returns. */
 export class Session {
@@ -78,9 +79,9 @@ export class Session {
     for (;;) {
       // A call is slow in this engine, and most claims need none.
       const row = this.claimed;
-      if ((row >= this.granted || pending.charged >= outputAllowed) && !this.mayClaim()) return;
+      if ((row >= this.granted || charged >= outputAllowed) && !this.mayClaim()) return;
       this.claimed = row + 1;
-      const record = new FlowRecord(this, row);
+      const record = { __proto__: A_RECORD, session: this, row } as unknown as FlowRecord;
       try {
         let result = work(record, config);
         if (result !== undefined) {
@@ -90,7 +91,8 @@ export class Session {
             throw new TypeError(`a returned ${typeof result} goes nowhere: call record.emit(...)`);
           }
         }
-        pending.settled.push(row);
+        if (pending.runEnd === row) pending.runEnd = row + 1;
+        else pending.settle(row);
       } catch (error) {
         if (!(error instanceof ProcessorError)) throw error;
         if (!this.rolledBack) record.fail(error);
@@ -157,7 +159,7 @@ export class Session {
   }
 
   private mayClaim(): boolean {
-    if (this.pending.charged >= this.outputAllowed && this.claimed > 0) return false;
+    if (charged >= this.outputAllowed && this.claimed > 0) return false;
     return this.claimed < this.granted || this.grant();
   }
 
@@ -199,7 +201,7 @@ export class Session {
       if (!this.rolledBack) this.flush();
     } finally {
       Session.running = undefined;
-      this.pending.flushAt = -1;
+      this.pending.end();
     }
   }
 }
