@@ -37,7 +37,7 @@ impl Tool {
         Ok(())
     }
 
-    fn missing(&self) -> String {
+    pub fn missing(&self) -> String {
         format!(
             "this build needs {}, which is not on PATH. Install it with:\n\n  {}",
             self.needed, self.install
