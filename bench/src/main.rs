@@ -7,6 +7,7 @@ mod kafka;
 mod measure;
 mod rig;
 mod service;
+mod scaffold;
 mod stages;
 mod store;
 mod swap;
@@ -47,6 +48,7 @@ enum Part {
     // Last, since their broker runs until the end.
     Kafka,
     Partitions,
+    Scaffold,
 }
 
 /// Contenders are processes, so that they are all measured in the same way.
@@ -79,6 +81,7 @@ fn main() -> Result<()> {
             Part::Store => store::run(&rig),
             Part::Kafka => kafka::compare(&rig, &cli.kafka),
             Part::Partitions => kafka::partitions(&rig, &cli.kafka),
+            Part::Scaffold => scaffold::run(&rig),
         }?;
         println!();
     }
