@@ -13,6 +13,7 @@ macro_rules! for_languages {
 }
 
 mod conformance;
+mod docs;
 mod examples;
 mod projects;
 
