@@ -6,8 +6,8 @@ mod jq;
 mod kafka;
 mod measure;
 mod rig;
-mod service;
 mod scaffold;
+mod service;
 mod stages;
 mod store;
 mod swap;
@@ -45,10 +45,10 @@ enum Part {
     Swap,
     Console,
     Store,
+    Scaffold,
     // Last, since their broker runs until the end.
     Kafka,
     Partitions,
-    Scaffold,
 }
 
 /// Contenders are processes, so that they are all measured in the same way.

@@ -1,4 +1,7 @@
+//! `include_dir!` does not tell cargo which files it embeds.
+
 fn main() {
-    // The console is embedded, and cargo cannot see which files that takes.
-    println!("cargo::rerun-if-changed=console/page");
+    for folder in ["console/page", "../../guest-sdk", "../../wit"] {
+        println!("cargo::rerun-if-changed={folder}");
+    }
 }
