@@ -121,3 +121,28 @@ fn a_partition_that_is_stuck_does_not_stop_the_others() {
     pipe.catch_up(&mut host);
     assert_once_in_order(&pipe.outputs(), 0..21_000);
 }
+
+#[test]
+fn a_node_may_be_removed_while_its_guest_still_works_on_a_revoked_partition() {
+    let mut pipe = Pipe::new(1);
+    // This assignor gives the partition to the member whose name sorts first.
+    let member = |name| json!({"partition.assignment.strategy": "range", "client.id": name});
+    pipe.source()["config"] = member("b");
+    pipe.fault("sleep", "stuck", "1h").produce([noted(0, "stuck")]);
+    pipe.flow["processors"]["fault"]["limits"] = json!({"time": "12s"});
+    let mut first = pipe.save().spawn(&["run", "flow.yaml", "--no-watch"]);
+    first.wait_for_log("reading");
+    let guest_has_returned = now_ms() + 15_000;
+
+    pipe.flow.as_object_mut().unwrap().remove("processors");
+    pipe.flow["sinks"]["out"]["from"] = json!("in");
+    pipe.source()["config"] = member("a");
+    let mut second = pipe.start_host("second");
+    pipe.catch_up(&mut second);
+    pipe.source()["config"] = member("b");
+    pipe.save();
+    first.signal(headrace_tests::Signal::HUP).wait_for_log("reloaded");
+    first.wait_until("the guest's time limit", || now_ms() > guest_has_returned);
+    first.stop().succeeds();
+    assert_eq!(ids(&pipe.outputs()), [0]);
+}

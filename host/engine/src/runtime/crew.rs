@@ -40,8 +40,9 @@ struct Station {
     instances: Arc<dyn Instances>,
     concurrency: usize,
     parked: Vec<Box<dyn Processor>>,
-    /// The memory of the instances that are in a session, as it was when they began.
-    busy_memory: usize,
+    /// The memory of each instance that is in a session, as it was when that began. The flow
+    /// forgets the sessions of a lane that is withdrawn, so it cannot be the one to count these.
+    busy: Vec<usize>,
     /// Its last session was quick, and it has nothing outside to wait for.
     is_quick: bool,
 }
@@ -84,7 +85,7 @@ impl Crew {
                     instances,
                     concurrency: 0,
                     parked: Vec::new(),
-                    busy_memory: old.get(&node).map_or(0, |station| station.busy_memory),
+                    busy: old.get(&node).map(|station| station.busy.clone()).unwrap_or_default(),
                     is_quick: false,
                 },
                 None => match old.remove(&node) {
@@ -107,12 +108,18 @@ impl Crew {
     /// The bytes of memory of the node's instances.
     pub fn memory(&self, node: NodeId) -> usize {
         self.place(node).map(|place| &self.stations[place]).map_or(0, |station| {
-            station.busy_memory + station.parked.iter().map(|it| it.memory()).sum::<usize>()
+            station.parked.iter().map(|it| it.memory()).chain(station.busy.iter().copied()).sum()
         })
     }
 
     fn place(&self, node: NodeId) -> Option<usize> {
         self.stations.iter().position(|station| station.node == node)
+    }
+
+    /// The thread is no longer idle.
+    fn stand_down(&mut self, shared: &Arc<Shared>, thread: usize) {
+        remove_one(&mut self.idle, thread);
+        self.keep_a_lookout(shared);
     }
 
     fn keep_a_lookout(&mut self, shared: &Arc<Shared>) {
@@ -124,16 +131,17 @@ impl Crew {
         }
     }
 
-    /// From when there is a core for a session of this station.
-    fn has_core(&self, station: &Station) -> Time {
-        match self.quick.len().checked_sub(self.cores) {
+    /// From when the station has an instance and a core for another session.
+    fn free_from(&self, station: &Station) -> Option<Time> {
+        let from = match self.quick.len().checked_sub(self.cores) {
             Some(first_to_overrun) if station.is_quick => self.quick[first_to_overrun] + QUICK,
             _ => Time::default(),
-        }
+        };
+        (station.busy.len() < station.concurrency).then_some(from)
     }
 
     fn due(&self, flow: &Flow) -> Option<Time> {
-        let due = |station: &Station| Some(flow.due(station.node)?.max(self.has_core(station)));
+        let due = |station: &Station| Some(self.free_from(station)?.max(flow.due(station.node)?));
         self.stations.iter().filter_map(due).min()
     }
 
@@ -147,14 +155,13 @@ impl Crew {
         let next = last.and_then(|last| self.place(last)).map_or(0, |place| place + 1);
         let (place, session) = (next..self.stations.len())
             .chain(0..next)
-            .filter(|&place| self.has_core(&self.stations[place]) <= now)
+            .filter(|&place| self.free_from(&self.stations[place]).is_some_and(|from| from <= now))
             .find_map(|place| Some((place, flow.offer(self.stations[place].node, now)?)))?;
 
-        let Station { node, instances, parked, busy_memory, is_quick, .. } =
-            &mut self.stations[place];
+        let Station { node, instances, parked, busy, is_quick, .. } = &mut self.stations[place];
         let processor = parked.pop().unwrap_or_else(|| instances.processor());
         let memory = processor.memory();
-        *busy_memory += memory;
+        busy.push(memory);
         self.quick.extend(is_quick.then_some(now));
         let (node, instances, is_quick) = (*node, instances.clone(), *is_quick);
         Some((session, Turn { node, instances, processor, memory, began: now, is_quick }))
@@ -162,12 +169,12 @@ impl Crew {
 
     fn give_back(&mut self, turn: Turn, now: Time) {
         if turn.is_quick {
-            let own = self.quick.iter().position(|&began| began == turn.began);
-            self.quick.remove(own.expect("it was noted when it began"));
+            remove_one(&mut self.quick, turn.began);
         }
-        let place = self.place(turn.node).expect("a node with a session is not removed");
+        // Once the session's lane is withdrawn, a reload may remove its node.
+        let Some(place) = self.place(turn.node) else { return self.retired.push(turn.processor) };
         let station = &mut self.stations[place];
-        station.busy_memory -= turn.memory;
+        remove_one(&mut station.busy, turn.memory);
         if Arc::ptr_eq(&station.instances, &turn.instances) {
             station.is_quick = now.since(turn.began) < QUICK && !station.instances.may_wait();
             station.parked.push(turn.processor);
@@ -184,6 +191,12 @@ impl Station {
     }
 }
 
+fn remove_one<T: PartialEq>(all: &mut Vec<T>, one: T) {
+    if let Some(place) = all.iter().position(|it| *it == one) {
+        all.remove(place);
+    }
+}
+
 fn work(shared: &Arc<Shared>, thread: usize) {
     let mut last = None;
     let mut state = shared.lock();
@@ -191,14 +204,15 @@ fn work(shared: &Arc<Shared>, thread: usize) {
         let State { crew, flow, stage, .. } = &mut *state;
         if !crew.retired.is_empty() {
             let retired = std::mem::take(&mut crew.retired);
+            crew.stand_down(shared, thread);
             drop(state);
             drop(retired);
             state = shared.lock();
+            state.crew.idle.push(thread);
         } else if *stage < Stage::Stopping
             && let Some((session, mut turn)) = crew.take(flow, last.take(), shared.now())
         {
-            crew.idle.retain(|&idle| idle != thread);
-            crew.keep_a_lookout(shared);
+            crew.stand_down(shared, thread);
             drop(state);
             let report = session.run(&mut *turn.processor);
             state = shared.lock();

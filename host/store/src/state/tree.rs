@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::thread::JoinHandle;
+use std::time::Instant;
 
 use bytes::Bytes;
 use headrace_core::KeyMap;
@@ -34,7 +35,7 @@ const TABLE: u64 = 32 << 20;
 const MERGED_RUNS: u8 = 12;
 /// With so many, writes wait for the merge.
 const MAX_RUNS: usize = 36;
-/// How often a tree that is over its limit is searched for expired keys.
+/// The least rest between two searches for expired keys in a tree that is over its limit.
 const SWEEP_WHEN_FULL_MS: i64 = 60 * 1000;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
 
@@ -50,6 +51,9 @@ pub(super) struct Tree {
     /// The time of the last store, which is what expiry goes by.
     now_ms: Arc<AtomicI64>,
     swept: Mutex<Swept>,
+    /// When being over the limit may next start a sweep.
+    next_sweep_ms: AtomicI64,
+
     /// A thread exists only while there is something to compact.
     compaction: Mutex<Option<JoinHandle<Result<()>>>>,
 }
@@ -103,8 +107,20 @@ impl Tree {
             .open()
             .at("open", &path)?;
         sequence.fetch_max(tree.get_highest_persisted_seqno().map_or(0, |last| last + 1));
+        let next_sweep_ms = AtomicI64::new(swept.at_ms + SWEEP_WHEN_FULL_MS);
         let (swept, (compaction, recent)) = (swept.into(), Default::default());
-        Ok(Arc::new(Self { place, id, path, tree, recent, sequence, now_ms, swept, compaction }))
+        Ok(Arc::new(Self {
+            place,
+            id,
+            path,
+            tree,
+            recent,
+            sequence,
+            now_ms,
+            swept,
+            next_sweep_ms,
+            compaction,
+        }))
     }
 
     pub fn id(&self) -> i64 {
@@ -185,14 +201,20 @@ impl Tree {
 
     /// Starts to remove all expired keys, unless that was done just now.
     pub fn sweep_in_background(self: &Arc<Self>, now_ms: i64) -> Result<()> {
-        if now_ms - self.swept.lock().at_ms < SWEEP_WHEN_FULL_MS {
+        if now_ms < self.next_sweep_ms.load(Ordering::Relaxed) {
             return Ok(());
         }
+        self.next_sweep_ms.store(now_ms + SWEEP_WHEN_FULL_MS, Ordering::Relaxed);
         self.now_ms.store(now_ms, Ordering::Relaxed);
         self.flush()?;
         self.in_background(false, move |tree| {
+            let began = Instant::now();
             tree.require_room(tree.tree.disk_space())?;
-            tree.sweep(now_ms)
+            tree.sweep(now_ms)?;
+            // However large it is, it has the disk for a tenth of the time at most.
+            let next_ms = now_ms + 10 * began.elapsed().as_millis() as i64;
+            tree.next_sweep_ms.fetch_max(next_ms, Ordering::Relaxed);
+            Ok(())
         })
     }
 
