@@ -200,7 +200,14 @@ impl<'a> Rig<'a> {
                 host.stop().succeeds();
             }
             Fault::RestartBroker => {
+                // Kafka 4.3.1 may lose the markers of a commit that it takes while it shuts down
+                // as the only replica, and no client can end that transaction. So the hosts find
+                // the broker gone, as after a crash.
+                self.hosts.iter_mut().for_each(|(_, host)| _ = host.signal(Signal::STOP));
+                std::thread::sleep(Duration::from_millis(200));
                 self.pipe.kafka.stop();
+                self.hosts.iter_mut().for_each(|(_, host)| _ = host.signal(Signal::CONT));
+
                 self.pipe.kafka.start_again();
             }
             Fault::SwapPlugin => self.swap_plugin(),
