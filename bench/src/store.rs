@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
@@ -64,26 +65,26 @@ sinks: {{out: {{from: fresh, file: {{path: '-'}}}}}}"
     Ok(())
 }
 
+/// Each turn adds the same new keys: to no state, or to a copy of the same stored ones.
 fn dedupe(rig: &Rig, records: u64) -> Result<()> {
     let flow = |input: &str| chain(input, DEDUPE, 1);
-    let empty = |_: &()| Ok(records as f64 / rig.run(&flow(INPUT), records)?.seconds);
-    let empty = rig.take_turns(&[()], empty)?.concat();
+    let stored = rig.scaled(STORED_KEYS);
+    rig.write_records("stored.jsonl", records..records + stored, RECORD)?;
+    rig.run(&flow("stored.jsonl"), stored)?;
+    fs::remove_file(rig.path("stored.jsonl"))?;
+    fs::rename(rig.path("data"), rig.path("full"))?;
 
-    // The last run has left the first keys stored.
-    let add = |first: u64| {
-        let input = format!("from-{first}.jsonl");
-        rig.write_records(&input, first..first + records, RECORD)?;
-        fs::write(rig.path("flow.yaml"), flow(&input))?;
+    let rates = rig.take_turns(&[true, false], |&is_full| {
+        rig.prepare(&flow(INPUT))?;
+        if is_full {
+            measure(Command::new("cp").arg("-Rp").args([rig.path("full"), rig.path("data")]))?;
+            measure(&mut Command::new("sync"))?;
+        }
         let usage = measure(&mut rig.run_command())?;
         ensure!(usage.lines == records, "{} records came out, not {records}", usage.lines);
-        fs::remove_file(rig.path(&input))?;
         Ok(records as f64 / usage.seconds)
-    };
-    let filling = (STORED_KEYS / RECORDS - 1) as usize;
-    let firsts = (1..).map(|nth| nth * records).take(filling + empty.len());
-    let full = firsts.map(add).collect::<Result<Vec<_>>>()?.split_off(filling);
-    let what = format!("dedupe, with {} keys or more stored", rig.scaled(STORED_KEYS));
-    row([&what, "with none"], "records/s", &[full, empty]);
+    })?;
+    row([&format!("dedupe, with {stored} keys stored"), "with none"], "records/s", &rates);
     Ok(())
 }
 
