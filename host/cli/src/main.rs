@@ -36,6 +36,8 @@ struct Cli {
 
 fn main() -> ExitCode {
     keep_freed_memory();
+    // Started by librdkafka, OpenSSL would free its globals at exit, under clients that are closing.
+    openssl_sys::init();
     let cli = Cli::parse();
     cli.logging.install();
     let status = cli.command.run().unwrap_or_else(|error| {
