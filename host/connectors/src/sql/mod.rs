@@ -7,13 +7,9 @@ mod sink;
 mod sqlite;
 mod table;
 
-use std::borrow::Cow;
-
 use anyhow::{bail, ensure};
-use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::de::value::SeqAccessDeserializer;
-use serde::de::{SeqAccess, Visitor};
-use serde::{Deserialize, Deserializer};
+use schemars::JsonSchema;
+use serde::Deserialize;
 
 use self::change::Change;
 use self::sink::SqlSink;
@@ -30,7 +26,7 @@ pub struct SqlSinkConfig {
     pub table: Template,
     /// The columns to upsert and delete by. Without them, rows are only inserted.
     #[serde(default)]
-    pub key: KeyColumns,
+    pub key: Vec<String>,
     /// SQL to run on each new connection, such as `CREATE TABLE IF NOT EXISTS ...`.
     pub setup: Option<String>,
 }
@@ -49,7 +45,7 @@ impl SqlSinkConfig {
             }
             _ => bail!("`url` must be `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`"),
         };
-        Ok(Box::new(SqlSink::new(database, TableTemplate::new(&self.table)?, self.key.0.clone())))
+        Ok(Box::new(SqlSink::new(database, TableTemplate::new(&self.table)?, self.key.clone())))
     }
 }
 
@@ -67,42 +63,4 @@ enum Fault {
     /// Some record is to blame.
     Refused(String),
     Unavailable(String),
-}
-
-/// One name, or a list of them.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct KeyColumns(pub Vec<String>);
-
-impl<'de> Deserialize<'de> for KeyColumns {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Names;
-
-        impl<'de> Visitor<'de> for Names {
-            type Value = Vec<String>;
-
-            fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.write_str("a column's name, or a list of them")
-            }
-
-            fn visit_str<E>(self, name: &str) -> Result<Vec<String>, E> {
-                Ok(vec![name.into()])
-            }
-
-            fn visit_seq<A: SeqAccess<'de>>(self, names: A) -> Result<Vec<String>, A::Error> {
-                Vec::deserialize(SeqAccessDeserializer::new(names))
-            }
-        }
-
-        deserializer.deserialize_any(Names).map(Self)
-    }
-}
-
-impl JsonSchema for KeyColumns {
-    fn schema_name() -> Cow<'static, str> {
-        "KeyColumns".into()
-    }
-
-    fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        json_schema!({"type": ["string", "array"], "items": {"type": "string"}})
-    }
 }
