@@ -116,8 +116,10 @@ impl Admin {
     /// The flow holds its data directory by now, so a socket that is there is a dead host's.
     pub fn attach(&mut self, flow: Handle) {
         let _entered = self.runtime.as_ref().expect("there until the drop").enter();
+        // First, so that the commands can reach a flow that says it is ready.
+        let bound = Socket::bind(flow.data().path());
         let flow = self.server.flow.get_or_init(|| flow);
-        match Socket::bind(flow.data().path()) {
+        match bound {
             Ok((socket, listener)) => {
                 let routes = api::routes(&self.server).merge(api::probes(&self.server));
                 tokio::spawn(axum::serve(listener, routes).into_future());

@@ -95,11 +95,12 @@ impl Runtime {
 
         let mut hires = staff::Hires::open(&shared, &plan, None)?;
         hires.assign(&shared, &mut shared.lock());
+        let reloads = reload::prepare(&shared, loader, options.flow, options.watch)
+            .context("cannot watch the flow's files")?;
         crate::stored::start(&shared);
         hires.start_sources(&shared);
         shared.spawn("checkpoints", checkpoints::run);
-        reload::start(&shared, loader, options.flow, options.watch)
-            .context("cannot watch the flow's files")?;
+        shared.spawn("reload", reloads);
         Ok(Self { shared, drain: options.drain })
     }
 
@@ -124,9 +125,11 @@ impl Runtime {
         }
 
         state.stage = Stage::Stopping;
+        // The sources' last commits get what the checkpoint leaves of this time.
+        let (deadline, end) = (Instant::now() + 2 * GRACE, shared.now() + 2 * GRACE);
         state.wait_until(Some(shared.now() + GRACE), |state| state.flow.is_checkpointed());
-        state.set_stage(Stage::Stopped, Phase::Stopping { deadline: Instant::now() + GRACE });
-        state.wait_until(Some(shared.now() + GRACE), |state| state.connectors == 0);
+        state.set_stage(Stage::Stopped, Phase::Stopping { deadline });
+        state.wait_until(Some(end), |state| state.connectors == 0);
         for feed in state.feeds.values() {
             tracing::warn!(node = %feed.name, "it did not stop in time, so its last progress may be read again");
         }
@@ -135,6 +138,7 @@ impl Runtime {
         let first_unfinished = state.flow.lanes().into_iter().filter_map(first).collect();
         drop(state);
 
+        shared.await_published();
         shared.journal.summarize();
         let snapshot = self.handle().snapshot();
         shared.data.close();

@@ -46,12 +46,13 @@ struct Reloader {
     reported: BTreeSet<String>,
 }
 
-pub(super) fn start(
+/// Watches at once, and returns the work of the thread that reloads.
+pub(super) fn prepare(
     shared: &Arc<Shared>,
     loader: Loader,
     path: PathBuf,
     watch: Option<SystemTime>,
-) -> anyhow::Result<()> {
+) -> anyhow::Result<impl FnOnce(&Arc<Shared>) + Send + use<>> {
     let notified = shared.clone();
     let request = move || notified.lock().reload_requested = true;
     let watcher = watch.map(|since| Watcher::since(since, request)).transpose()?;
@@ -59,7 +60,7 @@ pub(super) fn start(
         Reloader { shared: shared.clone(), loader, path, watcher, reported: BTreeSet::new() };
     let plan = shared.lock().plan.clone();
     reloader.watch(&[&plan.files]);
-    shared.spawn("reload", move |shared| {
+    Ok(move |shared: &Arc<Shared>| {
         loop {
             let mut state = shared.lock();
             state.wait_until(None, |state| state.reload_requested || state.stage == Stage::Stopped);
@@ -71,8 +72,7 @@ pub(super) fn start(
             drop(state);
             reloader.reload(&old);
         }
-    });
-    Ok(())
+    })
 }
 
 impl Reloader {

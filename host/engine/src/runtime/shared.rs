@@ -192,13 +192,21 @@ impl Shared {
         spawned.expect("the system can start a thread");
     }
 
-    fn publish(&self, events: Vec<Event>) {
-        if !events.is_empty() {
-            let observers = self.observers.read();
-            events
-                .iter()
-                .for_each(|event| observers.iter().for_each(|observer| observer.observe(event)));
+    /// Call this under the lock, and its result outside it.
+    fn publisher(&self, events: Vec<Event>) -> impl FnOnce() {
+        // A plain read would wait for `await_published`, with the lock held.
+        let observers = (!events.is_empty()).then(|| self.observers.read_recursive());
+        move || {
+            let Some(observers) = observers else { return };
+            for event in &events {
+                observers.iter().for_each(|observer| observer.observe(event));
+            }
         }
+    }
+
+    /// Waits until every event that has left the flow has been told.
+    pub(super) fn await_published(&self) {
+        drop(self.observers.write());
     }
 }
 
@@ -221,7 +229,7 @@ impl<'a> Locked<'a> {
             let events = self.announce();
             let guard = self.guard();
             if !events.is_empty() {
-                MutexGuard::unlocked(guard, || shared.publish(events));
+                MutexGuard::unlocked(guard, shared.publisher(events));
             }
             let (alarm, now) = (due(&guard.state), shared.now());
             if alarm.is_some_and(|alarm| alarm <= now) {
@@ -296,7 +304,8 @@ impl DerefMut for Locked<'_> {
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let events = self.announce();
+        let publish = self.shared.publisher(events);
         self.guard = None;
-        self.shared.publish(events);
+        publish();
     }
 }

@@ -20,10 +20,8 @@ const RETRY: Duration = Duration::from_secs(1);
 const TIDY_EVERY: Duration = Duration::from_secs(30);
 
 pub(crate) fn start(shared: &Arc<Shared>) {
-    let owner = shared.clone();
+    let (data, watcher) = (shared.data.clone(), watch_signals(shared));
     Inlet::start(shared, &mut shared.lock(), "(data directory)".into(), None, move |inlet| {
-        let watcher = watch_signals(&owner);
-        let data = owner.data.clone();
         let reader = Reader {
             inlet,
             store: data.queues(),
