@@ -201,6 +201,15 @@ func tick(record headrace.Record) error {
 	return nil
 }
 
+func rewrite(record headrace.Record) error {
+	var words []string
+	if err := record.JSON(&words); err != nil {
+		return err
+	}
+	_, err := record.EmitJSON(success, words)
+	return err
+}
+
 func measure(record headrace.Record) error {
 	content, err := io.ReadAll(record.Reader())
 	record.Emit(success, fmt.Appendf(nil, "%d %d", record.Size(), bytes.Count(content, []byte(","))))
@@ -234,6 +243,8 @@ func configure(c config) (headrace.Processor, error) {
 		p.Process, p.Stateful = c.state, true
 	case "churn":
 		p.Process, p.Stateful = c.churn, true
+	case "rewrite":
+		p.Process = rewrite
 	case "measure":
 		p.Process = measure
 	case "merge":

@@ -99,6 +99,10 @@ const actions: Record<string, Setup<Config>["process"]> = {
     writer.finish();
   },
 
+  rewrite(record) {
+    record.emitJson(record.json());
+  },
+
   measure(record) {
     let commas = 0;
     for (const chunk of record.chunks()) commas += new TextDecoder().decode(chunk).split(",").length - 1;

@@ -153,6 +153,10 @@ def grow(record, config):
             writer.write(record.content)
 
 
+def rewrite(record):
+    record.emit_json(record.json())
+
+
 def measure(record):
     reader, commas = record.reader(), 0
     while piece := reader.read(100_000):

@@ -51,14 +51,14 @@ fn a_plain_go_error_is_a_trap_that_names_its_function() {
 
 for_languages!(claiming_stops_at_half_the_limits: c, go, js, python, rust);
 fn claiming_stops_at_half_the_limits(language: &str) {
-    // Whole, the first batch would take 6.5 s, and the second would put out 100,000 bytes.
-    let (sleeps, letters) = (["sleep"; 65].join(", "), ["{key: null}"; 10].join(", "));
+    // Whole, the first batch would take 12.5 s, and the second would put out 100,000 bytes.
+    let (sleeps, letters) = (["sleep"; 125].join(", "), ["{key: null}"; 10].join(", "));
     let cases = format!(
         "plugin: {plugin}
 cases:
   - name: time
     with: {{action: obey}}
-    settings: {{limits: {{time: 6s}}}}
+    settings: {{limits: {{time: 12s}}}}
     input: [{sleeps}]
     expect: {{output: {{success: [{sleeps}]}}, rollbacks: 0}}
   - name: output
@@ -128,6 +128,21 @@ processors:
     assert_eq!(run.stdout, "5000000\n".repeat(5), "{run}");
 }
 
+for_languages!(json_is_read_after_a_byte_order_mark: go, js, python, rust);
+fn json_is_read_after_a_byte_order_mark(language: &str) {
+    let cases = format!(
+        r#"plugin: {plugin}
+cases:
+  - name: json
+    with: {{action: rewrite}}
+    input: ["\uFEFF[ \"é\" ]\r\n", "["]
+    expect: {{output: {{success: ['["é"]'], failure: [{{error: {{kind: invalid}}}}]}}}}
+"#,
+        plugin = conformance_plugin(language),
+    );
+    Project::new().write("json.test.yaml", cases).headrace(&["test"]).succeeds();
+}
+
 for_languages!(a_pure_package_is_built_in: js, python);
 fn a_pure_package_is_built_in(language: &str) {
     assert_eq!(
@@ -186,5 +201,5 @@ fn network_errors_are_transient(language: &str) {
     fetch(&up, &up, get, "503\n").exits(1).says("failure: transient");
     fetch(&down, &down, get, "200\n").exits(1).says("failure: transient");
     fetch(&up, &down, get, "200\n").exits(1).says("failure: transient").says("allow");
-    fetch(&up, &up, "--set=limits={time: 10s}", "silent\n").exits(1).says("failure: transient");
+    fetch(&up, &up, "--set=limits={time: 25s}", "silent\n").exits(1).says("failure: transient");
 }

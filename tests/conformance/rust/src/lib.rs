@@ -83,6 +83,7 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
                 (0..self.config.count).for_each(|_| writer.append(record.content()));
                 writer.finish();
             }
+            "rewrite" => _ = record.emit_json(SUCCESS, &record.json::<Vec<String>>()?)?,
             "measure" => {
                 let mut content = Vec::new();
                 record.reader().read_to_end(&mut content).or_invalid("unreadable")?;
