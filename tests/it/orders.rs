@@ -84,7 +84,7 @@ fn the_flows_on_kafka_send_failures_away_or_hold_them() {
     host.wait_until("the good orders", || accepted.written() == 36);
     host.stop().succeeds();
     let (input, committed) =
-        (kafka.read("orders"), kafka.offsets("orders-held", "orders").committed());
+        (kafka.read("orders"), kafka.settled_offsets("orders-held", "orders").committed());
     for partition in 0..4 {
         let records = input.iter().filter(|it| it.partition == Some(partition));
         let good = records.take_while(|it| !matches!(it.key.as_deref(), Some(b"1007" | b"1013")));

@@ -194,6 +194,11 @@ impl Kafka {
         self.offsets_at("read_uncommitted", group, topic)
     }
 
+    /// Like [`offsets`](Self::offsets), but waits for transactions that would change them.
+    pub fn settled_offsets(&self, group: &str, topic: &str) -> Offsets {
+        self.offsets_at("read_committed", group, topic)
+    }
+
     pub fn has_open_transaction(&self, topic: &str) -> bool {
         let [all, stable] = ["read_uncommitted", "read_committed"]
             .map(|level| self.offsets_at(level, "none", topic).written());

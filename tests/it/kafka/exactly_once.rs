@@ -116,8 +116,11 @@ fn memory_stays_flat_while_no_transaction_can_commit() {
     pipe.source()["config"] = json!({"max.partition.fetch.bytes": 10_000});
     let mut host = pipe.start();
     host.wait_for_log("does not exist");
+    // A broker that is shutting down can lose the marker of a transaction that ends meanwhile.
+    host.signal(headrace_tests::Signal::STOP);
+    std::thread::sleep(std::time::Duration::from_millis(200));
     kafka.stop();
-    host.wait_for_log("cannot reach Kafka");
+    host.signal(headrace_tests::Signal::CONT).wait_for_log("cannot reach Kafka");
     kafka.start_again();
     assert!(host.peak_rss() < 250 << 20, "{} MiB", host.peak_rss() >> 20);
 
@@ -127,7 +130,7 @@ fn memory_stays_flat_while_no_transaction_can_commit() {
     host.stop().succeeds();
     let outputs = pipe.outputs();
     assert_once_in_order(&outputs, ids(&outputs));
-    assert_eq!(outputs.len() as i64, offsets.done());
+    assert_eq!(outputs.len() as i64, kafka.settled_offsets(&pipe.group, &pipe.input).done());
 }
 
 /// With `rebootstrap`, librdkafka's producer never returns from sending its next offsets.

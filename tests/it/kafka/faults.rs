@@ -56,10 +56,10 @@ fn harass(promise: Promise, default_seed: u64) {
     let timeout = SESSION_TIMEOUT.as_millis();
     let kafka = Kafka::start(|_| vec![format!("group.consumer.session.timeout.ms={timeout}")]);
     let mut rig = Rig::new(&kafka, promise, seed);
-    let (input, fed_enough) = (rig.pipe.input.clone(), AtomicBool::new(false));
+    let (topic, fed_enough) = (rig.pipe.input.clone(), AtomicBool::new(false));
 
     std::thread::scope(|scope| {
-        scope.spawn(|| feed(&kafka, &input, seed, &fed_enough));
+        scope.spawn(|| feed(&kafka, &topic, seed, &fed_enough));
         let _even_after_a_panic = SetOnDrop(&fed_enough);
         (0..3).for_each(|_| rig.add_host());
         // Each kind comes once in each round.
@@ -80,6 +80,11 @@ fn harass(promise: Promise, default_seed: u64) {
     });
 
     assert_eq!(check_midway(&rig.topics(), promise), []);
+    // So that the last host must take up each partition, and tick out its counts.
+    rig.pipe.produce((0..PARTITIONS).map(|partition| {
+        let id = u64::from(u32::MAX) + partition as u64;
+        Message { partition: Some(partition), ..input(id, &format!("last-{partition}"), 1, "fine") }
+    }));
     rig.pipe.run_host("last").succeeds();
     let topics = rig.topics();
     assert_eq!(check_end(&topics, promise), []);
@@ -101,7 +106,7 @@ impl Drop for SetOnDrop<'_> {
 
 /// A few hundred records a second: some poisoned, some flaky, and some sent again much later.
 fn feed(kafka: &Kafka, topic: &str, seed: u64, enough: &AtomicBool) {
-    let input = |id: u64| {
+    let numbered = |id: u64| {
         let mut random = Rng::with_seed(seed << 32 | id);
         let user = format!("user-{}", random.u8(..40));
         let note = match random.u8(..100) {
@@ -109,17 +114,21 @@ fn feed(kafka: &Kafka, topic: &str, seed: u64, enough: &AtomicBool) {
             1..=3 => "flaky",
             _ => "fine",
         };
-        let value = json!({"id": id, "user": user, "parts": random.u8(1..=3), "note": note});
-        // Long ago, so that each tick of `count` writes what it has.
-        Message { timestamp: Some(now_ms() - 3_600_000), ..Message::keyed(user, value.to_string()) }
+        input(id, &user, random.u8(1..=3), note)
     };
     let (writer, mut random) =
         (kafka.writer(&[("reconnect.backoff.max.ms", "500")]), Rng::with_seed(seed));
     for first in (0..).step_by(25).take_while(|_| !enough.load(Ordering::Relaxed)) {
         let again = [(); 3].map(|()| random.u64(..first + 25));
-        writer.write(topic, (first..first + 25).chain(again).map(input));
+        writer.write(topic, (first..first + 25).chain(again).map(numbered));
         std::thread::sleep(Duration::from_millis(20));
     }
+}
+
+fn input(id: u64, user: &str, parts: u8, note: &str) -> Message {
+    let value = json!({"id": id, "user": user, "parts": parts, "note": note});
+    // Long ago, so that each tick of `count` writes what it has.
+    Message { timestamp: Some(now_ms() - 3_600_000), ..Message::keyed(user, value.to_string()) }
 }
 
 struct Rig<'a> {

@@ -27,12 +27,14 @@ fn hosts_share_and_hand_over(config: Value) {
 
 #[test]
 fn a_rebalance_doubles_nothing_with_the_classic_protocol() {
-    hosts_share_and_hand_over(json!({}));
+    hosts_share_and_hand_over(json!({"session.timeout.ms": 45_000}));
 }
 
 #[test]
 fn a_rebalance_doubles_nothing_with_an_eager_assignor() {
-    hosts_share_and_hand_over(json!({"partition.assignment.strategy": "range"}));
+    hosts_share_and_hand_over(
+        json!({"partition.assignment.strategy": "range", "session.timeout.ms": 45_000}),
+    );
 }
 
 #[test]
@@ -53,6 +55,8 @@ fn a_revoke_withdraws_its_partitions_records_and_leaves_the_others_alone() {
     let mut second = pipe.start_host("second");
     let offsets = pipe.offsets();
     second.wait_until("one partition to finish", || offsets.done() == 2);
+    // Or the one would take over from the other.
+    second.kill();
     first.kill();
 
     // The moved partition's later record came again, and that of the other did not.
@@ -71,7 +75,7 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
     const RECORDS: u64 = 150_000;
     let mut pipe = Pipe::new(200);
     pipe.flow["in-flight"] = json!("16MiB");
-    pipe.source()["config"] = json!({"session.timeout.ms": 6000, "max.poll.interval.ms": 6000});
+    pipe.source()["config"] = json!({"session.timeout.ms": 15_000, "max.poll.interval.ms": 15_000});
     pipe.produce((0..RECORDS).map(|id| Message {
         partition: Some(id as i32 % 200),
         key: None,
@@ -87,7 +91,7 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
     // On a busy machine, taking up 200 partitions may itself outlast so short a poll interval.
     let joins = host.stderr().matches("reading").count();
     let blocked = std::time::Instant::now();
-    host.wait_until("twice the poll interval", || blocked.elapsed().as_secs() >= 12);
+    host.wait_until("twice the poll interval", || blocked.elapsed().as_secs() >= 30);
     // The input is 300 MB.
     assert!(host.peak_rss() < 200 * MIB, "{} MiB", host.peak_rss() / MIB);
 

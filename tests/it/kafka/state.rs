@@ -15,7 +15,7 @@ fn state_follows_its_partition(delivery: &str) {
         pipe.run_host(host).succeeds();
         assert_once_in_order(&pipe.outputs(), 0..round * 500);
     }
-    assert_eq!(pipe.offsets().lag(), 0);
+    assert_eq!(pipe.kafka.settled_offsets(&pipe.group, &pipe.input).lag(), 0);
     assert_eq!(pipe.kafka.read(&changelog(&pipe)).len(), 2000);
 }
 
