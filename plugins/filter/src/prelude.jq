@@ -10,7 +10,11 @@ def delpaths($paths):
   reduce ($paths | map(from_start) | unique | reverse[]) as $path (.;
     if $path == [] then null
     elif getpath($path[:-1]) == null then .
-    else getpath($path[:-1]) |= if isobject then without_member($path[-1]) else .[$path[-1]] |= empty end
+    else $path[-1] as $last | getpath($path[:-1]) |=
+      if isobject then without_member($last)
+      elif isarray and ($last | isnumber) and ($last < 0 or $last >= length) then .
+      else .[$last] |= empty
+      end
     end);
 def del(f): delpaths([path(f)]);
 

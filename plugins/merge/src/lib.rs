@@ -2,10 +2,13 @@
 
 mod table;
 
+use std::io::BufRead;
 use std::time::Duration;
 
 use headrace_filter::{Document, Format as Syntax};
-use headrace_sdk::{Batch, Record, Refusal, Result, SUCCESS, Session, SessionProcessor, Setup};
+use headrace_sdk::{
+    Batch, Record, Refusal, Result, SUCCESS, Session, SessionProcessor, Setup, Writer,
+};
 
 use table::Table;
 
@@ -37,8 +40,8 @@ headrace_sdk::properties! {
     /// batch: {records: 500, bytes: 1MiB, wait: 10s, by: country}
     /// ```
     struct Config {
-        /// `lines` ends each record with a line feed. `json` takes JSON records. `csv` takes JSON objects and writes a
-        /// header and a row for each: `null` is an empty cell, and an array or object is its JSON.
+        /// `lines` ends each record with a line feed, unless it has one. `json` takes JSON records. `csv` takes JSON
+        /// objects and writes a header and a row for each: `null` is an empty cell, and an array or object is its JSON.
         format: Format = "lines",
         /// For `csv`, the members to write. By default, all that the group has, in the order met.
         columns: Vec<String>,
@@ -120,10 +123,7 @@ impl Merge {
         let mut writer = session.merge_writer(parents, SUCCESS);
         match self.format {
             Format::Lines => {
-                for record in &*parents {
-                    std::io::copy(&mut record.reader(), &mut writer).expect("streams do not fail");
-                    writer.append("\n");
-                }
+                parents.iter().for_each(|&record| append_line(record, &mut writer));
             }
             Format::Json => {
                 [b"[", &self.elements[1..], b"]"].into_iter().for_each(|part| writer.append(part));
@@ -133,6 +133,19 @@ impl Merge {
         }
         writer.finish().set_attribute("merge.count", parents.len().to_string());
         parents.drain(..).for_each(Record::settle);
+    }
+}
+
+fn append_line(record: Record, writer: &mut Writer) {
+    let (mut reader, mut is_ended) = (record.reader(), false);
+    while let piece @ [.., last] = reader.fill_buf().expect("streams do not fail") {
+        writer.append(piece);
+        is_ended = *last == b'\n';
+        let length = piece.len();
+        reader.consume(length);
+    }
+    if !is_ended {
+        writer.append("\n");
     }
 }
 

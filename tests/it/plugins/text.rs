@@ -90,6 +90,13 @@ fn merge_joins_lines_by_count_and_attribute() {
 }
 
 #[test]
+fn merge_adds_no_line_end_to_a_record_that_has_one() {
+    let records = ["a\n", "b\r\n", "", "c"].map(|content| json!({"content": content}));
+    let outputs = merge(json!({}), json!({"records": 4, "wait": "1m"})).run(records);
+    assert_eq!(outputs.records("success")[0]["content"], "a\nb\r\n\nc\n");
+}
+
+#[test]
 fn merge_ends_a_group_at_its_size_or_after_its_wait() {
     let outputs = merge(json!({}), json!({"bytes": "2000B"})).run(vec!["x".repeat(600); 10]);
     let sizes: Vec<_> = outputs

@@ -90,6 +90,7 @@ fn the_prelude_behaves_as_jq_does() {
     gives("del(.a, .b.x, .c[0], .c[2], .no.such)", json, r#"{"b":{"y":2,"z":3},"c":[2],"d":4}"#);
     gives(".c | del(.[] | select(. > 1)), del(.[1:])", json, "[1] [1]");
     gives(".c | del(.[-1], .[-2]), del(.[-1], .[2])", json, "[1] [1,2]");
+    gives(".c | del(.[-9]), del(.[3], .[0])", json, "[1,2,3] [2,3]");
     gives(
         r#"join("-"), ([] | join("-")), (.[0] | IN(1, 2))"#,
         r#"[1,null,"x"]"#,
