@@ -11,6 +11,8 @@ pub(super) fn build(project: &Project, output: &Path) -> Result<()> {
     cc.args(["-m", "ziglang", "cc", "-target", "wasm32-wasi", "-mexec-model=reactor"]);
     // Zig's own stack would take 16 MiB of each instance's memory limit.
     cc.arg("-Wl,-z,stack-size=1048576");
+    // So that the SDK's calls for each record are inlined into the processor.
+    cc.arg("-flto");
     // An optimized build defines NDEBUG, but a failed `assert` is how C names a file and line.
     cc.args(["-O2", "-g", "-UNDEBUG", "-Wall", "-Isdk", "-I.", "-o"]).arg(output);
     for file in project.sources()?.iter().flat_map(|(_, files)| files) {
