@@ -11,5 +11,7 @@ apt_install() {
     local sudo=()
     [ "$(id -u)" = 0 ] || sudo=(sudo)
     "${sudo[@]}" apt-get update -qq >&2
-    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@" >&2
+    # A new machine often installs its updates in the background, and holds the lock meanwhile.
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -o DPkg::Lock::Timeout=300 -y -qq --no-install-recommends "$@" >&2
 }
