@@ -54,6 +54,33 @@ fn a_keyless_record_for_a_compacted_topic_fails_alone() {
 }
 
 #[test]
+fn the_good_records_of_a_first_batch_of_few_are_not_overtaken() {
+    let cases = [
+        (100_000, json!({})),
+        (1000, json!({"batch.size": 3000})),
+        (10, json!({"batch.num.messages": 2})),
+    ];
+    for (size, config) in cases {
+        let mut pipe = Pipe::new(1);
+        pipe.output_with(&[("cleanup.policy", "compact")]).sink()["config"] = config;
+        let key = |id| (id != 1).then(|| "one".into());
+        pipe.produce((0..20).map(|id| Message { key: key(id), ..noted(id, &"x".repeat(size)) }));
+        pipe.run().succeeds();
+        assert_only_these_failed(&pipe, 20, &[1], "without key");
+    }
+}
+
+#[test]
+fn large_records_among_small_ones_keep_their_place() {
+    let mut pipe = Pipe::new(2);
+    let is_large = |id| id % 500 == 1 || (2000..2100).contains(&id) && id % 7 == 0;
+    let large = "x".repeat(100_000);
+    pipe.produce((0..5000).map(|id| if is_large(id) { noted(id, &large) } else { record(id) }));
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..5000);
+}
+
+#[test]
 fn good_records_get_into_a_topic_whose_limit_is_below_a_batch() {
     let mut pipe = Pipe::new(2);
     pipe.output_with(SMALL).produce(records(0..20_000));

@@ -135,6 +135,7 @@ fn bad_settings_are_refused_before_anything_is_read() {
         (json!({"config": {"acks": 1}}), "could be lost"),
         (json!({"config": {"request.required.acks": 0}}), "could be lost"),
         (json!({"config": {"enable.idempotence": false}}), "change their order"),
+        (json!({"config": {"queue.buffering.backpressure.threshold": 2}}), "could be overtaken"),
         (json!({"config": {"max.in.flight": 6}}), "max.in.flight"),
         (json!({"config": {"transactional.id": "mine"}}), "exactly-once"),
         (json!({"topic": "two words"}), "not a topic's name"),

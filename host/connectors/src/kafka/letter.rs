@@ -41,10 +41,14 @@ impl BatchLimit {
         self.0 = Some((bytes / 2).max(Self::SMALLEST).min(self.0.unwrap_or(usize::MAX)));
     }
 
+    /// The size of batches where `batch.size` is `configured`.
+    pub fn within(self, configured: usize) -> usize {
+        self.0.map_or(configured, |size| size.min(configured))
+    }
+
     pub fn apply(self, config: &mut ClientConfig) {
-        let configured = config.get("batch.size").and_then(|size| size.parse().ok());
-        if let Some(size) = self.0.filter(|&size| size < configured.unwrap_or(usize::MAX)) {
-            config.set("batch.size", size.to_string());
+        if let Some(configured) = config.get("batch.size").and_then(|size| size.parse().ok()) {
+            config.set("batch.size", self.within(configured).to_string());
         }
     }
 }

@@ -92,6 +92,7 @@ const GUARDED: &[(&str, &[&str], &str)] = &[
     ("acks", &["all", "-1"], "a record could be lost after its offset is committed"),
     ("enable.idempotence", &["true"], "a retry could double records or change their order"),
     ("enable.gapless.guarantee", &[], "the sink sets it, to keep records in order"),
+    ("queue.buffering.backpressure.threshold", &["1"], "a refused batch could be overtaken"),
     ("delivery.report.only.error", &["false"], "no write would ever be confirmed"),
     ("plugin.library.paths", &[], "native code could change what is read and written"),
 ];

@@ -5,6 +5,11 @@
 //! it stops for good at the first refusal. The lane's next records go through a *careful* writer,
 //! with a batch for each record, until the one at fault has been refused alone.
 //!
+//! A broker takes any sequence number from a producer that is new to a partition, so there a batch
+//! that is on its way already would overtake a refused one. librdkafka holds a partition's next
+//! batch back, but only while five *records* are in flight. So a record that is large enough to
+//! leave a batch with fewer goes through the careful writer too.
+//!
 //! A lane has one delivery at a time, so a record lingers twice: in the queue behind the last
 //! delivery, and then in its own. A delivery that fits one batch therefore goes through a *brisk*
 //! writer, which lingers less. For a larger one that would only make librdkafka spin.
@@ -15,7 +20,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use headrace_core::{ErrorKind, LaneId, Order};
+use headrace_core::{ErrorKind, LaneId, Order, Record};
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::producer::BaseProducer;
@@ -32,6 +37,10 @@ use crate::{Context, Delivery, Sink, Template};
 const WARY_RECORDS: usize = 1000;
 /// The most that the careful writer takes of one delivery, which must finish within seconds.
 const CAREFUL_RECORDS: usize = 500;
+/// With this many records of a partition in flight, librdkafka sends no more.
+const RECORDS_IN_FLIGHT: usize = 5;
+/// Fewer records than this before a large one go with it, and save a delivery of their own.
+const FEW_RECORDS: usize = 64;
 
 /// The most that a delivery for the brisk writer weighs.
 const BRISK_WEIGHT: usize = 256 * 1024;
@@ -51,13 +60,20 @@ impl KafkaSinkConfig {
             return Ok(Box::new(StagingSink { node, topic, staging }));
         }
         let (topic, lessons) = (self.topic.clone(), Arc::default());
-        Ok(Box::new(KafkaSink { connection, topic, lessons, writers: HashMap::new() }))
+        let producer = connection.producer().create_native_config()?;
+        let batch_size = producer.get("batch.size")?.parse()?;
+        let batch_records = producer.get("batch.num.messages")?.parse()?;
+        let writers = HashMap::new();
+        Ok(Box::new(KafkaSink { connection, topic, batch_size, batch_records, lessons, writers }))
     }
 }
 
 struct KafkaSink {
     connection: Connection,
     topic: Template,
+    /// The producer's `batch.size` and `batch.num.messages`.
+    batch_size: usize,
+    batch_records: usize,
     lessons: Arc<Mutex<Lessons>>,
     writers: HashMap<Manner, Writer>,
 }
@@ -87,13 +103,7 @@ impl Lessons {
 impl Sink for KafkaSink {
     fn write(&mut self, deliveries: Vec<Delivery>) {
         for mut delivery in deliveries {
-            let careful_rows = self.careful_rows(&delivery);
-            let rows = careful_rows.unwrap_or(delivery.batch().len());
-            let manner = match careful_rows {
-                Some(_) => Manner::Careful,
-                None if delivery.batch().weight() <= BRISK_WEIGHT => Manner::Brisk,
-                None => Manner::Usual,
-            };
+            let (manner, rows) = self.plan(&delivery);
             let writer = self.writers.remove(&manner).filter(Writer::is_usable).map_or_else(
                 || {
                     let limit = self.lessons.lock().batch_limit;
@@ -114,12 +124,34 @@ impl Sink for KafkaSink {
 }
 
 impl KafkaSink {
+    /// Which writer takes the delivery's first rows, and how many.
+    fn plan(&self, delivery: &Delivery) -> (Manner, usize) {
+        let (batch, largest) = (delivery.batch(), self.largest_to_batch());
+        let is_large = |it: Record<'_>| it.content().size().max(it.weight() as u64) > largest;
+        let last_large = batch.iter().take(FEW_RECORDS).rposition(is_large);
+        if let Some(rows) = self.careful_rows(delivery, last_large) {
+            return (Manner::Careful, rows);
+        }
+        let rows = batch.iter().position(is_large).unwrap_or(batch.len());
+        let weight: usize = batch.iter().take(rows).map(Record::weight).sum();
+        (if weight <= BRISK_WEIGHT { Manner::Brisk } else { Manner::Usual }, rows)
+    }
+
+    /// The weight of record up to which a full batch has [`RECORDS_IN_FLIGHT`].
+    fn largest_to_batch(&self) -> u64 {
+        let size = self.lessons.lock().batch_limit.within(self.batch_size);
+        // A record's weight covers its framing, and one more share covers the batch's.
+        let share = size / (RECORDS_IN_FLIGHT + 1);
+        if self.batch_records < RECORDS_IN_FLIGHT { 0 } else { share as u64 }
+    }
+
     /// How many of the first rows to send carefully, if any.
-    fn careful_rows(&self, delivery: &Delivery) -> Option<usize> {
+    fn careful_rows(&self, delivery: &Delivery, last_large: Option<usize>) -> Option<usize> {
         let (session, batch) = (delivery.session(), delivery.batch());
         let mut lessons = self.lessons.lock();
         let retried = !batch.is_empty() && session.history(0).attempts > 0;
-        let wary = lessons.wary.remove(&session.lane()).or(retried.then_some(1))?;
+        let needed = last_large.map(|row| row + 1).or(retried.then_some(1));
+        let wary = lessons.wary.remove(&session.lane()).or(needed)?;
         let mut rows = wary.min(batch.len()).min(CAREFUL_RECORDS);
 
         // A refused record that will be tried again must not be overtaken by one with its key.
