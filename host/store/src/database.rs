@@ -161,7 +161,7 @@ impl Database {
     /// How many bytes of rows one transaction may add. It leaves a reserve, since even a deletion
     /// writes to the log: a backlog that filled the disk to its last byte could not be worked off.
     pub fn room(&self, db: &Connection, purpose: Purpose) -> Result<u64, Cause> {
-        let (free, floor) = (Disk::of(&self.path)?.free, self.floor(purpose));
+        let (free, floor) = (self.free(db)?, self.floor(purpose));
         // New pages are written twice, to the log and to the file. Unused ones are there already.
         let unused = number(db, "freelist_count")? * self.page;
         let spare = free.saturating_add(unused).saturating_sub(floor);
@@ -172,11 +172,19 @@ impl Database {
     /// Refuses a file of this size beside the database, unless there is room for it, if need be
     /// once the database has given up its unused pages.
     pub fn require_free(&self, bytes: u64, purpose: Purpose) -> Result<()> {
-        let fits = || Disk::of(&self.path).map(|disk| disk.free >= self.floor(purpose) + bytes);
-        if !fits().at("write", &self.path)? {
+        let fits = || self.read(|db| Ok(self.free(db)? >= self.floor(purpose) + bytes));
+        if !fits()? {
             self.shrink(true)?;
         }
-        if fits().at("write", &self.path)? { Ok(()) } else { Err(Error::Full(self.path.clone())) }
+        if fits()? { Ok(()) } else { Err(Error::Full(self.path.clone())) }
+    }
+
+    /// The disk's free bytes, less what the file must still grow by. A read keeps new pages in the
+    /// log for as long as it lasts, and a log that has no room to be copied can never shrink.
+    fn free(&self, db: &Connection) -> Result<u64, Cause> {
+        let size = number(db, "page_count")? * self.page;
+        let owed = size.saturating_sub(fs::metadata(&self.path)?.len());
+        Ok(Disk::of(&self.path)?.free.saturating_sub(owed))
     }
 
     fn floor(&self, purpose: Purpose) -> u64 {

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
+use std::process::Command;
 
 use headrace_tests::{Project, Running};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
@@ -62,6 +63,22 @@ impl Fault {
         }
     }
 
+    /// Another process, which stays in a read of the database until it is sent a line.
+    fn read_for_long(self, project: &Project, host: &Running) -> Running {
+        let script = "import sqlite3, sys
+db = sqlite3.connect(sys.argv[1])
+db.execute('BEGIN').execute('SELECT count(*) FROM sqlite_schema')
+print('reading', flush=True)
+input()";
+        let mut command = Command::new("env");
+        if self == Self::FullDisk {
+            command.args(["nsenter", "--user", "--mount", "--preserve-credentials", "--target"]);
+            command.arg(host.pid().to_string());
+        }
+        command.args(["python3", "-c", script]).arg(project.path("disk/data/headrace.db"));
+        Running::start(&mut command)
+    }
+
     fn message(self) -> &'static str {
         match self {
             Self::FullDisk => "the disk is full: there is no room to write disk/data/headrace.db",
@@ -102,22 +119,44 @@ fn a_write_error_stops_intake_until_it_is_over() {
     intake_stops_and_goes_on(&Project::new(), Fault::SizeLimit);
 }
 
+/// The first queue can shrink only if the second has room to grow.
+fn two_queues(action: &str) -> String {
+    gated(&format!("with: {{action: {action}}}")) + "\n        defaults: {queue: {durable: true}}"
+}
+
 #[test]
 fn a_backlog_that_fills_the_disk_can_still_be_worked_off() {
-    let flow = |action| {
-        // The first queue can shrink only if the second has room to grow.
-        gated(&format!("with: {{action: {action}}}"))
-            + "\n        defaults: {queue: {durable: true}}"
-    };
-    let project = Project::with_flow(&flow("yield"));
+    let project = Project::with_flow(&two_queues("yield"));
     let fault = Fault::full_disk(&project);
     let mut host = fault.start(project.write_lines("in.txt", lines(0..250)));
     if fault == Fault::FullDisk {
         host.wait_for_log(STOPPED);
     }
     host.wait_for_log("yielding");
-    project.flow(&flow("pass"));
+    project.flow(&two_queues("pass"));
     host.finish().succeeds();
+    assert!(project.lines("out.txt") == lines(0..250));
+}
+
+/// While anyone reads, SQLite cannot copy its log into the database. It will need room for that.
+#[test]
+fn a_backlog_that_came_during_a_long_read_can_still_be_worked_off() {
+    let project = Project::with_flow(&following(&two_queues("yield")));
+    let fault = Fault::full_disk(&project);
+    let mut host = fault.start(project.write_lines("in.txt", lines(0..1)));
+    host.wait_for_log("yielding");
+    let mut reader = fault.read_for_long(&project, &host);
+    headrace_tests::wait_until("the read to begin", || reader.stdout() == "reading\n");
+
+    project.append("in.txt", lines(1..250).join("\n") + "\n");
+    if fault == Fault::FullDisk {
+        host.wait_for_log(STOPPED);
+    }
+    reader.send("\n");
+    reader.finish().succeeds();
+    project.flow(&following(&two_queues("pass")));
+    host.wait_until("all the records", || project.lines("out.txt").len() >= 250);
+    host.stop().succeeds();
     assert!(project.lines("out.txt") == lines(0..250));
 }
 
