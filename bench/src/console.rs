@@ -27,13 +27,12 @@ pub fn run(rig: &Rig) -> Result<()> {
 
     heading(
         "Three jq stages, with the console open and a scrape every second",
-        &["", "thousand records a second"],
+        &["", "thousand records a second", "times the first row's"],
     );
-    for ((name, _), runs) in contenders.iter().zip(runs) {
-        println!(
-            "| {name} | {} |",
-            runs.iter().map(|run| records as f64 / run.seconds / 1e3).collect::<Spread>()
-        );
+    let rate = |run: &Usage| records as f64 / run.seconds / 1e3;
+    for ((name, _), own) in contenders.iter().zip(&runs) {
+        let rates: Spread = own.iter().map(rate).collect();
+        println!("| {name} | {rates} | {:.3} |", Spread::ratios(own, &runs[0], rate));
     }
     Ok(())
 }

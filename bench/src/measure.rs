@@ -57,6 +57,11 @@ fn reap(pid: u32) -> io::Result<(i32, libc::rusage)> {
 pub struct Spread(Vec<f64>);
 
 impl Spread {
+    /// Of one contender's figure to another's, round by round, so that the machine's drift cancels out.
+    pub fn ratios<T>(own: &[T], others: &[T], figure: impl Fn(&T) -> f64) -> Self {
+        own.iter().zip(others).map(|(own, other)| figure(own) / figure(other)).collect()
+    }
+
     pub fn median(&self) -> f64 {
         (self.0[(self.0.len() - 1) / 2] + self.0[self.0.len() / 2]) / 2.0
     }

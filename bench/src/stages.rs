@@ -68,7 +68,7 @@ pub fn concurrency(rig: &Rig) -> Result<()> {
 
     heading(&format!("`{FILTER}`"), &["concurrency", "records a second", "times that of 1"]);
     for (instances, own) in instances.iter().zip(&rates) {
-        let gain: Spread = own.iter().zip(&rates[0]).map(|(own, one)| own / one).collect();
+        let gain = Spread::ratios(own, &rates[0], |&rate| rate);
         println!("| {instances} | {} | {gain:.2} |", own.iter().copied().collect::<Spread>());
     }
     Ok(())

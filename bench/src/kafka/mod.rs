@@ -23,6 +23,9 @@ use crate::rig::Rig;
 pub const JAVA_OPTIONS: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC";
 const RECORDS: u64 = 5_000_000;
 
+/// An entry, with its trial of each round.
+type Row<'a> = (Entry, &'a [Trial]);
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Kafka")]
 pub struct Options {
@@ -43,18 +46,23 @@ pub fn compare(rig: &Rig, options: &Options) -> Result<()> {
     }
     let backlog = Backlog::fill(rig.scaled(RECORDS), 4)?;
     for &job in &options.jobs {
+        // The modes take turns too, since they are compared with each other.
+        let entries: Vec<_> = (options.contenders.iter())
+            .flat_map(|&contender| {
+                options.modes.iter().map(move |&mode| Entry { contender, job, mode })
+            })
+            .filter(|it| it.contender.is_main() || (job, it.mode) == (Job::Copy, Mode::AtLeastOnce))
+            .collect();
+        let trials = rig.take_turns(&entries, |&entry| {
+            let steady = if entry.contender.is_main() { options.latency } else { 0 };
+            turn(rig, entry, &backlog, Duration::from_secs(steady))
+        })?;
+        let rows: Vec<Row> = entries.into_iter().zip(trials.iter().map(Vec::as_slice)).collect();
         for &mode in &options.modes {
-            let is_simplest = (job, mode) == (Job::Copy, Mode::AtLeastOnce);
-            let contenders = options.contenders.iter().filter(|it| it.is_main() || is_simplest);
-            let entries: Vec<_> =
-                contenders.map(|&contender| Entry { contender, job, mode }).collect();
-            let trials = rig.take_turns(&entries, |&entry| {
-                let steady = if entry.contender.is_main() { options.latency } else { 0 };
-                turn(rig, entry, &backlog, Duration::from_secs(steady))
-            })?;
-            let title = format!("{}, {}: {} records", name(job), name(mode), backlog.records);
-            table(&title, &entries, &trials);
+            let rows: Vec<_> = rows.iter().copied().filter(|(it, _)| it.mode == mode).collect();
+            table(&format!("{}, {}: {} records", name(job), name(mode), backlog.records), &rows);
         }
+        modes_table(job, &rows);
     }
     Ok(())
 }
@@ -83,7 +91,7 @@ pub fn partitions(rig: &Rig, options: &Options) -> Result<()> {
                     entry.contender.title(),
                     backlog.topic.partitions,
                     spread(trials, |trial| trial.warm_cpu),
-                    relative_cpu(trials, of_four),
+                    Spread::ratios(trials, of_four, |trial| trial.warm_cpu),
                     spread(trials, |trial| trial.peak_mib),
                 );
             }
@@ -105,7 +113,7 @@ fn turn(rig: &Rig, entry: Entry, backlog: &Backlog, steady: Duration) -> Result<
     Ok(trial)
 }
 
-fn table(title: &str, entries: &[Entry], trials: &[Vec<Trial>]) {
+fn table(title: &str, rows: &[Row]) {
     let columns = [
         "",
         "thousand records a second, warm",
@@ -118,7 +126,7 @@ fn table(title: &str, entries: &[Entry], trials: &[Vec<Trial>]) {
         "p99, ms",
     ];
     heading(title, &columns);
-    for (entry, own) in entries.iter().zip(trials) {
+    for &(entry, own) in rows {
         let latencies: Option<Vec<_>> = own.iter().map(|trial| trial.latency).collect();
         let latency = latencies.map_or("|".into(), |all| {
             format!("{} | {}", spread(&all, |it| it.p50), spread(&all, |it| it.p99))
@@ -128,7 +136,7 @@ fn table(title: &str, entries: &[Entry], trials: &[Vec<Trial>]) {
             entry.contender.title(),
             spread(own, |trial| trial.rate / 1e3),
             spread(own, |trial| trial.warm_cpu),
-            relative_cpu(own, &trials[0]),
+            Spread::ratios(own, rows[0].1, |trial| trial.warm_cpu),
             spread(own, |trial| trial.whole_cpu),
             spread(own, |trial| trial.peak_mib),
             spread(own, |trial| trial.first_seconds),
@@ -137,11 +145,25 @@ fn table(title: &str, entries: &[Entry], trials: &[Vec<Trial>]) {
     println!();
 }
 
-fn spread<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Spread {
-    runs.iter().map(figure).collect()
+/// What exactly-once delivery leaves of the rate of each contender that ran in both modes.
+fn modes_table(job: Job, rows: &[Row]) {
+    let shares: Vec<_> = (rows.chunk_by(|a, b| a.0.contender == b.0.contender))
+        .filter_map(|own| {
+            let of = |mode| own.iter().find(|(entry, _)| entry.mode == mode);
+            let ((entry, exact), (_, loose)) = (of(Mode::ExactlyOnce)?, of(Mode::AtLeastOnce)?);
+            Some((entry.contender, Spread::ratios(exact, loose, |trial| trial.rate)))
+        })
+        .collect();
+    if shares.is_empty() {
+        return;
+    }
+    heading(&format!("{}, exactly once", name(job)), &["", "times its rate at least once"]);
+    for (contender, share) in shares {
+        println!("| {} | {share:.2} |", contender.title());
+    }
+    println!();
 }
 
-/// Round by round, so that the machine's drift cancels out.
-fn relative_cpu(trials: &[Trial], others: &[Trial]) -> Spread {
-    trials.iter().zip(others).map(|(own, other)| own.warm_cpu / other.warm_cpu).collect()
+fn spread<T>(runs: &[T], figure: impl Fn(&T) -> f64) -> Spread {
+    runs.iter().map(figure).collect()
 }
