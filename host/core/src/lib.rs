@@ -41,5 +41,5 @@ pub use session::{
     Abort, History, MAX_COUNTERS, Outputs, Parents, Report, Reported, Rest, Session,
 };
 pub use settings::{DEFAULT_IN_FLIGHT, Grouping, Limits, Order, QueueSettings, Settings};
-pub use state::{KeyMap, MemoryState, Scope, StateStore, Write, Writes, scan_start};
+pub use state::{MemoryState, Scope, StateStore, Write, Writes, scan_start};
 pub use time::Time;

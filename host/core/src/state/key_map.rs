@@ -48,11 +48,6 @@ impl<V> KeyMap<V> {
         self.order.take();
     }
 
-    /// In no order.
-    pub fn entries(&self) -> impl Iterator<Item = (&Bytes, &V)> {
-        self.values.iter()
-    }
-
     /// In order, from `start` on.
     pub fn range<'a>(
         &'a self,

@@ -11,7 +11,7 @@ use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-pub use key_map::KeyMap;
+use key_map::KeyMap;
 pub use memory::MemoryState;
 pub(crate) use table::Table;
 

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use headrace_core::Write;
 
 use crate::codec::{self, Raw};
@@ -34,7 +33,7 @@ impl<'a> Changes<'a> {
         self.0.entry(lane).or_default().extend(writes);
     }
 
-    /// Each key's last write, in order of key, which the tree takes much faster than a random one.
+    /// Each key's last write, in order of key, which makes the sort before a flush quick.
     pub fn encode(self) -> Vec<u8> {
         let (mut row, mut value) = (Vec::new(), Vec::new());
         for (lane, mut writes) in self.0 {
@@ -60,13 +59,13 @@ impl<'a> Changes<'a> {
 
 /// Visits each stored key of a row with its stored value, which is empty if it is deleted.
 pub(super) fn for_each_change(
-    row: &Bytes,
-    mut visit: impl FnMut(Bytes, Bytes),
+    row: &[u8],
+    mut visit: impl FnMut(&[u8], &[u8]),
 ) -> Result<(), Cause> {
     let mut rest = codec::unseal(row)?;
     while !rest.is_empty() {
         let (Raw(key), Raw(value)) = codec::take(&mut rest)?;
-        visit(row.slice_ref(key), row.slice_ref(value));
+        visit(key, value);
     }
     Ok(())
 }

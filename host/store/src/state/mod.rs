@@ -6,6 +6,7 @@
 //! and a failed one leaves nothing to undo. The rows are deleted once the tree has them in a file.
 
 mod entry;
+mod recent;
 mod tree;
 
 use std::collections::{BTreeMap, HashMap};
@@ -74,7 +75,7 @@ impl State {
                     db.prepare("SELECT writes FROM state_writes WHERE tree = ? ORDER BY id")?;
                 let mut rows = select.query([id])?;
                 while let Some(row) = rows.next()? {
-                    tree.apply(Bytes::copy_from_slice(codec::column(row, 0)?))?;
+                    tree.apply(codec::column(row, 0)?)?;
                 }
                 Ok(())
             })?;
@@ -184,7 +185,7 @@ impl StateStore for State {
             Ok(())
         })?;
         for (tree, row) in rows {
-            tree.apply(row.into_boxed_slice().into()).at("write", self.place.database.path())?;
+            tree.apply(&row).at("write", self.place.database.path())?;
         }
         Ok(())
     }

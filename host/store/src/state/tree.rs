@@ -8,15 +8,17 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use bytes::Bytes;
-use headrace_core::KeyMap;
 use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Verdict};
 use lsm_tree::config::{
     BloomConstructionPolicy, CompressionPolicy, FilterPolicy, FilterPolicyEntry, PinningPolicy,
 };
-use lsm_tree::{AbstractTree, AnyTree, Config, Guard, SeqNo, SequenceNumberCounter};
+use lsm_tree::{
+    AbstractTree, AnyTree, Config, Guard, InternalValue, SeqNo, SequenceNumberCounter, ValueType,
+};
 use parking_lot::{Mutex, RwLock};
 
+use super::recent::Recent;
 use super::{Place, entry};
 use crate::database::{Durability, Purpose};
 use crate::error::{At, Cause, Error, Result};
@@ -26,15 +28,13 @@ use crate::folder;
 const NEWEST: SeqNo = SeqNo::MAX;
 /// Writes stay in memory up to this size, which also bounds what a start must apply.
 const RECENT: u64 = 16 << 20;
-/// What a recent write takes besides its bytes.
-const ENTRY: usize = 112;
 /// Less than this is quicker to apply at the next start than to keep as a file of its own.
 const FLUSHED_AT_CLOSE: u64 = 1 << 20;
 const TABLE: u64 = 32 << 20;
 /// Each flush adds a run that every lookup must consult. So many are merged at once.
-const MERGED_RUNS: u8 = 12;
+const MERGED_RUNS: u8 = 8;
 /// With so many, writes wait for the merge.
-const MAX_RUNS: usize = 36;
+const MAX_RUNS: usize = 24;
 /// The least rest between two searches for expired keys in a tree that is over its limit.
 const SWEEP_WHEN_FULL_MS: i64 = 60 * 1000;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
@@ -43,7 +43,7 @@ pub(super) struct Tree {
     place: Place,
     id: i64,
     path: PathBuf,
-    /// Its own memtable is used only to flush: a skip list is slow to say that a key is missing.
+    /// Its own memtable is not used: a skip list is large, and slow to say that a key is missing.
     tree: AnyTree,
     recent: RwLock<Recent>,
 
@@ -56,13 +56,6 @@ pub(super) struct Tree {
 
     /// A thread exists only while there is something to compact.
     compaction: Mutex<Option<JoinHandle<Result<()>>>>,
-}
-
-/// The writes that are in no file of the tree yet.
-#[derive(Default)]
-struct Recent {
-    values: KeyMap<Bytes>,
-    size: usize,
 }
 
 /// The last compaction of the whole tree.
@@ -132,13 +125,13 @@ impl Tree {
     }
 
     fn recent_size(&self) -> u64 {
-        self.recent.read().size as u64
+        self.recent.read().size() as u64
     }
 
     /// The guest's bytes, unless the key is missing or has expired.
     pub fn get(&self, key: &[u8], now_ms: i64) -> Result<Option<Bytes>> {
         let live = |stored: &[u8]| entry::value(stored, now_ms).map(Bytes::copy_from_slice);
-        if let Some(stored) = self.recent.read().values.get(key) {
+        if let Some(stored) = self.recent.read().get(key) {
             return Ok(live(stored));
         }
         Ok(self.tree.get(key, NEWEST).at("read", &self.path)?.and_then(|stored| live(&stored)))
@@ -151,15 +144,15 @@ impl Tree {
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
         let recent = self.recent.read();
-        let mut newer = recent.values.range(start).peekable();
+        let mut newer = recent.range(start).peekable();
         for found in self.tree.range::<&[u8], _>((start, Bound::Unbounded), NEWEST, None) {
             let (key, stored) = found.into_inner().at("read", &self.path)?;
-            while let Some((earlier, stored)) = newer.next_if(|(newer, _)| newer[..] < key[..]) {
+            while let Some((earlier, stored)) = newer.next_if(|(newer, _)| *newer < &key[..]) {
                 if !visit(earlier, stored) {
                     return Ok(());
                 }
             }
-            let replaced = newer.next_if(|(newer, _)| newer[..] == key[..]);
+            let replaced = newer.next_if(|(newer, _)| *newer == &key[..]);
             if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| stored)) {
                 return Ok(());
             }
@@ -169,15 +162,9 @@ impl Tree {
     }
 
     /// Takes a row of `state_writes` into memory.
-    pub fn apply(&self, row: Bytes) -> Result<(), Cause> {
-        let Recent { values, size } = &mut *self.recent.write();
-        *size += row.len();
-        entry::for_each_change(&row, |key, stored| {
-            values.update(&key, |old| {
-                *size += old.map_or(ENTRY, |_| 0);
-                Some(stored)
-            });
-        })
+    pub fn apply(&self, row: &[u8]) -> Result<(), Cause> {
+        let mut recent = self.recent.write();
+        entry::for_each_change(row, |key, stored| recent.set(key, stored))
     }
 
     /// Comes before a store, so that a disk that takes nothing stops the writes, and memory does
@@ -185,11 +172,11 @@ impl Tree {
     pub fn make_room(self: &Arc<Self>, now_ms: i64) -> Result<()> {
         self.now_ms.store(now_ms, Ordering::Relaxed);
         let overdue = self.tree.l0_run_count() >= MAX_RUNS;
-        let full = self.recent_size() >= RECENT || self.tree.sealed_memtable_count() > 0;
+        let full = self.recent_size() >= RECENT;
         if full && !overdue {
             match self.flush() {
                 // These writes may be what lets a backlog finish, and make room.
-                Err(Error::Full(_)) if self.can_put_off_flush() => return Ok(()),
+                Err(Error::Full(_)) if self.recent_size() < 4 * RECENT => return Ok(()),
                 flushed => flushed?,
             }
         }
@@ -226,35 +213,29 @@ impl Tree {
         Ok(())
     }
 
-    fn can_put_off_flush(&self) -> bool {
-        self.tree.sealed_memtable_count() == 0 && self.recent_size() < 4 * RECENT
-    }
-
     fn flush(&self) -> Result<()> {
         // A flush that fails leaves its file until the next start.
         self.require_room(self.recent_size())?;
-        let recent = self.recent.read();
-        // One that failed has left them in the tree, which is to write that before it takes more.
-        self.tree.flush_active_memtable(NEWEST).at("write", &self.path)?;
-        // In order, the tree takes them several times as fast.
-        let mut sorted: Vec<_> = recent.values.entries().collect();
-        sorted.sort_unstable_by_key(|&(key, _)| key);
-        let sequence = self.sequence.next();
-        for (key, stored) in sorted {
-            match &stored[..] {
-                [] => self.tree.remove(&key[..], sequence),
-                stored => self.tree.insert(&key[..], stored, sequence),
-            };
-        }
-        drop(recent);
-        self.tree.flush_active_memtable(NEWEST).at("write", &self.path)?;
-        let mut recent = self.recent.write();
-        recent.values.clear();
-        recent.size = 0;
-        drop(recent);
+        self.write_run(&self.recent.read()).at("write", &self.path)?;
+        self.recent.write().clear();
         self.place.database.write(Durability::Written, |db| {
             Ok(db.execute("DELETE FROM state_writes WHERE tree = ?", [self.id]).map(drop)?)
         })
+    }
+
+    /// Adds all of the writes to the tree, as its newest files, or none.
+    fn write_run(&self, recent: &Recent) -> lsm_tree::Result<()> {
+        let sequence = self.sequence.next();
+        let entries = recent.sorted().map(|(key, stored)| {
+            let kind = if stored.is_empty() { ValueType::Tombstone } else { ValueType::Value };
+            Ok(InternalValue::from_components(key, stored, sequence, kind))
+        });
+        match self.tree.flush_to_tables(entries)? {
+            Some((tables, _)) if !tables.is_empty() => {
+                self.tree.register_tables(&tables, None, None, &[], NEWEST)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn require_room(&self, bytes: u64) -> Result<()> {
