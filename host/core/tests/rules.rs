@@ -5,8 +5,8 @@ mod rig;
 use std::time::Duration;
 
 use headrace_core::{
-    Column, Condition, Content, Ending, ErrorKind, FlowFile, Grouping, HostFault, Order, Outputs,
-    Pairs, RecordError, Session,
+    Body, Column, Condition, Content, Ending, ErrorKind, FlowFile, Grouping, HostFault, Order,
+    Outputs, Pairs, RecordError, Session,
 };
 use rig::{Rig, column, each, keyed, pass, text, trap};
 
@@ -519,6 +519,13 @@ fn ticks_come_at_their_interval_and_a_last_one_at_the_end() {
     rig.run(guest);
     assert_eq!(rig.delivered(), ["10000 false", "30000 false", "0", "35000 true"]);
     assert!(rig.dead.is_empty());
+}
+
+#[test]
+fn a_tick_that_is_passed_on_becomes_a_tombstone() {
+    let mut rig = Rig::new(|settings| settings.every = Some(10 * SECOND));
+    rig.run_for(15 * SECOND, &mut each(pass));
+    assert_eq!(rig.out.iter().map(|record| &record.content).collect::<Vec<_>>(), [&Body::Null]);
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Abort, Decision, ITEM_COST, Parents, Session, Status, require};
 use crate::record::{Assembler, Edits, check_ends};
-use crate::{Batch, Blob, Column, Content, Mark, Pairs, Spooled};
+use crate::{Batch, Blob, Column, Content, Mark, Pairs, Record, Spooled};
 
 /// What each parent of a merge counts against `limits.output`, besides its attributes.
 const PARENT_COST: usize = 16;
@@ -325,8 +325,8 @@ impl Staged {
 
     /// Makes flowfiles of these outputs. With each comes what changed: see [`crate::change`].
     pub fn assemble(&self, inputs: &Batch, outputs: &[u32]) -> (Batch, Vec<u8>) {
-        if let Some(rewritten) = self.rewritten(inputs, outputs) {
-            return (rewritten, vec![crate::change::CONTENT; outputs.len()]);
+        if let Some((batch, change)) = self.one_for_one(inputs, outputs) {
+            return (batch, vec![change; outputs.len()]);
         }
         let mut assembler = Assembler::new(inputs, outputs.len());
         let mut changes = Vec::with_capacity(outputs.len());
@@ -360,22 +360,28 @@ impl Staged {
         (assembler.finish(), changes)
     }
 
-    /// The outputs, if they are all the inputs in order, each with new bytes and no other change.
-    fn rewritten(&self, inputs: &Batch, outputs: &[u32]) -> Option<Batch> {
-        let range = |source: &Source| match source {
-            Source::Slice { buffer: 0, range } => Some(range.clone()),
-            _ => None,
-        };
+    /// The outputs and their change, if they are all the inputs in order, and either each has new
+    /// bytes or none has, with no other change. A sink's and most processors' are.
+    fn one_for_one(&self, inputs: &Batch, outputs: &[u32]) -> Option<(Batch, u8)> {
         let is_plain = outputs.len() == self.contents.len()
             && self.edits.is_empty()
-            && self.parents.is_one_each_of(inputs.len())
-            && self.contents.iter().all(|source| range(source).is_some());
-        is_plain.then(|| {
-            inputs.with_contents(
-                self.buffers[0].clone(),
-                self.contents.iter().map(|source| range(source).unwrap_or_default()),
-            )
-        })
+            && self.parents.is_one_each_of(inputs.len());
+        if !is_plain {
+            return None;
+        }
+        if self.contents.iter().all(|source| matches!(source, Source::Inherited)) {
+            return (!inputs.iter().any(Record::is_tick)).then(|| (inputs.clone(), 0));
+        }
+        let mut all_are_slices = true;
+        let ranges = self.contents.iter().map(|source| match source {
+            Source::Slice { buffer: 0, range } => range.clone(),
+            _ => {
+                all_are_slices = false;
+                0..0
+            }
+        });
+        let batch = inputs.with_contents(self.buffers.first()?.clone(), ranges);
+        all_are_slices.then_some((batch, crate::change::CONTENT))
     }
 
     fn resolve(&self, edit: &Edit) -> Edits<'_> {

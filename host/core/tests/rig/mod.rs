@@ -138,6 +138,7 @@ impl Rig {
             }
             for (sink, records) in [(out, &mut self.out), (dead, &mut self.dead)] {
                 while let Some(session) = self.flow.offer(sink, self.now) {
+                    assert!(session.batch().iter().all(|record| !record.is_tick()));
                     records.extend(session.batch().iter().map(FlowFile::from));
                     let all: Vec<_> = (0..session.batch().len() as u32).collect();
                     self.flow.finish(session.close_delivery(&all), self.now);
