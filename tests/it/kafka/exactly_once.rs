@@ -158,6 +158,19 @@ fn hosts_that_were_idle_during_an_outage_commit_again() {
 }
 
 #[test]
+fn a_transaction_does_not_linger_past_a_timeout() {
+    // Lingering would outlast the transaction, and the usual linger would not be allowed.
+    for config in [json!({"linger.ms": 900_000}), json!({"message.timeout.ms": 500})] {
+        let mut pipe = exactly_once(Pipe::on(kafka(), 2));
+        for sink in ["out", "dead"] {
+            pipe.flow["sinks"][sink]["kafka"]["config"] = config.clone();
+        }
+        pipe.produce(records(0..10)).catch_up(&mut pipe.start());
+        assert_eq!(pipe.outputs().len(), 10);
+    }
+}
+
+#[test]
 fn check_refuses_a_flow_that_cannot_keep_the_promise_and_names_the_node() {
     let file_sink = json!({"from": "in", "file": {"path": "copy"}});
     let cases = [

@@ -65,6 +65,10 @@ const TRANSACTION_DEFAULTS: &[(&str, &str)] = &[
     ("metadata.recovery.strategy", "none"),
 ];
 
+/// A transaction hands over all its messages at once, and then hurries them, so nothing is gained by
+/// lingering. With a usual value librdkafka would spin while they wait their turn.
+const TRANSACTION_LINGER_MS: u32 = 500;
+
 /// Names that librdkafka takes for one property. The first of each is the one used here.
 const ALIASES: &[(&str, &str)] = &[
     ("acks", "request.required.acks"),
@@ -172,9 +176,14 @@ impl Connection {
 
     pub fn transactional_producer(&self, id: &str) -> ClientConfig {
         let mut config = self.client(&[PRODUCER_DEFAULTS, TRANSACTION_DEFAULTS].concat());
-        if !self.given.contains_key("message.timeout.ms") {
+        let timeout = self.given.get("message.timeout.ms");
+        if timeout.is_none() {
             config.remove("message.timeout.ms");
         }
+        // librdkafka wants it below that timeout, unless there is none.
+        let timeout = timeout.and_then(|millis| millis.parse().ok()).filter(|&it: &u32| it > 0);
+        let linger = TRANSACTION_LINGER_MS.min(timeout.unwrap_or(u32::MAX) / 2);
+        config.set("linger.ms", linger.to_string());
         // A transaction is sent through a window of ours, and a full queue would abort it.
         config.set("queue.buffering.max.messages", "0").remove("queue.buffering.max.kbytes");
         config.set("enable.idempotence", "true").set(TRANSACTIONAL_ID, id);

@@ -11,8 +11,8 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::queue::{NO_ERROR, result};
 use super::{Notice, PartitionId, Queue, bytes, owned};
 
-/// The most messages taken at once.
-const TAKE: usize = 2048;
+/// The most messages taken at once. A flow admits so many at a time, and a longer run would be split.
+const TAKE: usize = 1000;
 /// A run ends at this many bytes of content, so that one record which is held up pins little.
 const RUN_BYTES: usize = 1024 * 1024;
 

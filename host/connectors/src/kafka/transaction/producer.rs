@@ -22,6 +22,8 @@ use crate::kafka::properties::Connection;
 
 /// The longest that one call blocks, between which the producer's events are served.
 const STEP: Duration = Duration::from_millis(500);
+/// Full batches go by themselves. When no report comes for this long, the others are hurried.
+const LULL: Duration = Duration::from_millis(2);
 /// How long a step that keeps timing out is tried.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -225,9 +227,13 @@ impl Transactor {
     /// Waits for the report of every message. `commit` would wait too, but in steps of 100 ms.
     pub fn await_reports(&mut self) -> Faults {
         self.serve(Duration::ZERO);
-        Handle::Producer(self.producer.clone()).hurry();
+        self.hurry();
         self.await_all_but(0);
         std::mem::take(&mut self.faults)
+    }
+
+    fn hurry(&self) {
+        Handle::Producer(self.producer.clone()).hurry();
     }
 
     /// Waits until more messages of about this size may be sent.
@@ -236,12 +242,15 @@ impl Transactor {
     }
 
     fn await_all_but(&mut self, messages: usize) {
-        let mut last_report = Instant::now();
+        let (mut last_report, mut lull) = (Instant::now(), LULL);
         while self.unreported > messages {
             let before = self.unreported;
-            self.serve(STEP);
+            self.serve(lull);
             if self.unreported < before {
-                last_report = Instant::now();
+                (last_report, lull) = (Instant::now(), LULL);
+            } else if lull < STEP {
+                self.hurry();
+                lull *= 2;
             } else if last_report.elapsed() > PATIENCE {
                 self.producer.purge(PurgeConfig::default().queue().inflight());
             }
