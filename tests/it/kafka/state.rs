@@ -86,8 +86,14 @@ fn check_warns_when_lanes_of_several_topics_would_not_share_state() {
     pipe.check().succeeds().says("is fed by both");
 }
 
+/// The search for them assigns a partition that the restore has just given up. That races with
+/// librdkafka, most often on a busy machine, so several hosts try at once.
 #[test]
 fn keys_that_have_expired_leave_the_changelog_and_live_ones_stay() {
+    std::thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(sweep_a_changelog))));
+}
+
+fn sweep_a_changelog() {
     let mut pipe = Pipe::new(1);
     // 0..10 expire, and 5..10 are then seen again.
     for (window, ids) in [("1ms", 0..10), ("1h", 5..10)] {

@@ -92,8 +92,17 @@ impl Queue {
         self
     }
 
-    /// Has a partition's records come here and not among the events. Call it before each assignment.
-    pub fn receive(&self, partition: &PartitionId) {
+    /// Has the records of the partitions that `assign` assigns come here and not among the events.
+    pub fn receive<T>(&self, partitions: &[PartitionId], assign: impl FnOnce() -> T) -> T {
+        partitions.iter().for_each(|partition| self.forward(partition));
+        let assigned = assign();
+        // Unassigning ends the forwarding a moment after it has returned, and the records would
+        // then go nowhere. librdkafka has done that by the time it answers the next call.
+        partitions.iter().for_each(|partition| self.forward(partition));
+        assigned
+    }
+
+    fn forward(&self, partition: &PartitionId) {
         let topic = c_text(&partition.topic);
         // SAFETY: the partition's queue is checked, and forwarding keeps its own reference to ours.
         unsafe {

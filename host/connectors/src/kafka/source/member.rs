@@ -218,11 +218,12 @@ impl Member {
         let placements = if self.exhausted { None } else { self.look_up(&partitions) };
         let start = |id| placements.as_ref().and_then(|all| all.get(id)).map_or(0, |it| it.start);
         let list = offsets::list(partitions.iter().map(|id| (id, offsets::at(start(id)))));
-        partitions.iter().for_each(|partition| self.records.receive(partition));
         // A pause outlasts the assignment that it was made in.
         let ready = placements.is_some() && !self.progress.restores();
-        if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
-        self.assign(&list)?;
+        self.records.receive(&partitions, || {
+            if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
+            self.assign(&list)
+        })?;
         match placements {
             Some(placements) => self.progress.begin(placements, Fetching::On),
             None => self.unplaced.extend(partitions),

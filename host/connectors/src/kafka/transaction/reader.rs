@@ -160,16 +160,13 @@ impl Reader {
         let ends = ends.context("cannot read a changelog")?;
 
         let mut starts = Vec::new();
-        for ((input, log), trusted) in
-            self.waiting.keys().zip(&logs).zip(self.cache.claim(&logs, &ends)?)
-        {
+        for (input, trusted) in self.waiting.keys().zip(self.cache.claim(&logs, &ends)?) {
             if trusted.is_none() {
                 self.wipe(input)?;
             }
-            self.records.receive(log);
             starts.push(trusted.map_or(Offset::Beginning, offsets::at));
         }
-        self.consumer.incremental_assign(&offsets::list(logs.iter().zip(starts)))?;
+        self.assign(&logs, starts)?;
         for ((input, request), log) in std::mem::take(&mut self.waiting).into_iter().zip(logs) {
             self.reading.insert(log, Reading { input, request, end: None, unstored: Vec::new() });
         }
@@ -293,6 +290,11 @@ impl Reader {
         Some(reading)
     }
 
+    fn assign(&self, logs: &[PartitionId], starts: Vec<Offset>) -> Result<(), KafkaError> {
+        let list = offsets::list(logs.iter().zip(starts));
+        self.records.receive(logs, || self.consumer.incremental_assign(&list))
+    }
+
     fn unassign(&self, log: &PartitionId) {
         // It fails only for a partition that is not assigned.
         let _ = self.consumer.incremental_unassign(&offsets::list_of([log]));
@@ -306,8 +308,7 @@ impl Reader {
         if let Some((input, offset)) = self.sweeper.start() {
             let log = changelog::partition(&self.cache.group, &input);
             let start = if offset == 0 { Offset::Beginning } else { offsets::at(offset) };
-            self.records.receive(&log);
-            if self.consumer.incremental_assign(&offsets::list([(&log, start)])).is_err() {
+            if self.assign(&[log], vec![start]).is_err() {
                 self.sweeper.reached_end(0);
             }
         }
