@@ -115,6 +115,9 @@ fn open_cache(dir: &Path) -> Option<Cache> {
     let open = || {
         let mut config = CacheConfig::new();
         config.with_directory(std::path::absolute(dir)?);
+        // By default the host that makes an entry's 256th use compresses it again, at a cost of
+        // 150 MiB, which can be more than its container has to spare.
+        config.with_optimized_compression_usage_counter_threshold(u64::MAX);
         Cache::new(config)
     };
     let warn = |error: &wasmtime::Error| {
