@@ -24,6 +24,7 @@ import (
 	"reflect"
 	"slices"
 	"time"
+	_ "time/tzdata" // A guest has no files in which time.LoadLocation could find the zones.
 
 	"headrace/internal/host"
 )

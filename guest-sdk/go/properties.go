@@ -91,7 +91,7 @@ func readProperties(text string, config reflect.Value) error {
 			continue
 		}
 		field := config.FieldByIndex(p.field)
-		if err := json.Unmarshal(value, field.Addr().Interface()); err != nil {
+		if err := unmarshal(value, field.Addr().Interface()); err != nil {
 			return fmt.Errorf("`%s`: %w", p.Name, err)
 		}
 		if p.Type == "duration" {

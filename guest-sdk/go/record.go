@@ -75,9 +75,10 @@ func (r Record) Text() (string, error) {
 	return string(content), nil
 }
 
-// JSON reads the content into value, or returns an [Invalid] error.
+// JSON reads the content into value, or returns an [Invalid] error. In an interface value, a number is a
+// float64, but an integer that a float64 would round is a [json.Number].
 func (r Record) JSON(value any) error {
-	if err := json.Unmarshal(bytes.TrimPrefix(r.Content(), []byte("\uFEFF")), value); err != nil {
+	if err := unmarshal(bytes.TrimPrefix(r.Content(), []byte("\uFEFF")), value); err != nil {
 		return Invalid("the record is not the expected JSON: %w", err)
 	}
 	return nil

@@ -1,7 +1,8 @@
 // HTTP requests to the hosts that the node's `allow.http` names.
 
-import { type Data, toText } from "./columns.ts";
+import type { Data } from "./columns.ts";
 import { InvalidError, messageOf, TransientError } from "./errors.ts";
+import { parseJson, stringifyJson } from "./json.ts";
 import { Session } from "./session.ts";
 
 export interface HttpOptions {
@@ -19,32 +20,41 @@ export class HttpResponse {
   /** Whether the status is 2xx. */
   readonly ok: boolean;
   readonly headers: Headers;
+  /** The body as it was sent, which may be compressed. */
   readonly content: Uint8Array;
+  readonly #decompressed: Uint8Array;
 
-  constructor(response: Response, content: Uint8Array) {
+  constructor(response: Response, content: Uint8Array, decompressed = content) {
     this.status = response.status;
     this.ok = response.ok;
     this.headers = response.headers;
     this.content = content;
+    this.#decompressed = decompressed;
   }
 
+  /** The body, decompressed and in the character set that the server names, by default UTF-8. */
   get text(): string {
-    return toText(this.content);
+    const [, charset = "utf-8"] = this.headers.get("content-type")?.match(/;\s*charset="?([\w.:-]+)/i) ?? [];
+    try {
+      return new TextDecoder(charset).decode(this.#decompressed);
+    } catch (cause) {
+      throw new TransientError(`the response cannot be read as ${charset}: ${messageOf(cause)}`, { cause });
+    }
   }
 
   /** Throws `TransientError` if the body is not JSON, which is no fault of the record. */
   json<T = unknown>(): T {
     try {
-      return JSON.parse(this.text);
+      return parseJson(this.text);
     } catch (cause) {
       throw new TransientError(`the response is not JSON: ${messageOf(cause)}`, { cause });
     }
   }
 
-  /** Throws `TransientError` for 408, 429 and 5xx, and `InvalidError` for any other status but 2xx. */
+  /** Throws `TransientError` for 408, 425, 429 and 5xx, and `InvalidError` for any other status but 2xx. */
   throwForStatus(): this {
     if (this.ok) return this;
-    const transient = this.status === 408 || this.status === 429 || this.status >= 500;
+    const transient = [408, 425, 429].includes(this.status) || this.status >= 500;
     throw new (transient ? TransientError : InvalidError)(`the server answered ${this.status}`);
   }
 }
@@ -76,7 +86,7 @@ export async function request(url: string | URL, options: HttpOptions = {}): Pro
 
 function prepare(url: string | URL, options: HttpOptions, signal: AbortSignal): Request {
   const isJson = options.json !== undefined;
-  const body = isJson ? JSON.stringify(options.json) : (options.body as BodyInit | undefined);
+  const body = isJson ? stringifyJson(options.json) : (options.body as BodyInit | undefined);
   try {
     if (!/^https?:$/.test(new URL(url).protocol)) throw new TypeError("a URL starts with http:// or https://");
     const headers = new Headers(options.headers ?? {});
@@ -89,5 +99,13 @@ function prepare(url: string | URL, options: HttpOptions, signal: AbortSignal): 
 
 async function exchange(outgoing: Request): Promise<HttpResponse> {
   const response = await fetch(outgoing);
-  return new HttpResponse(response, new Uint8Array(await response.arrayBuffer()));
+  const content = new Uint8Array(await response.arrayBuffer());
+  const coding = response.headers.get("content-encoding")?.toLowerCase().replace("x-gzip", "gzip");
+  if (content.length === 0 || (coding !== "gzip" && coding !== "deflate")) return new HttpResponse(response, content);
+  try {
+    const stream = new Response(content).body?.pipeThrough(new DecompressionStream(coding));
+    return new HttpResponse(response, content, new Uint8Array(await new Response(stream).arrayBuffer()));
+  } catch (cause) {
+    throw new TransientError(`the response cannot be decompressed as ${coding}: ${messageOf(cause)}`, { cause });
+  }
 }

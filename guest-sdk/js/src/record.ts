@@ -20,6 +20,7 @@ import {
   valueAt,
 } from "./columns.ts";
 import { InvalidError, messageOf, type ProcessorError, toWire } from "./errors.ts";
+import { parseJson, stringifyJson } from "./json.ts";
 import { Output, Writer } from "./output.ts";
 import { emit } from "./pending.ts";
 import type { Session } from "./session.ts";
@@ -99,11 +100,11 @@ export class FlowRecord {
     }
   }
 
-  /** The content read as JSON. Throws `InvalidError` if it is not JSON. */
+  /** The content read as JSON, in which an integer beyond 2^53 is a bigint. Throws `InvalidError` if it is not JSON. */
   json<T = unknown>(): T {
     try {
       const text = this.text;
-      return JSON.parse(text[0] === "\ufeff" ? text.slice(1) : text);
+      return parseJson(text[0] === "\ufeff" ? text.slice(1) : text);
     } catch (cause) {
       if (!(cause instanceof SyntaxError)) throw cause;
       throw new InvalidError(`the record is not JSON: ${messageOf(cause)}`, { cause });
@@ -207,7 +208,7 @@ export class FlowRecord {
 
   /** Makes an output of `value` as compact JSON. */
   emitJson(value: unknown, to?: string): Output {
-    return this.emit(JSON.stringify(value), to);
+    return this.emit(stringifyJson(value), to);
   }
 
   /** Makes an output with the same content, which is not copied. Call it again for a clone. */

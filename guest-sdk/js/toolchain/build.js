@@ -36,6 +36,32 @@ function refuseNativeCode() {
 }
 
 /**
+ * Fails the build if the author's code imports a module that is not in the bundle, since there is no other place
+ * to load it from. A package's own such imports are often optional, and stay warnings.
+ * @returns {esbuild.Plugin}
+ */
+function refuseUnknownImports() {
+  const text =
+    "a plugin cannot load a module whose name the build does not know. Import each one by its name, or by a " +
+    "pattern that starts with ./ and names a folder";
+  return {
+    name: "headrace",
+    setup(build) {
+      build.onEnd(async ({ warnings }) => {
+        const unknown = warnings.filter(({ id }) =>
+          /^(unsupported-(dynamic-import|require-call)|empty-glob)$/.test(id),
+        );
+        const own = unknown.filter(({ location }) => !location?.file.includes("node_modules/"));
+        const errors = own.map(({ location }) => ({ text, location }));
+        // esbuild has finished its own log by now.
+        for (const message of await esbuild.formatMessages(errors, { kind: "error" })) console.error(message);
+        return { errors };
+      });
+    },
+  };
+}
+
+/**
  * Where each run of the bundle's lines came from, so that a trap can name the author's file and line.
  * @param {string} code
  * @param {SourceMap} map
@@ -68,6 +94,21 @@ function locate(message, map) {
 }
 
 /**
+ * Puts the bundle's modules in a function, for `start.js` to call. Every line keeps its number.
+ * @param {string} code
+ */
+function loadable(code) {
+  const hostImport = /^import .* from "headrace:.*";$/gm;
+  return [
+    `async function loadBundle() { let HEADRACE_PLUGIN; ${code.replace(hostImport, "")}`,
+    "return HEADRACE_PLUGIN; }",
+    ...(code.match(hostImport) ?? []),
+    readFileSync("sdk/toolchain/start.js", "utf8").replace(/^export /m, ""),
+    "export const plugin = await startPlugin(loadBundle);",
+  ].join("\n");
+}
+
+/**
  * Writes the bundle, and returns its source map.
  * @param {string} source
  */
@@ -75,7 +116,7 @@ async function bundle(source) {
   const contents = `
     import { createPlugin } from "./sdk/src/entry.ts";
     import * as processor from "./${source}";
-    export const plugin = createPlugin(processor);`;
+    HEADRACE_PLUGIN = createPlugin(processor);`;
   const { outputFiles } = await esbuild.build({
     stdin: { contents, resolveDir: ".", sourcefile: "sdk/main.js" },
     outfile: BUNDLE,
@@ -85,11 +126,13 @@ async function bundle(source) {
     external: ["headrace:*"],
     sourcemap: "external",
     write: false,
-    plugins: [refuseNativeCode()],
+    plugins: [refuseNativeCode(), refuseUnknownImports()],
+    logOverride: { "unsupported-dynamic-import": "warning", "unsupported-require-call": "warning" },
   });
   const made = (/** @type {string} */ ending) => outputFiles.find(({ path }) => path.endsWith(ending))?.text ?? "";
   const map = new SourceMap(JSON.parse(made(".map")));
-  writeFileSync(BUNDLE, `${made(".js")}\nvar HEADRACE_LINES = ${JSON.stringify(lineTable(made(".js"), map))};\n`);
+  const lines = `var HEADRACE_LINES = ${JSON.stringify(lineTable(made(".js"), map))};`;
+  writeFileSync(BUNDLE, `${loadable(made(".js"))}\n${lines}\n`);
   return map;
 }
 

@@ -1,9 +1,8 @@
-"""What the host calls. The build imports this module, and with it the author's processor.py."""
+"""What the host calls. Importing this module imports the author's processor.py."""
 
 import importlib
 import io
 import json
-import linecache
 import logging
 import os
 import sys
@@ -21,10 +20,9 @@ from . import _processor
 from ._errors import ProcessorError, to_wire
 from ._session import Session
 
-# A guest has no files, so what the standard library imports on first use must be imported now.
+# Tracebacks and `strptime` import these on first use. They are imported now, so that no instance has to compile them.
 _IMPORTED_LATE = ["_strptime", "ast", "copyreg", "difflib", "tokenize", "unicodedata", "warnings"]
-_ENCODINGS = ["ascii", "cp437", "cp1252", "idna", "latin_1", "unicode_escape", "utf_8_sig"]
-_ENCODINGS += [f"utf_{bits}{order}" for bits in (16, 32) for order in ("", "_le", "_be")]
+_NOT_CARRIED = "If the project has this file, add it to `include` under [tool.headrace] in pyproject.toml, and build."
 
 
 class _HostLog(logging.Handler):
@@ -36,19 +34,12 @@ class _HostLog(logging.Handler):
 
 def _load() -> tuple[_processor.Plugin, str]:
     """Imports the processor, and returns it with its folder."""
-    for name in [*_IMPORTED_LATE, *(f"encodings.{encoding}" for encoding in _ENCODINGS)]:
+    for name in _IMPORTED_LATE:
         importlib.import_module(name)
     logging.root.setLevel(logging.INFO)
     folder = str(Path(importlib.import_module("processor").__file__ or "").parent) + "/"
     if _processor.Plugin.registered is None:
         raise TypeError("processor.py has no function decorated with @processor(...) or @session_processor(...)")
-
-    # Keeps the author's source for tracebacks. An entry with no modification time is never checked.
-    for module in list(sys.modules.values()):
-        path = getattr(module, "__file__", None) or ""
-        if path.startswith(folder):
-            lines = linecache.getlines(path)
-            linecache.cache[path] = (len(lines), None, lines, path)
     return _processor.Plugin.registered, folder
 
 
@@ -65,6 +56,8 @@ def _exported[**P, R](function: Callable[P, R]) -> Callable[P, R]:
         except Err:
             raise
         except BaseException as error:
+            if isinstance(error, FileNotFoundError) and str(error.filename).startswith(_folder):
+                error.add_note(_NOT_CARRIED)
             start = error.__traceback__
             while start and not start.tb_frame.f_code.co_filename.startswith(_folder):
                 start = start.tb_next

@@ -1,7 +1,9 @@
 """HTTP requests to the hosts that the node's `allow.http` names. A network error is a `TransientError`."""
 
+import gzip
 import json as jsonlib
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
@@ -26,6 +28,7 @@ class Response:
     headers: dict[str, str]
     """Names are in lower case. The values of a repeated header are joined by commas."""
     content: bytes
+    """The body as it was sent, which may be compressed."""
 
     @property
     def ok(self) -> bool:
@@ -33,19 +36,37 @@ class Response:
 
     @property
     def text(self) -> str:
-        return self.content.decode(errors="replace")
+        """The body, decompressed and in the character set that the server names, by default UTF-8."""
+        body = self._decompressed()
+        try:
+            return body.decode(self._charset() or "utf-8", errors="replace")
+        except LookupError as error:
+            raise TransientError(f"the response cannot be read: {error}") from error
 
     def json(self) -> Any:
         """Raises `TransientError` if the body is not JSON, which is no fault of the record."""
         try:
-            return jsonlib.loads(self.content)
+            return jsonlib.loads(self.text.removeprefix("\ufeff") if self._charset() else self._decompressed())
         except ValueError as error:
             raise TransientError(f"the response is not JSON: {error}") from error
 
+    def _charset(self) -> str | None:
+        named = re.search(r';\s*charset="?([\w.:-]+)', self.headers.get("content-type", ""), re.IGNORECASE)
+        return named[1] if named else None
+
+    def _decompressed(self) -> bytes:
+        coding = self.headers.get("content-encoding", "identity").lower()
+        if coding == "identity" or not self.content:
+            return self.content
+        try:
+            return gzip.decompress(self.content) if coding.endswith("gzip") else zlib.decompress(self.content)
+        except (EOFError, OSError, zlib.error) as error:
+            raise TransientError(f"the response cannot be decompressed as {coding}: {error}") from error
+
     def raise_for_status(self) -> None:
-        """Raises `TransientError` for 408, 429 and 5xx, and `InvalidError` for any other status but 2xx."""
+        """Raises `TransientError` for 408, 425, 429 and 5xx, and `InvalidError` for any other status but 2xx."""
         if not self.ok:
-            transient = self.status in (408, 429) or self.status >= 500
+            transient = self.status in (408, 425, 429) or self.status >= 500
             raise (TransientError if transient else InvalidError)(f"the server answered {self.status}")
 
 

@@ -1,8 +1,8 @@
 //! Outgoing HTTP requests, to the hosts that the node's `allow.http` names. Needs the `http` feature.
 //!
 //! A network error, a timeout and a host that is not allowed are `transient`. A request that cannot be
-//! sent as it is, and a response of more than 64 MiB, are `invalid`. Every status is a response, and
-//! redirects are not followed.
+//! sent as it is, and a response of more than 64 MiB or the node's `limits.output`, are `invalid`. Every
+//! status is a response, and redirects are not followed. A body is given as it came, even if it is compressed.
 //!
 //! ```no_run
 //! # use headrace_sdk::{Context, Result, http};
@@ -27,6 +27,10 @@ use crate::{Context, Error, Result};
 
 const LARGEST_RESPONSE: usize = 64 << 20;
 
+/// A response whose status and headers have come. Its body is an error if it was too large, which is
+/// `invalid`, or if it broke off or came too slowly, which is `transient`.
+pub type Answer = Response<Result<Vec<u8>>>;
+
 /// Sends one request, and waits up to `timeout` for the whole response.
 pub fn send(request: Request<impl AsRef<[u8]>>, timeout: Duration) -> Result<Response<Vec<u8>>> {
     let (head, body) = request.into_parts();
@@ -38,35 +42,34 @@ pub fn send(request: Request<impl AsRef<[u8]>>, timeout: Duration) -> Result<Res
 /// Requests that run side by side. As an iterator, it waits for the next one to end, and gives its tag and outcome.
 pub struct InFlight<'b, T> {
     exchanges: Vec<(T, Result<Exchange<'b>>)>,
+    kept_bytes: usize,
 }
 
 impl<'b, T> InFlight<'b, T> {
     /// No requests yet.
     pub fn new() -> Self {
-        Self { exchanges: Vec::new() }
+        Self::keeping(LARGEST_RESPONSE)
+    }
+
+    /// Like [`Self::new`], but only the first `bytes` of each body are kept. The rest is read and dropped.
+    pub fn keeping(bytes: usize) -> Self {
+        Self { exchanges: Vec::new(), kept_bytes: bytes }
     }
 
     /// Starts a request, which has `timeout` for all of it.
     pub fn start(&mut self, tag: T, request: Request<impl Into<Cow<'b, [u8]>>>, timeout: Duration) {
-        self.exchanges.push((tag, Exchange::start(request.map(Into::into), timeout)));
+        let exchange = Exchange::start(request.map(Into::into), timeout, self.kept_bytes);
+        self.exchanges.push((tag, exchange));
     }
 
     /// The tags of the requests that the iterator has yet to give.
     pub fn tags(&self) -> impl ExactSizeIterator<Item = &T> {
         self.exchanges.iter().map(|(tag, _)| tag)
     }
-}
 
-impl<T> Default for InFlight<'_, T> {
-    fn default() -> Self {
-        Self::new()
-    }
-}
-
-impl<T> Iterator for InFlight<'_, T> {
-    type Item = (T, Result<Response<Vec<u8>>>);
-
-    fn next(&mut self) -> Option<Self::Item> {
+    /// Like the iterator's `next`, but it gives the status and headers even if the body could not be read. They
+    /// say whether the server took the request.
+    pub fn next_answer(&mut self) -> Option<(T, Result<Answer>)> {
         while !self.exchanges.is_empty() {
             let ended = self.exchanges.iter_mut().enumerate().find_map(|(index, (_, exchange))| {
                 let outcome =
@@ -84,6 +87,22 @@ impl<T> Iterator for InFlight<'_, T> {
     }
 }
 
+impl<T> Default for InFlight<'_, T> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl<T> Iterator for InFlight<'_, T> {
+    type Item = (T, Result<Response<Vec<u8>>>);
+
+    fn next(&mut self) -> Option<Self::Item> {
+        let (tag, answer) = self.next_answer()?;
+        let parts = answer.map(Response::into_parts);
+        Some((tag, parts.and_then(|(head, body)| Ok(Response::from_parts(head, body?)))))
+    }
+}
+
 // A WASI resource must be dropped before the one that it came from, which is why the fields below are in this order.
 
 struct Exchange<'b> {
@@ -92,6 +111,7 @@ struct Exchange<'b> {
     future: wasi::FutureIncomingResponse,
     timeout: Duration,
     deadline: clock::Instant,
+    kept_bytes: usize,
 }
 
 struct Upload<'b> {
@@ -105,10 +125,16 @@ struct Download {
     stream: InputStream,
     _body: wasi::IncomingBody,
     response: Response<Vec<u8>>,
+    /// Counts the bytes that were dropped too.
+    received: usize,
 }
 
 impl<'b> Exchange<'b> {
-    fn start(request: Request<Cow<'b, [u8]>>, timeout: Duration) -> Result<Self> {
+    fn start(
+        request: Request<Cow<'b, [u8]>>,
+        timeout: Duration,
+        kept_bytes: usize,
+    ) -> Result<Self> {
         let (mut head, bytes) = request.into_parts();
         if !bytes.is_empty() || matches!(head.method, Method::POST | Method::PUT | Method::PATCH) {
             head.headers.insert(header::CONTENT_LENGTH, bytes.len().into());
@@ -122,11 +148,11 @@ impl<'b> Exchange<'b> {
         let future = outgoing_handler::handle(outgoing, None).map_err(network_error)?;
         let deadline =
             clock::now().saturating_add(timeout.as_nanos().try_into().unwrap_or(u64::MAX));
-        Ok(Self { download: None, upload, future, timeout, deadline })
+        Ok(Self { download: None, upload, future, timeout, deadline, kept_bytes })
     }
 
-    /// Does all that can be done without waiting, and gives the response if it is whole.
-    fn advance(&mut self) -> Result<Option<Response<Vec<u8>>>> {
+    /// Does all that can be done without waiting, and gives the answer if no more of it will come.
+    fn advance(&mut self) -> Result<Option<Answer>> {
         self.upload = self.upload.take().and_then(Upload::advance);
         if self.download.is_none()
             && let Some(answer) = self.future.get()
@@ -135,15 +161,20 @@ impl<'b> Exchange<'b> {
                 answer.expect("the response is taken once").map_err(network_error)?,
             )?);
         }
-        if let Some(download) = &mut self.download
-            && download.advance()?
-        {
-            return Ok(Some(std::mem::take(&mut download.response)));
-        }
-        if clock::now() >= self.deadline {
-            return Err(Error::transient(format!("no answer within {:.1?}", self.timeout)));
-        }
-        Ok(None)
+        let (is_late, timeout) = (clock::now() >= self.deadline, self.timeout);
+        let Some(download) = &mut self.download else {
+            let late = || Error::transient(format!("no answer within {timeout:.1?}"));
+            return if is_late { Err(late()) } else { Ok(None) };
+        };
+        let end = match download.advance(self.kept_bytes) {
+            Ok(true) => Ok(()),
+            Ok(false) if !is_late => return Ok(None),
+            Ok(false) => {
+                Err(Error::transient(format!("the response did not end within {timeout:.1?}")))
+            }
+            Err(error) => Err(error),
+        };
+        Ok(Some(std::mem::take(&mut download.response).map(|body| end.map(|()| body))))
     }
 
     /// What to wait for before the next [`Self::advance`].
@@ -185,24 +216,49 @@ impl Download {
             .fold(head, |head, (name, value)| head.header(name, value));
         let response = head.body(Vec::new()).or_transient("the response is malformed")?;
         let body = incoming.consume().expect("the body is taken once");
-        Ok(Self { stream: body.stream().expect("the stream is taken once"), _body: body, response })
+        Ok(Self {
+            stream: body.stream().expect("the stream is taken once"),
+            _body: body,
+            response,
+            received: 0,
+        })
     }
 
     /// Returns whether the body is whole.
-    fn advance(&mut self) -> Result<bool> {
-        while self.response.body().len() <= LARGEST_RESPONSE {
-            match self.stream.read(1 << 16) {
+    fn advance(&mut self, kept_bytes: usize) -> Result<bool> {
+        loop {
+            let bytes = match self.stream.read(1 << 16) {
                 Ok(bytes) if bytes.is_empty() => return Ok(false),
-                Ok(bytes) => self.response.body_mut().extend(bytes),
+                Ok(bytes) => bytes,
                 Err(StreamError::Closed) => return Ok(true),
                 Err(StreamError::LastOperationFailed(cause)) => {
-                    return Err(
-                        Error::transient(cause.to_debug_string()).context("the response broke off")
-                    );
+                    return Err(match wasi::http_error_code(&cause) {
+                        Some(code @ wasi::ErrorCode::HttpResponseBodySize(_)) => {
+                            network_error(code)
+                        }
+                        _ => Error::transient(cause.to_debug_string())
+                            .context("the response broke off"),
+                    });
                 }
+            };
+            self.received += bytes.len();
+            if self.received > LARGEST_RESPONSE || self.declared_size() > LARGEST_RESPONSE as u64 {
+                return Err(Error::invalid("the response is larger than 64 MiB"));
             }
+            let body = self.response.body_mut();
+            let kept = &bytes[..bytes.len().min(kept_bytes - body.len())];
+            // Left alone, the buffer would double from the size of the first read, and could reach
+            // nearly twice the limit, which is more than a plugin's memory. The limit is a power of two.
+            if body.capacity() - body.len() < kept.len() {
+                body.reserve_exact((body.len() + kept.len()).next_power_of_two() - body.len());
+            }
+            body.extend(kept);
         }
-        Err(Error::invalid("the response is larger than 64 MiB"))
+    }
+
+    fn declared_size(&self) -> u64 {
+        let length = self.response.headers().get(header::CONTENT_LENGTH);
+        length.and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0)
     }
 }
 
@@ -244,6 +300,17 @@ fn outgoing(head: &::http::request::Parts) -> Result<wasi::OutgoingRequest> {
 fn network_error(code: wasi::ErrorCode) -> Error {
     use wasi::ErrorCode as Code;
     Error::transient(match code {
+        // Another try would end the same way.
+        Code::HttpRequestBodySize(_) => {
+            return Error::invalid("the request is larger than the node's `limits.output`");
+        }
+        Code::HttpResponseBodySize(_) => {
+            return Error::invalid("the response is larger than the node's `limits.output`");
+        }
+        Code::HttpResponseHeaderSectionSize(_) => {
+            return Error::invalid("the response's headers are too large");
+        }
+        Code::HttpRequestUriInvalid => return Error::invalid("the URL is malformed"),
         Code::HttpRequestDenied | Code::DestinationIpProhibited => {
             "the node's `allow.http` does not allow it".to_owned()
         }

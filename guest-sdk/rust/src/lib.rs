@@ -55,7 +55,7 @@ mod stream;
 
 pub use error::{Context, Error, ErrorKind, Refusal, Result};
 pub use output::Output;
-pub use processor::{Batch, Processor, Relationship, SUCCESS, SessionProcessor, Setup};
+pub use processor::{Batch, Processor, REMAINDER, Relationship, SUCCESS, SessionProcessor, Setup};
 pub use properties::{Json, Map, Properties, Property, Secret, Size};
 pub use record::Record;
 pub use session::Session;

@@ -71,10 +71,18 @@ pub struct Relationship(u32);
 /// The relationship `success`.
 pub const SUCCESS: Relationship = Relationship(0);
 
+/// For a record with more outputs than fit in one trigger: an output to this is what is left to do of
+/// it. The output takes the record's place in the node's own queue, and the trigger claims no more.
+/// Keep in its attributes how far the work has come.
+pub const REMAINDER: Relationship = Relationship(u32::MAX);
+
 impl Relationship {
     /// Its place in the list that the host was given.
     #[inline]
     pub(crate) fn index(self, has_success: bool) -> u32 {
+        if self == REMAINDER {
+            return self.0;
+        }
         self.0
             .checked_sub(u32::from(!has_success))
             .expect("`success` is not used after `Setup::omit_success`")

@@ -82,7 +82,12 @@ impl<'s> Record<'s> {
 
     /// The content as a stream, in constant memory.
     pub fn reader(self) -> Reader<'s> {
-        Reader::new(self)
+        self.reader_at(0)
+    }
+
+    /// Like [`Self::reader`], from this byte on.
+    pub fn reader_at(self, offset: u64) -> Reader<'s> {
+        Reader::new(self, offset)
     }
 
     /// The content's length in bytes.
@@ -165,6 +170,11 @@ impl<'s> Record<'s> {
     /// The relationship by which the record came.
     pub fn came_by(self) -> &'s str {
         self.session.columns.came_by.get_or_init(host::came_by).text(self.row())
+    }
+
+    /// Whether this is what an earlier trigger sent to [`REMAINDER`](crate::REMAINDER).
+    pub fn is_remainder(self) -> bool {
+        self.came_by() == "(remainder)"
     }
 
     /// Makes an output with the same content, which is not copied. Call it again for a clone.

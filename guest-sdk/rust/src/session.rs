@@ -8,7 +8,7 @@ use crate::column::{Column, Pairs};
 use crate::error::millis;
 use crate::host::{session as host, types::Trigger};
 use crate::pending::Pending;
-use crate::{Output, Record, Relationship, Result, State, Writer, stream};
+use crate::{Output, REMAINDER, Record, Relationship, Result, State, Writer, stream};
 
 /// Claiming stops once this much large content has been read whole, because it is kept until the trigger ends.
 const LOADED_LIMIT: usize = 8 << 20;
@@ -197,6 +197,11 @@ impl Session {
         self.trigger.order != "any"
     }
 
+    /// The node's `limits.output`: how many bytes the trigger may give the host before it traps.
+    pub fn output_limit(&self) -> u64 {
+        self.trigger.output_limit
+    }
+
     /// How long until the trigger reaches its time limit and traps.
     pub fn time_left(&self) -> Duration {
         Duration::from_millis(self.trigger.time_limit_ms.saturating_sub(host::elapsed_ms()))
@@ -281,6 +286,9 @@ impl Session {
         to: Relationship,
         push: impl FnOnce(&mut Column),
     ) -> Output<'_> {
+        if to == REMAINDER {
+            self.stop();
+        }
         let number = self.pending.borrow_mut().emit(parents, to.index(self.has_success), push);
         Output::new(self, number)
     }

@@ -19,10 +19,11 @@ pub struct Reader<'s> {
 }
 
 impl<'s> Reader<'s> {
-    pub(crate) fn new(record: Record<'s>) -> Self {
+    pub(crate) fn new(record: Record<'s>, offset: u64) -> Self {
         let small = record.small_content();
-        let next = small.is_none().then_some(0);
-        Self { input: record.index, piece: small.unwrap_or_default().into(), consumed: 0, next }
+        let (piece, next) = (small.unwrap_or_default(), small.is_none().then_some(offset));
+        let consumed = offset.min(piece.len() as u64) as usize;
+        Self { input: record.index, piece: piece.into(), consumed, next }
     }
 }
 
