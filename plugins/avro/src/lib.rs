@@ -1,15 +1,23 @@
 //! The bundled `avro` plugin.
 
+mod branches;
 mod from_json;
+mod scalar;
+mod schema;
 mod time;
 mod to_json;
+mod wire;
 
-use apache_avro::reader::datum::GenericDatumReader;
-use apache_avro::schema::{NamespaceRef, ResolvedSchema};
-use apache_avro::writer::datum::GenericDatumWriter;
-use headrace_confluent::{Codec, Converter, Source};
+use std::io::Read;
+
+use headrace_confluent::{Codec, Converter, Format, Framing, Part, Source};
 use headrace_sdk::{Context, Error, Json, Processor, Record, Refusal, Result, Setup};
 use serde_json::Value;
+
+use branches::Branches;
+use from_json::Encoder;
+use schema::Schema;
+use to_json::AsJson;
 
 /// The most that the lengths in one datum can make the decoder allocate.
 const LARGEST_DATUM: usize = 64 << 20;
@@ -23,6 +31,13 @@ headrace_sdk::choices! {
     }
 }
 
+headrace_sdk::choices! {
+    enum Unions {
+        Bare = "bare",
+        Named = "named",
+    }
+}
+
 headrace_confluent::properties! {
     /// Converts Avro to JSON, or JSON to Avro.
     ///
@@ -31,9 +46,13 @@ headrace_confluent::properties! {
     /// | `long`, `decimal` | a number with every digit; a decimal may be given as a string |
     /// | `timestamp-*`, `local-timestamp-*`, `date`, `time-*` | ISO 8601 text; Avro's integer may be given |
     /// | `bytes`, `fixed` | base64 |
-    /// | a union | the bare value, written as the first branch that it fits |
+    /// | a union | the bare value; Avro's named form, such as `{"shop.Closed": {"id": 7}}`, may be given |
+    /// | a `map` | an object; the keys are sorted in both directions |
     /// | a `float` or `double` that is not finite | `"NaN"`, `"Infinity"` or `"-Infinity"` |
     /// | `duration` | `[months, days, milliseconds]` |
+    ///
+    /// Where a bare value could be of several branches, the attribute `avro.branches` keeps its branch until it is
+    /// written as Avro again. A value that [nothing tells apart](schemas.md#avro-unions) is `invalid`.
     ///
     /// A missing member takes its field's default, or `null` if the field allows that. A member that the schema lacks
     /// is `invalid`, and so is a decimal or a time that would have to be rounded. A datum may decode to 64 MiB, and
@@ -49,98 +68,92 @@ headrace_confluent::properties! {
         to: To,
         /// The schema that the data is written with, in place or as JSON text, such as `${file:order.avsc}`.
         schema: Option<Json<Value>>,
+        /// With `named`, every union's value but `null` is in the named form, in the JSON that is made or given.
+        unions: Unions = "bare",
     }
 }
 
-struct Avro;
-
-struct Schema {
-    root: &'static apache_avro::Schema,
-    named: ResolvedSchema<'static>,
-    reader: GenericDatumReader<'static>,
-    writer: GenericDatumWriter<'static>,
+struct Avro {
+    part: Part,
+    framed: bool,
+    named_unions: bool,
 }
 
-/// A place in a schema, which knows what the names there refer to.
-#[derive(Clone, Copy)]
-struct Place<'s> {
-    schema: &'s apache_avro::Schema,
-    namespace: NamespaceRef<'s>,
-    named: &'s ResolvedSchema<'s>,
-    depth: usize,
-}
-
-impl<'s> Place<'s> {
-    fn root(schema: &'s Schema) -> Self {
-        Self { schema: schema.root, namespace: None, named: &schema.named, depth: 0 }
-            .enter(schema.root)
+impl Avro {
+    /// Confluent's serializers write a datum that is nothing but `bytes` without its length.
+    fn omits_length(&self, schema: &Schema) -> bool {
+        self.framed && schema.root().name() == "bytes"
     }
 
-    fn enter(self, mut schema: &'s apache_avro::Schema) -> Self {
-        if let apache_avro::Schema::Ref { name } = schema {
-            schema = self.named.get_names()[&*name.fully_qualified_name(self.namespace)];
-        }
-        Self {
-            schema,
-            namespace: schema.namespace().or(self.namespace),
-            depth: self.depth + 1,
-            ..self
+    fn attribute_name(&self) -> &'static str {
+        match self.part {
+            Part::Value => "avro.branches",
+            Part::Key => "avro.key.branches",
         }
     }
 }
 
-impl Codec for Avro {
+impl Format for Avro {
     const SCHEMA_TYPE: &'static str = "AVRO";
     type Schema = Schema;
 
     fn compile(&self, source: &Source) -> Result<Schema, String> {
-        compile(source).map_err(|error| error.to_string())
+        Schema::compile(source)
+    }
+}
+
+impl Codec for Avro {
+    fn attribute(&self) -> Option<&'static str> {
+        Some(self.attribute_name())
     }
 
-    fn decode(&self, schema: &Schema, mut data: &[u8], out: &mut Vec<u8>) -> Result {
-        let value = schema
-            .reader
-            .read_value(&mut data)
-            .or_invalid("the data does not fit its Avro schema")?;
+    fn decode(
+        &self,
+        schema: &Schema,
+        _: Option<&[u8]>,
+        mut data: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<Option<String>> {
+        let value = if self.omits_length(schema) {
+            let mut length = Vec::new();
+            wire::long(data.len() as i64, &mut length);
+            schema.reader.read_value(&mut length.chain(&mut data))
+        } else {
+            schema.reader.read_value(&mut data)
+        };
+        let value = value.or_invalid("the data does not fit its Avro schema")?;
         if !data.is_empty() {
             return Err(Error::invalid(format!(
                 "the data goes on for {} bytes after its Avro datum",
                 data.len()
             )));
         }
-        serde_json::to_writer(out, &to_json::AsJson(&value, Place::root(schema)))
-            .or_invalid("it has no JSON form")
+        let json = AsJson { value: &value, place: schema.root(), named_unions: self.named_unions };
+        serde_json::to_writer(out, &json).or_invalid("it has no JSON form")?;
+        Ok(if self.named_unions { None } else { branches::describe(&value, schema.root()) })
     }
 
-    fn encode(&self, schema: &Schema, json: &str, out: &mut Vec<u8>) -> Result {
+    fn encode(
+        &self,
+        schema: &Schema,
+        json: &str,
+        attribute: Option<&str>,
+        out: &mut Vec<u8>,
+    ) -> Result {
         let json = serde_json::from_str(json).or_invalid("the record is not JSON")?;
-        let value = from_json::convert(json, Place::root(schema))
+        let branches = attribute.map(Branches::parse).transpose().or_invalid(format_args!(
+            "the attribute `{}` is not an object of paths and branches",
+            self.attribute_name()
+        ))?;
+        let start = out.len();
+        Encoder::new(out, branches.unwrap_or_default(), self.named_unions)
+            .encode(json, schema.root())
             .or_invalid("the JSON does not fit the Avro schema")?;
-        schema
-            .writer
-            .write_value_ref(out, &value)
-            .map(drop)
-            .or_invalid("the value cannot be written as Avro")
+        if self.omits_length(schema) {
+            wire::remove_length(out, start);
+        }
+        Ok(())
     }
-}
-
-fn compile(source: &Source) -> apache_avro::AvroResult<Schema> {
-    let references = source.references.iter().map(|(_, text)| text);
-    let (root, mut all) = apache_avro::Schema::parse_str_with_list(&source.text, references)?;
-    all.push(root);
-    // The reader and the writer borrow the schemas, which are kept for as long as the instance lives anyway.
-    let all: &'static [_] = all.leak();
-    let root = &all[all.len() - 1];
-    let named = || ResolvedSchema::new_with_schemata(all.iter().collect());
-    Ok(Schema {
-        root,
-        named: named()?,
-        reader: GenericDatumReader::builder(root).resolved_writer_schemata(named()?).build()?,
-        writer: GenericDatumWriter::builder(root)
-            .resolved_schemata(named()?)
-            .validate(false)
-            .build()?,
-    })
 }
 
 struct Plugin(Converter<Avro>);
@@ -152,13 +165,19 @@ impl Processor for Plugin {
     fn new(mut config: Config, _: &mut Setup) -> Result<Self, Refusal> {
         apache_avro::util::max_allocation_bytes(LARGEST_DATUM);
         apache_avro::util::max_decode_recursion_depth(MAX_DEPTH);
+        schema::accept_all_names();
         let text = config.schema.take().map(|Json(schema)| match schema {
             Value::String(text) if text.trim_start().starts_with(['{', '[', '"']) => text,
             schema => schema.to_string(),
         });
+        let codec = Avro {
+            part: config.part,
+            framed: config.framing != Framing::None,
+            named_unions: config.unions == Unions::Named,
+        };
         let (to_json, schema) =
             (config.to == To::Json, text.map(|text| Source { text, references: Vec::new() }));
-        Converter::new(Avro, config.settings(to_json, schema)).map(Self)
+        config.converter(codec, to_json, schema).map(Self)
     }
 
     fn process(&mut self, record: Record) -> Result {

@@ -1,9 +1,12 @@
 //! Avro's dates and times, which are counts of a unit, to and from ISO 8601.
+//!
+//! An instant is handled as its date and time in UTC. jiff's `Timestamp` ends a day before 9999-12-31, which is the
+//! date that databases use for "no end".
 
 use apache_avro::Schema;
+use jiff::SignedDuration;
 use jiff::civil::{DateTime, Time};
-use jiff::tz::Offset;
-use jiff::{SignedDuration, Timestamp};
+use jiff::fmt::temporal::Pieces;
 
 const EPOCH: DateTime = DateTime::constant(1970, 1, 1, 0, 0, 0, 0);
 const DAY_NANOS: i128 = 86_400_000_000_000;
@@ -53,9 +56,7 @@ impl Temporal {
             Kind::Time => {
                 (0..DAY_NANOS).contains(&nanos).then(|| format!("{:.digits$}", moment.time()))
             }
-            Kind::Instant => {
-                Offset::UTC.to_timestamp(moment).ok().map(|instant| format!("{instant:.digits$}"))
-            }
+            Kind::Instant => Some(format!("{moment:.digits$}Z")),
             Kind::Local => Some(format!("{moment:.digits$}")),
         }
     }
@@ -66,12 +67,31 @@ impl Temporal {
                 text.parse::<DateTime>().map(|moment| moment.duration_since(EPOCH))
             }
             Kind::Time => text.parse::<Time>().map(|time| time.duration_since(Time::MIN)),
-            Kind::Instant => text.parse::<Timestamp>().map(Timestamp::as_duration),
+            Kind::Instant => {
+                let pieces = Pieces::parse(text).map_err(|error| error.to_string())?;
+                let (time, offset) =
+                    pieces.time().zip(pieces.to_numeric_offset()).ok_or_else(|| {
+                        format!("{text:.60} needs a time and an offset, such as Z or +01:00")
+                    })?;
+                let local = pieces.date().to_datetime(time).duration_since(EPOCH);
+                Ok(local - SignedDuration::from_secs(offset.seconds().into()))
+            }
         };
         let nanos = since_epoch.map_err(|error| error.to_string())?.as_nanos();
+        if !matches!(self.kind, Kind::Instant) && has_offset(text) {
+            return Err(format!("{text:.60} has an offset, which the schema's type cannot hold"));
+        }
         if nanos % self.unit_nanos() != 0 {
             return Err(format!("{text} is more precise than the schema allows"));
         }
         (nanos / self.unit_nanos()).try_into().map_err(|_| format!("{text} is out of range"))
     }
+}
+
+/// Whether a time, with or without a date, has an offset other than zero.
+fn has_offset(text: &str) -> bool {
+    // jiff gives the offset only of a time that has a date.
+    let with_date = format!("1970-01-01T{}", text.trim_start_matches(['T', 't']));
+    let pieces = Pieces::parse(text).or_else(|_| Pieces::parse(&with_date));
+    pieces.is_ok_and(|it| it.to_numeric_offset().is_some_and(|offset| offset.seconds() != 0))
 }

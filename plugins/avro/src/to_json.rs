@@ -9,17 +9,24 @@ use bigdecimal::BigDecimal;
 use serde::ser::{Error, Serialize, Serializer};
 use serde_json::value::RawValue;
 
-use crate::Place;
+use crate::schema::Place;
 use crate::time::Temporal;
 
 /// A decimal with a larger scale than this is written with an exponent.
 const LONGEST_SCALE: u64 = 1000;
 
-pub(crate) struct AsJson<'a>(pub(crate) &'a Value, pub(crate) Place<'a>);
+#[derive(Clone, Copy)]
+pub(crate) struct AsJson<'a> {
+    pub(crate) value: &'a Value,
+    pub(crate) place: Place<'a>,
+    /// Whether a union's value is wrapped in an object that names its branch.
+    pub(crate) named_unions: bool,
+}
 
 impl Serialize for AsJson<'_> {
     fn serialize<S: Serializer>(&self, json: S) -> Result<S::Ok, S::Error> {
-        let Self(value, place) = *self;
+        let Self { value, place, named_unions } = *self;
+        let inner = |value, schema| Self { value, place: place.enter(schema), named_unions };
         match (value, place.schema) {
             (Value::Null, _) => json.serialize_unit(),
             (Value::Boolean(truth), _) => truth.serialize(json),
@@ -54,22 +61,25 @@ impl Serialize for AsJson<'_> {
                 decimal(&BigDecimal::new(unscaled.clone().into(), schema.scale as i64), json)
             }
             (Value::Union(branch, value), Schema::Union(union)) => {
-                AsJson(value, place.enter(&union.variants()[*branch as usize])).serialize(json)
+                let branch = inner(value, &union.variants()[*branch as usize]);
+                if named_unions && !matches!(**value, Value::Null) {
+                    json.collect_map([(branch.place.name(), branch)])
+                } else {
+                    branch.serialize(json)
+                }
             }
             (Value::Array(items), Schema::Array(array)) => {
-                json.collect_seq(items.iter().map(|item| AsJson(item, place.enter(&array.items))))
+                json.collect_seq(items.iter().map(|item| inner(item, &array.items)))
             }
             (Value::Map(entries), Schema::Map(map)) => {
-                let entries = entries
-                    .iter()
-                    .map(|(name, value)| (name, AsJson(value, place.enter(&map.types))));
+                let entries = entries.iter().map(|(name, value)| (name, inner(value, &map.types)));
                 entries.collect::<BTreeMap<_, _>>().serialize(json)
             }
             (Value::Record(values), Schema::Record(record)) => {
                 let fields = values.iter().zip(&record.fields);
-                json.collect_map(fields.map(|((name, value), field)| {
-                    (name, AsJson(value, place.enter(&field.schema)))
-                }))
+                json.collect_map(
+                    fields.map(|((name, value), field)| (name, inner(value, &field.schema))),
+                )
             }
             _ => Err(Error::custom("the decoded value does not match its schema")),
         }

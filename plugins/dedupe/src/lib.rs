@@ -19,8 +19,8 @@ headrace_sdk::properties! {
     /// Sends the first record with each key to `success`, and later ones to `duplicate`.
     ///
     /// Keys are remembered for each lane, so on Kafka equal records must share a partition. They are compared as
-    /// JSON text: `1` and `"1"` differ. A record whose key is `null` or missing is `invalid`. Tombstones go to
-    /// `success`.
+    /// JSON text with the members of objects sorted, so `1` and `"1"` differ. A record is `invalid` if its key is
+    /// missing or `null`, or is an array or object with nothing but nulls in it. Tombstones go to `success`.
     ///
     /// ```yaml
     /// plugin: dedupe
@@ -45,6 +45,23 @@ struct Dedupe {
     document: Document,
     /// The keys of one batch, end to end.
     keys: Vec<u8>,
+    /// The two forms of one record's key, before they are hashed.
+    sorted: Vec<u8>,
+    as_read: Vec<u8>,
+}
+
+/// Where a record's key is in [`Dedupe::keys`].
+struct Key {
+    sorted: Range<usize>,
+    /// The key with the record's order of members and spelling of numbers, if that is another text. Release 0.1.0
+    /// stored keys in this form, so it is looked up too, and never written.
+    as_read: Option<Range<usize>>,
+}
+
+impl Key {
+    fn forms(&self) -> impl Iterator<Item = Range<usize>> {
+        std::iter::once(self.sorted.clone()).chain(self.as_read.clone())
+    }
 }
 
 impl SessionProcessor for Dedupe {
@@ -57,7 +74,8 @@ impl SessionProcessor for Dedupe {
         setup.stateful();
         let key = Filter::of_property("key", &key)?;
         let (duplicate, document) = (setup.relationship("duplicate"), Document::new([&key]));
-        Ok(Self { key, window, input, duplicate, document, keys: Vec::new() })
+        let (keys, sorted, as_read) = Default::default();
+        Ok(Self { key, window, input, duplicate, document, keys, sorted, as_read })
     }
 
     fn on_trigger(&mut self, session: &Session) -> Result {
@@ -78,8 +96,8 @@ impl SessionProcessor for Dedupe {
         }
 
         let state = session.state();
-        let stored =
-            state.get_many(records.iter().filter_map(|(_, key)| Some(&self.keys[key.clone()?])));
+        let forms = records.iter().flat_map(|(_, key)| key).flat_map(Key::forms);
+        let stored = state.get_many(forms.map(|form| &self.keys[form]));
         let mut stored = stored.iter();
         let mut in_batch = HashSet::with_capacity_and_hasher(
             records.len(),
@@ -87,8 +105,10 @@ impl SessionProcessor for Dedupe {
         );
         for (record, key) in records {
             let mut to = SUCCESS;
-            if let Some(key) = key.map(|key| &self.keys[key]) {
-                if stored.next().flatten().is_none() && in_batch.insert(key) {
+            if let Some(key) = key {
+                let known_forms = stored.by_ref().take(key.forms().count()).flatten().count();
+                let key = &self.keys[key.sorted];
+                if known_forms == 0 && in_batch.insert(key) {
                     state.put_expiring(record, key, [], self.window);
                 } else {
                     to = self.duplicate;
@@ -102,21 +122,34 @@ impl SessionProcessor for Dedupe {
 }
 
 impl Dedupe {
-    fn append_key(&mut self, record: Record) -> Result<Range<usize>> {
+    fn append_key(&mut self, record: Record) -> Result<Key> {
         let document = &mut self.document;
         let input = document.load(record, self.input)?;
         let key = self.key.at_most_one(document, input).or_invalid("key")?;
         let key = key
-            .filter(|&key| !document.is_null(key))
-            .or_invalid("the record's key is null or missing")?;
-        let start = self.keys.len();
-        document.write_exact(key, &mut self.keys);
-        if self.keys.len() - start > LONGEST_KEY {
-            let hash = Sha256::digest(&self.keys[start..]);
-            self.keys.splice(start.., [HASHED].into_iter().chain(hash));
-        }
-        Ok(start..self.keys.len())
+            .filter(|&key| !document.is_blank(key))
+            .or_invalid("the record's key is null or missing, or has nothing but nulls in it")?;
+        self.sorted.clear();
+        self.as_read.clear();
+        document.write_sorted(key, &mut self.sorted);
+        document.write_as_read(key, &mut self.as_read);
+        Ok(Key {
+            sorted: append(&mut self.keys, &self.sorted),
+            as_read: (self.as_read != self.sorted).then(|| append(&mut self.keys, &self.as_read)),
+        })
     }
+}
+
+/// Appends the key, or its hash if it is long, and returns where that is.
+fn append(keys: &mut Vec<u8>, key: &[u8]) -> Range<usize> {
+    let start = keys.len();
+    if key.len() > LONGEST_KEY {
+        keys.push(HASHED);
+        keys.extend(Sha256::digest(key));
+    } else {
+        keys.extend_from_slice(key);
+    }
+    start..keys.len()
 }
 
 headrace_sdk::export!(Dedupe as "dedupe");

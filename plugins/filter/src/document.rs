@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 
 use headrace_sdk::{Context, Error, Output, Record, Result, SUCCESS};
-use jaq_json::Val;
 
 use crate::Filter;
+use crate::full::Converted;
 use crate::text;
-use crate::tree::{Children, Kind, Span, Tree, Value};
+use crate::tree::{Children, Kind, Tree, Value};
 
 headrace_sdk::choices! {
     /// How content becomes a value, or a value content.
@@ -49,8 +49,7 @@ pub struct Document {
     /// The variables that some filter reads. The others' columns are never fetched.
     needed: Vec<Variable>,
     variables: [Value; Variable::ALL.len()],
-    /// The input that jaq was given last, because several filters often run on the same one.
-    pub(crate) converted: Option<(Value, Val)>,
+    pub(crate) converted: Converted,
     pub(crate) spare: Vec<Value>,
 }
 
@@ -64,7 +63,8 @@ impl Document {
             }
         }
         let variables = [Value::NULL; Variable::ALL.len()];
-        Self { tree: Tree::default(), needed, variables, converted: None, spare: Vec::new() }
+        let (tree, converted) = Default::default();
+        Self { tree, needed, variables, converted, spare: Vec::new() }
     }
 
     /// Forgets all earlier values, and returns the record's content: `null` for a tombstone.
@@ -94,7 +94,7 @@ impl Document {
     /// Like [`Self::load`], for filters that read no variable but `$input`.
     pub fn load_content(&mut self, content: Option<&[u8]>, format: Format) -> Result<Value> {
         self.tree.clear();
-        self.converted = None;
+        self.converted.clear();
         let input = match content {
             None => Value::NULL,
             Some(content) => self
@@ -122,9 +122,15 @@ impl Document {
         self.variables[variable as usize]
     }
 
-    /// Whether the value is `null`.
-    pub fn is_null(&self, value: Value) -> bool {
-        self.tree.kind(value) == Kind::Null
+    /// Whether the value is `null`, or an array or object with nothing but nulls in it.
+    pub fn is_blank(&self, value: Value) -> bool {
+        match self.tree.kind(value) {
+            Kind::Null | Kind::Tombstone => true,
+            Kind::Array | Kind::Object => {
+                self.tree.children(value).all(|child| self.is_blank(child))
+            }
+            _ => false,
+        }
     }
 
     /// The elements, if the value is an array.
@@ -132,23 +138,30 @@ impl Document {
         (self.tree.kind(value) == Kind::Array).then(|| self.tree.children(value))
     }
 
-    /// The names and values as they were read, repeats included, if the value is an object.
+    /// The names and values in order, if the value is an object.
     pub fn members(&self, value: Value) -> Option<impl Iterator<Item = (Cow<'_, [u8]>, Value)>> {
         let name = |member| text::unquote(self.tree.nodes[member].name.of(&self.tree.text));
         (self.tree.kind(value) == Kind::Object)
             .then(|| self.tree.children(value).map(move |member| (name(member), member)))
     }
 
-    /// Adds an array of these values.
-    pub fn array(&mut self, values: &[Value]) -> Value {
-        let mut elements = Children::NONE;
-        values.iter().for_each(|&value| self.tree.adopt(&mut elements, Span::default(), value));
-        self.tree.container(Kind::Array, elements)
+    /// A copy of the object in which this member has this value, if it is an object.
+    pub fn with_member(&mut self, object: Value, name: &str, value: Value) -> Option<Value> {
+        let mut members = self.tree.copy_members(object, &[])?;
+        let name = self.tree.append(|out| text::quote(name.as_bytes(), out));
+        self.tree.put(&mut members, name, value);
+        Some(self.tree.container(Kind::Object, members))
     }
 
-    /// Appends compact JSON, in which the bytes of a binary key or header stay as they are.
-    pub fn write_exact(&self, value: Value, out: &mut Vec<u8>) {
-        self.tree.write(value, out);
+    /// Appends compact JSON, with the members of each object sorted by name. The bytes of a binary key or header stay
+    /// as they are.
+    pub fn write_sorted(&self, value: Value, out: &mut Vec<u8>) {
+        self.tree.write_sorted(value, out);
+    }
+
+    /// Like [`Self::write_sorted`], but members keep their order, and numbers are spelled as the record spells them.
+    pub fn write_as_read(&self, value: Value, out: &mut Vec<u8>) {
+        self.tree.write_as_read(value, out);
     }
 
     /// Appends the value as `jq -c` writes it, or for [`Format::Text`] as `jq -cr` does.
@@ -200,7 +213,9 @@ fn object<'a>(
     for (name, bytes) in entries {
         let name = tree.append(|out| text::quote(name, out));
         let value = bytes.map_or(Value::NULL, |bytes| tree.string(bytes));
-        tree.put(&mut members, name, value);
+        tree.adopt(&mut members, name, value);
     }
-    tree.container(Kind::Object, members)
+    let object = tree.container(Kind::Object, members);
+    tree.merge_repeated_names(object);
+    object
 }

@@ -1,11 +1,10 @@
-//! Runs a plan on spans. `None` always means "leave this record to jaq", never an error of the filter.
+//! Runs a plan on spans. `None` always means "leave this record to the jq library", never an error of the filter.
 
 use std::cmp::Ordering;
 
-use jaq_core::ops::Cmp;
-
 use crate::document::Document;
 use crate::plan::{Name, Plan, Step};
+use crate::scan::FEW_MEMBERS;
 use crate::text;
 use crate::tree::{Children, Kind, Node, Span, Tree, Value};
 
@@ -59,10 +58,10 @@ impl Document {
                     )
                 });
             }
-            Plan::Compare(comparison, sides) => {
+            Plan::Compare(is_satisfied_by, sides) => {
                 let (left, right) =
                     (self.one(&sides[0], input, stack)?, self.one(&sides[1], input, stack)?);
-                Value::of(satisfies(self.tree.compare(left, right)?, *comparison))
+                Value::of(is_satisfied_by(self.tree.compare(left, right)?))
             }
             Plan::Add(sides) => {
                 let (left, right) =
@@ -141,7 +140,7 @@ impl Document {
         Some(())
     }
 
-    /// An operand. With no output or several, jaq is left to work out the combinations.
+    /// An operand. With no output or several, the jq library is left to work out the combinations.
     fn one(&mut self, plan: &Plan, input: Value, stack: &mut Vec<Value>) -> Option<Value> {
         let base = stack.len();
         self.evaluate(plan, input, stack)?;
@@ -153,22 +152,11 @@ fn storable(value: Value) -> Option<Value> {
     (value != Value::TOMBSTONE).then_some(value)
 }
 
-fn satisfies(order: Ordering, comparison: Cmp) -> bool {
-    match comparison {
-        Cmp::Lt => order.is_lt(),
-        Cmp::Le => order.is_le(),
-        Cmp::Gt => order.is_gt(),
-        Cmp::Ge => order.is_ge(),
-        Cmp::Eq => order.is_eq(),
-        Cmp::Ne => order.is_ne(),
-    }
-}
-
 impl Tree {
-    /// The first member of an object that the fast path may look into.
+    /// The first member, if the value is an object.
     fn members(&self, object: Value) -> Option<Value> {
         let node = &self.nodes[object];
-        (node.kind == Kind::Object && !node.opaque).then_some(node.first_child)
+        (node.kind == Kind::Object).then_some(node.first_child)
     }
 
     fn step(
@@ -193,8 +181,7 @@ impl Tree {
             }
             (Kind::Array, Step::Each) => stack.extend(self.children(value)),
             (Kind::Object, Step::Each) => stack.extend(self.nodes.siblings(self.members(value)?)),
-            // jaq can index an object with a number.
-            (Kind::Object | Kind::Tombstone, _) => return None,
+            (Kind::Tombstone, _) => return None,
             _ => return optional.then_some(()),
         }
         Some(())
@@ -205,21 +192,9 @@ impl Tree {
             (Kind::String, Kind::String) => {
                 Some(self.as_string(left)?.cmp(&self.as_string(right)?))
             }
-            (Kind::Number, Kind::Number) => match (self.number(left)?, self.number(right)?) {
-                (Number::Integer(left), Number::Integer(right)) => Some(left.cmp(&right)),
-                (left, right) => left.exact_float()?.partial_cmp(&right.exact_float()?),
-            },
+            (Kind::Number, Kind::Number) => compare_numbers(self.source(left), self.source(right)),
             (Kind::Array, Kind::Array) | (Kind::Object, Kind::Object) => None,
             (left, right) => Some(left.cmp(&right)),
-        }
-    }
-
-    fn number(&self, value: Value) -> Option<Number> {
-        let digits = str::from_utf8(self.source(value)).ok()?;
-        if digits.bytes().any(|byte| matches!(byte, b'.' | b'e' | b'E')) {
-            digits.parse().ok().map(Number::Decimal)
-        } else {
-            digits.parse().ok().map(Number::Integer)
         }
     }
 
@@ -228,7 +203,7 @@ impl Tree {
             (Kind::Null, _) => Some(right),
             (_, Kind::Null) => Some(left),
             (Kind::String, Kind::String) => self.join(&[left, right]),
-            (Kind::Object, Kind::Object) => {
+            (Kind::Object, Kind::Object) if self.children(right).nth(FEW_MEMBERS).is_none() => {
                 let mut members = self.copy_members(left, &[])?;
                 let mut member = self.members(right)?;
                 while member != Value::END {
@@ -269,7 +244,7 @@ impl Tree {
         self.put(members, name, value);
     }
 
-    fn copy_members(&mut self, object: Value, except: &[Name]) -> Option<Children> {
+    pub(crate) fn copy_members(&mut self, object: Value, except: &[Name]) -> Option<Children> {
         let (mut copies, mut member) = (Children::NONE, self.members(object)?);
         while member != Value::END {
             let Node { name, next, .. } = self.nodes[member];
@@ -282,17 +257,15 @@ impl Tree {
     }
 }
 
-enum Number {
-    Integer(i64),
-    Decimal(f64),
-}
-
-impl Number {
-    /// The float that jaq compares, where no rounding or overflow could make the two differ.
-    fn exact_float(self) -> Option<f64> {
-        match self {
-            Self::Integer(integer) => (integer.unsigned_abs() <= 1 << 53).then_some(integer as f64),
-            Self::Decimal(float) => float.is_finite().then_some(float),
-        }
+/// jq compares the digits as they are written. Doubles give the same order, unless rounding makes two numbers equal.
+fn compare_numbers(left: &[u8], right: &[u8]) -> Option<Ordering> {
+    let (left, right) = (str::from_utf8(left).ok()?, str::from_utf8(right).ok()?);
+    if let (Ok(left), Ok(right)) = (left.parse::<i64>(), right.parse::<i64>()) {
+        return Some(left.cmp(&right));
     }
+    let order = left.parse::<f64>().ok()?.partial_cmp(&right.parse().ok()?)?;
+    let survives_rounding =
+        |digits: &str| digits.len() <= f64::DIGITS as usize && !digits.contains(['e', 'E']);
+    (order.is_ne() || left == right || (survives_rounding(left) && survives_rounding(right)))
+        .then_some(order)
 }

@@ -1,53 +1,23 @@
-//! The whole jq language, run by jaq.
+//! The whole jq language, run by the jq library.
 
-use std::io::Write;
+use std::cell::RefCell;
 
-use jaq_core::data::JustLut;
-use jaq_core::load::{self, Arena, File, Loader};
-use jaq_core::{Compiler, Ctx, Exn, Vars, native};
-use jaq_json::{Num, Rc, Val};
+use headrace_libjq::{Json, View};
 
 use crate::document::{Document, Variable};
 use crate::scan::MAX_DEPTH;
 use crate::text;
-use crate::tree::{Tree, Value};
+use crate::tree::{Kind, Tree, Value};
 
-type Data = JustLut<Val>;
-
-/// What `tombstone` in prelude.jq gives, as a byte string, which no JSON input can hold.
-const TOMBSTONE: &[u8] = b"\0tombstone";
-/// jaq's messages quote whole values.
+/// A filter's own `error(.)` can quote a whole record.
 const MAX_MESSAGE: usize = 500;
 
-pub(crate) struct Program(jaq_core::Filter<Data>);
+pub(crate) struct Program(RefCell<headrace_libjq::Program>);
 
 impl Program {
     pub(crate) fn compile(code: &str, variables: &[Variable]) -> Result<Self, String> {
-        let prelude = load::parse(include_str!("prelude.jq"), |parser| parser.defs())
-            .expect("the prelude parses");
-        let definitions =
-            jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs()).chain(prelude);
-        let functions = jaq_core::funs()
-            .chain(jaq_std::funs())
-            .chain(jaq_json::funs())
-            .chain([without_member()]);
-        let arena = Arena::default();
-        let modules =
-            Loader::new(definitions).load(&arena, File { code, path: () }).map_err(|errors| {
-                let expected = |what: &str, at| format!("expected {what} {}", place(code, at));
-                match &errors[0].1 {
-                    load::Error::Io(_) => "modules cannot be imported".to_owned(),
-                    load::Error::Lex(errors) => expected(errors[0].0.as_str(), errors[0].1),
-                    load::Error::Parse(errors) => expected(errors[0].0.as_str(), errors[0].1),
-                }
-            })?;
-        let names = variables.iter().map(|variable| variable.name());
-        let compiled =
-            Compiler::default().with_funs(functions).with_global_vars(names).compile(modules);
-        compiled.map(Self).map_err(|errors| {
-            let (name, undefined) = &errors[0].1[0];
-            format!("undefined {} `{name}` {}", undefined.as_str(), place(code, name))
-        })
+        let names: Vec<_> = variables.iter().map(|variable| variable.name()).collect();
+        headrace_libjq::Program::compile(code, &names).map(|program| Self(program.into()))
     }
 
     pub(crate) fn run(
@@ -57,135 +27,88 @@ impl Program {
         input: Value,
         outputs: &mut Vec<Value>,
     ) -> Result<(), String> {
-        let converted = match &document.converted {
-            Some((value, converted)) if *value == input => converted.clone(),
-            _ => document.converted.insert((input, to_jaq(&document.tree, input))).1.clone(),
+        let mut convert = |variable: Option<Variable>| {
+            let value = variable.map_or(input, |variable| document.variable(variable));
+            document.converted.get(&document.tree, variable, value)
         };
-        let values =
-            variables.iter().map(|&variable| to_jaq(&document.tree, document.variable(variable)));
-        let context = Ctx::<Data>::new(&self.0.lut, Vars::new(values));
-        for output in self.0.id.run((context, converted)) {
-            match output.map_err(Exn::get_err) {
-                Ok(value) => outputs.push(from_jaq(&mut document.tree, &value)?),
-                Err(Ok(error)) => return Err(message(&error.into_val())),
-                Err(Err(other)) => match other.get_halt() {
-                    Ok(0) => break,
-                    _ => return Err("the filter halted with an error".to_owned()),
-                },
-            }
+        let variables: Vec<_> = variables.iter().map(|&variable| convert(Some(variable))).collect();
+        let input = convert(None);
+        let emit = |output| add(&mut document.tree, &output).map(|output| outputs.push(output));
+        self.0.borrow_mut().run(input, variables, emit).map_err(shorten)
+    }
+}
+
+/// The record's values that jq has been given, because several filters often read the same ones. There is a slot for
+/// the latest input, and then one for each variable.
+#[derive(Default)]
+pub(crate) struct Converted(Vec<Option<(Value, Json)>>);
+
+impl Converted {
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    fn get(&mut self, tree: &Tree, variable: Option<Variable>, value: Value) -> Json {
+        if self.0.is_empty() {
+            headrace_libjq::start_record(&tree.text);
+            self.0.resize(1 + Variable::ALL.len(), None);
         }
-        Ok(())
+        let known = self.0.iter().flatten().find(|(known, _)| *known == value);
+        let json = known.map_or_else(|| convert(tree, value), |(_, json)| json.clone());
+        self.0[variable.map_or(0, |variable| 1 + variable as usize)] = Some((value, json.clone()));
+        json
     }
 }
 
-fn without_member() -> native::Fun<Data> {
-    native::run::<Data>(("without_member", native::v(1), |(mut context, mut value)| {
-        if let Val::Obj(members) = &mut value {
-            Rc::make_mut(members).shift_remove(&context.pop_var());
-        }
-        native::bome(Ok(value))
-    }))
-}
-
-/// Where `part`, a slice of `code`, is.
-fn place(code: &str, part: &str) -> String {
-    let offset = part.as_ptr().addr().wrapping_sub(code.as_ptr().addr());
-    let Some(before) = code.get(..offset).filter(|_| !part.is_empty()) else {
-        return "at the end".to_owned();
-    };
-    let column = before.chars().rev().take_while(|&character| character != '\n').count() + 1;
-    match before.matches('\n').count() {
-        0 => format!("at character {column}"),
-        lines => format!("in line {}, at character {column}", lines + 1),
+fn convert(tree: &Tree, value: Value) -> Json {
+    match tree.kind(value) {
+        Kind::Null => Json::null(),
+        Kind::False => Json::boolean(false),
+        Kind::True => Json::boolean(true),
+        Kind::Number => Json::literal(tree.source(value)),
+        Kind::String => Json::string(&text::unquote(tree.source(value))),
+        Kind::Array => Json::array(tree.children(value).map(|element| convert(tree, element))),
+        Kind::Object => Json::object(tree.children(value).map(|member| {
+            (text::unquote(tree.nodes[member].name.of(&tree.text)), convert(tree, member))
+        })),
+        Kind::Tombstone => Json::tombstone(),
     }
 }
 
-fn message(error: &Val) -> String {
-    let mut message = match error {
-        Val::TStr(text) => String::from_utf8_lossy(text).into_owned(),
-        other => other.to_string(),
-    };
-    if message.len() > MAX_MESSAGE {
-        // The cause is at either end: "cannot index {...} with 0".
-        let middle = message.floor_char_boundary(MAX_MESSAGE / 2)
-            ..message.ceil_char_boundary(message.len() - 100);
-        message.replace_range(middle, " ... ");
-    }
-    message
-}
-
-fn parse(json: &[u8]) -> Val {
-    jaq_json::read::parse_single(json).expect("jaq reads all that the scanner accepts")
-}
-
-fn to_jaq(tree: &Tree, value: Value) -> Val {
-    match tree.source(value) {
-        [] => {
-            let mut json = Vec::new();
-            tree.write(value, &mut json);
-            parse(&json)
-        }
-        json => parse(json),
-    }
-}
-
-fn from_jaq(tree: &mut Tree, value: &Val) -> Result<Value, String> {
-    if matches!(value, Val::BStr(bytes) if **bytes == TOMBSTONE) {
+/// Adds one of jq's outputs to the tree.
+fn add(tree: &mut Tree, output: &Json) -> Result<Value, String> {
+    if let View::Tombstone = output.view() {
         return Ok(Value::TOMBSTONE);
     }
     let start = tree.text.len();
-    write(value, 0, &mut tree.text)?;
-    let value = tree.scan(start).expect("what is written is JSON");
-    tree.nodes[value].verbatim = true;
-    Ok(value)
+    write(output, 0, &mut tree.text)?;
+    tree.scan_output(start)
 }
 
-/// Writes JSON that the scanner has accepted as it would come out of jaq.
-pub(crate) fn rewrite(json: &[u8], out: &mut Vec<u8>) {
-    write(&parse(json), 0, out).expect("what was JSON can be written as JSON");
-}
-
-/// Writes as `jq -c` does. jaq's own writer has words for what JSON cannot hold, such as `NaN`.
-pub(crate) fn write(value: &Val, depth: usize, out: &mut Vec<u8>) -> Result<(), String> {
-    match value {
-        Val::BStr(bytes) if **bytes == TOMBSTONE => {
-            return Err("`tombstone` cannot be part of a value".to_owned());
-        }
-        Val::BStr(bytes) | Val::TStr(bytes) => text::quote(bytes, out),
-        Val::Num(Num::Float(float)) if float.is_nan() => out.extend(b"null"),
-        Val::Num(Num::Float(float)) if float.fract() == 0.0 && float.abs() < 1e17 => {
-            _ = write!(out, "{}", *float as i64)
-        }
-        Val::Num(Num::Float(float)) => {
-            _ = write!(out, "{}", Num::Float(float.clamp(f64::MIN, f64::MAX)))
-        }
-        // `tonumber` and `fromjson` keep a number's text, and accept more than JSON does.
-        Val::Num(Num::Dec(text)) if !is_json_decimal(text) => {
-            write(&Val::Num(Num::from_dec_str(text)), depth, out)?
-        }
-        Val::Num(number) => _ = write!(out, "{number}"),
-        Val::Null | Val::Bool(_) => _ = write!(out, "{value}"),
-        Val::Arr(_) | Val::Obj(_) if depth == MAX_DEPTH => {
-            return Err(format!("the output nests more than {MAX_DEPTH} deep"));
-        }
-        Val::Arr(elements) => {
+/// Writes as `jq -c` does, except that the bytes of a binary string stay as they are.
+fn write(value: &Json, depth: usize, out: &mut Vec<u8>) -> Result<(), String> {
+    match value.view() {
+        View::Tombstone => return Err("`tombstone` cannot be part of a value".to_owned()),
+        View::Null => out.extend(b"null"),
+        View::Boolean(truth) => out.extend(if truth { "true" } else { "false" }.bytes()),
+        View::Number => _ = value.write_number(out),
+        View::String(bytes) => text::quote(&bytes, out),
+        View::Array | View::Object if depth == MAX_DEPTH => return Err(too_deep()),
+        View::Array => {
             out.push(b'[');
-            for (index, element) in elements.iter().enumerate() {
+            for (index, element) in value.elements().enumerate() {
                 out.extend((index > 0).then_some(b','));
-                write(element, depth + 1, out)?;
+                write(&element, depth + 1, out)?;
             }
             out.push(b']');
         }
-        Val::Obj(members) => {
+        View::Object => {
             out.push(b'{');
-            for (index, (name, member)) in members.iter().enumerate() {
-                let (Val::TStr(name) | Val::BStr(name)) = name else {
-                    return Err(format!("an object's key must be a string, not {}", message(name)));
-                };
+            for (index, (name, member)) in value.members().enumerate() {
                 out.extend((index > 0).then_some(b','));
-                text::quote(name, out);
+                write(&name, depth, out)?;
                 out.push(b':');
-                write(member, depth + 1, out)?;
+                write(&member, depth + 1, out)?;
             }
             out.push(b'}');
         }
@@ -193,8 +116,26 @@ pub(crate) fn write(value: &Val, depth: usize, out: &mut Vec<u8>) -> Result<(), 
     Ok(())
 }
 
-/// Whether a decimal that jaq has read starts and ends as JSON requires.
-fn is_json_decimal(text: &str) -> bool {
-    let unsigned = text.strip_prefix('-').unwrap_or(text).as_bytes();
-    matches!(unsigned, [b'1'..=b'9', ..] | [b'0', b'.' | b'e' | b'E', ..]) && !text.ends_with('.')
+impl Tree {
+    /// Indexes a filter's output, which the text holds from `start` on, written as jq writes it.
+    pub(crate) fn scan_output(&mut self, start: usize) -> Result<Value, String> {
+        // It is JSON, so only its depth can be refused.
+        let value = self.scan(start).map_err(|_| too_deep())?;
+        self.nodes[value].verbatim = true;
+        Ok(value)
+    }
+}
+
+fn too_deep() -> String {
+    format!("the output nests more than {MAX_DEPTH} deep")
+}
+
+fn shorten(mut message: String) -> String {
+    if message.len() > MAX_MESSAGE {
+        // The cause can be at either end.
+        let middle = message.floor_char_boundary(MAX_MESSAGE / 2)
+            ..message.ceil_char_boundary(message.len() - 100);
+        message.replace_range(middle, " ... ");
+    }
+    message
 }

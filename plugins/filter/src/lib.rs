@@ -1,16 +1,19 @@
 //! jq filters for the bundled plugins.
 //!
 //! A [`Document`] checks a record's JSON and indexes it in one pass. Everyday filters then run on
-//! spans of that text (`plan`, `fast`). All others run in jaq (`full`), and so does any record that
-//! the fast path is not sure about, which includes every error. Either way gives the same result.
+//! spans of that text, which is the fast path (`parse`, `plan`, `fast`). All others run in the real
+//! jq library (`full`), and so does any record that the fast path is not sure about, which includes
+//! every error. Either way gives the same result.
 
 mod document;
 mod fast;
 mod full;
+mod parse;
 mod plan;
 mod scan;
 mod text;
 mod tree;
+mod write;
 
 #[cfg(test)]
 mod tests;
@@ -38,7 +41,7 @@ impl Filter {
             Variable::ALL.into_iter().filter(|variable| code.contains(variable.name())).collect();
         Ok(Self {
             program: full::Program::compile(code, &variables)?,
-            plan: Plan::of(code),
+            plan: parse::plan(code),
             variables,
         })
     }
@@ -60,6 +63,11 @@ impl Filter {
     pub fn run(&self, document: &mut Document, input: Value, outputs: &mut Vec<Value>) -> Result {
         let (known, mark) = (outputs.len(), document.tree.mark());
         if self.plan.as_ref().and_then(|plan| document.evaluate(plan, input, outputs)).is_some() {
+            if document.tree.has_numbers_to_respell {
+                for output in &mut outputs[known..] {
+                    *output = document.tree.respell_numbers(*output).map_err(Error::invalid)?;
+                }
+            }
             return Ok(());
         }
         outputs.truncate(known);

@@ -5,10 +5,10 @@ use std::fmt;
 use crate::text;
 use crate::tree::{Children, Kind, Node, Nodes, Span, Tree, Value};
 
-/// How deep arrays and objects may nest. Deeper ones would overflow jaq's stack.
+/// How deep arrays and objects may nest. The code that reads and writes them recurses.
 pub(crate) const MAX_DEPTH: usize = 256;
-/// Repeated names are found in quadratic time, so an object with more members than this is left to jaq.
-const MAX_MEMBERS: usize = 256;
+/// Comparing each name with the others takes quadratic time, so it is done only for this many members.
+pub(crate) const FEW_MEMBERS: usize = 256;
 
 #[derive(Debug)]
 pub(crate) struct Malformed {
@@ -30,6 +30,8 @@ impl Tree {
             nodes: &mut self.nodes,
             at: start,
             irregular: 0,
+            has_numbers_to_respell: false,
+            untidy_objects: Vec::new(),
             problem: "",
         };
         let value = scanner.value(0).and_then(|value| {
@@ -40,7 +42,22 @@ impl Tree {
                 scanner.fail("more text after the value")
             }
         });
-        value.ok_or(Malformed { problem: scanner.problem, offset: scanner.at - start })
+        let value =
+            value.ok_or(Malformed { problem: scanner.problem, offset: scanner.at - start })?;
+        self.has_numbers_to_respell |= scanner.has_numbers_to_respell;
+        for object in scanner.untidy_objects {
+            self.tidy_names(object);
+        }
+        Ok(value)
+    }
+
+    /// Gives each name the one spelling that jq writes, so that names can be compared as text, and merges repeats.
+    fn tidy_names(&mut self, object: Value) {
+        for member in self.children(object).collect::<Vec<_>>() {
+            let name = text::unquote(self.nodes[member].name.of(&self.text)).into_owned();
+            self.nodes[member].name = self.append(|out| text::quote(&name, out));
+        }
+        self.merge_repeated_names(object);
     }
 }
 
@@ -50,6 +67,9 @@ struct Scanner<'a> {
     at: usize,
     /// Counts the places that are written out in another way. A value is verbatim if it adds none.
     irregular: u32,
+    has_numbers_to_respell: bool,
+    /// The objects whose names may repeat, or have needless escapes. Inner ones come first.
+    untidy_objects: Vec<Value>,
     /// Why a method has returned `None`.
     problem: &'static str,
 }
@@ -89,14 +109,10 @@ impl Scanner<'_> {
     fn value(&mut self, depth: usize) -> Option<Value> {
         let first = self.peek();
         let (start, irregular) = (self.at, self.irregular);
-        let (mut first_child, mut opaque) = (Value::END, false);
+        let (mut first_child, mut untidy) = (Value::END, false);
         let kind = match first {
-            b'"' => self.string().map(|_| Kind::String)?,
-            b'-' | b'0'..=b'9' => {
-                self.number()?;
-                opaque = first == b'-' && self.text[start..self.at] == *b"-0";
-                Kind::Number
-            }
+            b'"' => self.string().map(|()| Kind::String)?,
+            b'-' | b'0'..=b'9' => self.number().map(|()| Kind::Number)?,
             b'[' | b'{' if depth == MAX_DEPTH => {
                 return self.fail("arrays and objects nest more than 256 deep");
             }
@@ -105,16 +121,20 @@ impl Scanner<'_> {
                 Kind::Array
             }
             b'{' => {
-                (first_child, opaque) = self.object(depth + 1)?;
+                (first_child, untidy) = self.object(depth + 1)?;
                 Kind::Object
             }
             b't' => self.word(b"true", Kind::True)?,
             b'f' => self.word(b"false", Kind::False)?,
             _ => self.word(b"null", Kind::Null)?,
         };
-        self.irregular += u32::from(opaque);
+        self.irregular += u32::from(untidy);
         let node = Node::new(kind, self.span_from(start), self.irregular == irregular);
-        Some(self.nodes.push(Node { first_child, opaque, ..node }))
+        let value = self.nodes.push(Node { first_child, ..node });
+        if untidy {
+            self.untidy_objects.push(value);
+        }
+        Some(value)
     }
 
     #[inline(always)]
@@ -131,6 +151,9 @@ impl Scanner<'_> {
         self.at += usize::from(self.byte() == b'-');
         if self.byte() == b'0' {
             self.at += 1;
+            if self.text[self.at..].first_chunk() == Some(b".000000") {
+                self.note_number_to_respell();
+            }
         } else {
             self.digits()?;
         }
@@ -139,11 +162,19 @@ impl Scanner<'_> {
             self.digits()?;
         }
         if matches!(self.byte(), b'e' | b'E') {
+            self.note_number_to_respell();
             self.at += 1;
             self.at += usize::from(matches!(self.byte(), b'+' | b'-'));
             self.digits()?;
         }
         Some(())
+    }
+
+    /// jq writes a tiny number with an exponent, and has its own way to write exponents.
+    #[cold]
+    fn note_number_to_respell(&mut self) {
+        self.irregular += 1;
+        self.has_numbers_to_respell = true;
     }
 
     #[inline(always)]
@@ -153,10 +184,8 @@ impl Scanner<'_> {
         if count == 0 { self.fail("expected a digit") } else { Some(()) }
     }
 
-    /// Returns whether the string is its bytes as they stand, with no escape.
     #[inline(always)]
-    fn string(&mut self) -> Option<bool> {
-        let mut plain = true;
+    fn string(&mut self) -> Option<()> {
         self.at += 1;
         loop {
             self.at += ordinary_prefix(&self.text[self.at..]);
@@ -166,10 +195,9 @@ impl Scanner<'_> {
                 0x7f => (self.at, self.irregular) = (self.at + 1, self.irregular + 1),
                 _ => return self.fail("a control character in a string"),
             }
-            plain = false;
         }
         self.at += 1;
-        Some(plain)
+        Some(())
     }
 
     fn escape(&mut self) -> Option<()> {
@@ -213,9 +241,9 @@ impl Scanner<'_> {
         Some(elements.first)
     }
 
-    /// Returns the first member, and whether the object is opaque.
+    /// Returns the first member, and whether the object is untidy.
     fn object(&mut self, depth: usize) -> Option<(Value, bool)> {
-        let (mut members, mut count, mut opaque) = (Children::NONE, 0, false);
+        let (mut members, mut count, mut untidy) = (Children::NONE, 0, false);
         // One bit for each name's hash. Only a name whose bit is taken can be a repeat.
         let mut hashes = 0u64;
         let mut more = self.open(b'}');
@@ -223,9 +251,10 @@ impl Scanner<'_> {
             if self.peek() != b'"' {
                 return self.fail("expected a name in quotes");
             }
-            let start = self.at;
+            let (start, irregular) = (self.at, self.irregular);
             count += 1;
-            opaque |= !self.string()? || count > MAX_MEMBERS;
+            self.string()?;
+            untidy |= self.irregular != irregular || count > FEW_MEMBERS;
             let name = self.span_from(start);
             let quoted = name.of(self.text);
             let bit = 1
@@ -233,8 +262,8 @@ impl Scanner<'_> {
                     + usize::from(quoted[1]) * 5
                     + usize::from(quoted[quoted.len() - 2]))
                     % 64);
-            if hashes & bit != 0 && !opaque {
-                opaque = self
+            if hashes & bit != 0 && !untidy {
+                untidy = self
                     .nodes
                     .siblings(members.first)
                     .any(|member| self.nodes[member].name.of(self.text) == quoted);
@@ -250,7 +279,7 @@ impl Scanner<'_> {
             self.nodes.link(&mut members, member);
             more = self.more(b'}', "expected `,` or `}`")?;
         }
-        Some((members.first, opaque))
+        Some((members.first, untidy))
     }
 }
 

@@ -1,8 +1,10 @@
 //! JSON values as spans of one text. The buffers are reused, so a record allocates nothing.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 
-use crate::{full, text};
+use crate::text;
 
 /// A JSON value in a [`Document`](crate::Document), good until that loads its next record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,13 +47,11 @@ pub(crate) struct Span {
 #[derive(Clone, Copy)]
 pub(crate) struct Node {
     pub(crate) kind: Kind,
-    /// `text` is exactly how the value is written out.
+    /// `text` is exactly how jq writes the value.
     pub(crate) verbatim: bool,
-    /// Only jaq may look inside: it is `-0`, or an object whose names repeat, have escapes or are very many.
-    pub(crate) opaque: bool,
     /// Empty for an array or object that a filter has built.
     pub(crate) text: Span,
-    /// Its name with the quotes, if it is a member of an object.
+    /// Its name as jq writes it, with the quotes, if it is a member of an object. No two members share one.
     pub(crate) name: Span,
     pub(crate) first_child: Value,
     pub(crate) next: Value,
@@ -63,7 +63,6 @@ impl Node {
         Self {
             kind,
             verbatim,
-            opaque: false,
             text,
             name: Span::default(),
             first_child: Value::END,
@@ -96,6 +95,8 @@ const CONSTANTS: [(Kind, &str); 4] =
 pub(crate) struct Tree {
     pub(crate) text: Vec<u8>,
     pub(crate) nodes: Nodes,
+    /// Some number in the text is one that jq spells in another way, such as `1e3`.
+    pub(crate) has_numbers_to_respell: bool,
     empty: Mark,
 }
 
@@ -106,6 +107,11 @@ impl Nodes {
     pub(crate) fn push(&mut self, node: Node) -> Value {
         self.0.push(node);
         Value(self.0.len() as u32 - 1)
+    }
+
+    /// All nodes, in the order in which they were added.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Node> {
+        self.0.iter()
     }
 
     /// Adds `child`, which has no parent yet, to the end of `children`.
@@ -150,8 +156,12 @@ impl Span {
 
 impl Default for Tree {
     fn default() -> Self {
-        let mut tree =
-            Self { text: Vec::new(), nodes: Nodes(Vec::new()), empty: Mark { text: 0, nodes: 0 } };
+        let mut tree = Self {
+            text: Vec::new(),
+            nodes: Nodes(Vec::new()),
+            has_numbers_to_respell: false,
+            empty: Mark { text: 0, nodes: 0 },
+        };
         for (kind, text) in CONSTANTS {
             tree.scalar(kind, text.as_bytes());
         }
@@ -172,6 +182,7 @@ impl Tree {
 
     pub(crate) fn clear(&mut self) {
         self.rewind(self.empty);
+        self.has_numbers_to_respell = false;
     }
 
     /// The span of what `write` adds to the text.
@@ -210,6 +221,23 @@ impl Tree {
         }
     }
 
+    /// Leaves one member of each name, as jq does: the last one's value, in the first one's place. It takes linear time.
+    pub(crate) fn merge_repeated_names(&mut self, object: Value) {
+        let (mut kept, mut first_of_name) = (Children::NONE, HashMap::new());
+        let mut member = self.nodes[object].first_child;
+        while member != Value::END {
+            let next = std::mem::replace(&mut self.nodes[member].next, Value::END);
+            match first_of_name.entry(self.nodes[member].name.of(&self.text)) {
+                Entry::Vacant(entry) => self.nodes.link(&mut kept, *entry.insert(member)),
+                Entry::Occupied(entry) => {
+                    let first = *entry.get();
+                    self.nodes[first] = Node { next: self.nodes[first].next, ..self.nodes[member] };
+                }
+            }
+            member = next;
+        }
+    }
+
     /// The member, from `first` on, with this name in quotes.
     #[inline]
     pub(crate) fn named(&self, first: Value, quoted: &[u8]) -> Option<Value> {
@@ -241,31 +269,5 @@ impl Tree {
 
     pub(crate) fn as_string(&self, value: Value) -> Option<Cow<'_, [u8]>> {
         (self.kind(value) == Kind::String).then(|| text::unquote(self.source(value)))
-    }
-
-    /// Writes compact JSON.
-    pub(crate) fn write(&self, value: Value, out: &mut Vec<u8>) {
-        let node = &self.nodes[value];
-        if node.verbatim {
-            out.extend_from_slice(self.source(value));
-        } else if node.opaque {
-            full::rewrite(self.source(value), out);
-        } else if let Some(string) = self.as_string(value) {
-            text::quote(&string, out);
-        } else {
-            let is_object = node.kind == Kind::Object;
-            out.push(if is_object { b'{' } else { b'[' });
-            for child in self.children(value) {
-                if child != node.first_child {
-                    out.push(b',');
-                }
-                if is_object {
-                    out.extend_from_slice(self.nodes[child].name.of(&self.text));
-                    out.push(b':');
-                }
-                self.write(child, out);
-            }
-            out.push(if is_object { b'}' } else { b']' });
-        }
     }
 }

@@ -2,19 +2,19 @@
 
 use std::time::{Duration, SystemTime};
 
-use headrace_filter::{Document, Filter, Format, Value};
+use headrace_filter::{Document, Format, Value};
 use headrace_sdk::http::{
-    self, HeaderMap, HeaderName, HeaderValue, Request, Response, Uri, header,
+    self, Answer, HeaderMap, HeaderName, HeaderValue, InFlight, Request, Response, Uri, header,
 };
 use headrace_sdk::{Context, Error, ErrorKind, Record, Refusal, Result, SUCCESS, Secret};
 
 use crate::template::{Source, Template, UrlTemplate};
-use crate::{Config, Method};
+use crate::{Config, Method, body};
 
 /// A server's `Retry-After` is believed up to this.
 const LONGEST_REST: Duration = Duration::from_secs(3600);
-/// How much of a response's body an error quotes.
-const QUOTED_BYTES: usize = 200;
+/// Without `into`, a body is needed only for an error to quote its beginning, which may be compressed.
+const KEPT_FOR_ERRORS: usize = 256 << 10;
 /// Headers that belong to the connection or the body's framing.
 const NOT_SETTABLE: [&str; 7] =
     ["connection", "content-length", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
@@ -26,8 +26,8 @@ pub(crate) struct Call {
     /// What is sent unless `headers` has the same name.
     default_headers: HeaderMap,
     headers: Vec<(HeaderName, Template)>,
-    /// Makes the output of `[record, response]`.
-    into: Option<Filter>,
+    /// The member of the record that gets the response.
+    into: Option<String>,
     /// How the content is read, if `into` or a template needs it.
     input: Option<Format>,
     document: Document,
@@ -68,10 +68,7 @@ impl Call {
             .map(|(name, text)| header(name, text))
             .collect::<Result<Vec<_>, _>>()?;
         let url = UrlTemplate::new(&config.url)?;
-        let into = config
-            .into
-            .map(|name| Filter::new(&format!(".[0] + {{{}: .[1]}}", serde_json::json!(name))));
-        let into = into.transpose()?;
+        let into = config.into;
 
         let templates = || headers.iter().map(|(_, template)| template).chain([&url.template]);
         let input = if into.is_some() || templates().any(Template::reads_content) {
@@ -81,6 +78,10 @@ impl Call {
         };
         let document = Document::new(templates().flat_map(Template::filters));
         Ok(Self { method, sends_content, url, default_headers, headers, into, input, document })
+    }
+
+    pub(crate) fn in_flight<'s, T>(&self) -> InFlight<'s, T> {
+        if self.into.is_some() { InFlight::new() } else { InFlight::keeping(KEPT_FOR_ERRORS) }
     }
 
     pub(crate) fn request<'s>(&mut self, record: Record<'s>) -> Result<Request<&'s [u8]>> {
@@ -102,52 +103,53 @@ impl Call {
         Ok(request)
     }
 
-    pub(crate) fn judge(
-        &self,
-        record: Record,
-        url: &Uri,
-        outcome: Result<Response<Vec<u8>>>,
-    ) -> Verdict {
+    pub(crate) fn judge(&self, record: Record, url: &Uri, outcome: Result<Answer>) -> Verdict {
         // A path or a query may hold a secret, so messages and provenance name only the server.
         let server = format!(
             "{}://{}",
             url.scheme_str().unwrap_or_default(),
             url.authority().map_or("", |it| it.as_str())
         );
-        let response = match outcome {
-            Ok(response) => response,
+        let (head, body) = match outcome {
+            Ok(answer) => answer.into_parts(),
             Err(error) if error.kind() == ErrorKind::Invalid => {
                 return Verdict::Failed(error.context(server));
             }
             Err(error) => return self.outage(format!("cannot reach {server}: {error}"), None),
         };
-        if response.status().is_success() {
+        if head.status.is_success() {
             if self.method != http::Method::GET {
                 record.report_send(&server, true);
             }
+            let body = match body {
+                Ok(body) => body,
+                // The server has taken the record, and nothing needs the body that is too large.
+                Err(error) if error.kind() == ErrorKind::Invalid && self.into.is_none() => {
+                    Vec::new()
+                }
+                Err(error) => {
+                    let context = format!("{server} answered {}", head.status);
+                    return Verdict::Failed(error.context(context));
+                }
+            };
             if self.into.is_some() {
                 record.report_receive(&server);
             }
-            return Verdict::Done(response);
+            return Verdict::Done(Response::from_parts(head, body));
         }
-        let body =
-            String::from_utf8_lossy(&response.body()[..response.body().len().min(QUOTED_BYTES)]);
-        let body = body.split_whitespace().collect::<Vec<_>>().join(" ");
-        let separator = if body.is_empty() { "" } else { ": " };
-        let message = format!("{server} answered {}{separator}{body}", response.status());
-        match response.status().as_u16() {
-            401 | 403 | 429 | 502..=504 => self.outage(message, retry_after(&response)),
-            500.. => Verdict::Failed(Error::transient(message)),
+        let quotation = body::quotation(&head.headers, &body.unwrap_or_default());
+        let separator = if quotation.is_empty() { "" } else { ": " };
+        let message = format!("{server} answered {}{separator}{quotation}", head.status);
+        let rest = retry_after(&head.headers);
+        match head.status.as_u16() {
+            401 | 403 | 429 | 502..=504 => self.outage(message, rest),
+            408 | 425 | 500.. => try_again(message, rest),
             _ => Verdict::Failed(Error::invalid(message)),
         }
     }
 
     fn outage(&self, reason: String, rest: Option<Duration>) -> Verdict {
-        if self.url.host_varies() {
-            Verdict::Failed(rest.into_iter().fold(Error::transient(reason), Error::with_penalty))
-        } else {
-            Verdict::Outage(reason, rest)
-        }
+        if self.url.host_varies() { try_again(reason, rest) } else { Verdict::Outage(reason, rest) }
     }
 
     pub(crate) fn emit(&mut self, record: Record, response: &Response<Vec<u8>>) -> Result {
@@ -156,15 +158,15 @@ impl Call {
             Some(into) => {
                 let document = &mut self.document;
                 let content = document.load(record, Format::Json)?;
-                let answer = match &response.body()[..] {
+                let plain = body::plain(response.headers(), response.body())?;
+                let answer = match body::text(response.headers(), &plain)?.as_bytes() {
                     [] => Value::NULL,
-                    body => document
-                        .add(body, format_of(response))
+                    text => document
+                        .add(text, body::format(response.headers()))
                         .or_invalid("the response is not JSON")?,
                 };
-                let both = document.array(&[content, answer]);
-                let joined =
-                    into.at_most_one(document, both)?.expect("adding two objects gives one");
+                let joined = document.with_member(content, into, answer);
+                let joined = joined.expect("no request is made for a record that is not an object");
                 document.emit(record, joined, Format::Json)
             }
         };
@@ -185,23 +187,13 @@ fn header(name: &str, text: &str) -> Result<(HeaderName, Template), String> {
     Ok((name, template))
 }
 
-fn header_text(response: &Response<Vec<u8>>, name: HeaderName) -> Option<&str> {
-    response.headers().get(name)?.to_str().ok()
+/// Counts an attempt, and penalizes the record for `rest` if the server has asked for one.
+fn try_again(reason: String, rest: Option<Duration>) -> Verdict {
+    Verdict::Failed(rest.into_iter().fold(Error::transient(reason), Error::with_penalty))
 }
 
-fn format_of(response: &Response<Vec<u8>>) -> Format {
-    let media_type =
-        header_text(response, header::CONTENT_TYPE).and_then(|text| text.split(';').next());
-    let media_type = media_type.unwrap_or_default().trim().to_ascii_lowercase();
-    if media_type.ends_with("/json") || media_type.ends_with("+json") {
-        Format::Json
-    } else {
-        Format::Text
-    }
-}
-
-fn retry_after(response: &Response<Vec<u8>>) -> Option<Duration> {
-    let text = header_text(response, header::RETRY_AFTER)?.trim();
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
     let until_date =
         || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
     let rest = text.parse().ok().map(Duration::from_secs).or_else(until_date)?;

@@ -1,5 +1,6 @@
 //! The bundled `http` plugin.
 
+mod body;
 mod call;
 mod template;
 
@@ -7,7 +8,7 @@ use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use headrace_sdk::http::{InFlight, Response, Uri};
+use headrace_sdk::http::{Answer, InFlight, Response, Uri};
 use headrace_sdk::{
     Error, Map, Record, Refusal, Result, SUCCESS, Secret, Session, SessionProcessor, Setup,
 };
@@ -35,11 +36,15 @@ headrace_sdk::properties! {
     /// |---|---|
     /// | 2xx | goes to `success`, with the attribute `invokehttp.status.code` |
     /// | none, 401, 403, 429, 502, 503, 504 | stays queued while the node yields, for `Retry-After` if there is one |
-    /// | another 5xx | is `transient` |
+    /// | 408, 425, another 5xx, or a 2xx whose body does not end | is `transient`, with `Retry-After` as its penalty |
     /// | any other, redirects included | is `invalid` |
     ///
     /// Where the server's name comes from the record, the second row is `transient` too, so that one dead server
     /// holds up only its own records.
+    ///
+    /// For `into`, an answer is decompressed (`gzip`, `deflate`, `br` or `zstd`) and read in the charset that its
+    /// `Content-Type` names, by default UTF-8. If it is not what its headers say, or is larger than 64 MiB or the node's
+    /// `limits.output`, the record is `invalid`. Without `into`, the size of an answer does not matter.
     ///
     /// In `url` and `headers`, `{{name}}` is an attribute, and `{{.user.id}}` or `{{$key}}` is a jq filter. A value is
     /// percent-encoded in a path or query. One that is missing, or could change the request's structure, makes the
@@ -108,7 +113,7 @@ impl SessionProcessor for Http {
             session,
             slots: VecDeque::new(),
             first: 0,
-            requests: InFlight::new(),
+            requests: self.call.in_flight(),
             outage: None,
         };
         loop {
@@ -119,7 +124,7 @@ impl SessionProcessor for Http {
             {
                 run.start(&mut self.call, record, timeout);
             }
-            let Some((request, outcome)) = run.requests.next() else { break };
+            let Some((request, outcome)) = run.requests.next_answer() else { break };
             run.conclude(&self.call, request, outcome);
             run.settle_front(&mut self.call);
         }
@@ -198,7 +203,7 @@ impl<'s> Run<'s> {
         }
     }
 
-    fn conclude(&mut self, call: &Call, request: Request, outcome: Result<Response<Vec<u8>>>) {
+    fn conclude(&mut self, call: &Call, request: Request, outcome: Result<Answer>) {
         let slot = &mut self.slots[request.slot - self.first];
         match call.judge(slot.record, &request.url, outcome) {
             Verdict::Done(response) => slot.progress = Progress::Answered(response),

@@ -14,20 +14,12 @@ headrace_sdk::properties! {
     /// Transforms, filters or splits JSON records with a jq filter.
     ///
     /// Each output of the filter is a record on `success`, written as by `jq -c`. No output drops the record, several
-    /// split it, and an error makes it `invalid`. The output `tombstone` is a record with null content. Numbers that
-    /// the filter only passes on keep every digit, and integers of any size add and multiply exactly.
+    /// split it, and an error makes it `invalid`. The output `tombstone` is a record with null content.
     ///
-    /// Filters here and in the other plugins can read `$key`, `$timestamp`, `$headers`, `$attributes` and `$input`,
-    /// which is the record's whole content. In `key`, `timestamp`, `headers` and `attributes`, `.` is the output. A
+    /// In `key`, `timestamp`, `headers` and `attributes`, `.` is the output, and `$input` is the record's content. A
     /// string is set as it is and another value as JSON; `null` removes, and `empty` changes nothing.
     ///
-    /// The language is that of [jaq](https://github.com/01mf02/jaq). Unlike jq, it does not create what is missing on
-    /// the way to an assignment (write `.a //= {} | .a.b = 1`), and it has no `input`, streaming or modules. A record
-    /// must be strict JSON, nested at most 256 deep.
-    ///
-    /// A filter runs several times faster if it has only paths, literals, object and array construction, comparisons,
-    /// `and`, `or`, `not`, `//`, `if`, `select`, `map`, `has`, `startswith`, `endswith`, string interpolation, `+` on
-    /// strings and objects, and `del` or `=` on members of `.`. The result is the same either way.
+    /// The language is jq 1.8. [Filters](filters.md) lists the variables and functions that Headrace adds to it.
     ///
     /// ```yaml
     /// plugin: jq

@@ -34,6 +34,9 @@ headrace_sdk::properties! {
     /// and 1 s. The output has what its records share, and their number in the attribute `merge.count`. A record that
     /// does not fit the format fails alone. A tombstone ends the output so far, and follows it unchanged.
     ///
+    /// If the records come from one file or one Kafka partition, `merge.first` and `merge.last` are the line or offset
+    /// of the first and the last. A sink can name each group's file by them: `name: "{{filename}}.{{merge.first}}"`.
+    ///
     /// ```yaml
     /// plugin: merge
     /// with: {format: csv, columns: [id, amount]}
@@ -131,9 +134,31 @@ impl Merge {
             }
             Format::Csv => self.table.drain_into(&mut writer).expect("streams do not fail"),
         }
-        writer.finish().set_attribute("merge.count", parents.len().to_string());
+        let output = writer.finish().set_attribute("merge.count", parents.len().to_string());
+        match span_of(parents) {
+            Some([first, last]) => {
+                output.set_attribute("merge.first", first).set_attribute("merge.last", last)
+            }
+            // Those of an earlier merge would be wrong for this one.
+            None => output.remove_attribute("merge.first").remove_attribute("merge.last"),
+        };
         parents.drain(..).for_each(Record::settle);
     }
+}
+
+/// The offsets or lines of the first and last record, if all come from one partition or file.
+fn span_of<'s>(records: &[Record<'s>]) -> Option<[&'s str; 2]> {
+    const ORIGINS: [(&str, &[&str]); 2] = [
+        ("kafka.offset", &["kafka.topic", "kafka.partition"]),
+        ("file.line", &["filename", "path", "file.generation"]),
+    ];
+    let (first, last) = (records.first()?, records.last()?);
+    let is_shared =
+        |name| records.iter().all(|record| record.attribute(name) == first.attribute(name));
+    ORIGINS.into_iter().find_map(|(position, origin)| {
+        let span = [first.attribute(position)?, last.attribute(position)?];
+        origin.iter().copied().all(is_shared).then_some(span)
+    })
 }
 
 fn append_line(record: Record, writer: &mut Writer) {

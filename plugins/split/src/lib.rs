@@ -1,13 +1,20 @@
 //! The bundled `split` plugin.
 
-use std::fmt::Write;
-use std::hash::{BuildHasher, RandomState};
-use std::io::Read;
+mod pieces;
+mod progress;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
+use std::hash::{BuildHasher, RandomState};
+use std::io::{BufRead, Read};
+
+use encoding_rs::{Encoding, UTF_8};
 use headrace_filter::{Document, Format as Syntax};
-use headrace_sdk::{Context, Output, Processor, Record, Refusal, Result, SUCCESS, Setup};
+use headrace_sdk::{
+    Context, Error, Output, Processor, REMAINDER, Record, Refusal, Result, SUCCESS, Setup,
+};
 use memchr::memmem::Finder;
+
+use pieces::{Cut, Pieces};
+use progress::{Allowance, Progress};
 
 headrace_sdk::choices! {
     enum Format {
@@ -20,8 +27,9 @@ headrace_sdk::properties! {
     /// Splits a record into its lines, at a delimiter, or into the elements of a JSON array.
     ///
     /// Each piece has the attributes `fragment.index`, from 0, `fragment.count`, and `fragment.identifier`, which the
-    /// pieces of one record share. All of a record's pieces must fit in the node's `limits.output`: to cut up a large
-    /// file, use the file source's `format`.
+    /// pieces of one record share. A record is checked whole before its first piece goes out. A large one is then cut
+    /// a few thousand pieces at a time, as the next node takes them, so memory does not grow with it. Only UTF-16 must
+    /// fit in the node's `limits.memory`.
     ///
     /// ```yaml
     /// plugin: split
@@ -36,17 +44,12 @@ headrace_sdk::properties! {
     }
 }
 
-enum Cut {
-    Lines,
-    Json(Box<Document>),
-    At(Box<Finder<'static>>),
-}
-
 struct Split {
     cut: Cut,
+    document: Document,
     /// Random for each instance, and counted up for each record.
     identifier: u128,
-    text: Vec<u8>,
+    buffer: Vec<u8>,
 }
 
 impl Processor for Split {
@@ -57,63 +60,117 @@ impl Processor for Split {
             (Some(_), Some(_)) => return Err("give `format` or `delimiter`, not both".into()),
             (_, Some("")) => return Err("`delimiter` is empty".into()),
             (_, Some(delimiter)) => Cut::At(Box::new(Finder::new(delimiter).into_owned())),
-            (Some(Format::Json), _) => Cut::Json(Box::new(Document::new([]))),
+            (Some(Format::Json), _) => Cut::Json,
             _ => Cut::Lines,
         };
-        Ok(Self {
-            cut,
-            identifier: u128::from(RandomState::new().hash_one(())) << 64,
-            text: Vec::new(),
-        })
+        let identifier = u128::from(RandomState::new().hash_one(())) << 64;
+        Ok(Self { cut, document: Document::new([]), identifier, buffer: Vec::new() })
     }
 
     fn process(&mut self, record: Record) -> Result {
-        let pieces: Vec<Output> = match &mut self.cut {
-            Cut::Lines => pieces(decode(record, &mut self.text)?, &Finder::new("\n"))
-                .filter(|line| !line.trim_ascii().is_empty())
-                .map(|line| record.emit(SUCCESS, line.strip_suffix(b"\r").unwrap_or(line)))
-                .collect(),
-            Cut::At(delimiter) => pieces(record.content(), delimiter)
-                .map(|piece| record.emit(SUCCESS, piece))
-                .collect(),
-            Cut::Json(document) => {
-                let array =
-                    document.load_content(Some(decode(record, &mut self.text)?), Syntax::Json)?;
-                let elements =
-                    document.elements(array).or_invalid("the record is not a JSON array")?;
-                elements.map(|element| document.emit(record, element, Syntax::Json)).collect()
-            }
+        let earlier = Progress::of(record, &self.cut);
+        let (offset, transcoded) = match (&earlier, &self.cut) {
+            (Some(progress), _) => (progress.offset, None),
+            (None, Cut::At(_)) => (0, None),
+            (None, _) => text_start(record)?,
         };
+        let first = earlier.as_ref().map_or(0, |progress| progress.index);
+        let step = match &transcoded {
+            Some(text) => self.cut_some(record, text.as_bytes(), first)?,
+            None => self.cut_some(record, record.reader_at(offset), first)?,
+        };
+        let (count, identifier) = earlier.map_or_else(
+            || {
+                self.identifier += 1;
+                (step.seen, self.identifier)
+            },
+            |progress| (progress.count, progress.identifier),
+        );
 
-        self.identifier += 1;
-        let (identifier, count) = (format!("{:032x}", self.identifier), pieces.len().to_string());
-        let mut index = String::new();
-        for (number, piece) in pieces.into_iter().enumerate() {
-            index.clear();
-            _ = write!(index, "{number}");
-            piece.set_attribute("fragment.index", &index);
-            piece.set_attribute("fragment.count", &count);
-            piece.set_attribute("fragment.identifier", &identifier);
+        let (count_text, identifier_text) = (count.to_string(), format!("{identifier:032x}"));
+        for (index, piece) in (first..).zip(&step.outputs) {
+            piece.set_attribute("fragment.index", itoa::Buffer::new().format(index));
+            piece.set_attribute("fragment.count", &count_text);
+            piece.set_attribute("fragment.identifier", &identifier_text);
+            if record.attribute(Progress::ATTRIBUTE).is_some() {
+                piece.remove_attribute(Progress::ATTRIBUTE);
+            }
+        }
+
+        let index = first + step.outputs.len() as u64;
+        if index < count {
+            let remainder = match transcoded {
+                Some(text) => record.emit(REMAINDER, text),
+                None => record.transfer(REMAINDER),
+            };
+            let progress = Progress { offset: offset + step.length, index, count, identifier };
+            progress.put_in(remainder, &self.cut);
         }
         Ok(())
     }
 }
 
-fn decode<'t>(record: Record, text: &'t mut Vec<u8>) -> Result<&'t [u8]> {
-    text.clear();
-    let mut decoder =
-        DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(record.reader());
-    decoder.read_to_end(text).or_invalid("the record is not text")?;
-    Ok(text)
+/// What one trigger has made of a record.
+struct Step<'s> {
+    outputs: Vec<Output<'s>>,
+    /// How much of the input they cover.
+    length: u64,
+    /// How many pieces were read, which in a record's first step is all of them.
+    seen: u64,
 }
 
-fn pieces<'c>(mut rest: &'c [u8], delimiter: &Finder) -> impl Iterator<Item = &'c [u8]> {
-    std::iter::from_fn(move || {
-        let (piece, after) =
-            rest.split_at(delimiter.find(rest).or((!rest.is_empty()).then_some(rest.len()))?);
-        rest = after.get(delimiter.needle().len()..).unwrap_or_default();
-        Some(piece)
-    })
+impl Split {
+    /// Emits as many pieces as one trigger should. `input` starts at the piece with the index `first`.
+    fn cut_some<'s>(
+        &mut self,
+        record: Record<'s>,
+        input: impl Read,
+        first: u64,
+    ) -> Result<Step<'s>> {
+        let mut pieces = Pieces::new(input, &self.cut, first == 0, &mut self.buffer);
+        let mut allowance = Allowance::new(record);
+        let mut step = Step { outputs: Vec::new(), length: 0, seen: 0 };
+        // The first step reads on to the end, to count the pieces and to find any that is malformed.
+        while (first == 0 || !allowance.is_spent())
+            && let Some(piece) = pieces.next()?
+        {
+            step.seen += 1;
+            let element = match self.cut {
+                Cut::Json => {
+                    let element = self.document.load_content(Some(piece), Syntax::Json);
+                    let number = first + step.seen;
+                    Some(element.map_err(|error| {
+                        Error::invalid(format!("element {number} of the array: {error}"))
+                    })?)
+                }
+                _ => None,
+            };
+            if !allowance.is_spent() {
+                allowance.spend_on(piece);
+                step.outputs.push(match element {
+                    Some(element) => self.document.emit(record, element, Syntax::Json),
+                    None => record.emit(SUCCESS, piece),
+                });
+                step.length = pieces.offset();
+            }
+        }
+        Ok(step)
+    }
+}
+
+/// Where the text starts after a byte-order mark. For UTF-16 that is the start of its UTF-8 form,
+/// which is returned too.
+fn text_start(record: Record) -> Result<(u64, Option<String>)> {
+    let mark = Encoding::for_bom(record.reader().fill_buf().expect("streams do not fail"));
+    match mark {
+        None => Ok((0, None)),
+        Some((encoding, length)) if encoding == UTF_8 => Ok((length as u64, None)),
+        Some((encoding, length)) => {
+            let encoded = &record.content()[length..];
+            let text = encoding.decode_without_bom_handling_and_without_replacement(encoded);
+            Ok((0, Some(text.or_invalid("the record is not valid UTF-16")?.into_owned())))
+        }
+    }
 }
 
 headrace_sdk::export!(Split as "split");

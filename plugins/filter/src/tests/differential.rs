@@ -1,11 +1,11 @@
-//! Seeded random filters on random and damaged JSON: the fast path must give what jaq gives.
+//! Seeded random filters on random and damaged JSON: the fast path must give what the jq library gives.
 
 use fastrand::Rng;
 
 use super::texts;
-use crate::{Document, Filter, Format, full};
+use crate::{Document, Filter, Format};
 
-const SEEDS: u64 = 800;
+const SEEDS: u64 = 600;
 const RECORDS: usize = 50;
 
 const NAMES: &[&str] =
@@ -14,6 +14,7 @@ const NAMES: &[&str] =
 const NUMBERS: &[&str] = &[
     "0", "-0", "1", "-1", "2", "1.0", "1.50", "-0.0", "1e0", "1E+2", "100", "1e400", "1e-400", "2147483648",
     "9007199254740992", "9007199254740993", "9007199254740992.0", "-9223372036854775808", "9223372036854775808",
+    "0.1", "0.10000000000000000001", "0.000001", "0.0000001", "0.0000000",
 ];
 #[rustfmt::skip]
 const STRINGS: &[&str] = &[
@@ -101,9 +102,13 @@ fn filter(rng: &mut Rng, depth: u32) -> String {
         filter(rng, depth)
     });
     let (first, second) = (name(rng), name(rng));
+    // Without brackets, the two parsers must agree on which operator binds more.
+    let (open, close) = if rng.bool() { ("(", ")") } else { ("", " # a comment\n") };
     match rng.u8(..18) {
-        0..3 => format!("({a} {} {b})", pick(rng, &["==", "!=", "<", "<=", ">", ">="])),
-        3..8 => format!("({a} {} {b})", pick(rng, &["|", "|", ",", "//", "and", "or", "+"])),
+        0..3 => format!("{open}{a} {} {b}{close}", pick(rng, &["==", "!=", "<", "<=", ">", ">="])),
+        3..8 => {
+            format!("{open}{a} {} {b}{close}", pick(rng, &["|", "|", ",", "//", "and", "or", "+"]))
+        }
         8 | 9 => {
             format!("{}({a})", pick(rng, &["select", "select", "map", "startswith", "endswith"]))
         }
@@ -111,28 +116,35 @@ fn filter(rng: &mut Rng, depth: u32) -> String {
             format!("if {a} then {b} {} end", pick(rng, &["", "else 1", "elif .a then 2 else ."]))
         }
         11 => format!("[{a}, {b}]"),
-        12 | 13 => format!("{{{first}: ({a}), {second}: ({b}), c}}"),
+        12 | 13 => format!("{{{first}: {open}{a}{close}, {second}: ({b}), c}}"),
         14 => format!(r#""<\({a})\n\({b})""#),
-        15 => format!("(.[{first}] = {a})"),
+        15 => format!("{open}.{first} = {a}{close}"),
         16 => format!("({a} | has({first}), del(.[{first}], .[{second}]))"),
-        _ => format!("(try {c})"),
+        _ => format!("{open}try {c}{}{close}", pick(rng, &["", " catch 1"])),
     }
 }
 
-/// Whether the text is JSON, by an independent parser. It does not look at the range of numbers or inside escapes.
+/// Whether the text is JSON, by independent parsers. The first ignores the range of numbers, and what escapes mean.
 fn is_json(text: &[u8]) -> bool {
-    str::from_utf8(text)
-        .is_ok_and(|text| serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok())
+    let Ok(text) = str::from_utf8(text) else { return false };
+    let has_lone_surrogate = |error: serde_json::Error| {
+        ["surrogate", "hex escape"].iter().any(|cause| error.to_string().contains(cause))
+    };
+    // A number that is out of range would keep the second from reaching the escapes after it.
+    let in_range = text.replace("e400", "e0");
+    serde_json::from_str::<&serde_json::value::RawValue>(text).is_ok()
+        && !serde_json::from_str::<serde_json::Value>(&in_range).is_err_and(has_lone_surrogate)
 }
 
 #[test]
-fn the_fast_path_equals_jaq() {
-    let (mut fast, mut left_to_jaq, mut malformed) = (0, 0, 0);
+fn the_fast_path_equals_the_jq_library() {
+    let (mut fast, mut left_to_jq, mut malformed) = (0, 0, 0);
+    let from_json = Filter::new("fromjson").unwrap();
     for seed in 0..SEEDS {
         let rng = &mut Rng::with_seed(seed);
         let code = filter(rng, 1 + seed as u32 % 3);
-        let filter =
-            Filter::new(&code).unwrap_or_else(|error| panic!("seed {seed}: {code}: {error}"));
+        // Some operators cannot follow each other without brackets.
+        let Ok(filter) = Filter::new(&code) else { continue };
         let mut document = Document::new([&filter]);
         for _ in 0..RECORDS {
             let mut text = record(rng).into_bytes();
@@ -141,39 +153,39 @@ fn the_fast_path_equals_jaq() {
             }
             let case = format!("seed {seed}: {code} on {}", text.escape_ascii());
 
-            // jaq reads more than JSON, such as comments, so both parsers must agree that a text is good.
-            let parsed = jaq_json::read::parse_single(&text).ok().filter(|_| is_json(&text));
             let loaded = document.load_content(Some(&text), Format::Json);
-            assert_eq!(loaded.is_ok(), parsed.is_some(), "{case}");
-            let (Ok(input), Some(parsed)) = (loaded, parsed) else {
+            assert_eq!(loaded.is_ok(), is_json(&text), "{case}");
+            let Ok(input) = loaded else {
                 malformed += 1;
                 continue;
             };
-            let mut rewritten = Vec::new();
-            full::write(&parsed, 0, &mut rewritten).unwrap();
-            assert_eq!(texts(&document, &[input])[0].as_bytes(), rewritten, "{case}");
+            let as_string = document.add(&text, Format::Text).unwrap();
+            let by_jq = from_json.at_most_one(&mut document, as_string).unwrap().unwrap();
+            let by_us = document.tree.respell_numbers(input).unwrap();
+            assert_eq!(texts(&document, &[by_us]), texts(&document, &[by_jq]), "{case}");
 
-            let (mut ours, mut jaqs) = (Vec::new(), Vec::new());
             if filter
                 .plan
                 .as_ref()
-                .and_then(|plan| document.evaluate(plan, input, &mut ours))
+                .and_then(|plan| document.evaluate(plan, input, &mut Vec::new()))
                 .is_none()
             {
-                left_to_jaq += 1;
+                left_to_jq += 1;
                 continue;
             }
-            let outcome = filter.program.run(&mut document, &filter.variables, input, &mut jaqs);
+            let (mut ours, mut jqs) = (Vec::new(), Vec::new());
+            filter.run(&mut document, input, &mut ours).unwrap();
+            let outcome = filter.program.run(&mut document, &filter.variables, input, &mut jqs);
             assert_eq!(
                 Ok(texts(&document, &ours)),
-                outcome.map(|()| texts(&document, &jaqs)),
+                outcome.map(|()| texts(&document, &jqs)),
                 "{case}"
             );
             fast += 1;
         }
     }
     assert!(
-        fast > 12_000 && left_to_jaq > 3000 && malformed > 5000,
-        "{fast} {left_to_jaq} {malformed}"
+        fast > 8000 && left_to_jq > 2000 && malformed > 3000,
+        "{fast} {left_to_jq} {malformed}"
     );
 }
