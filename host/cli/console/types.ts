@@ -4,15 +4,24 @@ export interface Status {
   flow: string;
   version: string;
   time: string;
+  started: string;
   uptime_seconds: number;
   stage: string;
   delivery: string;
   storage_fault: string | null;
   failure_store: Amount;
-  reload_fault: string | null;
+  refused: Refused[];
   nodes: FlowNode[];
   edges: Edge[];
   lanes: Lane[];
+}
+
+export interface Refused {
+  nodes: string[];
+  text: string;
+  error: string;
+  place: string | null;
+  help: string | null;
 }
 
 export interface Amount {
@@ -27,6 +36,8 @@ export interface FlowNode {
   plugin: { version: string; digest: string } | null;
   sensitive: boolean;
   condition: { state: string; text: string; until: string | null };
+  failing: { text: string; passed: number } | null;
+  outdated: boolean;
   queue: Amount & {
     penalized: number;
     held_back: number;
@@ -36,7 +47,10 @@ export interface FlowNode {
     stored: number;
   };
   received: Amount;
-  sent: Record<string, Amount>;
+  sent: Record<string, Amount & { dropped: number }>;
+  removed: number;
+  dropped: number;
+  dead_letters: number;
   sessions: number;
   busy_seconds: number;
   rollbacks: number;
@@ -63,8 +77,10 @@ export interface Lane {
 
 export interface Point {
   at: number;
+  time: string;
   read: number;
   written: number;
+  dropped: number;
   failed: number;
   p50: number | null;
   p99: number | null;
@@ -73,11 +89,14 @@ export interface Point {
 
 export interface Shown {
   origin: string | null;
+  flowfile: string;
   size: number;
   hidden: boolean;
   content?: string | null;
+  content_hex?: string;
   truncated?: boolean;
   key?: string | null;
+  key_hex?: string;
   headers?: [string, string | null][];
   timestamp?: number | null;
   attributes?: Record<string, string>;
@@ -89,9 +108,9 @@ export interface Tapped extends Shown {
 }
 
 export interface NodeDetail {
-  queued: { arrived: string; attempts: number; penalized_until: string | null; record: Shown }[];
+  queued: { id: string; attempts: number; penalized_until: string | null; record: Shown }[];
   errors: Incident[];
-  reloads: { time: string; change: string | null; error: string | null }[];
+  reloads: { time: string; change: string | null; error: string | null; help: string | null }[];
 }
 
 export interface Incident {
@@ -99,7 +118,9 @@ export interface Incident {
   times: number;
   kind: string;
   message: string;
+  gist: string;
   origin: string | null;
+  flowfile: string | null;
   outcome: string;
   attempts: number | null;
 }
@@ -110,13 +131,22 @@ export interface Failure {
   node: string;
   kind: string | null;
   message: string | null;
+  gist: string;
   attempts: number | null;
+  unreadable: boolean;
   record: Shown;
 }
 
 export interface Failures {
   counts: { node: string; kind: string; records: number }[];
   failures: Failure[];
+}
+
+export interface Causes {
+  records: number;
+  unreadable: number;
+  causes: { cause: string; node: string; kind: string; message: string; records: number }[];
+  selection: object;
 }
 
 export interface TraceEvent {
@@ -128,15 +158,34 @@ export interface TraceEvent {
   plugin?: string;
   uri?: string;
   relationship?: string;
+  piece?: number;
   children?: number;
   parents?: number;
-  error?: { kind: string; message: string };
+  error?: { kind: string; message: string; gist: string };
   attempts?: number;
   penalty_ms?: number;
   end?: string;
+  flowfile?: string;
+  alike?: number;
+  retries_before?: number;
+  endings?: number[];
+}
+
+export interface Ending {
+  end: string;
+  failed_in?: string;
+  records: number;
+  pieces: number;
+  text: string;
 }
 
 export interface Trace {
-  events: TraceEvent[];
+  endings: Ending[];
+  outline: TraceEvent[];
+  partial: boolean;
+  merged_from: { origin: string | null; flowfile: string }[];
+  merged_from_total: number;
+  failures: Failure[];
+  failure_ids: number[];
   total: number;
 }

@@ -32,6 +32,10 @@ impl Error {
     pub fn status(&self) -> Status {
         self.status
     }
+
+    pub fn is<E: std::error::Error + Send + Sync + 'static>(&self) -> bool {
+        self.cause.is::<E>()
+    }
 }
 
 impl<E: Into<anyhow::Error>> From<E> for Error {

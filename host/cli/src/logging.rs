@@ -1,17 +1,32 @@
 //! Logs, which go to standard error so that standard output carries only records.
 
-use std::io::{self, IsTerminal};
+use std::borrow::Cow;
+use std::io::{self, IsTerminal, Write};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::ValueEnum;
+use headrace_sandbox::Secrets;
+use parking_lot::RwLock;
+use serde_json::Value;
+use tracing::Metadata;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::MakeWriter;
 use tracing_subscriber::prelude::*;
 
 use crate::exit::Error;
 use crate::run::progress::Stderr;
 
 static IS_JSON: AtomicBool = AtomicBool::new(false);
+static SECRETS: OnceLock<Secrets> = OnceLock::new();
+/// The field `flow` as it is added to each line, with its separator. It is empty until a flow runs.
+static FLOW_FIELD: RwLock<String> = RwLock::new(String::new());
+
+/// The targets whose lines hold only our own words, or text that was masked on its way to them.
+/// Connectors and libraries log for themselves, so their lines are masked here.
+const ALREADY_MASKED: [&str; 4] =
+    ["headrace", "headrace_engine", "headrace_sandbox", "headrace_store"];
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -56,7 +71,7 @@ impl Options {
             .with_target("wasmtime_wasi", LevelFilter::OFF)
             // The connector reports Kafka's errors itself, and the crate takes a closed consumer for one.
             .with_target("rdkafka", LevelFilter::OFF);
-        let lines = tracing_subscriber::fmt::layer().with_writer(|| Stderr).with_target(false);
+        let lines = tracing_subscriber::fmt::layer().with_writer(Lines).with_target(false);
         let logs = tracing_subscriber::registry().with(filter);
         match self.log_format {
             Format::Text => logs.with(lines.with_ansi(colour())).init(),
@@ -71,6 +86,75 @@ impl Options {
             Format::Json => tracing::error!("{error}"),
         }
     }
+}
+
+/// Keeps these out of the log from now on.
+pub fn mask(secrets: &Secrets) {
+    SECRETS.get_or_init(|| secrets.clone());
+}
+
+/// Gives each later line of the log the field `flow`, with this value.
+pub fn name_flow(name: &str) {
+    let is_plain = name.chars().all(|c| c.is_alphanumeric() || matches!(c, '-' | '_' | '.'));
+    *FLOW_FIELD.write() = if is_json() {
+        format!(r#","flow":{}"#, Value::from(name))
+    } else if is_plain {
+        format!(" flow={name}")
+    } else {
+        format!(" flow={name:?}")
+    };
+}
+
+/// Gives each line of the log its writer.
+struct Lines;
+
+/// Writes whole lines to standard error, without these secrets and with the flow's name.
+struct Line(Option<&'static Secrets>);
+
+impl MakeWriter<'_> for Lines {
+    type Writer = Line;
+
+    fn make_writer(&self) -> Line {
+        Line(SECRETS.get())
+    }
+
+    fn make_writer_for(&self, event: &Metadata<'_>) -> Line {
+        let package = event.target().split("::").next().unwrap_or_default();
+        Line(SECRETS.get().filter(|_| !ALREADY_MASKED.contains(&package)))
+    }
+}
+
+impl Write for Line {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        let text = String::from_utf8_lossy(line);
+        let text = match self.0 {
+            Some(secrets) => Cow::Owned(masked(&text, secrets)?),
+            None => text,
+        };
+        // The subscriber can add a field to every line only through a span, which each thread would
+        // have to enter, and librdkafka's and tokio's threads are not ours.
+        let end = if is_json() { "}\n" } else { "\n" };
+        let named =
+            format!("{}{}{end}", text.strip_suffix(end).unwrap_or(&text), FLOW_FIELD.read());
+        Stderr.write_all(named.as_bytes()).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Stderr.flush()
+    }
+}
+
+/// The line, with the secrets in its message masked.
+fn masked(line: &str, secrets: &Secrets) -> io::Result<String> {
+    if !is_json() {
+        let (time, rest) = line.trim_end().split_once(' ').unwrap_or_default();
+        return Ok(format!("{time} {}\n", secrets.mask(None, rest)));
+    }
+    let mut fields: serde_json::Map<String, Value> = serde_json::from_str(line)?;
+    if let Some(Value::String(message)) = fields.get_mut("message") {
+        *message = secrets.mask(None, message).into_owned();
+    }
+    Ok(format!("{}\n", Value::Object(fields)))
 }
 
 /// Whether standard error is for a program, and so may hold nothing but log lines.

@@ -14,6 +14,8 @@ use std::process::ExitCode;
 
 use clap::Parser;
 
+use crate::commands::Command;
+
 const AFTER_HELP: &str = "\
 Example:
   headrace run flow.yaml
@@ -29,22 +31,30 @@ Exit status:
 #[command(name = "headrace", version, after_help = AFTER_HELP)]
 struct Cli {
     #[command(subcommand)]
-    command: commands::Command,
+    command: Command,
     #[command(flatten)]
     logging: logging::Options,
 }
 
 fn main() -> ExitCode {
-    keep_freed_memory();
-    // Started by librdkafka, OpenSSL would free its globals at exit, under clients that are closing.
-    openssl_sys::init();
     let cli = Cli::parse();
     cli.logging.install();
-    let status = cli.command.run().unwrap_or_else(|error| {
+    let status = execute(cli.command).unwrap_or_else(|error| {
         cli.logging.report(&error);
         error.status()
     });
     ExitCode::from(status as u8)
+}
+
+fn execute(command: Command) -> exit::Outcome {
+    // These two run until they are told to stop. A signal ends any other command in the usual way.
+    if matches!(command, Command::Run(_) | Command::Dev(_)) {
+        run::signals::catch()?;
+    }
+    keep_freed_memory();
+    // Started by librdkafka, OpenSSL would free its globals at exit, under clients that are closing.
+    openssl_sys::init();
+    command.run()
 }
 
 /// glibc keeps twice the largest block that was ever freed, and returns the rest to the kernel at

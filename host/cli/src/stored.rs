@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
-use headrace_core::Time;
+use headrace_connectors::units::Span;
+use headrace_core::{Time, gist};
 use headrace_engine::data_directory;
-use headrace_store::Visitor;
+use headrace_store::CommandAccess;
 
 use crate::exit::{Error, Outcome, Status};
 
@@ -15,7 +16,7 @@ use crate::exit::{Error, Outcome, Status};
 pub struct Location {
     /// The flow file
     pub flow: PathBuf,
-    /// The data directory that `run` was given [default: .headrace/NAME beside NAME.yaml]
+    /// The data directory that `run` was given [default: .headrace/FILE beside FILE.yaml]
     #[arg(long, value_name = "DIR", env = "HEADRACE_DATA_DIR")]
     data_dir: Option<PathBuf>,
 }
@@ -26,10 +27,10 @@ impl Location {
     }
 
     /// `None` for a flow that has not run yet.
-    pub fn visit(&self) -> Result<Option<Visitor>, Error> {
+    pub fn open_data(&self) -> Result<Option<CommandAccess>, Error> {
         let path = self.path();
-        if let Some(visitor) = Visitor::open(&path)? {
-            return Ok(Some(visitor));
+        if let Some(access) = CommandAccess::open(&path)? {
+            return Ok(Some(access));
         }
         let (path, flow) = (path.display(), self.flow.display());
         if self.data_dir.is_some() {
@@ -63,15 +64,24 @@ pub fn now() -> Time {
     SystemTime::now().into()
 }
 
-/// The gist of an error message, safe for a terminal: its first line, unless that only introduces
-/// the next.
+/// Reads how long ago something was, or when it was in UTC.
+pub fn parse_time(text: &str) -> Result<Time, &'static str> {
+    let moment = ["", ":00", "T00:00:00"]
+        .iter()
+        .find_map(|rest| humantime::parse_rfc3339_weak(&format!("{text}{rest}")).ok());
+    if let Some(moment) = moment {
+        return Ok(moment.into());
+    }
+    let Span(ago) = text.trim_end_matches(" ago").parse().map_err(
+        |_| "write how long ago, such as 2h, or a time in UTC, such as 2025-06-01T12:00:00Z",
+    )?;
+    Ok(Time::default() + now().since(Time::default() + ago))
+}
+
+/// The gist of an error message, short and safe for a terminal.
 pub fn headline(message: &str) -> String {
     const MAX: usize = 100;
-    let mut lines = message.lines().map(|line| line.trim().trim_start_matches("| "));
-    let mut gist = lines.next().unwrap_or_default().to_owned();
-    if gist.ends_with(':') {
-        gist.extend([" ", lines.next().unwrap_or_default()]);
-    }
+    let mut gist = gist(message);
     if gist.len() > MAX {
         gist.replace_range(gist.floor_char_boundary(MAX).., "…");
     }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use headrace_connectors::envelope;
 use headrace_core::{Batch, Content, FAILURE, Record, SUCCESS, attribute};
-use headrace_engine::{PluginSource, open_sandbox, rehearsal};
+use headrace_engine::{PluginSource, open_sandbox, testkit};
 use headrace_sandbox::sanitize;
 
 use crate::exit::{OrBadInput, Outcome, Status};
@@ -45,7 +45,7 @@ impl Trial {
     pub fn run(&self, sample: &Path) -> Outcome {
         let plugin = PluginSource::new(&self.plugin, Path::new(""));
         let input = (&*sample.to_string_lossy(), self.input.as_deref().unwrap_or("lines"));
-        let trial = rehearsal::Trial::new(&open_sandbox()?, plugin, &self.with, &self.set, input)
+        let trial = testkit::Trial::new(&open_sandbox()?, plugin, &self.with, &self.set, input)
             .or_bad_input()?;
         let mut status = Status::Done;
         let mut printer = Printer { output: self.output, last_error: String::new() };

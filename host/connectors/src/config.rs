@@ -45,6 +45,14 @@ impl SourceConfig {
         }
     }
 
+    /// Whether a running source can take these settings, and need not be opened again.
+    pub fn can_update_to(&self, new: &Self) -> bool {
+        match (self, new) {
+            (Self::Kafka(old), Self::Kafka(new)) => old.can_update_to(new),
+            _ => false,
+        }
+    }
+
     /// Whether the source tells its senders that their records are stored, which holds only if the
     /// nodes that read it have durable queues.
     pub fn needs_durable_readers(&self) -> bool {

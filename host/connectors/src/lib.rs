@@ -1,12 +1,13 @@
-//! Sources and sinks. They exchange batches, watermarks and revokes with the flow, and know
+//! Sources and sinks. They exchange batches and cuts with the flow, and know
 //! nothing else of it.
 
+mod aws;
 mod config;
 pub mod envelope;
 pub mod file;
+mod file_per_record;
 pub mod http;
 pub mod kafka;
-mod place;
 pub mod sftp;
 mod sink;
 mod source;
@@ -15,7 +16,9 @@ mod template;
 pub mod units;
 
 pub use config::{Context, Secret, SinkConfig, SourceConfig};
-pub use place::OnConflict;
+pub use file_per_record::OnConflict;
 pub use sink::{Delivery, Sink};
-pub use source::{Arrival, Bookmarks, CuttingIntake, Intake, Phase, Room, Source, Watermark};
+pub use source::{
+    Arrival, BookmarkChange, Bookmarks, Committer, Intake, Phase, Room, Source, SourceState,
+};
 pub use template::Template;

@@ -14,6 +14,13 @@ pub trait Sink: Send {
     /// reload or a drain waits for that. A sink that is dropped must let go of its deliveries.
     fn write(&mut self, deliveries: Vec<Delivery>);
 
+    /// Another instance with a connection of its own, for a node whose `concurrency` is above 1. The
+    /// instances write different deliveries at the same time. It must not connect yet. `None` means
+    /// that a second writer would gain nothing, as with one file.
+    fn another(&self) -> Option<Box<dyn Sink>> {
+        None
+    }
+
     /// Asked after each write. A reason means that no write can ever succeed again, as when the
     /// reader of standard output has left, so the run stops without waiting for this sink.
     fn closed(&self) -> Option<&str> {

@@ -4,23 +4,29 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use headrace_core::{Arrival, Room};
-use headrace_core::{HostFault, LaneId, Position, StateStore, Writes};
+use headrace_core::{Cut, HostFault, LaneId, LaneSetup, Scope, StateStore};
+
+use crate::{Context, SourceConfig};
 
 /// Reads records, on a thread of its own.
 pub trait Source: Send {
-    /// Opens lanes, admits records while there is room, and commits each watermark.
+    /// Opens lanes, admits records while there is room, and commits each cut.
     ///
     /// A source that has read all of a lane calls [`Intake::end`], and goes on committing. It
-    /// returns when the phase is [`Phase::Stopping`] and it has committed the last watermarks. An
+    /// returns when the phase is [`Phase::Stopping`] and it has committed the last cuts. An
     /// error ends the run with exit status 1, after a drain.
     fn run(self: Box<Self>, intake: Arc<dyn Intake>) -> anyhow::Result<()>;
 }
 
 /// The flow, as one source sees it. Any thread may call it.
 pub trait Intake: Send + Sync {
-    /// Starts a tenure of a lane. State is kept under the source's name and this one, such as
-    /// `orders/3`; a source with one lane passes "".
-    fn open(&self, name: &str) -> LaneId;
+    /// Opens a lane. State is kept under the source's name and this one, such as `orders/3`; a
+    /// source with one lane passes "".
+    fn open(&self, name: &str, setup: LaneSetup) -> LaneId;
+
+    /// A source that can read its records again, and keeps its place in bookmarks, calls this before
+    /// it opens a lane.
+    fn commit_with(&self, committer: Arc<dyn Committer>);
 
     /// What the lane may admit now. A batch may pass it by one record.
     fn room(&self, lane: LaneId) -> Room;
@@ -35,17 +41,32 @@ pub trait Intake: Send + Sync {
     /// The source will open no more lanes, so the run can end when those that it has are done.
     fn exhausted(&self);
 
-    /// The watermarks that moved since the last call.
-    fn watermarks(&self) -> Vec<Watermark>;
+    /// One cut for each lane that has had any since the last call.
+    fn cuts(&self) -> Vec<Cut>;
 
-    /// Stops reading these lanes, gives their records up to `grace` to finish, and withdraws the
-    /// rest from the flow. Returns the last watermark of each that has one. Nothing that it waits
-    /// for needs the calling thread.
-    fn revoke(&self, lanes: &[LaneId], grace: Duration) -> Vec<Watermark>;
+    /// These lanes get no room and no ticks, and their partial batches go out. Each gets a complete
+    /// cut when nothing of it is left.
+    fn stop(&self, lanes: &[LaneId]);
+
+    fn resume(&self, lanes: &[LaneId]);
+
+    /// Stops these lanes, gives their records up to `grace` to finish, and waits until they have been
+    /// cut. Nothing that it waits for needs the calling thread.
+    fn finish(&self, lanes: &[LaneId], grace: Duration);
+
+    /// Takes these lanes out of the flow, with their records and their uncommitted writes.
+    fn withdraw(&self, lanes: &[LaneId]);
 
     fn phase(&self) -> Phase;
 
-    /// Blocks until there may be new room, a new watermark or a new phase, or [`wake`](Self::wake)
+    /// The settings that a reload has for a source that [can take them](SourceConfig::can_update_to)
+    /// while it runs. The flow takes no records until the source has withdrawn its lanes and called
+    /// [`updated`](Self::updated).
+    fn take_update(&self) -> Option<(SourceConfig, Context)>;
+
+    fn updated(&self);
+
+    /// Blocks until there may be new room, a new cut or a new phase, or [`wake`](Self::wake)
     /// is called. It returns at once if that happened since it last returned.
     fn wait(&self, timeout: Option<Duration>);
 
@@ -58,66 +79,65 @@ pub trait Intake: Send + Sync {
     /// How many records the lane has at its origin beyond the committed position.
     fn report_lag(&self, lane: LaneId, records: u64);
 
-    fn cutting(self: Arc<Self>) -> Option<Arc<dyn CuttingIntake>> {
-        None
-    }
+    /// It is `None` if the command keeps no state.
+    fn state(self: Arc<Self>) -> Option<Arc<dyn SourceState>>;
 }
 
-/// The flow, for a source that commits state and output together with its positions.
+/// Says how a source records a cut in its bookmarks, so that the cut's position and its state writes
+/// can be stored in one step.
+pub trait Committer: Send + Sync {
+    /// It is called on another thread, and only for a cut that is stored along with state writes.
+    /// Those of one call are stored before the next call, and before the source gets the cut.
+    fn bookmarks(&self, cut: &Cut) -> Vec<BookmarkChange>;
+}
+
+/// The stored state of one source's lanes, for a source that keeps a log of it elsewhere. Change
+/// only the state of a lane that is not open.
 ///
-/// In a [`Scope`](headrace_core::Scope) here, the lane is named as it was to [`Intake::open`].
-pub trait CuttingIntake: Intake {
-    /// The stored state of this source's lanes. Change only that of a lane which is not open.
-    fn state(&self) -> Arc<dyn StateStore>;
+/// In a [`Scope`] here, the lane is named as it was to [`Intake::open`].
+pub trait SourceState: StateStore {
+    /// The source has committed the writes of the lane's cuts, up to the one with this number, so they
+    /// may be stored. Returns false if they will not be, because the lane is gone.
+    fn committed(&self, lane: LaneId, number: u64) -> bool;
 
-    /// From now on, keeps the state writes of this source's lanes for [`writes`](Self::writes).
-    fn keep_writes(&self);
+    /// Has these changes stored with the writes that have been committed so far, or after them.
+    fn save_after_writes(&self, bookmarks: Vec<BookmarkChange>);
 
-    /// Those that were stored since the last call. None comes later than its record's watermark.
-    fn writes(&self) -> Vec<Writes>;
+    /// For each key, whether it has a write that is not stored yet.
+    fn has_unstored(&self, scope: &Scope, keys: &[&[u8]]) -> Vec<bool>;
 
-    /// These lanes get no room and no ticks, and their partial batches go out.
-    fn stop(&self, lanes: &[LaneId]);
+    /// Asks for a save, after which no lane that has been withdrawn can change the stored state
+    /// or the bookmarks. The source is woken when it is stored.
+    fn request_save(&self) -> u64;
 
-    /// Those of these stopped or ended lanes that have nothing unfinished, and whose watermarks and
-    /// writes are all there to take. [`Intake::wait`] returns when a lane becomes so.
-    fn still(&self, lanes: &[LaneId]) -> Vec<LaneId>;
-
-    fn resume(&self, lanes: &[LaneId]);
-
-    /// Stops these lanes, and waits up to `grace` for them to get as far as they can.
-    fn finish(&self, lanes: &[LaneId], grace: Duration);
-}
-
-/// Every record of the lane before `position` has finished, and its state writes are stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Watermark {
-    pub lane: LaneId,
-    pub position: Position,
+    fn has_saved(&self, number: u64) -> bool;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Phase {
     Running,
-    /// No lane has room any more. Watermarks still move.
+    /// No lane has room any more. Cuts still come.
     Draining,
-    /// The watermarks are final. The process exits at `deadline`, whether or not `run` has returned.
+    /// The cuts are final. The process exits at `deadline`, whether or not `run` has returned.
     Stopping {
         deadline: Instant,
     },
 }
+
+/// A bookmark's name and its new value. `None` deletes it.
+pub type BookmarkChange = (String, Option<Vec<u8>>);
 
 /// Small values that one connector keeps in the data directory, such as how far it has read a
 /// file. `--fresh` forgets those of sources.
 pub trait Bookmarks: Send + Sync {
     fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault>;
 
-    /// Applies all the changes or none; `None` deletes. When it returns they survive a crash.
-    fn save(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault>;
+    /// Applies all the changes or none. When it returns they survive a crash.
+    fn save(&self, changes: &[BookmarkChange]) -> Result<(), HostFault>;
 
     /// Like [`save`](Self::save), but the changes need only survive a crash of this process, not
     /// of the machine, so no sync is owed.
-    fn note(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+    fn note(&self, changes: &[BookmarkChange]) -> Result<(), HostFault> {
         self.save(changes)
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::HIDDEN;
+
 /// The value of a failed record's `error.kind`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum ErrorKind {
@@ -49,6 +51,11 @@ impl ErrorKind {
     pub fn is_trap(self) -> bool {
         matches!(self, Self::Trap | Self::Timeout | Self::Memory | Self::Contract)
     }
+
+    /// Whether the message of such an error may quote a record. The host words the other kinds.
+    pub fn may_quote_record(self) -> bool {
+        matches!(self, Self::Invalid | Self::Transient | Self::Trap)
+    }
 }
 
 impl fmt::Display for ErrorKind {
@@ -65,6 +72,8 @@ pub struct RecordError {
     pub message: Arc<str>,
     /// In place of the node's `penalty`.
     pub penalty: Option<Duration>,
+    /// The message may quote a sensitive record.
+    pub(crate) is_sensitive: bool,
 }
 
 impl RecordError {
@@ -74,7 +83,7 @@ impl RecordError {
     pub fn new(kind: ErrorKind, message: impl AsRef<str>) -> Self {
         let message = message.as_ref();
         let message = &message[..message.floor_char_boundary(Self::MAX_MESSAGE)];
-        Self { kind, message: message.into(), penalty: None }
+        Self { kind, message: message.into(), penalty: None, is_sensitive: false }
     }
 
     pub fn invalid(message: impl AsRef<str>) -> Self {
@@ -87,6 +96,17 @@ impl RecordError {
 
     pub fn with_penalty(self, penalty: Option<Duration>) -> Self {
         Self { penalty, ..self }
+    }
+
+    /// Notes that the error is about a sensitive record.
+    pub(crate) fn mark_sensitive(&mut self) {
+        self.is_sensitive = self.kind.may_quote_record();
+    }
+
+    /// The error as operators may see it.
+    pub(crate) fn shown(&self) -> Self {
+        let message = if self.is_sensitive { HIDDEN.into() } else { self.message.clone() };
+        Self { message, ..*self }
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{HostFault, Origin, RecordError, Step};
+use crate::{FlowFileId, HostFault, Origin, RecordError, Step};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -42,6 +42,11 @@ pub enum Event {
         node: Arc<str>,
         fault: HostFault,
     },
+    /// An edit has made the node one that sensitive records can reach, so its earlier errors may
+    /// quote what is sensitive now.
+    BecameSensitive {
+        node: Arc<str>,
+    },
     /// All the records of one arrival have finished, this long after they were read.
     Finished {
         records: usize,
@@ -56,6 +61,8 @@ pub struct Trouble {
     pub error: RecordError,
     /// Of the first record.
     pub origin: Option<Origin>,
+    /// The first record, as provenance knows it.
+    pub flowfile: Option<FlowFileId>,
     pub records: usize,
     pub consequence: Consequence,
 }

@@ -42,6 +42,9 @@ pub struct NodeSpec {
     pub drops_failure: bool,
     /// The digest of a processor's plugin.
     pub plugin: Option<Arc<str>>,
+    /// `true` makes the node's records sensitive, and `false` says that the content which it makes
+    /// is not. With neither, each output is as sensitive as its parents.
+    pub sensitive: Option<bool>,
 }
 
 impl NodeSpec {
@@ -56,6 +59,7 @@ impl NodeSpec {
             stateful: false,
             drops_failure: false,
             plugin: None,
+            sensitive: None,
         }
     }
 
@@ -63,6 +67,16 @@ impl NodeSpec {
     pub fn relationship(&self, name: &str) -> Option<usize> {
         let own = self.relationships.iter().position(|own| **own == *name);
         own.or((name == FAILURE).then_some(self.relationships.len()))
+    }
+
+    /// Whether every record that the node reads, is given or sends is sensitive.
+    pub fn is_sensitive(&self) -> bool {
+        self.sensitive == Some(true)
+    }
+
+    /// Whether its outputs with new content are not sensitive, whatever their parents are.
+    pub(crate) fn clears_sensitivity(&self) -> bool {
+        self.role == Role::Processor && self.sensitive == Some(false)
     }
 
     pub(crate) fn is_tick_source(&self) -> bool {
@@ -170,6 +184,38 @@ impl Graph {
     /// The nodes that this one's records can get to: itself too, if it lies on a cycle.
     pub fn downstream(&self, node: usize) -> &BTreeSet<usize> {
         &self.downstream[node]
+    }
+
+    /// The names of the nodes that are sensitive, and of those that their records can reach
+    /// without a node on the way that says `sensitive: false`.
+    pub fn reached_by_sensitive(&self) -> BTreeSet<Arc<str>> {
+        let readers = |node: usize| {
+            let spec = &self.nodes[node];
+            let keeps_mark = |edge: &&Edge| {
+                !spec.clears_sensitivity() || edge.relationship == spec.relationships.len()
+            };
+            let own = self.edges.iter().filter(|edge| edge.from == node);
+            own.filter(keeps_mark).map(|edge| edge.to).collect()
+        };
+        let sensitive = (0..self.nodes.len()).filter(|&node| self.nodes[node].is_sensitive());
+        let reached = sensitive.flat_map(|node| reachable(node, readers).into_iter().chain([node]));
+        reached.map(|node| self.nodes[node].name.clone()).collect()
+    }
+
+    /// The names of the nodes that a record can reach only after it has failed somewhere.
+    pub(crate) fn reached_only_by_failures(&self) -> BTreeSet<Arc<str>> {
+        let readers = |node: usize| {
+            let failure = self.nodes[node].relationships.len();
+            let own = self.edges.iter().filter(|edge| edge.from == node);
+            own.filter(|edge| edge.relationship != failure).map(|edge| edge.to).collect()
+        };
+        let all = 0..self.nodes.len();
+        let starts = all.clone().filter(|&node| self.nodes[node].inputs.is_empty());
+        let reached: BTreeSet<_> =
+            starts.flat_map(|node| reachable(node, readers).into_iter().chain([node])).collect();
+        all.filter(|node| !reached.contains(node))
+            .map(|node| self.nodes[node].name.clone())
+            .collect()
     }
 }
 

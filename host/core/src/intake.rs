@@ -23,6 +23,18 @@ impl Arrival {
         let positions = (first.0..next).map(Position).collect();
         Self { batch, positions, next: Position(next), ..Self::default() }
     }
+
+    /// Drops the records whose positions fail the test. Reading still goes on at `next`.
+    pub fn retain(&mut self, keep: impl Fn(Position) -> bool) {
+        let rows: Vec<_> = (0..self.batch.len()).filter(|&row| keep(self.positions[row])).collect();
+        if rows.len() == self.batch.len() {
+            return;
+        }
+        self.batch = self.batch.select(rows.iter().copied());
+        self.positions.retain(|&position| keep(position));
+        self.failed.retain_mut(|(row, _)| rows.binary_search(row).map(|new| *row = new).is_ok());
+        self.history = rows.iter().filter_map(|&row| self.history.get(row).cloned()).collect();
+    }
 }
 
 /// How much a lane may admit now.

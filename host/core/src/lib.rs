@@ -4,9 +4,11 @@
 //! told the time, and the same one runs in production, under `headrace test` and in the model test.
 
 mod blob;
+mod commit;
 mod error;
 mod event;
 mod flow;
+mod gist;
 mod graph;
 mod id;
 mod intake;
@@ -17,16 +19,21 @@ mod record;
 mod session;
 mod settings;
 mod state;
+mod system_clock;
 mod ticket;
 mod time;
 
 pub use blob::{BLOB_THRESHOLD, Blob, BlobContent, BlobWriter, Blobs, MemoryBlobs, Spool, Spooled};
+pub use commit::{
+    Completeness, Cut, Finished, LaneSetup, Outcome, SealedCut, Sealing, Transactions,
+};
 pub use error::{ErrorKind, HostFault, RecordError};
 pub use event::{Consequence, Event, Trouble};
 pub use flow::{
-    Checkpoint, Condition, Entry, Flow, LaneStatus, NodeStatus, Obstacle, Queued, Resources, Sent,
-    Stats, Unfinished,
+    Attempts, Condition, Entry, Failing, Flow, LaneStatus, NodeStatus, Obstacle, Queued, Resources,
+    Save, Sent, Stats, Unfinished,
 };
+pub use gist::gist;
 pub use graph::{Edge, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS};
 pub use id::{FlowFileId, LaneId, NodeId, Position, SessionId};
 pub use intake::{Arrival, Room};
@@ -34,12 +41,13 @@ pub use processor::{Ending, Processor};
 pub use provenance::{Note, Step, Transfer, change};
 pub use queue::Load;
 pub use record::{
-    Batch, BatchBuilder, Body, Column, Content, FlowFile, Malformed, Mark, Origin, Pairs, Record,
-    attribute,
+    Batch, BatchBuilder, Body, Column, Content, FlowFile, HIDDEN, Malformed, Mark, Origin,
+    OriginScheme, Pairs, Record, Sensitivity, attribute,
 };
 pub use session::{
-    Abort, History, MAX_COUNTERS, Outputs, Parents, Report, Reported, Rest, Session,
+    Abort, History, MAX_COUNTERS, Outputs, Parents, REMAINDER, Report, Reported, Rest, Session,
 };
 pub use settings::{DEFAULT_IN_FLIGHT, Grouping, Limits, Order, QueueSettings, Settings};
 pub use state::{MemoryState, Scope, StateStore, Write, Writes, scan_start};
+pub use system_clock::ClockOffset;
 pub use time::Time;

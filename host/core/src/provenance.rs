@@ -17,6 +17,7 @@ pub mod change {
 /// retries and forced events.
 #[derive(Clone, Debug)]
 pub struct Step {
+    /// In the system's time, as are the times in `notes`.
     pub at: Time,
     pub node: Arc<str>,
     pub role: Role,

@@ -4,16 +4,20 @@
 //! and released by explicit calls only, so a flowfile that is dropped by accident keeps its record
 //! unfinished for ever, which is the safe way to be wrong.
 //!
-//! A *derived* ticket holds its parents until its own count reaches zero. A merge's output has one
-//! over all its parents. A state write has one over the record that made it, which is how the
-//! write can tell that its record has finished downstream while still keeping the offset back.
+//! A merge's output has a *derived* ticket, which holds its parents until its own count reaches
+//! zero. The other tickets, those of source records and ticks, are *roots*. A root also counts
+//! *claims*: one for each time that a stateful node has taken it, until a cut has that node's
+//! writes. It is *done* when it has neither holds nor claims.
 
 use std::collections::BTreeMap;
 
-use crate::{Parents, Position, Time};
+use crate::{Finished, Parents, Position, Time};
+
+/// The bytes that one claim and its entry in a take log count for in the in-flight budget.
+const CLAIM_WEIGHT: usize = 32;
 
 /// An index into the counts of one block of a lane's [`Ledger`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket {
     block: u32,
     index: u32,
@@ -31,21 +35,36 @@ impl Issue {
 
 #[derive(Default)]
 struct Block {
-    counts: Vec<u32>,
-    /// How many counts are above zero. A block with none is in `free`.
+    holds: Vec<u32>,
+    /// The claims on each ticket. This is empty until the first claim, and then as long as `holds`.
+    claims: Vec<u32>,
+    /// How many of the block's tickets are not done. At zero, the block is listed in the ledger's
+    /// `free` or `unclaimed`.
     live: usize,
     kind: Kind,
 }
 
 #[derive(Default)]
 enum Kind {
-    Read {
-        positions: Vec<Position>,
-        at: Time,
+    Read(Read),
+    Derived {
+        parents: Parents<Ticket>,
+        /// For each ticket whose roots have been claimed, one of the roots that were claimed together.
+        /// Later claims use that one root in place of them all, since they can only join a cut together.
+        stand_ins: Vec<Option<Ticket>>,
     },
-    Derived(Parents<Ticket>),
     #[default]
     Tick,
+}
+
+/// The source records that were admitted together in one arrival.
+struct Read {
+    positions: Vec<Position>,
+    /// The position at which the source went on reading after this arrival.
+    next: Position,
+    /// How many records the lane had read before this arrival.
+    preceding: u64,
+    at: Time,
 }
 
 /// The tickets of one lane.
@@ -53,12 +72,18 @@ enum Kind {
 pub(crate) struct Ledger {
     blocks: Vec<Block>,
     free: Vec<u32>,
+    /// The blocks that `unclaim` has left with no live ticket, and that are not retired yet.
+    unclaimed: Vec<u32>,
     /// The live blocks of source records, by their first position.
     unfinished: BTreeMap<Position, u32>,
     /// Where the source reads next, once it has said so.
     next: Option<Position>,
+    /// How many source records have been read, and how many of them are done.
+    read: u64,
+    done: u64,
     weight: usize,
-    /// The size and time of each arrival that has finished, until the flow takes them.
+    /// For each arrival that has finished, its number of records and when it was read. The flow
+    /// drains this list to report latency.
     pub finished: Vec<(usize, Time)>,
 }
 
@@ -73,26 +98,28 @@ impl Ledger {
             "a source's positions must rise"
         );
         self.next = Some(next.max(floor));
-        let first = *positions.first()?;
-        let issue = self.issue(positions.len(), Kind::Read { positions, at });
+        let (first, count) = (*positions.first()?, positions.len());
+        let issue =
+            self.issue(count, Kind::Read(Read { positions, next, preceding: self.read, at }));
+        self.read += count as u64;
         self.unfinished.insert(first, issue.0);
         Some(issue)
     }
 
-    /// Issues a ticket with one hold, which keeps no position back.
+    /// Issues a ticket with one hold for a tick. A tick has no position, so it holds no commit back.
     pub fn tick(&mut self) -> Ticket {
         self.issue(1, Kind::Tick).ticket(0)
     }
 
-    /// Issues a ticket with one hold for each set of parents, of which there must be some.
+    /// Issues a derived ticket with one hold for each set of parents. There must be at least one set.
     pub fn derive(&mut self, parents: Parents<Ticket>) -> Issue {
         parents.all().iter().for_each(|&parent| self.hold(parent, 1));
-        self.issue(parents.len(), Kind::Derived(parents))
+        self.issue(parents.len(), Kind::Derived { parents, stand_ins: Vec::new() })
     }
 
     #[inline]
     pub fn hold(&mut self, ticket: Ticket, holds: usize) {
-        let count = &mut self.blocks[ticket.block as usize].counts[ticket.index as usize];
+        let count = &mut self.blocks[ticket.block as usize].holds[ticket.index as usize];
         assert!(*count > 0, "a finished ticket cannot be held");
         *count += holds as u32;
     }
@@ -104,40 +131,130 @@ impl Ledger {
         }
     }
 
-    /// Whether the caller's hold is the only one left.
-    pub fn is_last_hold(&self, ticket: Ticket) -> bool {
-        self.blocks[ticket.block as usize].counts[ticket.index as usize] == 1
+    /// Claims the roots of a ticket that is held, and adds them to `roots`, which must be empty.
+    /// The caller must make sure that these roots join a cut together.
+    #[inline]
+    pub fn claim_roots(&mut self, ticket: Ticket, roots: &mut Vec<Ticket>) {
+        match self.blocks[ticket.block as usize].kind {
+            Kind::Derived { .. } => self.find_roots(ticket, roots),
+            _ => roots.push(ticket),
+        }
+        roots.iter().for_each(|&root| self.claim(root));
     }
 
-    /// The lowest unfinished position, or where the source reads next if all are finished.
-    pub fn watermark(&self) -> Option<Position> {
+    /// Adds a claim to a root. This can also undo an `unclaim`, as long as
+    /// [`retire_unclaimed`](Self::retire_unclaimed) has not been called since.
+    #[inline]
+    pub fn claim(&mut self, root: Ticket) {
+        let block = &mut self.blocks[root.block as usize];
+        if block.is_done(root.index as usize) {
+            block.live += 1;
+            self.done -= u64::from(matches!(block.kind, Kind::Read(_)));
+        }
+        block.claims.resize(block.holds.len(), 0);
+        block.claims[root.index as usize] += 1;
+        self.weight += CLAIM_WEIGHT;
+    }
+
+    #[inline]
+    pub fn unclaim(&mut self, root: Ticket) {
+        let block = &mut self.blocks[root.block as usize];
+        block.claims[root.index as usize] -= 1;
+        self.weight -= CLAIM_WEIGHT;
+        if block.is_done(root.index as usize) {
+            block.live -= 1;
+            self.done += u64::from(matches!(block.kind, Kind::Read(_)));
+            if block.live == 0 {
+                self.unclaimed.push(root.block);
+            }
+        }
+    }
+
+    /// Frees the blocks that `unclaim` has left with no live ticket. Those calls can then no longer
+    /// be undone.
+    pub fn retire_unclaimed(&mut self) {
+        while let Some(index) = self.unclaimed.pop() {
+            // A block is listed twice if its last claim was lifted, put back and lifted again.
+            let block = &self.blocks[index as usize];
+            if block.live == 0 && !block.holds.is_empty() {
+                self.retire(index);
+            }
+        }
+    }
+
+    /// Whether a flowfile of the root is still in the flow.
+    #[inline]
+    pub fn is_held(&self, root: Ticket) -> bool {
+        self.blocks[root.block as usize].holds[root.index as usize] > 0
+    }
+
+    #[inline]
+    pub fn is_done(&self, root: Ticket) -> bool {
+        self.blocks[root.block as usize].is_done(root.index as usize)
+    }
+
+    /// The set of source records that are done, cut off after `max_ranges` ranges. Returns `None`
+    /// until the source has said where it reads.
+    pub fn done(&self, max_ranges: usize) -> Option<Finished> {
+        let next = self.next?;
+        // The first run, from position 0, becomes the set's position.
+        let (mut runs, mut run_start) = (Vec::new(), Some(Position(0)));
+        // For the blocks visited so far: how many records the lane had read by the end of the last
+        // one, how many of those are done, and the position at which that block ends.
+        let (mut passed, mut passed_done, mut end) = (0, 0, Position(0));
+        for (block, read) in self.reads() {
+            if read.preceding > passed {
+                run_start = run_start.or(Some(end));
+            }
+            if run_start.is_none() && passed_done == self.done {
+                return Some(Finished::new(Position(0), runs));
+            }
+            // A block in which nothing is done can only end a run, at its first record.
+            let rows = if block.live == block.holds.len() { 1 } else { block.holds.len() };
+            for (row, &position) in read.positions[..rows].iter().enumerate() {
+                if block.is_done(row) {
+                    run_start = run_start.or(Some(position));
+                } else if let Some(start) = run_start.take() {
+                    runs.push(start..position);
+                    if runs.len() > max_ranges {
+                        return Some(Finished::new(Position(0), runs));
+                    }
+                }
+            }
+            passed_done += read.preceding - passed + (block.holds.len() - block.live) as u64;
+            (passed, end) = (read.preceding + block.holds.len() as u64, read.next);
+        }
+        let last = run_start.or((self.read > passed).then_some(end));
+        runs.extend(last.map(|start| start..next));
+        Some(Finished::new(Position(0), runs))
+    }
+
+    /// The lowest position that is not done, or where the source reads next if all are.
+    pub fn first_position(&self) -> Option<Position> {
         self.unfinished().next().or(self.next)
     }
 
+    /// The positions that are not done, in order.
     pub fn unfinished(&self) -> impl Iterator<Item = Position> {
-        self.unfinished.values().flat_map(|&block| {
-            let Block { counts, kind, .. } = &self.blocks[block as usize];
-            let positions =
-                if let Kind::Read { positions, .. } = kind { &positions[..] } else { &[] };
-            positions
-                .iter()
-                .zip(counts)
-                .filter(|(_, count)| **count > 0)
-                .map(|(&position, _)| position)
+        self.reads().flat_map(|(block, read)| {
+            let positions = read.positions.iter().enumerate();
+            positions.filter(|(row, _)| !block.is_done(*row)).map(|(_, &position)| position)
         })
     }
 
     /// The position of the source record, unless the ticket is derived or a tick's.
+    #[inline]
     pub fn position(&self, ticket: Ticket) -> Option<Position> {
         match &self.blocks[ticket.block as usize].kind {
-            Kind::Read { positions, .. } => Some(positions[ticket.index as usize]),
+            Kind::Read(read) => Some(read.positions[ticket.index as usize]),
             _ => None,
         }
     }
 
-    /// The position of the one source record that the ticket descends from. A merge's has none.
+    /// The position of the one source record that the ticket descends from, or `None` if it
+    /// descends from a tick or from a merge of several records.
     pub fn root(&self, mut ticket: Ticket) -> Option<Position> {
-        while let Kind::Derived(parents) = &self.blocks[ticket.block as usize].kind {
+        while let Kind::Derived { parents, .. } = &self.blocks[ticket.block as usize].kind {
             let &[parent] = parents.of(ticket.index as usize) else { return None };
             ticket = parent;
         }
@@ -146,23 +263,57 @@ impl Ledger {
 
     /// When the oldest unfinished record was read.
     pub fn oldest(&self) -> Option<Time> {
-        match self.blocks[*self.unfinished.values().next()? as usize].kind {
-            Kind::Read { at, .. } => Some(at),
-            _ => None,
-        }
+        self.reads().next().map(|(_, read)| read.at)
     }
 
     pub fn is_empty(&self) -> bool {
         self.free.len() == self.blocks.len()
     }
 
-    /// One parked record keeps its whole block, so blocks count against the budget.
+    /// The bytes that the ledger counts for in the in-flight budget. It must count, because one
+    /// waiting record keeps its whole block in memory.
     pub fn weight(&self) -> usize {
         self.weight
     }
 
+    fn reads(&self) -> impl Iterator<Item = (&Block, &Read)> {
+        self.unfinished.values().filter_map(|&index| {
+            let block = &self.blocks[index as usize];
+            if let Kind::Read(read) = &block.kind { Some((block, read)) } else { None }
+        })
+    }
+
+    /// Adds the roots of a derived ticket to `roots`. Each derived ticket is expanded only once,
+    /// and later calls get its stand-in. So when a merge is split again, each further piece costs
+    /// one root and not all of them.
+    fn find_roots(&mut self, ticket: Ticket, roots: &mut Vec<Ticket>) {
+        let mut stand_in = ticket;
+        while let Kind::Derived { parents, stand_ins } = &self.blocks[stand_in.block as usize].kind
+        {
+            let index = stand_in.index as usize;
+            stand_in = stand_ins.get(index).copied().flatten().unwrap_or(parents.of(index)[0]);
+        }
+        let mut open = vec![ticket];
+        while let Some(next) = open.pop() {
+            let Kind::Derived { parents, stand_ins } = &mut self.blocks[next.block as usize].kind
+            else {
+                roots.push(next);
+                continue;
+            };
+            stand_ins.resize(parents.len(), None);
+            let index = next.index as usize;
+            match stand_ins[index] {
+                Some(root) => roots.push(root),
+                None => {
+                    stand_ins[index] = Some(stand_in);
+                    open.extend_from_slice(parents.of(index));
+                }
+            }
+        }
+    }
+
     fn issue(&mut self, tickets: usize, kind: Kind) -> Issue {
-        let block = Block { counts: vec![1; tickets], live: tickets, kind };
+        let block = Block { holds: vec![1; tickets], claims: Vec::new(), live: tickets, kind };
         self.weight += block.weight();
         let index = self.free.pop().unwrap_or_else(|| {
             self.blocks.push(Block::default());
@@ -172,26 +323,29 @@ impl Ledger {
         Issue(index)
     }
 
-    /// Returns whether the ticket finished and that has consequences.
+    /// Releases one hold. Returns whether the caller must now call `finish`, because the ticket is
+    /// done and either has parents to release or was the last live one of its block.
     #[inline]
     fn count_down(&mut self, ticket: Ticket) -> bool {
         let block = &mut self.blocks[ticket.block as usize];
-        let count = &mut block.counts[ticket.index as usize];
+        let count = &mut block.holds[ticket.index as usize];
         *count = count.checked_sub(1).expect("a ticket is released once for each hold");
-        if *count > 0 {
+        if !block.is_done(ticket.index as usize) {
             return false;
         }
         block.live -= 1;
-        block.live == 0 || matches!(block.kind, Kind::Derived(_))
+        self.done += u64::from(matches!(block.kind, Kind::Read(_)));
+        block.live == 0 || matches!(block.kind, Kind::Derived { .. })
     }
 
-    /// A loop, not recursion: merges on a cycle make chains of any length.
+    /// Releases the parents of a ticket that is done, and frees the blocks that this empties. It
+    /// loops and does not recurse, because merges on a cycle make chains of any length.
     fn finish(&mut self, mut ticket: Ticket) {
         let mut parents = Vec::new();
         loop {
             let block = &self.blocks[ticket.block as usize];
             let mut only = None;
-            if let Kind::Derived(of) = &block.kind {
+            if let Kind::Derived { parents: of, .. } = &block.kind {
                 match of.of(ticket.index as usize) {
                     [parent] => only = Some(*parent),
                     several => parents.extend_from_slice(several),
@@ -212,7 +366,7 @@ impl Ledger {
     fn retire(&mut self, index: u32) {
         let block = std::mem::take(&mut self.blocks[index as usize]);
         self.weight -= block.weight();
-        if let Kind::Read { positions, at } = block.kind {
+        if let Kind::Read(Read { positions, at, .. }) = block.kind {
             self.unfinished.remove(&positions[0]);
             self.finished.push((positions.len(), at));
         }
@@ -221,8 +375,16 @@ impl Ledger {
 }
 
 impl Block {
+    #[inline]
+    fn is_done(&self, index: usize) -> bool {
+        self.holds[index] == 0 && self.claims.get(index).is_none_or(|&claims| claims == 0)
+    }
+
     fn weight(&self) -> usize {
-        let parents = if let Kind::Derived(parents) = &self.kind { parents.all().len() } else { 0 };
-        12 * self.counts.len() + 8 * parents
+        let parents = match &self.kind {
+            Kind::Derived { parents, .. } => parents.all().len(),
+            _ => 0,
+        };
+        12 * self.holds.len() + 8 * parents
     }
 }

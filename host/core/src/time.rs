@@ -3,7 +3,8 @@
 use std::ops::Add;
 use std::time::{Duration, SystemTime};
 
-/// Nanoseconds since 1970, on a clock that never goes back.
+/// Nanoseconds since 1970. It is on the steady clock that a flow schedules by, unless it is said to
+/// be the system's time. A [`ClockOffset`](crate::ClockOffset) leads from the one to the other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time(u64);
 

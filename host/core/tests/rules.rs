@@ -2,11 +2,12 @@
 
 mod rig;
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{
-    Body, Column, Condition, Content, Ending, ErrorKind, FlowFile, Grouping, HostFault, Order,
-    Outputs, Pairs, RecordError, Session,
+    Body, Column, Condition, Content, Ending, ErrorKind, FlowFile, Grouping, HostFault,
+    MemoryState, NodeSpec, Order, Outputs, Pairs, REMAINDER, RecordError, Role, Session, Time,
 };
 use rig::{Rig, column, each, keyed, pass, text, trap};
 
@@ -271,6 +272,56 @@ fn what_children_inherit_counts_as_output() {
     assert_eq!(error_of(&rig.dead[0])[0], "memory");
 }
 
+/// Emits the first letter of the first input, and leaves its other letters as a remainder.
+fn first_letter(session: &mut Session) -> Ending {
+    let text = text(session, 0);
+    let (contents, relationships) = match text.split_at(1) {
+        (letter, "") => (column([letter]), vec![0]),
+        (letter, others) => (column([letter, others]), vec![0, REMAINDER]),
+    };
+    let parents = vec![0; relationships.len()];
+    session.emit(Outputs { parents, relationships, contents, ..Outputs::default() }).unwrap();
+    session.settle(&[0]).unwrap();
+    Ending::Returned
+}
+
+#[test]
+fn a_remainder_keeps_its_records_place_and_holds_its_offset_back() {
+    let mut rig = Rig::new(|_| {});
+    rig.read(["abc", "de"].map(FlowFile::new).into());
+    rig.run_for(Duration::ZERO, &mut |session: &mut Session| {
+        if text(session, 0) != "c" {
+            return first_letter(session);
+        }
+        assert_eq!(&*session.history(0).came_by, "(remainder)");
+        Ending::Returned
+    });
+    assert_eq!((rig.delivered().concat(), rig.committed), ("ab".into(), 0));
+    rig.run(first_letter);
+    assert_eq!((rig.delivered().concat(), rig.committed), ("abcde".into(), 2));
+    assert_eq!(rig.status().stats.records_in, 2);
+}
+
+#[test]
+fn a_remainder_that_is_overtaken_doubled_or_merged_breaks_the_contract() {
+    let cases = [
+        (vec![0], vec![], 1, "no later input may overtake"),
+        (vec![0, 1], vec![], 2, "at most one remainder"),
+        (vec![0, 1], vec![2], 1, "has one parent"),
+    ];
+    for (parents, parent_ends, count, rule) in cases {
+        let node = NodeSpec::new("stage", Role::Processor);
+        let (inputs, state) = (numbers(2).into_iter().collect(), Arc::new(MemoryState::default()));
+        let mut session = Session::detached(node, inputs, state, Time::default());
+        let contents = std::iter::repeat_n(Some(&b""[..]), count).collect();
+        let outputs =
+            Outputs { parents, parent_ends, relationships: vec![REMAINDER; count], contents };
+        let settled = session.emit(outputs).and_then(|()| session.settle(&[0, 1]));
+        let broken = settled.and_then(|()| session.commit()).unwrap_err();
+        assert!(broken.to_string().contains(rule), "{broken}");
+    }
+}
+
 #[test]
 fn a_rollback_counts_no_attempt_and_rests_or_penalizes() {
     for (penalize, wait) in [(false, 1000), (true, 30_000)] {
@@ -519,6 +570,23 @@ fn ticks_come_at_their_interval_and_a_last_one_at_the_end() {
     rig.run(guest);
     assert_eq!(rig.delivered(), ["10000 false", "30000 false", "0", "35000 true"]);
     assert!(rig.dead.is_empty());
+}
+
+#[test]
+fn a_ticks_write_is_stored_with_the_position_of_the_records_that_read_before_it() {
+    let mut rig = Rig::with(|stage| {
+        stage.stateful = true;
+        stage.settings.every = Some(10 * SECOND);
+    });
+    rig.read(numbers(3));
+    let mut guest = each(|session, row| {
+        if session.batch().get(row as usize).is_tick() {
+            session.state_put(&[row], column(["key"]), column(["value"]), &[]).unwrap();
+        }
+        pass(session, row)
+    });
+    rig.run_for(15 * SECOND, &mut guest);
+    assert_eq!(rig.stored_positions, [Some(3)]);
 }
 
 #[test]

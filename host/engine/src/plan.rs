@@ -9,7 +9,7 @@ use headrace_core::{Graph, Processor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::flowfile::Version;
+use crate::loader::{Fingerprints, Version};
 
 /// The name of the sink that stands for the failure store. No node in a flow file can have it.
 pub const FAILURE_STORE: &str = "(failure store)";
@@ -17,7 +17,8 @@ pub const FAILURE_STORE: &str = "(failure store)";
 /// All that is needed to run a flow. Making one reads no record and changes nothing.
 #[derive(Clone)]
 pub struct Plan {
-    /// The flow file's name, without its extension.
+    /// The top-level `name`, or else the flow file's name without its extension. It is only a label:
+    /// nothing is stored under it.
     pub name: String,
     /// The flow file's folder, which relative paths start from.
     pub base: PathBuf,
@@ -32,14 +33,14 @@ pub struct Plan {
     pub delivery: Delivery,
     /// The sinks that say `delivery: at-least-once` themselves.
     pub at_least_once: BTreeSet<Arc<str>>,
-    /// The nodes whose records are not shown to operators.
-    pub sensitive: BTreeSet<Arc<str>>,
     /// How much the data directory keeps.
     pub storage: headrace_store::Limits,
     /// What each processor runs. These are the same `Arc`s as in `behaviours`.
     pub versions: BTreeMap<Arc<str>, Arc<Version>>,
     /// The processors that a reload left at their previous version, each with the cause.
     pub kept: Vec<(Arc<str>, String)>,
+    /// What was written about each node. A kept processor has that of its previous version.
+    pub fingerprints: Fingerprints,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -50,7 +51,8 @@ pub enum Delivery {
     ExactlyOnce,
 }
 
-/// The data directory that `--data-dir` names, or else `.headrace/NAME` beside NAME.yaml.
+/// The data directory that `--data-dir` names, or else `.headrace/FILE` beside FILE.yaml. The
+/// flow's `name` plays no part, so renaming a flow never parts it from its data.
 pub fn data_directory(flow: &Path, given: Option<&Path>) -> PathBuf {
     let default = || flow.with_file_name(".headrace").join(flow.file_stem().unwrap_or_default());
     given.map_or_else(default, Path::to_owned)

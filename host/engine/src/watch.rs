@@ -66,7 +66,7 @@ impl Watcher {
         let files = Arc::new(Mutex::new(files));
         let (wake, woken) = sync_channel(1);
         let (mut folders, watched) = (Folders::new(wake.clone()), Arc::downgrade(&files));
-        thread::Builder::new().name("watch".into()).spawn(move || {
+        headrace_threads::spawn("watch", move || {
             while let Some(changed) = watched.upgrade().map(|files| look(&files, &mut folders)) {
                 if changed && watched.strong_count() > 0 {
                     on_change();

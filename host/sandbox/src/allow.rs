@@ -12,6 +12,7 @@ use serde::{Deserialize, Deserializer};
 use wasmtime_wasi::{FsPerms, WasiCtxBuilder};
 
 use crate::Endpoint;
+use crate::carried::CarriedFiles;
 
 /// All that the plugin can reach, besides clocks and random numbers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -36,13 +37,21 @@ impl Allow {
     }
 
     /// Opens the folders and reads the variables. HTTP is checked request by request.
-    pub(crate) fn grant(&self, wasi: &mut WasiCtxBuilder) -> anyhow::Result<()> {
+    pub(crate) fn grant(
+        &self,
+        wasi: &mut WasiCtxBuilder,
+        files: &CarriedFiles,
+    ) -> anyhow::Result<()> {
         for (name, Dir { path, write }) in &self.dirs {
             let place = name.trim_matches('/');
             ensure!(
                 !place.split('/').any(|part| matches!(part, "." | "..")),
                 "allow.dirs: `{name}` is the name that the plugin sees, so it cannot have `.` or \
                  `..` in it. Write, for example, `data: {name}`"
+            );
+            ensure!(
+                files.top_folders().all(|(carried, _)| carried != place),
+                "allow.dirs: the plugin has files of its own at /{place}, so give `{name}` another name"
             );
             let perms = if *write { FsPerms::ReadWrite } else { FsPerms::ReadOnly };
             wasi.preopened_dir(path, format!("/{place}"), perms).map_err(|error| {

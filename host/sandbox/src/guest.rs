@@ -10,10 +10,11 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::Setup;
+use crate::carried::CarriedFiles;
+use crate::guest_log::{Channel, GuestLog, Output};
 use crate::host::Stdio;
 use crate::http::Client;
 use crate::memory::Memory;
-use crate::voice::{Channel, Output, Voice};
 
 /// Each may be a file descriptor, of which a process often has only 1,024.
 pub(crate) const MAX_HANDLES: usize = 512;
@@ -26,8 +27,9 @@ pub(crate) struct Guest {
     pub began: Instant,
     pub time_limit: Duration,
     pub memory: Memory,
-    pub voice: Arc<Voice>,
+    pub log: Arc<GuestLog>,
     pub output: Arc<Mutex<Output>>,
+    pub files: Arc<CarriedFiles>,
     client: Client,
     http: WasiHttpCtx,
     wasi: WasiCtx,
@@ -35,8 +37,12 @@ pub(crate) struct Guest {
 }
 
 impl Guest {
-    pub fn new(setup: &Setup, voice: &Arc<Voice>) -> anyhow::Result<Self> {
-        let output = Arc::new(Mutex::new(Output::new(voice.clone())));
+    pub fn new(
+        setup: &Setup,
+        log: &Arc<GuestLog>,
+        files: &Arc<CarriedFiles>,
+    ) -> anyhow::Result<Self> {
+        let output = Arc::new(Mutex::new(Output::new(log.clone())));
         let mut wasi = WasiCtx::builder();
         wasi.stdout(Stdio::new(&output, Channel::Stdout))
             .stderr(Stdio::new(&output, Channel::Stderr))
@@ -44,7 +50,7 @@ impl Guest {
             .allow_tcp(false)
             .allow_udp(false)
             .allow_ip_name_lookup(false);
-        setup.allow.grant(&mut wasi)?;
+        setup.allow.grant(&mut wasi, files)?;
 
         let mut http = WasiHttpCtx::new();
         http.set_field_size_limit(MAX_HEADER_BYTES);
@@ -55,9 +61,10 @@ impl Guest {
             began: Instant::now(),
             time_limit: Duration::ZERO,
             memory: Memory::new(setup.limits.memory),
-            voice: voice.clone(),
+            log: log.clone(),
             output,
-            client: Client::new(setup, voice.clone()),
+            files: files.clone(),
+            client: Client::new(setup, log.clone()),
             http,
             wasi: wasi.build(),
             handles,

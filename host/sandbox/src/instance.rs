@@ -10,10 +10,11 @@ use wasmtime::{Store, UpdateDeadline};
 
 use crate::bindings::types::Trigger;
 use crate::bindings::{Processor as Exports, ProcessorPre};
+use crate::carried::CarriedFiles;
 use crate::guest::Guest;
+use crate::guest_log::GuestLog;
 use crate::shape::Shape;
 use crate::trap::{Death, TimedOut, explain};
-use crate::voice::Voice;
 use crate::{Description, Sandbox, Setup};
 
 /// Starting may mean loading a table or warming an interpreter, whatever one trigger is given.
@@ -36,10 +37,11 @@ impl Instance {
     pub fn start(
         sandbox: &Sandbox,
         linked: &ProcessorPre<Guest>,
+        files: &Arc<CarriedFiles>,
         setup: &Setup,
-        voice: &Arc<Voice>,
+        log: &Arc<GuestLog>,
     ) -> anyhow::Result<Self> {
-        let mut store = Store::new(linked.engine(), Guest::new(setup, voice)?);
+        let mut store = Store::new(linked.engine(), Guest::new(setup, log, files)?);
         store.limiter(|guest| &mut guest.memory);
         store.set_hostcall_fuel(setup.limits.output.saturating_add(ARGUMENT_SLACK));
         store.epoch_deadline_callback(|store| {
@@ -90,6 +92,9 @@ impl Instance {
             time_limit_ms: self.trigger_time.as_millis() as u64,
             output_limit: settings.limits.output as u64,
         };
+        if session.batch().has_sensitive() {
+            self.cell.store.data().output.lock().withhold();
+        }
         self.cell.store.data_mut().session = Some(session);
         let plugin = self.exports.headrace_processor_plugin();
         let on_trigger = async |store: &mut _| plugin.call_on_trigger(store, &trigger).await;
@@ -98,7 +103,7 @@ impl Instance {
         let guest = self.cell.store.data_mut();
         let ending = match outcome {
             Ok(Ok(())) => Ending::Returned,
-            Ok(Err(error)) => Ending::Error(error.into_core(&guest.voice.secrets)),
+            Ok(Err(error)) => Ending::Error(error.into_core(&guest.log.secrets)),
             Err(Death::Trap(error)) => Ending::Trap(error),
             Err(Death::Fault(fault)) => Ending::Fault(fault),
         };
@@ -110,7 +115,7 @@ impl Instance {
     }
 
     fn quote(&self, text: &str) -> anyhow::Error {
-        anyhow!(self.cell.store.data().voice.secrets.clean(text, MAX_REFUSAL))
+        anyhow!(self.cell.store.data().log.secrets.clean(text, MAX_REFUSAL))
     }
 }
 

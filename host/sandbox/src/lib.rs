@@ -9,9 +9,11 @@
 
 mod allow;
 mod bindings;
+mod carried;
 mod description;
 mod encode;
 mod guest;
+mod guest_log;
 mod host;
 mod http;
 mod instance;
@@ -19,17 +21,19 @@ mod memory;
 mod plugin;
 mod processor;
 mod sandbox;
+mod secrets;
 mod shape;
 mod text;
 mod ticker;
 mod trap;
-mod voice;
 
 pub use allow::{Allow, Dir};
+pub use carried::{MAX_CARRIED_BYTES, carry_files};
 pub use description::{Description, Property, PropertyKind};
 pub use encode::embed_wit;
 pub use http::Endpoint;
-pub use plugin::{Plugin, Setup};
+pub use plugin::{Plugin, Properties, Setup};
 pub use processor::Configured;
 pub use sandbox::Sandbox;
+pub use secrets::{Secrets, mask_quoted};
 pub use text::sanitize;

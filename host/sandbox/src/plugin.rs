@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use headrace_core::Limits;
-use serde_json::{Map, Value};
+use serde_json::{Value, json};
 
 use crate::bindings::ProcessorPre;
+use crate::carried::CarriedFiles;
 use crate::guest::Guest;
+use crate::guest_log::GuestLog;
 use crate::instance::Instance;
-use crate::text::Secrets;
-use crate::voice::Voice;
-use crate::{Allow, Configured, Description, Sandbox, sanitize};
+use crate::secrets::GuestSecrets;
+use crate::{Allow, Configured, Description, Sandbox, Secrets, sanitize};
 
 /// No node's `limits.memory` is known yet when a plugin describes itself.
 const DESCRIBE_MEMORY: usize = 1024 * 1024 * 1024;
@@ -21,6 +22,7 @@ pub struct Plugin(pub(crate) Arc<Compiled>);
 pub(crate) struct Compiled {
     pub sandbox: Sandbox,
     pub linked: ProcessorPre<Guest>,
+    pub files: Arc<CarriedFiles>,
     digest: String,
     description: Description,
     imports: Vec<String>,
@@ -31,9 +33,28 @@ pub(crate) struct Compiled {
 pub struct Setup {
     pub node: Arc<str>,
     /// Checked against the description, coerced, and filled with the defaults.
-    pub properties: Map<String, Value>,
+    pub properties: Properties,
     pub limits: Limits,
     pub allow: Allow,
+    /// What the flow took from outside its file. The plugin is not given it, and may not say it.
+    pub secrets: Secrets,
+}
+
+/// Each property's name and its value as JSON text. Unlike a parsed value, the text keeps every digit of a number.
+#[derive(Clone, Default, PartialEq)]
+pub struct Properties(pub Vec<(String, String)>);
+
+impl Properties {
+    /// The JSON object that the plugin is given.
+    pub fn to_json(&self) -> String {
+        let members = self.0.iter().map(|(name, json)| format!("{}:{json}", json!(name)));
+        format!("{{{}}}", Vec::from_iter(members).join(","))
+    }
+
+    fn get(&self, name: &str) -> Option<Value> {
+        let (_, json) = self.0.iter().find(|(known, _)| known == name)?;
+        json.parse().ok()
+    }
 }
 
 impl Compiled {
@@ -41,15 +62,16 @@ impl Compiled {
     pub fn describe(
         sandbox: Sandbox,
         linked: ProcessorPre<Guest>,
+        files: Arc<CarriedFiles>,
         digest: String,
     ) -> anyhow::Result<Self> {
         let limits = Limits { memory: DESCRIBE_MEMORY, ..Limits::default() };
         let setup = Setup { node: "(loading)".into(), limits, ..Setup::default() };
-        let voice = Arc::new(Voice::new(setup.node.clone(), Secrets::default()));
-        let description = Instance::start(&sandbox, &linked, &setup, &voice)?.describe()?;
+        let log = Arc::new(GuestLog::new(setup.node.clone(), GuestSecrets::default()));
+        let description = Instance::start(&sandbox, &linked, &files, &setup, &log)?.describe()?;
         let kind = linked.instance_pre().component().component_type();
         let imports = kind.imports(linked.engine()).map(|(name, _)| sanitize(name)).collect();
-        Ok(Self { sandbox, linked, digest, description, imports })
+        Ok(Self { sandbox, linked, files, digest, description, imports })
     }
 }
 
@@ -70,11 +92,16 @@ impl Plugin {
 
     /// Starts an instance and gives it its properties.
     pub fn configure(&self, setup: Setup) -> anyhow::Result<Configured> {
-        let mut secrets = Secrets::default();
+        for name in &setup.allow.env {
+            if let Ok(value) = std::env::var(name) {
+                setup.secrets.add(&setup.node, &format!("${{{name}}}"), &value);
+            }
+        }
+        let mut secrets = GuestSecrets::new(setup.node.clone(), setup.secrets.clone());
         (self.description().properties.iter())
             .filter(|property| property.secret)
             .filter_map(|property| setup.properties.get(&property.name))
-            .for_each(|value| secrets.add(value));
+            .for_each(|value| secrets.add_property(&value));
         Configured::new(self.0.clone(), setup, secrets)
     }
 }

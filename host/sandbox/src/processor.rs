@@ -8,11 +8,11 @@ use headrace_core::{Ending, Grouping, HostFault, Processor, Session};
 use parking_lot::Mutex;
 
 use crate::Setup;
+use crate::guest_log::GuestLog;
 use crate::instance::Instance;
 use crate::plugin::Compiled;
+use crate::secrets::GuestSecrets;
 use crate::shape::Shape;
-use crate::text::Secrets;
-use crate::voice::Voice;
 
 /// A plugin that has accepted a node's properties.
 #[derive(Clone)]
@@ -31,14 +31,15 @@ pub struct Configured {
 struct Recipe {
     plugin: Arc<Compiled>,
     setup: Setup,
-    voice: Arc<Voice>,
+    log: Arc<GuestLog>,
 }
 
 impl Recipe {
     fn start(&self) -> anyhow::Result<(Instance, Shape)> {
-        let Self { plugin, setup, voice } = self;
-        let mut instance = Instance::start(&plugin.sandbox, &plugin.linked, setup, voice)?;
-        let shape = instance.configure(&serde_json::to_string(&setup.properties)?)?;
+        let Self { plugin, setup, log } = self;
+        let mut instance =
+            Instance::start(&plugin.sandbox, &plugin.linked, &plugin.files, setup, log)?;
+        let shape = instance.configure(&setup.properties.to_json())?;
         Ok((instance, shape))
     }
 }
@@ -47,10 +48,10 @@ impl Configured {
     pub(crate) fn new(
         plugin: Arc<Compiled>,
         setup: Setup,
-        secrets: Secrets,
+        secrets: GuestSecrets,
     ) -> anyhow::Result<Self> {
-        let voice = Arc::new(Voice::new(setup.node.clone(), secrets));
-        let recipe = Arc::new(Recipe { plugin, setup, voice });
+        let log = Arc::new(GuestLog::new(setup.node.clone(), secrets));
+        let recipe = Arc::new(Recipe { plugin, setup, log });
         let (instance, Shape { relationships, stateful, batch, every }) = recipe.start()?;
         let first = Arc::new(Mutex::new(Some(instance)));
         Ok(Self { relationships, stateful, batch, every, recipe, first })

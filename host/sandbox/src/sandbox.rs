@@ -13,10 +13,11 @@ use wasmtime::{Cache, CacheConfig, Config, Engine, WasmBacktraceDetails};
 
 use crate::Plugin;
 use crate::bindings::{Processor as Exports, ProcessorPre};
+use crate::carried::CarriedFiles;
 use crate::encode::as_component;
 use crate::guest::Guest;
 use crate::plugin::Compiled;
-use crate::text::Secrets;
+use crate::secrets::GuestSecrets;
 use crate::ticker::Ticker;
 
 const INTERFACE: &str = "headrace:processor/plugin@0.1";
@@ -26,9 +27,9 @@ const GUEST_STACK: usize = 2 * 1024 * 1024;
 const MAX_ERROR: usize = 2000;
 
 #[derive(Clone)]
-pub struct Sandbox(Arc<Shared>);
+pub struct Sandbox(Arc<SandboxInner>);
 
-struct Shared {
+struct SandboxInner {
     linker: Linker<Guest>,
     ticker: Ticker,
     /// Drives guests' timers, files and requests. Guests themselves run on their callers' threads.
@@ -57,9 +58,16 @@ impl Sandbox {
         Exports::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
 
         crate::host::session::link_bulk_calls(&mut linker)?;
+        crate::http::link_error_codes(&mut linker)?;
+        crate::host::filesystem::link(&mut linker)?;
 
         let ticker = Ticker::start(engine)?;
-        Ok(Self(Arc::new(Shared { linker, ticker, io: Io::start()?, compiled: Mutex::default() })))
+        Ok(Self(Arc::new(SandboxInner {
+            linker,
+            ticker,
+            io: Io::start()?,
+            compiled: Mutex::default(),
+        })))
     }
 
     /// The digest that a plugin loaded from these bytes will have. Check a pin against this
@@ -76,9 +84,18 @@ impl Sandbox {
             return Ok(Plugin(compiled));
         }
         // These errors quote names from the file.
-        let linked = (self.link(bytes))
-            .map_err(|error| anyhow!(Secrets::default().clean(&format!("{error:#}"), MAX_ERROR)))?;
-        let compiled = Arc::new(Compiled::describe(self.clone(), linked, digest.clone())?);
+        let (linked, files) = (self.link(bytes))
+            .and_then(|linked| {
+                Ok((
+                    linked,
+                    CarriedFiles::read(bytes).context("the files in the plugin are not valid")?,
+                ))
+            })
+            .map_err(|error| {
+                anyhow!(GuestSecrets::default().clean(&format!("{error:#}"), MAX_ERROR))
+            })?;
+        let compiled =
+            Arc::new(Compiled::describe(self.clone(), linked, files.into(), digest.clone())?);
         let mut all = self.0.compiled.lock();
         all.retain(|_, compiled| compiled.strong_count() > 0);
         all.insert(digest, Arc::downgrade(&compiled));

@@ -35,7 +35,7 @@ impl Ticker {
                 engine.increment_epoch();
             }
         };
-        let thread = thread::Builder::new().name("epoch".into()).spawn(tick)?.thread().clone();
+        let thread = headrace_threads::spawn("epoch", tick)?.thread().clone();
         Ok(Self { users, thread })
     }
 

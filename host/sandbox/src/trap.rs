@@ -41,7 +41,8 @@ pub(crate) fn explain(error: &wasmtime::Error, guest: &Guest) -> Death {
         return Death::Fault(fault.clone());
     }
     let (kind, cause) = classify(error);
-    let words = (kind == ErrorKind::Trap).then(|| guest.output.lock().last_words()).flatten();
+    let words =
+        (kind == ErrorKind::Trap).then(|| guest.output.lock().take_crash_output()).flatten();
     let on_purpose =
         error.is::<I32Exit>() || error.downcast_ref() == Some(&Trap::UnreachableCodeReached);
     let message = match words {
@@ -49,7 +50,7 @@ pub(crate) fn explain(error: &wasmtime::Error, guest: &Guest) -> Death {
         words => {
             let frames = error.downcast_ref().map(backtrace).unwrap_or_default();
             let host = [cause].into_iter().chain(frames);
-            let host = host.map(|part| guest.voice.secrets.clean(&part, MAX_PART));
+            let host = host.map(|part| guest.log.secrets.clean(&part, MAX_PART));
             words.into_iter().chain(host).collect::<Vec<_>>().join("\n")
         }
     };

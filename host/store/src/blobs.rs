@@ -32,9 +32,9 @@ const CHECKSUM: usize = size_of::<u32>();
 const LONGEST_READ: usize = 256 << 10;
 
 #[derive(Clone)]
-pub(crate) struct BlobFiles(Arc<Shared>);
+pub(crate) struct BlobFiles(Arc<BlobFolder>);
 
-struct Shared {
+struct BlobFolder {
     folder: PathBuf,
     database: Arc<Database>,
     /// `None` in a process that does not hold the lock. It cannot know what the host has in
@@ -47,7 +47,7 @@ struct Shared {
 impl BlobFiles {
     pub fn new(folder: PathBuf, database: Arc<Database>, first_id: Option<u64>) -> Self {
         let next_id = first_id.map(AtomicU64::new);
-        Self(Arc::new(Shared { folder, database, next_id, held: Mutex::default() }))
+        Self(Arc::new(BlobFolder { folder, database, next_id, held: Mutex::default() }))
     }
 
     /// A blob that a row names. Its file is checked when it is read.

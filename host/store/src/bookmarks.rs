@@ -3,16 +3,21 @@
 use std::sync::Arc;
 
 use headrace_core::HostFault;
+use rusqlite::Connection;
 
 use crate::codec::{self, Raw};
 use crate::database::{Database, Durability};
+use crate::error::Cause;
+
+/// A bookmark's name and its new value. `None` deletes it.
+pub(crate) type Change = (String, Option<Vec<u8>>);
 
 /// The bookmarks of one source or sink.
 #[derive(Clone)]
 pub struct NodeBookmarks {
     pub(crate) database: Arc<Database>,
     pub(crate) node: Arc<str>,
-    /// A sink's say what it has written, which `--fresh` does not undo.
+    /// `--fresh` forgets a source's bookmarks. It keeps a sink's, which say what the sink has written.
     pub(crate) of_source: bool,
 }
 
@@ -30,33 +35,35 @@ impl NodeBookmarks {
         })?)
     }
 
-    /// Applies all the changes or none; `None` deletes. When it returns they survive a crash.
-    pub fn save(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+    /// Applies all the changes or none. When it returns they survive a crash.
+    pub fn save(&self, changes: &[Change]) -> Result<(), HostFault> {
         self.change(changes, Durability::Synced)
     }
 
     /// Like [`save`](Self::save), but a power cut may undo it, so it costs no sync.
-    pub fn note(&self, changes: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+    pub fn note(&self, changes: &[Change]) -> Result<(), HostFault> {
         self.change(changes, Durability::Written)
     }
 
-    fn change(
-        &self,
-        changes: &[(String, Option<Vec<u8>>)],
-        durability: Durability,
-    ) -> Result<(), HostFault> {
-        Ok(self.database.write(durability, |db| {
-            let mut replace = db.prepare_cached("REPLACE INTO bookmarks VALUES (?, ?, ?, ?)")?;
-            let mut delete = db.prepare_cached(
-                "DELETE FROM bookmarks WHERE node = ? AND of_source = ? AND name = ?",
-            )?;
-            for (name, value) in changes {
-                match value.as_deref().map(|value| codec::encode(&Raw(value))) {
-                    Some(value) => replace.execute((&self.node, self.of_source, name, value))?,
-                    None => delete.execute((&self.node, self.of_source, name))?,
-                };
-            }
-            Ok(())
-        })?)
+    fn change(&self, changes: &[Change], durability: Durability) -> Result<(), HostFault> {
+        Ok(self.database.write(durability, |db| apply(db, &self.node, self.of_source, changes))?)
     }
+}
+
+pub(crate) fn apply(
+    db: &Connection,
+    node: &str,
+    of_source: bool,
+    changes: &[Change],
+) -> Result<(), Cause> {
+    let mut replace = db.prepare_cached("REPLACE INTO bookmarks VALUES (?, ?, ?, ?)")?;
+    let mut delete =
+        db.prepare_cached("DELETE FROM bookmarks WHERE node = ? AND of_source = ? AND name = ?")?;
+    for (name, value) in changes {
+        match value.as_deref().map(|value| codec::encode(&Raw(value))) {
+            Some(value) => replace.execute((node, of_source, name, value))?,
+            None => delete.execute((node, of_source, name))?,
+        };
+    }
+    Ok(())
 }

@@ -12,16 +12,18 @@ use crate::database::{Database, Durability};
 use crate::error::{At, Result};
 use crate::folder::{BLOBS, DATABASE, Folder, PROVENANCE, SIGNALS, STATE, create_private};
 use crate::state::State;
-use crate::{Failures, NodeBookmarks, Queues, Recorder};
+use crate::{FORMAT, Failures, NodeBookmarks, Queues, Recorder, SensitiveNodes, sensitive};
 
 /// Rows hold batches, and SQLite makes a system call or two for each page.
 const PAGE: u64 = 32 << 10;
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     /// Forget all state and the sources' bookmarks.
     pub fresh: bool,
     pub limits: Limits,
+    /// Of the flow that is about to run.
+    pub sensitive: SensitiveNodes,
 }
 
 /// How much the data directory keeps.
@@ -58,28 +60,25 @@ impl Default for Retention {
 pub struct DataDir {
     folder: Folder,
     database: Arc<Database>,
-    state: Arc<State>,
-    blobs: BlobFiles,
+    pub(crate) state: Arc<State>,
+    pub(crate) blobs: BlobFiles,
     recorder: Recorder,
     limits: Arc<Mutex<Limits>>,
     first_id: u64,
 }
 
 impl DataDir {
-    /// Opens the directory, or makes it.
+    /// Opens the directory, or makes it. One of an older format is upgraded.
     pub fn open(path: impl AsRef<Path>, options: Options) -> anyhow::Result<Self> {
         let folder = Folder::new(path.as_ref());
         if !folder.is_marked()? {
             folder.create()?;
         }
         let lock = Arc::new(folder.lock()?);
-        let database = Arc::new(if folder.is_marked()? {
-            Database::open(&folder.join(DATABASE))?
-        } else {
-            let database =
-                Database::create(&folder.join(DATABASE), PAGE, include_str!("schema.sql"))?;
-            folder.mark()?;
-            database
+        let format = folder.format()?;
+        let database = Arc::new(match format {
+            Some(_) => Database::open(&folder.join(DATABASE))?,
+            None => Database::create(&folder.join(DATABASE), PAGE, include_str!("schema.sql"))?,
         });
         database.check_commits()?;
         database.check()?;
@@ -89,7 +88,12 @@ impl DataDir {
 
         // First, since what a crash left may be what fills the disk.
         BlobFiles::new(folder.join(BLOBS), database.clone(), Some(0)).sweep()?;
-        let first_id = begin_run(&database, options.fresh)?;
+        // A new database starts with the tables of format 1, and takes the same steps as an old one.
+        let upgrades = format != Some(FORMAT);
+        let first_id = begin_run(&database, &options, upgrades)?;
+        if upgrades {
+            folder.mark()?;
+        }
         let blobs = BlobFiles::new(folder.join(BLOBS), database.clone(), Some(first_id));
         let state = Arc::new(State::open(folder.join(STATE), database.clone(), lock)?);
         let retention = options.limits.provenance.unwrap_or_default();
@@ -137,6 +141,16 @@ impl DataDir {
         self.recorder.set_retention(limits.provenance.unwrap_or_default());
     }
 
+    /// For a reload, after which `next` is the first new flowfile's id.
+    pub fn set_sensitive(&self, nodes: &SensitiveNodes, next: FlowFileId) -> Result<()> {
+        self.database.write(Durability::Synced, |db| nodes.store(db, next))
+    }
+
+    /// The nodes that sensitive records could reach at some time since state was last forgotten.
+    pub fn once_sensitive(&self) -> Result<Vec<String>> {
+        self.database.read(sensitive::reached_before)
+    }
+
     /// Where this run's flowfile ids begin. No earlier run has used this id or a higher one.
     pub fn first_flowfile_id(&self) -> FlowFileId {
         FlowFileId(self.first_id)
@@ -167,7 +181,7 @@ impl DataDir {
 ///
 /// No run gives out an id every nanosecond, so the time since the last one began is a gap that it
 /// cannot have crossed, and running costs no writes.
-fn begin_run(database: &Database, fresh: bool) -> Result<u64> {
+fn begin_run(database: &Database, options: &Options, upgrades: bool) -> Result<u64> {
     /// In case the clock was set back a little during the last run, or a lot since.
     const MARGIN: i64 = 1 << 36;
     const CLOCK_SET_BACK: i64 = 1 << 52;
@@ -182,7 +196,12 @@ fn begin_run(database: &Database, fresh: bool) -> Result<u64> {
             _ => last_id + (now - started) + MARGIN,
         };
         db.execute("UPDATE last_run SET first_id = ?, started = ?", (first_id, now.max(1)))?;
-        if fresh {
+        if upgrades {
+            options.sensitive.upgrade(db, FlowFileId(first_id as u64))?;
+        }
+        options.sensitive.store(db, FlowFileId(first_id as u64))?;
+        if options.fresh {
+            sensitive::forget_state(db)?;
             db.execute_batch(
                 "DELETE FROM bookmarks WHERE of_source;
                  DELETE FROM state_trees; DELETE FROM state_writes",

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags, Transaction, TransactionBehavior};
 
+use crate::commit_counter::{CommitCounter, Commits};
 use crate::error::{At, Cause, Error, Result};
 use crate::folder::private_file;
-use crate::witness::{Commits, Witness};
 
 /// The write-ahead log is copied into the database at so many pages, on all but tiny disks.
 const LOG_PAGES: u64 = 1024;
@@ -30,7 +30,7 @@ pub(crate) struct Database {
     writer: Mutex<Connection>,
     /// Reads do not wait for a writer's sync.
     reader: Mutex<Connection>,
-    witness: Witness,
+    commit_counter: CommitCounter,
     page: u64,
     log_pages: u64,
     reserve: u64,
@@ -89,8 +89,9 @@ impl Database {
             let log_pages = (reserve / 4 / page).clamp(4, LOG_PAGES);
             writer.pragma_update(None, "wal_autocheckpoint", log_pages as i64)?;
             writer.pragma_update(None, "journal_size_limit", (2 * log_pages * page) as i64)?;
-            let (witness, path, writer) = (Witness::beside(path), path.to_owned(), writer.into());
-            Ok(Self { path, writer, reader, witness, page, log_pages, reserve })
+            let (commit_counter, path, writer) =
+                (CommitCounter::beside(path), path.to_owned(), writer.into());
+            Ok(Self { path, writer, reader, commit_counter, page, log_pages, reserve })
         };
         open().at("open", path)
     }
@@ -102,7 +103,7 @@ impl Database {
     /// Refuses a database that has lost commits. It must come before any write, which would hide that.
     pub fn check_commits(&self) -> Result<()> {
         self.read(|db| {
-            let missing = self.witness.missing_from(db)?;
+            let missing = self.commit_counter.missing_from(db)?;
             if missing == 0 {
                 return Ok(());
             }
@@ -147,7 +148,7 @@ impl Database {
             let value = change(&transaction)?;
             let commits = synced.then(|| Commits::count(&transaction)).transpose()?;
             transaction.commit()?;
-            commits.into_iter().for_each(|commits| self.witness.tell(commits));
+            commits.into_iter().for_each(|commits| self.commit_counter.record(commits));
             Ok(value)
         };
         let result = transact().at("write", &self.path);

@@ -11,7 +11,9 @@ use anyhow::{Context, bail};
 use crate::error::{At, Cause, Result};
 
 /// The newest format that this release reads, and the one that it writes.
-pub const FORMAT: u32 = 1;
+///
+/// Format 2 stores which records are sensitive. A release that knows only format 1 would show them.
+pub const FORMAT: u32 = 2;
 
 const FORMAT_FILE: &str = "format";
 const LOCK: &str = "lock";
@@ -46,13 +48,18 @@ impl Folder {
 
     /// Whether this is a data directory already. It changes nothing, and refuses a newer format.
     pub fn is_marked(&self) -> anyhow::Result<bool> {
+        Ok(self.format()?.is_some())
+    }
+
+    /// `None` if this is not a data directory yet. A newer format is an error.
+    pub fn format(&self) -> anyhow::Result<Option<u32>> {
         let path = self.join(FORMAT_FILE);
         let text = match fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(false),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
             other => other.at("read", &path)?,
         };
         match String::from_utf8_lossy(&text).trim().parse::<u32>() {
-            Ok(1..=FORMAT) => Ok(true),
+            Ok(format @ 1..=FORMAT) => Ok(Some(format)),
             Ok(format @ 1..) => bail!(
                 "the data directory {} has format {format}, and this release of Headrace reads \
                  formats up to {FORMAT}. Nothing was changed: run a newer release, or give another \
@@ -85,7 +92,8 @@ impl Folder {
         }
     }
 
-    /// The last step of making a data directory. From here on, a missing database is damage.
+    /// The last step of making or upgrading a data directory. From here on, a missing database is
+    /// damage, and older releases refuse the directory.
     pub fn mark(&self) -> Result<()> {
         let (path, draft) = (self.join(FORMAT_FILE), self.join("format.new"));
         let mark = || {

@@ -24,6 +24,9 @@
 mod blobs;
 mod bookmarks;
 mod codec;
+mod command_access;
+mod commit_counter;
+mod cuts;
 mod data_dir;
 mod database;
 mod error;
@@ -33,17 +36,21 @@ mod provenance;
 mod queues;
 mod records;
 mod repair;
+mod sensitive;
 mod state;
-mod visitor;
-mod witness;
 
 pub use bookmarks::NodeBookmarks;
+pub use command_access::{Changed, CommandAccess};
+pub use cuts::Positions;
 pub use data_dir::{DataDir, Limits, Options, Retention};
 pub use error::Error;
-pub use failures::{Failure, Failures, Filter, Totals};
+pub use failures::{CauseGroup, Causes, Failure, Failures, Filter, Totals, View};
 pub use folder::FORMAT;
-pub use provenance::{End, Event, EventType, Provenance, Recorder, Wanted};
+pub use provenance::{
+    End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Unfold,
+    Wanted,
+};
 pub use queues::{Entry, EntryId, Progress, Queues, Tag};
 pub use records::Parcel;
 pub use repair::{Damage, Lost, Repair};
-pub use visitor::{Changed, Visitor};
+pub use sensitive::SensitiveNodes;

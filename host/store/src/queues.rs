@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use headrace_core::{Batch, FlowFileId, History, Time};
-use rusqlite::Connection;
+use rusqlite::{Connection, OptionalExtension};
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::BlobFiles;
@@ -16,6 +16,7 @@ use crate::codec;
 use crate::database::{Database, Durability, Purpose};
 use crate::error::{Cause, Result};
 use crate::records::{self, Parcel};
+use crate::sensitive::Cutoffs;
 
 /// An entry ends with the record that brings it to this weight. A reader holds one for each lane.
 const ENTRY_WEIGHT: usize = 1 << 20;
@@ -116,40 +117,47 @@ impl Queues {
             )?;
             let mut found = select.query_and_then((node, lane, after.0), |row| {
                 let tags = decode_tags(codec::column(row, 1)?)?;
+                let cutoffs = Cutoffs::read(db)?;
                 let batch = self.decode_body(codec::column(row, 2)?, &tags)?;
+                let batch =
+                    batch.marked_sensitive_where(|row| cutoffs.hides(node, tags[row].history.id));
                 Ok(Entry { id: EntryId(row.get(0)?), batch, tags })
             })?;
             found.next().transpose().map_err(Cause::repairable)
         })
     }
 
-    /// A power cut may undo this, and then the records are delivered again.
+    /// A power cut may undo this, and then the records are delivered again. It never brings back a
+    /// record that [`DataDir::store_cuts`](crate::DataDir::store_cuts) has removed.
     pub fn advance(&self, progress: &[Progress]) -> Result<()> {
-        let finished = progress.iter().filter(|progress| progress.left.is_empty());
-        let blobs: Vec<i64> = self.database.read(|db| {
-            let mut select = db.prepare_cached("SELECT blob FROM queue_entries WHERE id = ?")?;
-            let blobs = finished.map(|entry| select.query_row([entry.id.0], |row| row.get(0)));
-            Ok(blobs.filter_map(Result::transpose).collect::<Result<_, _>>()?)
-        })?;
-        // An entry must not come back without its file.
-        let durability = if blobs.is_empty() { Durability::Written } else { Durability::Synced };
-        self.database.write(durability, |db| {
-            for Progress { id: EntryId(id), left, shrink } in progress {
-                if left.is_empty() {
-                    delete(db, *id)?;
-                    continue;
-                }
-                db.prepare_cached(
-                    "UPDATE queue_entries SET records = ?, histories = ? WHERE id = ?",
-                )?
-                .execute((left.len() as i64, encode_tags(left), id))?;
-                if *shrink {
-                    self.shrink(db, *id, left)?;
+        let has_blob = self.database.read(|db| {
+            let mut select =
+                db.prepare_cached("SELECT 1 FROM queue_entries WHERE id = ? AND blob IS NOT NULL")?;
+            for entry in progress.iter().filter(|entry| entry.left.is_empty()) {
+                if select.exists([entry.id.0])? {
+                    return Ok(true);
                 }
             }
-            Ok(())
+            Ok(false)
         })?;
-        blobs.into_iter().for_each(|id| self.blobs.let_go(id as u64));
+        // An entry must not come back without its file.
+        let durability = if has_blob { Durability::Synced } else { Durability::Written };
+        let blobs = self.database.write(durability, |db| {
+            let mut blobs = Vec::new();
+            for Progress { id, left, shrink } in progress {
+                let mut left = left.clone();
+                if !left.is_empty() {
+                    let stored = stored_tags(db, *id)?;
+                    left.retain(|tag| stored.binary_search_by_key(&tag.row, |it| it.row).is_ok());
+                }
+                blobs.extend(keep_only(db, *id, &left)?);
+                if *shrink && !left.is_empty() {
+                    self.shrink(db, id.0, &left)?;
+                }
+            }
+            Ok(blobs)
+        })?;
+        blobs.into_iter().for_each(|id| self.blobs.let_go(id));
         Ok(())
     }
 
@@ -179,6 +187,41 @@ impl Queues {
         let places: Option<Vec<_>> = wanted.iter().map(place).collect();
         Ok(batch.select(places.ok_or_else(|| Cause::damaged("a queued record is missing"))?))
     }
+}
+
+/// Removes records from an entry. Returns the blob that nothing refers to any more, if there is one.
+pub(crate) fn remove_rows(
+    db: &Connection,
+    id: EntryId,
+    rows: &[Range<u32>],
+) -> Result<Option<u64>, Cause> {
+    let (mut tags, mut rows) = (stored_tags(db, id)?, rows.iter().peekable());
+    let before = tags.len();
+    tags.retain(|tag| {
+        while rows.next_if(|range| range.end <= tag.row).is_some() {}
+        !rows.peek().is_some_and(|range| range.contains(&tag.row))
+    });
+    if tags.len() == before { Ok(None) } else { keep_only(db, id, &tags) }
+}
+
+/// There are none if the entry has been deleted.
+fn stored_tags(db: &Connection, EntryId(id): EntryId) -> Result<Vec<Tag>, Cause> {
+    let mut select = db.prepare_cached("SELECT histories FROM queue_entries WHERE id = ?")?;
+    let mut found = select.query_and_then([id], |row| decode_tags(codec::column(row, 0)?))?;
+    Ok(found.next().transpose()?.unwrap_or_default())
+}
+
+/// With no tags it deletes the entry, and returns the entry's blob if it had one.
+fn keep_only(db: &Connection, EntryId(id): EntryId, tags: &[Tag]) -> Result<Option<u64>, Cause> {
+    if !tags.is_empty() {
+        db.prepare_cached("UPDATE queue_entries SET records = ?, histories = ? WHERE id = ?")?
+            .execute((tags.len() as i64, encode_tags(tags), id))?;
+        return Ok(None);
+    }
+    let mut select = db.prepare_cached("SELECT blob FROM queue_entries WHERE id = ?")?;
+    let blob = select.query_row([id], |row| row.get::<_, Option<i64>>(0)).optional()?;
+    delete(db, id)?;
+    Ok(blob.flatten().map(|blob| blob as u64))
 }
 
 pub(crate) fn delete(db: &Connection, id: i64) -> Result<(), Cause> {

@@ -4,7 +4,7 @@
 //! record's are written once, and each record says which of them it has.
 
 use headrace_core::attribute::{FILE_LINE, KAFKA_OFFSET};
-use headrace_core::{Batch, BatchBuilder, Content, History, Record};
+use headrace_core::{Batch, BatchBuilder, Content, History, Record, Sensitivity};
 use serde::{Deserialize, Serialize};
 
 use crate::blobs::BlobFiles;
@@ -14,6 +14,9 @@ use crate::error::Cause;
 
 /// The attributes that count records, and are kept as numbers.
 const NUMBERED: [&str; 2] = [KAFKA_OFFSET, FILE_LINE];
+/// A sensitivity is stored as its place in this list.
+const SENSITIVITIES: [Sensitivity; 3] =
+    [Sensitivity::None, Sensitivity::Content, Sensitivity::ContentAndOrigin];
 /// The bit of [`Row::has`] that stands for [`Row::number`]. The others stand for [`Head::common`].
 const HAS_NUMBER: u64 = 1;
 
@@ -50,7 +53,9 @@ fn common_bit(index: usize) -> u64 {
     2 << index
 }
 
-/// Appends a [`Head`], a [`Row`] for each record, and the bits that all rows have, in 8 bytes.
+/// Appends a [`Head`] and a [`Row`] for each record. If any record is sensitive, a byte with each
+/// one's sensitivity follows, which format 1 never has. Last are the bits that all rows have, in
+/// 8 bytes.
 pub(crate) fn append<'a>(
     bytes: &mut Vec<u8>,
     records: impl ExactSizeIterator<Item = Record<'a>> + Clone,
@@ -68,7 +73,7 @@ pub(crate) fn append<'a>(
     codec::append(bytes, &head);
 
     let (mut all_have, mut own) = (u64::MAX, Vec::new());
-    for record in records {
+    for record in records.clone() {
         let (mut has, mut number) = (0, 0);
         own.clear();
         record.for_each_attribute(|name, value| {
@@ -95,6 +100,9 @@ pub(crate) fn append<'a>(
             bytes,
             &Row { content, key, timestamp, headers, has, number, own: Raw(&own) },
         );
+    }
+    if records.clone().any(Record::is_sensitive) {
+        bytes.extend(records.map(|record| record.sensitivity() as u8));
     }
     bytes.extend(all_have.to_le_bytes());
 }
@@ -146,7 +154,18 @@ pub(crate) fn decode(bytes: &[u8], blobs: &BlobFiles) -> Result<Batch, Cause> {
             builder.attribute(name, value);
         }
     }
-    Ok(builder.finish())
+    with_sensitivities(builder.finish(), rest)
+}
+
+/// `stored` is empty, or has a byte for each record.
+fn with_sensitivities(batch: Batch, stored: &[u8]) -> Result<Batch, Cause> {
+    if stored.is_empty() {
+        return Ok(batch);
+    }
+    let all: Option<Vec<_>> = stored.iter().map(|&it| SENSITIVITIES.get(it as usize)).collect();
+    let all = all.filter(|all| all.len() == batch.len());
+    let all = all.ok_or_else(|| Cause::damaged("a row's marks of sensitivity cannot be read"))?;
+    Ok(batch.with_sensitivity(|row, _| *all[row]))
 }
 
 /// The id of the record's blob, as a column holds it.

@@ -76,7 +76,7 @@ impl Repair {
         for folder in aside.ancestors().take(3) {
             folder::sync(folder).at("write", folder)?;
         }
-        // Any synced commit also brings the database and its witness into step.
+        // Any synced commit also brings the database and its commit counter into step.
         self.database.write(Durability::Synced, |db| {
             self.damage.iter().try_for_each(|damage| match damage.lost {
                 Lost::Commits => Ok(()),
@@ -107,7 +107,7 @@ impl Repair {
         let failures = Failures { database: self.database.clone(), blobs: self.blobs.clone() };
         for (id, node, blob) in self.rows::<(i64, _, _)>("SELECT id, node, blob FROM failures")? {
             let only = Filter { ids: vec![id as u64], ..Filter::default() };
-            let read = failures.latest(&only, None, 1).and_then(|found| {
+            let read = failures.latest(&only, 1).and_then(|found| {
                 found.iter().try_for_each(|failure| self.read_through(failure.record().content()))
             });
             self.note(Lost::Failure { id, node }, blob, read)?;

@@ -1,4 +1,5 @@
--- The tables of headrace.db, format 1. Times are milliseconds since 1970.
+-- The tables of headrace.db, but for the one that format 2 adds, which is in sensitive.rs.
+-- Times are milliseconds since 1970.
 
 -- One row: where the last run's ids began, and when, in nanoseconds.
 CREATE TABLE last_run (first_id INTEGER NOT NULL, started INTEGER NOT NULL);

@@ -1,20 +1,24 @@
 // Asks the host how the flow is, once a second while the page can be seen, and draws it.
 
+/** @import { FlowNode } from "../types" */
 /** @import { Live as LiveFlow } from "./live.js" */
 
 import { Refusal, explain, get, hasToken, post, useToken } from "./api.js";
 import { Charts } from "./charts.js";
 import { byId, h, patch } from "./dom.js";
 import { FailuresPage } from "./failures.js";
-import { duration, short } from "./format.js";
+import { clock, duration, short } from "./format.js";
 import { Graph } from "./graph.js";
 import { Live } from "./live.js";
 import { NodePanel } from "./node.js";
 import { overview } from "./overview.js";
+import { cause } from "./refused.js";
 import { act, lastNotice, link, place } from "./shell.js";
 import { TracePage } from "./trace.js";
 
 const REFRESH_MS = 1000;
+/** A host that takes this long over its status is shown as not answering. */
+const SILENCE_MS = 3000;
 const THEME = "headrace-theme";
 
 const graph = new Graph();
@@ -24,10 +28,11 @@ const pages = { failures: new FailuresPage(), trace: new TracePage() };
 
 /** @type {LiveFlow | undefined} */
 let live;
-/** Why the last refresh failed. @type {unknown} */
+/** Why the status is out of date. @type {unknown} */
 let fault;
+/** Why the rest of what the view shows is. @type {unknown} */
+let viewFault;
 let timer = 0;
-let refreshing = Promise.resolve();
 
 /** @returns {"flow" | "failures" | "trace"} */
 function view() {
@@ -35,38 +40,77 @@ function view() {
   return name === "failures" || name === "trace" ? name : "flow";
 }
 
-/** One at a time, so that an old answer never overtakes a new one. */
-function refresh() {
-  refreshing = refreshing
-    .then(async () => {
-      clearTimeout(timer);
-      const shown = document.hidden ? undefined : view();
-      try {
-        if (shown) live = new Live(await get("status"), live);
-        await Promise.all([
-          panel.refresh(shown === "flow" ? live?.node(place().get("node")) : undefined),
-          shown === "flow" && charts.refresh(),
-          shown === "failures" && live && pages.failures.refresh(live),
-        ]);
-        if (shown === "trace") pages.trace.refresh();
-        fault = undefined;
-      } catch (error) {
-        fault = error;
-      }
-      if (shown && !needsToken()) timer = setTimeout(refresh, REFRESH_MS);
-      draw();
-    })
-    .catch(reportError);
+/**
+ * Returns a function that starts `work`, or has it run once more if it is running. So an old answer
+ * never overtakes a new one.
+ * @param {() => Promise<void>} work
+ */
+function oneAtATime(work) {
+  let [isRunning, isWanted] = [false, false];
+  return async () => {
+    isWanted = true;
+    if (isRunning) return;
+    isRunning = true;
+    while (isWanted) {
+      isWanted = false;
+      await work().catch(reportError);
+    }
+    isRunning = false;
+  };
 }
+
+/** The status does not wait for the view, so a slow search is not taken for a silent host. */
+const refresh = oneAtATime(async () => {
+  clearTimeout(timer);
+  if (document.hidden) return void refreshView();
+  // A frozen host takes the request and never answers it.
+  const watchdog = setInterval(() => {
+    fault ??= new Error("no answer");
+    draw();
+  }, SILENCE_MS);
+  try {
+    live = new Live(await get("status"), live);
+    fault = undefined;
+  } catch (error) {
+    fault = error;
+  }
+  clearInterval(watchdog);
+  if (!needsToken()) timer = setTimeout(refresh, REFRESH_MS);
+  if (fault) return draw();
+  drawFrame();
+  refreshView();
+});
+
+const refreshView = oneAtATime(async () => {
+  const shown = document.hidden ? undefined : view();
+  try {
+    await Promise.all([
+      panel.refresh(shown === "flow" ? live?.node(place().get("node")) : undefined),
+      shown === "flow" && live && charts.refresh(live),
+      shown === "failures" && live && pages.failures.refresh(live),
+    ]);
+    if (shown === "trace") pages.trace.refresh();
+    viewFault = undefined;
+  } catch (error) {
+    viewFault = error;
+  }
+  if (shown === view()) draw();
+});
 
 const needsToken = () => fault instanceof Refusal && fault.status === 401;
 
-function draw() {
-  const [flow, shown] = [needsToken() ? undefined : live, view()];
+/** Draws what is around the view, and returns the flow if there is one to show. */
+function drawFrame() {
+  const flow = needsToken() ? undefined : live;
   document.title = flow ? `${flow.status.flow} · Headrace` : "Headrace";
   document.body.classList.toggle("stale", Boolean(flow && fault));
   patch(byId("header"), header(flow));
   patch(byId("notices"), notices(flow));
+  return flow;
+}
+
+function draw() {
+  const [flow, shown] = [drawFrame(), view()];
   byId("flow").hidden = !flow || shown !== "flow";
   byId("page").hidden = !byId("flow").hidden;
 
@@ -74,6 +118,11 @@ function draw() {
     patch(byId("page"), needsToken() && signIn());
   } else if (shown === "flow") {
     const selected = flow.node(place().get("node"));
+    const chosen = selected?.name ?? "";
+    if (byId("flow").dataset.node !== chosen) {
+      byId("flow").dataset.node = chosen;
+      byId("flow").scrollTop = byId("panel").scrollTop = 0;
+    }
     patch(byId("panel"), selected ? panel.draw(flow, selected) : overview(flow));
     charts.draw(flow);
     graph.draw(flow, selected?.name);
@@ -95,8 +144,8 @@ function header(flow) {
       title,
       badge > 0 && h("span.tag", { "data-tone": "bad" }, short(badge)),
     );
-  const isPaused = status.nodes.some((node) => node.condition.state === "paused");
-  const steer = () => act(() => post(isPaused ? "resume" : "pause").then(() => undefined));
+  const isPaused = (/** @type {FlowNode} */ node) => node.condition.state === "paused";
+  const steer = (/** @type {string} */ verb) => () => act(() => post(verb).then(() => undefined));
   const stage = fault ? "not answering" : status.stage;
   return [
     brand,
@@ -114,7 +163,13 @@ function header(flow) {
       { title: `Headrace ${status.version}` },
       `${status.delivery} · up ${duration(Math.ceil(status.uptime_seconds))}`,
     ),
-    h("button", { onclick: steer }, isPaused ? "Resume all" : "Pause sources"),
+    status.nodes.some(isPaused) &&
+      h("button", { key: "resume", onclick: steer("resume") }, "Resume all"),
+    h(
+      "button",
+      { key: "pause", onclick: steer("pause"), disabled: flow.sources.every(isPaused) },
+      "Pause sources",
+    ),
     h(
       "button.theme",
       { onclick: switchTheme, "aria-label": "Switch between light and dark" },
@@ -125,14 +180,18 @@ function header(flow) {
 
 /** @param {LiveFlow} [flow] */
 function notices(flow) {
-  const { storage_fault: storage, reload_fault: reload } = flow?.status ?? {};
+  const { storage_fault: storage, refused = [] } = flow?.status ?? {};
   const last = lastNotice();
   /** @type {(tone: string, text: string) => Element} */
   const notice = (tone, text) => h("p.notice", { "data-tone": tone }, text);
+  const trouble = needsToken() ? undefined : (fault ?? viewFault);
+  const age = fault && flow ? ` This is the flow as it was at ${clock(flow.status.time)}.` : "";
   return [
-    Boolean(fault) && !needsToken() && notice("warn", `Trying again, because ${explain(fault)}.`),
+    Boolean(trouble) && notice("warn", `Trying again, because ${explain(trouble)}.${age}`),
     storage && notice("bad", `The data directory fails: ${storage}`),
-    reload && notice("warn", `The last edit was refused, and what ran before goes on: ${reload}`),
+    ...refused.map((edit) =>
+      h("p.notice.refused", { "data-tone": "warn" }, h("strong", {}, `${edit.text}.`), cause(edit)),
+    ),
     last && h("p.toast", { "data-tone": last.tone }, last.text),
   ];
 }
@@ -175,7 +234,10 @@ function applyTheme() {
 applyTheme();
 addEventListener("redraw", draw);
 addEventListener("refresh", refresh);
-addEventListener("hashchange", refresh);
+addEventListener("hashchange", () => {
+  if (fault) draw();
+  refresh();
+});
 document.addEventListener("visibilitychange", refresh);
 addEventListener("keydown", (event) => {
   if (event.key === "Escape" && view() === "flow") location.hash = "";

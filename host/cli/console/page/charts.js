@@ -2,7 +2,7 @@
 
 /** @import { Point } from "../types" */
 /** @import { Live } from "./live.js" */
-/** @typedef {{ field: Exclude<keyof Point, "at">, label: string, colour: string }} Series */
+/** @typedef {{ field: Exclude<keyof Point, "at" | "time">, label: string, colour: string }} Series */
 /** @typedef {{ title: string, format: (value: number) => string, empty: string, series: Series[] }} Chart */
 
 import { get } from "./api.js";
@@ -10,6 +10,8 @@ import { h, patch } from "./dom.js";
 import { clock, duration, rate, short } from "./format.js";
 
 const [SHORTEST_MS, LONGEST_MS] = [60_000, 600_000];
+/** The host makes a point each second, so it was not running between two that are this far apart. */
+const GAP_MS = 3000;
 /** Of the drawing, which is stretched to fit. */
 const [WIDTH, HEIGHT] = [600, 100];
 
@@ -22,6 +24,7 @@ const CHARTS = [
     series: [
       { field: "read", label: "read", colour: "accent" },
       { field: "written", label: "written", colour: "good" },
+      { field: "dropped", label: "dropped", colour: "muted" },
       { field: "failed", label: "failed", colour: "bad" },
     ],
   },
@@ -45,6 +48,10 @@ const CHARTS = [
 export class Charts {
   /** @type {Point[]} */
   #points = [];
+  /** When the run began that the points are of. */
+  #run = "";
+  /** When the last point came, by the page's own clock. */
+  #receivedAt = 0;
   /** How far across a chart the pointer is, from 0 to 1. @type {number | undefined} */
   #pointer;
   /** @type {Live | undefined} */
@@ -62,9 +69,12 @@ export class Charts {
     };
   }
 
-  async refresh() {
+  /** @param {Live} flow */
+  async refresh({ status }) {
+    if (status.started !== this.#run) [this.#run, this.#points] = [status.started, []];
     /** @type {Point[]} */
     const fresh = await get("history", { after: this.#points.at(-1)?.at });
+    if (fresh.length > 0) this.#receivedAt = performance.now();
     const oldest = (fresh.at(-1)?.at ?? 0) - LONGEST_MS;
     this.#points = [...this.#points, ...fresh].filter((point) => point.at >= oldest);
   }
@@ -76,9 +86,14 @@ export class Charts {
       (node) => node.role === "source" && node.kind === "kafka",
     );
     const shown = CHARTS.filter(({ series }) => readsKafka || series[0].field !== "lag");
+    // Time goes on while no points come, and the charts show that as a gap.
+    const silence = performance.now() - this.#receivedAt;
+    const last = this.#points.at(-1)?.at ?? 0;
+    const end = silence > GAP_MS ? last + silence : last;
+    const points = this.#points.filter((point) => point.at >= end - LONGEST_MS);
     patch(
       this.#element,
-      shown.map((chart) => figure(chart, this.#points, this.#pointer)),
+      shown.map((chart) => figure(chart, points, end, this.#pointer)),
     );
   }
 }
@@ -86,34 +101,42 @@ export class Charts {
 /**
  * @param {Chart} chart
  * @param {Point[]} points
+ * @param {number} end The time at the right edge.
  * @param {number} [pointer]
  */
-function figure({ title, format, empty, series }, points, pointer) {
-  const end = points.at(-1)?.at ?? 0;
-  const span = Math.max(SHORTEST_MS, end - (points[0]?.at ?? 0));
+function figure({ title, format, empty, series }, points, end, pointer) {
+  const span = Math.max(SHORTEST_MS, end - (points[0]?.at ?? end));
   const x = (/** @type {Point} */ point) => WIDTH * (1 - (end - point.at) / span);
-  const pointed =
-    pointer === undefined ? undefined : points.find((point) => x(point) >= pointer * WIDTH);
+  const time = end - (1 - (pointer ?? 1)) * span;
+  const current = points.findLast((point) => point.at <= time && time - point.at < GAP_MS);
+  const pointed = pointer === undefined ? undefined : current;
   const values = series
     .flatMap(({ field }) => points.map((point) => point[field]))
     .filter((value) => value !== null);
   const peak = Math.max(0, ...values);
 
   const lines = series.map(({ field, colour }) => {
-    const known = points.filter((point) => point[field] !== null);
     const y = (/** @type {Point} */ point) => HEIGHT * (1 - (point[field] ?? 0) / (peak || 1));
-    const d = `M${known.map((point) => `${x(point).toFixed(1)},${y(point).toFixed(1)}`).join("L")}`;
-    if (known.length === 0) return undefined;
-    const area = `${d}V${HEIGHT}H${x(known[0])}z`;
+    const paths = stretches(points, field).map((stretch) => {
+      const spots = stretch.map((point) => `${x(point).toFixed(1)},${y(point).toFixed(1)}`);
+      const line = `M${spots.join("L")}`;
+      // A point that stands alone is drawn as a thick step of no length.
+      return {
+        line,
+        dot: spots.length === 1 ? `${line}h0` : "",
+        area: `${line}V${HEIGHT}H${x(stretch[0]).toFixed(1)}z`,
+      };
+    });
     return h(
       "g",
-      { style: `color: var(--${colour})` },
-      h("path.area", { d: area }),
-      h("path.line", { d }),
+      { style: `color: var(--${colour})`, "data-series": field },
+      h("path.area", { d: paths.map(({ area }) => area).join("") }),
+      h("path.line", { d: paths.map(({ line }) => line).join("") }),
+      h("path.alone", { d: paths.map(({ dot }) => dot).join("") }),
     );
   });
   const legend = series.map(({ field, label, colour }) => {
-    const value = (pointed ?? points.at(-1))?.[field] ?? null;
+    const value = current?.[field] ?? null;
     return h(
       "span",
       { style: `--tone: var(--${colour})` },
@@ -131,7 +154,7 @@ function figure({ title, format, empty, series }, points, pointer) {
       "figcaption",
       {},
       h("h3", {}, title),
-      values.length > 0 && h("span.muted", {}, pointed ? clock(pointed.at) : scale),
+      values.length > 0 && h("span.muted", {}, pointed ? clock(pointed.time) : scale),
     ),
     h("div.legend", {}, legend),
     values.length === 0
@@ -143,4 +166,21 @@ function figure({ title, format, empty, series }, points, pointer) {
           cursor,
         ),
   );
+}
+
+/**
+ * The points that have a value, in stretches that have no gap. No line leads from one to the next,
+ * since it would show values that nobody measured.
+ * @param {Point[]} points
+ * @param {Series["field"]} field
+ */
+function stretches(points, field) {
+  /** @type {Point[][]} */
+  const all = [];
+  for (const point of points.filter((point) => point[field] !== null)) {
+    const last = all.at(-1);
+    if (last && point.at - last[last.length - 1].at < GAP_MS) last.push(point);
+    else all.push([point]);
+  }
+  return all;
 }

@@ -1,12 +1,15 @@
 // Building the page. Whatever is given as a child becomes a text node: no string is ever parsed as
-// markup, and the Content-Security-Policy would refuse it if one were.
+// markup, and the Content-Security-Policy would refuse it if one were. Characters that would hide
+// or reorder text become escapes here, so no view can forget that.
+
+import { escaped } from "./bytes.js";
 
 /** @typedef {Node | string | number | false | null | undefined} Leaf */
 /** @typedef {Leaf | (Leaf | Leaf[])[]} Child */
 /** @typedef {Record<string, string | number | boolean | null | undefined | ((event: never) => void)>} Attributes */
 
 const SVG_TAGS = new Set(["svg", "g", "path", "text", "line", "defs", "marker"]);
-const HANDLERS = ["onclick", "onsubmit", "onchange"];
+const HANDLERS = ["onclick", "onsubmit", "onchange", "ontoggle"];
 
 /**
  * An element. `key` marks it as the same one from one `patch` to the next.
@@ -135,13 +138,13 @@ function update(old, next) {
 function setAttribute(element, name, value) {
   // The policy refuses a `style` attribute, and allows the same through the object model.
   if (name === "style") /** @type {HTMLElement} */ (element).style.cssText = value;
-  else element.setAttribute(name, value);
+  else element.setAttribute(name, name === "title" ? escaped(value) : value);
 }
 
 /** @param {Child[]} children */
 function nodes(children) {
   const given = children.flat(2).filter((child) => child || child === 0);
-  return given.map((child) => (child instanceof Node ? child : new Text(String(child))));
+  return given.map((child) => (child instanceof Node ? child : new Text(escaped(String(child)))));
 }
 
 /** @param {Node} node */

@@ -53,14 +53,5 @@ export function clock(time, withMillis = false) {
  */
 export const unmargined = (message) => message.replaceAll("\n  | ", "\n");
 
-/**
- * The gist of an error: its first line, unless that only introduces the next.
- * @param {string} message
- */
-export function headline(message) {
-  const [first, second] = unmargined(message).trim().split("\n");
-  return first.endsWith(":") && second ? second : first;
-}
-
 /** @param {string} digest */
 export const shortDigest = (digest) => digest.replace("sha256:", "").slice(0, 12);

@@ -1,18 +1,27 @@
 // The flow as a graph.
 
 /** @import { Edge, FlowNode } from "../types" */
-/** @import { Layout, Spot } from "./layout.js" */
+/** @import { Layout, Size, Spot } from "./layout.js" */
 /** @import { Live } from "./live.js" */
 
 import { byId, h, patch } from "./dom.js";
 import { rate, short } from "./format.js";
-import { NODE, arrange } from "./layout.js";
+import { arrange } from "./layout.js";
 import { queued } from "./live.js";
 import { link } from "./shell.js";
 import { Viewport } from "./viewport.js";
 
 /** With more `failure` edges into one node than this, they would bury the rest. */
 const CROWD = 3;
+
+/** Of a node's card, in pixels, as flow.css draws it. A long name widens it, and then takes more lines. */
+const CARD = { width: 184, widest: 260, height: 78, padding: 28, line: 20 };
+/** The size of a name, and the most that it grows to when the graph is zoomed out. */
+const [NAME_PX, FAR_NAME_PX] = [14, 22];
+/** The graph is laid out again when its frame's width has changed by about this much. */
+const WIDTH_STEP = 200;
+
+const ruler = new OffscreenCanvas(1, 1).getContext("2d");
 
 export class Graph {
   #viewport = new Viewport();
@@ -32,23 +41,49 @@ export class Graph {
     const edges = worthDrawing(flow).filter(
       (edge) => names.includes(edge.from) && names.includes(edge.to),
     );
-    const shape = JSON.stringify([names, edges]);
+    const { room } = this.#viewport;
+    const shape = JSON.stringify([names, edges, Math.round(room.width / WIDTH_STEP)]);
     if (!this.#layout || shape !== this.#shape) {
-      [this.#shape, this.#layout] = [shape, arrange(names, edges, this.#viewport.room)];
-      this.#viewport.resize(this.#layout);
+      [this.#shape, this.#layout] = [shape, arrange(names, edges, cardSize(names), room)];
+      this.#viewport.resize(this.#layout, this.#layout.nodes.get(names[0]));
+      this.#selected = undefined;
     }
     const layout = this.#layout;
     const spot = (/** @type {string} */ name) => layout.nodes.get(name) ?? { x: 0, y: 0 };
-    if (selected && selected !== this.#selected) this.#viewport.reveal(spot(selected));
+    if (selected !== this.#selected) {
+      this.#viewport.keepInView(selected ? { ...spot(selected), ...layout.card } : undefined);
+    }
     this.#selected = selected;
 
     const lines = layout.edges.map((edge) => line(flow, edge));
     patch(
       byId("graph"),
       h("svg", { width: layout.width, height: layout.height }, arrowheads(), lines),
-      flow.nodes.map((node) => card(flow, node, spot(node.name), node.name === selected)),
+      flow.nodes.map((node) =>
+        card(flow, node, { ...spot(node.name), ...layout.card }, node.name === selected),
+      ),
     );
   }
+}
+
+/**
+ * A size in which each of the names fits whole, since two may differ in any one letter.
+ * @param {string[]} names
+ */
+function cardSize(names) {
+  const longest = Math.max(...names.map(nameWidth));
+  const width = Math.max(CARD.width, Math.min(CARD.widest, Math.ceil(longest) + CARD.padding));
+  // A line may end up to a letter short.
+  const fits = longest <= width - CARD.padding;
+  const lines = fits ? 1 : Math.ceil(longest / (width - CARD.padding - NAME_PX));
+  return { width, height: CARD.height + (lines - 1) * CARD.line };
+}
+
+/** @param {string} name */
+function nameWidth(name) {
+  if (!ruler) return name.length * NAME_PX;
+  ruler.font = `600 ${NAME_PX}px ${getComputedStyle(document.body).fontFamily}`;
+  return ruler.measureText(name).width;
 }
 
 /**
@@ -110,13 +145,14 @@ function line(flow, { from, to, relationship, path, label }) {
 /**
  * @param {Live} flow
  * @param {FlowNode} node
- * @param {Spot} spot
+ * @param {Spot & Size} box
  * @param {boolean} isSelected
  */
-function card(flow, node, { x, y }, isSelected) {
-  const { text, tone } = flow.condition(node);
+function card(flow, node, { x, y, width, height }, isSelected) {
+  const { text, tone } = flow.summary(node);
   const failed = node.sent.failure.records;
-  const { width, height } = NODE;
+  const filling = (NAME_PX * (width - CARD.padding - 4)) / nameWidth(node.name);
+  const farSize = Math.max(NAME_PX, Math.min(FAR_NAME_PX, Math.floor(filling)));
   return h(
     "a.node",
     {
@@ -132,17 +168,23 @@ function card(flow, node, { x, y }, isSelected) {
     h(
       "span.title",
       {},
-      h("strong", { style: `--letters: ${node.name.length}` }, node.name),
+      h("strong", { style: `--far-size: ${farSize}px` }, node.name),
       h("span.kind", {}, node.kind),
     ),
     h("span.condition", {}, h("i.dot"), h("span", {}, text)),
     node.role === "source"
       ? h("span.load", {}, `${short(node.received.records)} read`)
       : h("span.load", {}, fill(node), h("span", {}, `${short(queued(node))} queued`)),
-    failed > 0
-      ? h("span.tag", { "data-tone": "bad" }, `${short(failed)} failed`)
-      : gathersFailures(flow, node.name) &&
-          h("span.tag", { "data-tone": "quiet" }, "gets failures"),
+    h(
+      "span.tags",
+      {},
+      node.outdated && h("span.tag", { "data-tone": "warn" }, "outdated"),
+      node.dropped > 0 && h("span.tag", { "data-tone": "quiet" }, `${short(node.dropped)} dropped`),
+      failed > 0
+        ? h("span.tag", { "data-tone": "bad" }, `${short(failed)} failed`)
+        : gathersFailures(flow, node.name) &&
+            h("span.tag", { "data-tone": "quiet" }, "gets failures"),
+    ),
   );
 }
 

@@ -4,6 +4,8 @@
 
 /** Rates are over this many readings, so that a flow of few batches does not flicker. */
 const READINGS = 4;
+/** A reading that is older than this, as after an outage, says nothing about the present rate. */
+const OLDEST_SECONDS = 10;
 
 /** @type {Record<string, string>} */
 const TONES = {
@@ -20,11 +22,14 @@ export class Live {
    * @param {Live} [before]
    */
   constructor(status, before) {
-    const sameRun = before && before.status.uptime_seconds < status.uptime_seconds;
+    const recent = (before?.readings ?? []).filter(
+      ({ started, uptime_seconds: uptime }) =>
+        started === status.started && status.uptime_seconds - uptime < OLDEST_SECONDS,
+    );
     /** @type {Status} */
     this.status = status;
     /** @type {Status[]} */
-    this.readings = [...(sameRun ? before.readings : []), status].slice(-READINGS);
+    this.readings = [...recent, status].slice(-READINGS);
   }
 
   /** @param {string | null} name */
@@ -34,9 +39,14 @@ export class Live {
 
   /** The failure store is worth a place among the nodes only when it cannot keep up. */
   get nodes() {
-    const isStuck = (/** @type {FlowNode} */ node) =>
-      !["idle", "running"].includes(node.condition.state);
+    const isStuck = (/** @type {FlowNode} */ node) => !isOrdinary(node.condition.state);
     return this.status.nodes.filter((node) => node.role !== "failure-store" || isStuck(node));
+  }
+
+  /** The nodes that read or make records, which are those that "Pause sources" pauses. */
+  get sources() {
+    const { nodes, edges } = this.status;
+    return nodes.filter(({ name }) => !edges.some((edge) => edge.to === name));
   }
 
   /**
@@ -45,9 +55,21 @@ export class Live {
    * @param {string} [relationship]
    */
   rate(name, relationship) {
+    return this.rateOf(
+      name,
+      (node) => (relationship ? node.sent[relationship] : node.received)?.records,
+    );
+  }
+
+  /**
+   * How fast one of a node's counts rises.
+   * @param {string} name
+   * @param {(node: FlowNode) => number | undefined} count
+   */
+  rateOf(name, count) {
     const [then, now] = [this.readings[0], this.status].map(({ nodes }) => {
       const node = nodes.find((node) => node.name === name);
-      return (relationship ? node?.sent[relationship] : node?.received)?.records ?? 0;
+      return (node && count(node)) ?? 0;
     });
     const seconds = this.status.uptime_seconds - this.readings[0].uptime_seconds;
     return now > then ? (now - then) / seconds : 0;
@@ -62,7 +84,24 @@ export class Live {
     const { state, text } = isBusy ? { state: "running", text: "running" } : condition;
     return { state, text, tone: TONES[state] ?? "warn" };
   }
+
+  /**
+   * The node in a word or two. That its records fail matters more than that it runs.
+   * @param {FlowNode} node
+   */
+  summary(node) {
+    const { state, text, tone } = this.condition(node);
+    if (!node.failing || !isOrdinary(state)) return { text, tone };
+    const worse = failingTone(node.failing);
+    return { text: worse === "bad" ? "failing" : `${text}, with errors`, tone: worse };
+  }
 }
+
+/** @param {string} state */
+export const isOrdinary = (state) => state === "idle" || state === "running";
+
+/** @param {NonNullable<FlowNode["failing"]>} failing */
+export const failingTone = ({ passed }) => (passed === 0 ? "bad" : "warn");
 
 /**
  * A durable queue's records stay on disk while they are in memory too.

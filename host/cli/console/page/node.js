@@ -5,29 +5,25 @@
 
 import { get, nodePath, post } from "./api.js";
 import { facts, h, section, table } from "./dom.js";
-import {
-  bytes,
-  clock,
-  count,
-  duration,
-  headline,
-  rate,
-  records,
-  shortDigest,
-  unmargined,
-} from "./format.js";
-import { queued } from "./live.js";
+import { bytes, clock, count, duration, rate, records, shortDigest, unmargined } from "./format.js";
+import { failingTone, queued } from "./live.js";
 import { lanes } from "./overview.js";
 import { recordRow, traceLink } from "./record.js";
+import { cause } from "./refused.js";
+import { keepOpenRows } from "./rows.js";
 import { Sample } from "./sample.js";
 import { act, link } from "./shell.js";
 
-/** @type {NodeDetail} */
+/** @typedef {NodeDetail["queued"][number] & { key: string, isGone?: boolean }} QueueRow */
+/** @typedef {Incident & { key: string, startsOpen: boolean }} ErrorRow */
+
+/** @type {Pick<NodeDetail, "reloads"> & { queued: QueueRow[], errors: ErrorRow[] }} */
 const NOTHING = { queued: [], errors: [], reloads: [] };
 
 /** @type {Record<string, string>} */
 const OUTCOMES = {
   requeued: "its records stay queued",
+  waited: "the node waits it out, and no record is charged an attempt",
   narrowing: "the batch is searched for the record at fault",
   penalized: "penalized, to be tried again",
   held: "held, to be tried again",
@@ -42,11 +38,24 @@ export class NodePanel {
   /** @param {FlowNode} [node] */
   async refresh(node) {
     this.#sample.watch(node?.name);
-    if (node)
-      this.#details = {
-        of: node.name,
-        .../** @type {NodeDetail} */ (await get(nodePath(node.name))),
-      };
+    if (!node) return;
+    /** @type {NodeDetail} */
+    const details = await get(nodePath(node.name));
+    const shown = this.#details.of === node.name ? this.#details : NOTHING;
+    /** @type {QueueRow[]} */
+    const present = details.queued.map((row) => ({ ...row, key: `queued ${row.id}` }));
+    const queued = keepOpenRows(
+      shown.queued.map((row) => ({ ...row, isGone: true })),
+      present,
+    );
+    const latest = details.errors.map((error, index) => ({
+      ...error,
+      key: `${error.kind} ${error.message}`,
+      // Only the first backtrace opens by itself, since an open row never leaves the list.
+      startsOpen: shown.errors.length + index === 0 && error.message.includes("\n"),
+    }));
+    const errors = keepOpenRows(shown.errors, latest);
+    this.#details = { of: node.name, ...details, queued, errors };
   }
 
   /**
@@ -92,7 +101,9 @@ export class NodePanel {
 function heading(flow, node) {
   const { state, text, tone } = flow.condition(node);
   const verb = state === "paused" ? "resume" : "pause";
-  const steer = () => act(() => post(`${nodePath(node.name)}/${verb}`).then(() => undefined));
+  // The second click of a double click would find the opposite button.
+  const steer = (/** @type {MouseEvent} */ { detail: clicks }) =>
+    clicks <= 1 && act(() => post(`${nodePath(node.name)}/${verb}`).then(() => undefined));
   const until =
     node.condition.until && h("span.muted", {}, ` (until ${clock(node.condition.until)})`);
   const traits = [
@@ -108,6 +119,17 @@ function heading(flow, node) {
     h("button", { onclick: steer }, verb === "pause" ? "Pause" : "Resume"),
     h("a.close", { href: link({}), "aria-label": "Close" }, "×"),
     h("p.state", { "data-tone": tone }, h("i.dot"), h("span", {}, text, until)),
+    node.failing && h("p.concern", { "data-tone": failingTone(node.failing) }, node.failing.text),
+    flow.status.refused
+      .filter(({ nodes }) => nodes.includes(node.name))
+      .map((edit) =>
+        h(
+          "p.concern",
+          { "data-tone": "warn" },
+          h("strong", {}, "It does not run what the file says."),
+          cause(edit),
+        ),
+      ),
   );
 }
 
@@ -115,7 +137,7 @@ function heading(flow, node) {
  * @param {Live} flow
  * @param {FlowNode} node
  */
-function traffic(flow, { name, received, sent }) {
+function traffic(flow, { name, received, sent, removed, dead_letters: deadLetters }) {
   const relationships = Object.keys(sent)
     .filter((own) => own !== "failure")
     .concat("failure");
@@ -127,22 +149,45 @@ function traffic(flow, { name, received, sent }) {
         flow.node(edge.to)?.role === "failure-store",
     );
   const rows = relationships.map((own) => [
-    isStored(own)
-      ? h("a", { href: link({ view: "failures", node: name }) }, `→ ${own}`)
-      : `→ ${own}`,
+    [
+      isStored(own)
+        ? h("a", { href: link({ view: "failures", node: name }) }, `→ ${own}`)
+        : `→ ${own}`,
+      droppedTag(sent[own].dropped, sent[own].records),
+    ],
     rate(flow.rate(name, own)),
     count(sent[own].records),
     bytes(sent[own].bytes),
   ]);
   const input = ["in", rate(flow.rate(name)), count(received.records), bytes(received.bytes)];
-  return section("Traffic", table(["", "Rate", "Records", "Content"], [input, ...rows]));
+  if (removed > 0) {
+    const speed = flow.rateOf(name, (node) => node.removed);
+    rows.push([["no output", droppedTag(removed, removed)], rate(speed), count(removed), "–"]);
+  }
+  return section(
+    "Traffic",
+    table(["", "Rate", "Records", "Content"], [input, ...rows]),
+    deadLetters > 0 &&
+      h(
+        "p.muted",
+        {},
+        `Dead letters among the written: ${count(deadLetters)}. The chart counts them as failed.`,
+      ),
+  );
 }
 
 /**
- * @param {Incident} error
- * @param {number} index
+ * @param {number} dropped
+ * @param {number} all
  */
-function incident({ kind, message, times, time, origin, outcome, attempts }, index) {
+function droppedTag(dropped, all) {
+  const text = dropped === all ? "dropped" : `${count(dropped)} dropped`;
+  return dropped > 0 && h("span.tag", { "data-tone": "quiet" }, text);
+}
+
+/** @param {ErrorRow} error */
+function incident(error) {
+  const { kind, message, gist, times, time, origin, flowfile, outcome, attempts } = error;
   const labels = [
     h("span.tag", { "data-tone": "bad" }, kind),
     times > 1 && `${count(times)} times`,
@@ -150,14 +195,14 @@ function incident({ kind, message, times, time, origin, outcome, attempts }, ind
   ];
   return h(
     "details.row",
-    { key: `${kind} ${message}`, open: index === 0 && message.includes("\n") },
-    h("summary", {}, h("span.labels", {}, labels), h("span.preview", {}, headline(message))),
+    { key: error.key, open: error.startsOpen },
+    h("summary", {}, h("span.labels", {}, labels), h("span.preview", {}, gist)),
     h(
       "div.record",
       {},
       h("pre.backtrace", {}, unmargined(message)),
       facts([
-        origin !== null && ["record", traceLink(origin)],
+        (origin ?? flowfile) !== null && ["record", traceLink({ origin, flowfile })],
         attempts !== null && ["attempt", Math.max(1, attempts)],
         ["outcome", OUTCOMES[outcome] ?? outcome],
       ]),
@@ -167,7 +212,7 @@ function incident({ kind, message, times, time, origin, outcome, attempts }, ind
 
 /**
  * @param {FlowNode} node
- * @param {NodeDetail["queued"]} first
+ * @param {QueueRow[]} first
  */
 function queue(node, first) {
   const {
@@ -179,11 +224,12 @@ function queue(node, first) {
     durable,
     oldest_seconds: oldest,
   } = node.queue;
-  const rows = first.map(({ record, arrived, attempts, penalized_until: until }, index) =>
+  const rows = first.map(({ key, record, attempts, penalized_until: until, isGone }) =>
     recordRow(
-      `${record.origin} ${arrived} ${index}`,
+      key,
       record,
-      until && h("span.tag", { "data-tone": "warn" }, `penalized until ${clock(until)}`),
+      isGone && h("span.tag", { "data-tone": "quiet" }, "no longer at the front of the queue"),
+      until && !isGone && h("span.tag", { "data-tone": "warn" }, `penalized until ${clock(until)}`),
       attempts > 0 && h("span", {}, attempts === 1 ? "1 attempt" : `${attempts} attempts`),
       h("span", {}, record.origin),
     ),
@@ -220,7 +266,7 @@ function sessions(node) {
 }
 
 /** @param {NodeDetail["reloads"][number]} reload */
-function reload({ time, change, error }) {
+function reload({ time, change, error, help }) {
   const outcome = h(
     "span.tag",
     { "data-tone": error ? "bad" : "good" },
@@ -231,5 +277,6 @@ function reload({ time, change, error }) {
     {},
     h("span.labels", {}, outcome, h("time", {}, clock(time))),
     h("p", {}, error ?? change),
+    help && h("p.muted", {}, `Help: ${help}`),
   );
 }

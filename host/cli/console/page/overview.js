@@ -1,50 +1,78 @@
 // The side panel, when no node is selected.
 
-/** @import { Lane } from "../types" */
+/** @import { FlowNode, Lane } from "../types" */
 /** @import { Live } from "./live.js" */
 
 import { h, section, table } from "./dom.js";
 import { count, duration, rate, short } from "./format.js";
-import { queued } from "./live.js";
+import { isOrdinary, queued } from "./live.js";
 import { link } from "./shell.js";
 
 const LANES = 24;
 
 /** @param {Live} flow */
 export function overview(flow) {
-  const nodes = flow.nodes.map((node) => ({
-    node,
-    ...flow.condition(node),
-    href: link({ node: node.name }),
-  }));
-  const troubled = nodes.filter(({ tone }) => tone !== "good" && tone !== "quiet");
-  const concerns = troubled.map(({ node, text, tone, href }) =>
+  const concerns = flow.nodes.map((node) => concern(flow, node)).filter(Boolean);
+  const rows = flow.nodes.map((node) => [
     h(
-      "a.concern",
-      { key: node.name, href, "data-tone": tone },
-      h("strong", {}, node.name),
-      h("span", {}, text),
+      "a.named",
+      { href: link({ node: node.name }), "data-tone": flow.summary(node).tone },
+      h("i.dot"),
+      node.name,
     ),
-  );
-  const rows = nodes.map(({ node, tone, href }) => [
-    h("a.named", { href, "data-tone": tone }, h("i.dot"), node.name),
     rate(flow.rate(node.name)),
     short(queued(node)),
+    short(node.dropped),
     h(
       node.sent.failure.records > 0 ? "span.toned" : "span",
       { "data-tone": "bad" },
       short(node.sent.failure.records),
     ),
   ]);
+  const { refused, storage_fault: storage } = flow.status;
+  const isAllWell = concerns.length === 0 && refused.length === 0 && !storage;
+  /** @type {(title: string, text: string, tone: string) => Element} */
+  const ofFlow = (title, text, tone) =>
+    h("p.concern", { "data-tone": tone }, h("strong", {}, title), h("span", {}, text));
   return h(
     "div",
     { key: "overview" },
     section(
       "Needs attention",
-      concerns.length > 0 ? concerns : h("p.muted", {}, "Nothing: every node is running or idle."),
+      storage && ofFlow("The data directory", storage, "bad"),
+      refused
+        .filter(({ nodes }) => !nodes.some((name) => flow.node(name)))
+        .map(({ text }) => ofFlow("The flow file", text, "warn")),
+      concerns,
+      isAllWell &&
+        h("p.muted", {}, "Nothing: every node is running or idle, with no recent errors."),
     ),
-    section("Nodes", table(["Node", "In", "Queued", "Failed"], rows)),
+    section("Nodes", table(["Node", "In", "Queued", "Dropped", "Failed"], rows)),
     lanes(flow.status.lanes),
+  );
+}
+
+/**
+ * All that is wrong with a node, if anything is.
+ * @param {Live} flow
+ * @param {FlowNode} node
+ */
+function concern(flow, node) {
+  const { state, text } = flow.condition(node);
+  const lines = [
+    !isOrdinary(state) && text,
+    node.failing?.text,
+    node.outdated && "does not run what the file says",
+  ].filter(Boolean);
+  const tone = isOrdinary(state) && !node.failing ? "warn" : flow.summary(node).tone;
+  return (
+    lines.length > 0 &&
+    h(
+      "a.concern",
+      { key: node.name, href: link({ node: node.name }), "data-tone": tone },
+      h("strong", {}, node.name),
+      lines.map((line) => h("span", {}, line)),
+    )
   );
 }
 

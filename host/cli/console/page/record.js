@@ -3,11 +3,19 @@
 /** @import { Shown } from "../types" */
 /** @import { Child } from "./dom.js" */
 
+import { hexDigits, hexDump, splitAtUnseen } from "./bytes.js";
 import { facts, h } from "./dom.js";
 import { bytes } from "./format.js";
-import { link } from "./shell.js";
+import { link, place, redraw } from "./shell.js";
 
 const PREVIEW = 200;
+/** A longer origin loses its start, since its end tells it from others. */
+const MAX_ORIGIN = 60;
+/** Text in more parts than this is binary, and is not worth an element for each escape. */
+const MAX_MARKED = 400;
+
+/** The flowfiles that the operator has switched to hexadecimal. @type {Set<string>} */
+const shownInHex = new Set();
 
 /**
  * A row that opens to show all of the record.
@@ -19,12 +27,7 @@ export function recordRow(key, record, ...labels) {
   return h(
     "details.row",
     { key },
-    h(
-      "summary",
-      {},
-      h("span.labels", {}, ...labels),
-      h("code.preview", {}, content(record).slice(0, PREVIEW)),
-    ),
+    h("summary", {}, h("span.labels", {}, ...labels), preview(record)),
     recordBody(record),
   );
 }
@@ -40,14 +43,28 @@ export function recordBody(record) {
   const attributes = Object.entries(record.attributes ?? {}).filter(
     ([name]) => name !== "error.message",
   );
+  const { flowfile, key, content: text } = record;
+  const isHex = shownInHex.has(flowfile);
+  const switchView = () => {
+    if (!shownInHex.delete(flowfile)) shownInHex.add(flowfile);
+    redraw();
+  };
+  const size = [
+    bytes(record.size),
+    record.truncated && ", of which the start is shown",
+    !record.hidden &&
+      h("button.switch", { onclick: switchView, "aria-pressed": String(isHex) }, "Hex"),
+  ];
   return h(
     "div.record",
     {},
-    h("pre", {}, content(record), record.truncated && "…"),
+    isHex && text
+      ? inHex(text, record.content_hex)
+      : h("pre", {}, marked(content(record)), record.truncated && "…"),
     facts([
-      record.origin !== null && ["origin", traceLink(record.origin)],
-      ["size", bytes(record.size)],
-      typeof record.key === "string" && ["key", record.key],
+      ["origin", traceLink(record)],
+      ["size", size],
+      typeof key === "string" && ["key", isHex ? hexDigits(key, record.key_hex) : marked(key)],
       typeof record.timestamp === "number" && ["timestamp", record.timestamp],
       ...headers,
       ...attributes,
@@ -55,16 +72,46 @@ export function recordBody(record) {
   );
 }
 
-/** @param {string} origin */
-export function traceLink(origin) {
-  return h(
-    "a",
-    { href: link({ view: "trace", record: origin }), title: "Trace this record" },
-    origin,
-  );
+/**
+ * The start of the content, on one line.
+ * @param {Shown} record
+ */
+export const preview = (record) => h("code.preview", {}, marked(content(record).slice(0, PREVIEW)));
+
+/**
+ * Leads to exactly this record, which its origin may not: two files can have one name, the pieces
+ * of a split share their origin, and a merge has none.
+ * @param {{ origin: string | null, flowfile?: string | null }} record
+ */
+export function traceLink({ origin, flowfile }) {
+  const href = link({ view: "trace", ...(flowfile ? { flowfile } : { record: origin }) });
+  const name = origin ?? "trace";
+  const shown = name.length > MAX_ORIGIN ? `…${name.slice(-MAX_ORIGIN)}` : name;
+  // A line may break after a folder, which keeps the number in one piece.
+  const parts = shown.split(/(?<=\/)/).map((part) => [part, h("wbr")]);
+  return h("a", { href, title: `Trace ${origin ?? "this record"}` }, parts);
 }
 
 /** @param {Shown} record */
 function content(record) {
   return record.hidden ? "(hidden: sensitive)" : (record.content ?? "(tombstone)");
+}
+
+/**
+ * Sets escapes off, so that they are not taken for a backslash that the record has.
+ * @param {string} text
+ */
+function marked(text) {
+  const parts = splitAtUnseen(text);
+  if (parts.length > MAX_MARKED) return text;
+  return parts.map((part, index) => (index % 2 === 0 ? part : h("span.escape", {}, part)));
+}
+
+/**
+ * @param {string} text
+ * @param {string} [hex]
+ */
+function inHex(text, hex) {
+  const isNarrow = innerWidth < 1200 || !place().has("view") || place().get("view") === "flow";
+  return h("pre.hex", {}, hexDump(text, hex, isNarrow ? 8 : 16));
 }

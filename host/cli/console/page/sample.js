@@ -6,6 +6,7 @@ import { follow, nodePath } from "./api.js";
 import { h, section } from "./dom.js";
 import { clock } from "./format.js";
 import { recordRow } from "./record.js";
+import { keepOpenRows } from "./rows.js";
 import { redraw } from "./shell.js";
 
 /** Records a second. */
@@ -13,7 +14,7 @@ const RATE = 2;
 const KEPT = 6;
 
 export class Sample {
-  /** The latest first. @type {{ id: number, record: Tapped }[]} */
+  /** The latest first. @type {{ key: string, record: Tapped }[]} */
   #taken = [];
   #lastId = 0;
   /** @type {string | undefined} */
@@ -53,9 +54,9 @@ export class Sample {
       redraw();
     };
     const options = Object.keys(node.sent).map((name) => h("option", {}, name));
-    const rows = this.#taken.map(({ id, record }) =>
+    const rows = this.#taken.map(({ key, record }) =>
       recordRow(
-        `sample ${id}`,
+        key,
         record,
         relationshipTag(record.relationship),
         record.origin,
@@ -80,9 +81,8 @@ export class Sample {
 
   /** @param {Tapped} record */
   #take = (record) => {
-    // The list holds still while one of its records is being read.
-    if (document.querySelector("#sample details[open]")) return;
-    this.#taken = [{ id: ++this.#lastId, record }, ...this.#taken].slice(0, KEPT);
+    const next = [{ key: `sample ${++this.#lastId}`, record }, ...this.#taken];
+    this.#taken = keepOpenRows(this.#taken, next).slice(0, KEPT);
   };
 }
 

@@ -1,55 +1,10 @@
 import assert from "node:assert/strict";
 import { once } from "node:events";
 import { createServer } from "node:http";
-import { after, before, test } from "node:test";
+import { test } from "node:test";
 
-import { Host, PATIENCE_MS, launchBrowser, until } from "./host.js";
-
-const FLOW = `
-sources:
-  input: {file: {path: '-'}}
-processors:
-  check: {from: input, plugin: fault, with: {action: trap, match: bad}, attempts: 1}
-sinks:
-  output: {from: check, file: {path: out.txt}}
-  copy: {from: check, file: {path: copy.txt}}
-`;
-
-let browser;
-before(async () => (browser = await launchBrowser()));
-after(() => browser.close());
-
-/** The test fails if the page throws, breaks its policy or asks any other server for anything. */
-async function open(t, flow = FLOW, env = {}) {
-  const host = await Host.start(flow, env);
-  const page = await browser.newPage({
-    viewport: { width: 1440, height: 900 },
-    reducedMotion: "reduce",
-  });
-  const faults = [];
-  t.after(async () => {
-    await page.close();
-    await host.stop();
-    assert.deepEqual(faults, []);
-  });
-  page.setDefaultTimeout(PATIENCE_MS);
-  page.on("pageerror", (error) => faults.push(error.message));
-  page.on(
-    "console",
-    (message) => /Content.Security.Policy/.test(message.text()) && faults.push(message.text()),
-  );
-  page.on("request", (request) => request.url().startsWith(host.url) || faults.push(request.url()));
-  await page.goto(host.url);
-  return { host, page, node: (name) => page.locator(`.node[data-key="${name}"]`) };
-}
-
-/** Sends a record again and again, until the page shows what is expected. */
-function feedUntil(host, record, shown) {
-  return until(`${shown}`, async () => {
-    host.send(record);
-    return (await shown.count()) > 0;
-  });
-}
+import { Host, PATIENCE_MS, until } from "./host.js";
+import { FLOW, browser, feedUntil, open } from "./page.js";
 
 test("the graph moves with the records, and a pause stops it", async (t) => {
   const { host, page, node } = await open(t);
@@ -94,16 +49,13 @@ test("a trap appears with its message, and its record is traced and replayed", a
   const trace = await failure.getByRole("link").getAttribute("href");
   await failure.getByRole("button", { name: "Replay" }).click();
   await page.getByText("Replayed 1 record.").waitFor();
+  await page.mouse.move(0, 0);
   await page.getByText("No failed records here.").waitFor();
   await until("the replay", () => host.read("out.txt") === "bad record\n");
 
   await page.goto(host.url + trace);
   const written = page.locator(".fork > .branch").getByText("written", { exact: true });
-  await until("a branch for each sink", async () => {
-    await page.getByRole("button", { name: "Trace" }).click();
-    await page.locator(".tree, .empty:not(:has-text('Searching'))").first().waitFor();
-    return (await written.count()) === 2;
-  });
+  await until("a branch for each sink", async () => (await written.count()) === 2);
   assert.match(await page.locator(".tree").textContent(), /trap on purpose.*replay/s);
 });
 

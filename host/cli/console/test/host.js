@@ -1,12 +1,13 @@
 // A running flow in a temporary folder, and a browser to look at it with.
 
-import { execFileSync, spawn } from "node:child_process";
+import { execFile, execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
+import { mkdirSync, mkdtempSync, readFileSync, renameSync, rmSync, writeFileSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { join } from "node:path";
+import { dirname, join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as sleep } from "node:timers/promises";
+import { promisify } from "node:util";
 import { chromium } from "playwright-core";
 
 /** Only a failing test waits this long. */
@@ -32,6 +33,7 @@ export class Host {
   #folder = mkdtempSync(join(tmpdir(), "headrace-console-"));
   #process;
   #ended;
+  #log = [];
   url;
 
   /** Runs the binary that the variable HEADRACE names. */
@@ -46,7 +48,7 @@ export class Host {
     host.#ended = once(host.#process, "close");
     // A feeder may still be writing when the flow is stopped.
     host.#process.stdin.on("error", () => {});
-    const log = [];
+    const log = host.#log;
     createInterface(host.#process.stderr).on("line", (line) => {
       log.push(line);
       host.url ??= line.match(/http:\/\/\S+/)?.[0];
@@ -59,8 +61,14 @@ export class Host {
   }
 
   edit(flow) {
-    writeFileSync(join(this.#folder, "draft"), flow);
-    renameSync(join(this.#folder, "draft"), join(this.#folder, "orders.yaml"));
+    this.write("orders.yaml", flow);
+  }
+
+  /** The file appears whole. */
+  write(name, content) {
+    mkdirSync(dirname(join(this.#folder, name)), { recursive: true });
+    writeFileSync(join(this.#folder, "draft"), content);
+    renameSync(join(this.#folder, "draft"), join(this.#folder, name));
   }
 
   send(...lines) {
@@ -69,6 +77,32 @@ export class Host {
 
   read(name) {
     return readFileSync(join(this.#folder, name), { encoding: "utf8", flag: "a+" });
+  }
+
+  /** `path` is what follows `/api/v1/`. */
+  async get(path) {
+    return (await fetch(`${this.url}api/v1/${path}`)).json();
+  }
+
+  async metrics() {
+    return (await fetch(`${this.url}metrics`)).text();
+  }
+
+  /** Runs a command of Headrace on this flow, and returns what it prints. */
+  async command(name, ...more) {
+    const args = [...name.split(" "), "orders.yaml", ...more];
+    return (await promisify(execFile)(process.env.HEADRACE, args, { cwd: this.#folder })).stdout;
+  }
+
+  signal(name) {
+    this.#process.kill(name);
+  }
+
+  /** Ends the input, and returns the whole log when the run is over. */
+  async finish() {
+    this.#process.stdin.end();
+    await this.#ended;
+    return this.#log.join("\n");
   }
 
   async stop() {

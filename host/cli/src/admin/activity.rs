@@ -2,27 +2,27 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
 
-use headrace_core::{Consequence, Event, Origin, Time};
+use headrace_core::{Consequence, ErrorKind, Event, FlowFileId, HIDDEN, Origin, Time};
 use headrace_engine::{Observer, Reload};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::latency::{Latency, Quantiles};
+
 /// Different errors that are kept for each node.
 const KEPT: usize = 20;
 
-/// The upper bounds of the latency's buckets, in seconds.
-pub const BOUNDS: [f64; 19] = [
-    0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0,
-    60.0, 300.0, 900.0, 3600.0,
-];
+/// The kind of incident in which a node waits for something, through no fault of a record.
+pub const OUTAGE: &str = "outage";
 
 #[derive(Default)]
 pub struct Activity {
     /// By node, the latest first.
     incidents: Mutex<BTreeMap<Arc<str>, VecDeque<Incident>>>,
     latency: Mutex<Latency>,
+    /// Since they were last taken.
+    quantiles: Mutex<Quantiles>,
     /// With the time of the last that was counted.
     reloads: Mutex<(Time, Reloads)>,
 }
@@ -32,19 +32,12 @@ pub struct Activity {
 pub struct Incident {
     pub at: Time,
     pub times: u64,
-    /// An error's kind, or `host` for a fault of the host.
+    /// An error's kind, `host` for a fault of the host, or [`OUTAGE`].
     pub kind: &'static str,
     pub message: Arc<str>,
     pub origin: Option<Origin>,
+    pub flowfile: Option<FlowFileId>,
     pub consequence: Option<Consequence>,
-}
-
-/// How long records took from being read to having finished.
-#[derive(Clone, Default)]
-pub struct Latency {
-    /// For each of [`BOUNDS`] and then for infinity, the records above the bound before it.
-    pub buckets: [u64; BOUNDS.len() + 1],
-    pub seconds: f64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -57,21 +50,35 @@ impl Observer for Activity {
     fn observe(&self, event: &Event) {
         let new = |kind, message| {
             let at = crate::stored::now();
-            Incident { at, times: 1, kind, message, origin: None, consequence: None }
+            Incident {
+                at,
+                times: 1,
+                kind,
+                message,
+                origin: None,
+                flowfile: None,
+                consequence: None,
+            }
         };
         match event {
-            Event::Finished { records, latency } => self.latency.lock().add(*records, *latency),
+            Event::Finished { records, latency } => {
+                self.latency.lock().add(*records, *latency);
+                self.quantiles.lock().add(*records, *latency);
+            }
             Event::Trouble(trouble) => {
                 let incident = Incident {
                     // Each half of a batch fails again for the same record.
                     times: u64::from(trouble.consequence != Consequence::Narrowing),
                     origin: trouble.origin.clone(),
+                    flowfile: trouble.flowfile,
                     consequence: Some(trouble.consequence),
                     ..new(trouble.error.kind.name(), trouble.error.message.clone())
                 };
                 self.remember(&trouble.node, incident);
             }
             Event::Fault { node, fault } => self.remember(node, new("host", (*fault.0).into())),
+            Event::Waiting { node, reason } => self.remember(node, new(OUTAGE, reason.clone())),
+            Event::BecameSensitive { node } => self.hide_messages(node),
             _ => {}
         }
     }
@@ -86,6 +93,11 @@ impl Activity {
         self.latency.lock().clone()
     }
 
+    /// Of the records that have finished since this was last called.
+    pub fn take_quantiles(&self) -> Quantiles {
+        std::mem::take(&mut self.quantiles.lock())
+    }
+
     /// The flow keeps only its `latest` reloads, and a counter must go on from there.
     pub fn count_reloads(&self, latest: &[Reload]) -> Reloads {
         let (counted, totals) = &mut *self.reloads.lock();
@@ -96,6 +108,18 @@ impl Activity {
         *totals
     }
 
+    fn hide_messages(&self, node: &str) {
+        let mut all = self.incidents.lock();
+        let Some(incidents) = all.get_mut(node) else { return };
+        // A reason for waiting may quote a record too. One that still holds is told again.
+        incidents.retain(|incident| incident.kind != OUTAGE);
+        for incident in incidents {
+            if ErrorKind::from_name(incident.kind).is_some_and(ErrorKind::may_quote_record) {
+                incident.message = HIDDEN.into();
+            }
+        }
+    }
+
     fn remember(&self, node: &Arc<str>, mut new: Incident) {
         let mut all = self.incidents.lock();
         let kept = all.entry(node.clone()).or_default();
@@ -103,47 +127,5 @@ impl Activity {
         new.times += same.and_then(|index| kept.remove(index)).map_or(0, |old| old.times);
         kept.push_front(new);
         kept.truncate(KEPT);
-    }
-}
-
-impl Latency {
-    fn add(&mut self, records: usize, latency: Duration) {
-        let seconds = latency.as_secs_f64();
-        self.buckets[BOUNDS.partition_point(|&bound| bound < seconds)] += records as u64;
-        self.seconds += seconds * records as f64;
-    }
-
-    /// In seconds, of the records that finished since `earlier`. As Prometheus does, it takes them
-    /// to be spread evenly within each bucket.
-    pub fn quantile_since(&self, earlier: &Self, quantile: f64) -> Option<f64> {
-        let counts =
-            self.buckets.iter().zip(earlier.buckets).map(|(now, then)| (now - then) as f64);
-        let (mut rank, mut low) = (quantile * counts.clone().sum::<f64>(), 0.0);
-        for (index, count) in counts.enumerate() {
-            let high = BOUNDS.get(index).copied().unwrap_or(low);
-            if count > 0.0 && rank <= count {
-                return Some(low + (high - low) * rank / count);
-            }
-            (rank, low) = (rank - count, high);
-        }
-        None
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_quantile_is_of_the_records_since_the_earlier_reading() {
-        let mut latency = Latency::default();
-        latency.add(1000, Duration::from_secs(20));
-        let earlier = latency.clone();
-        assert_eq!(latency.quantile_since(&earlier, 0.5), None);
-
-        latency.add(50, Duration::from_millis(700));
-        latency.add(50, Duration::from_secs(7200));
-        assert_eq!(latency.quantile_since(&earlier, 0.25), Some(0.75));
-        assert_eq!(latency.quantile_since(&earlier, 0.99), Some(3600.0));
     }
 }

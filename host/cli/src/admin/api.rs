@@ -11,17 +11,17 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
-use headrace_core::{Consequence, FAILURE, NodeSpec};
+use headrace_core::{Consequence, FAILURE, NodeSpec, gist};
 use headrace_engine::{FAILURE_STORE, Handle, Plan, Stage, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::activity::Incident;
-use super::privacy::Privacy;
+use super::activity::{Incident, OUTAGE};
 use super::record::Shown;
+use super::refused::Cause;
 use super::status::{self, Status};
 use super::tap::{DEFAULT_RATE, MAX_RATE};
-use super::{Server, failures, history, metrics};
+use super::{Server, failures, history, metrics, trace};
 use crate::stored::timestamp;
 
 /// Of a node's queue.
@@ -45,7 +45,10 @@ pub(super) fn routes(server: &Arc<Server>) -> Router {
         )
         .route("/failures", get(failures::list))
         .route("/failures/replay", post(failures::replay))
-        .route("/trace", get(failures::trace))
+        .route("/failures/drop", post(failures::remove))
+        .route("/failures/causes", get(failures::causes))
+        .route("/failures/{id}", get(failures::one))
+        .route("/trace", get(trace::trace))
         .fallback(async || Refusal::new(StatusCode::NOT_FOUND, "the API has no such route"));
     Router::new().nest("/api/v1", api).route("/metrics", get(metrics)).with_state(server.clone())
 }
@@ -139,10 +142,6 @@ impl Running {
         tokio::task::spawn_blocking(move || work(&self)).await.map_err(Refusal::internal)?
     }
 
-    pub fn privacy(&self) -> Privacy {
-        Privacy::of(self.flow.plan())
-    }
-
     /// With no node named, a pause stops all that reads or makes records, so that the flow
     /// empties, and a resume is for every node that is paused.
     fn set_paused(&self, node: Option<String>, paused: bool) -> Answer<Steered> {
@@ -215,26 +214,29 @@ async fn node(running: Running, Path(name): Path<String>) -> Answer<Value> {
     let describe = move |Running { server, flow }: &Running| {
         let snapshot = flow.snapshot();
         find(&snapshot.plan, &name)?;
-        let privacy = Privacy::of(snapshot.plan.clone());
+        let date = |steady| timestamp(snapshot.clock_offset.to_system(steady));
         let queued = flow.peek(&name, PEEKED).into_iter().map(|queued| {
             json!({
+                "id": queued.id.0.to_string(),
                 "lane": queued.lane,
-                "arrived": timestamp(queued.arrived),
+                "arrived": date(queued.arrived),
                 "attempts": queued.attempts,
-                "penalized_until": queued.penalized_until.map(timestamp),
-                "record": Shown::new(queued.record.get(0), privacy.hides_input(&name)),
+                "penalized_until": queued.penalized_until.map(date),
+                "record": Shown::new(queued.record.get(0), queued.id),
             })
         });
         let incidents = server.activity.incidents(&name);
-        let errors = incidents.iter().map(|incident| error(incident, &name, &privacy));
+        let errors = incidents.iter().map(error);
         let reloads = snapshot.reloads.iter().rev();
         let reloads = reloads.filter(|reload| reload.nodes.iter().any(|node| **node == *name));
         let reloads = reloads.map(|reload| {
             let change = reload.changes.iter().find(|(node, _)| **node == *name);
+            let cause = reload.error.as_deref().map(Cause::of);
             json!({
-                "time": timestamp(reload.at),
+                "time": date(reload.at),
                 "change": change.map(|(_, change)| change),
-                "error": reload.error.as_deref().map(status::gist),
+                "error": cause.as_ref().map(ToString::to_string),
+                "help": cause.and_then(|cause| cause.help),
             })
         });
         Ok(Json(json!({
@@ -246,8 +248,9 @@ async fn node(running: Running, Path(name): Path<String>) -> Answer<Value> {
     running.aside(describe).await
 }
 
-fn error(incident: &Incident, node: &str, privacy: &Privacy) -> Value {
+fn error(incident: &Incident) -> Value {
     let (outcome, attempts) = match incident.consequence {
+        None if incident.kind == OUTAGE => ("waited", None),
         None => ("requeued", None),
         Some(Consequence::Narrowing) => ("narrowing", None),
         Some(Consequence::Retry { attempts, held: true, .. }) => ("held", Some(attempts)),
@@ -259,8 +262,10 @@ fn error(incident: &Incident, node: &str, privacy: &Privacy) -> Value {
         "time": timestamp(incident.at),
         "times": incident.times.max(1),
         "kind": incident.kind,
-        "message": privacy.words(node, &incident.message),
+        "message": incident.message,
+        "gist": gist(&incident.message),
         "origin": incident.origin.as_ref().map(ToString::to_string),
+        "flowfile": incident.flowfile.map(|id| id.0.to_string()),
         "outcome": outcome,
         "attempts": attempts,
     })
@@ -294,12 +299,10 @@ async fn tap(
     let watcher = (running.server.taps.open(name, relationship, rate, steps))
         .ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too many taps are open"))?;
 
-    let lines = futures::stream::unfold((watcher, running), async |(mut watcher, running)| {
+    let lines = futures::stream::unfold(watcher, async |mut watcher| {
         let catch = watcher.catches.recv().await?;
-        // A reload may have made the node sensitive since the last catch.
-        let privacy = running.privacy();
-        let lines = tokio::task::spawn_blocking(move || catch.into_lines(&privacy)).await.ok()?;
-        Some((lines, (watcher, running)))
+        let lines = tokio::task::spawn_blocking(move || catch.into_lines()).await.ok()?;
+        Some((lines, watcher))
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
 }

@@ -2,6 +2,7 @@
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -12,6 +13,7 @@ use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
+use tokio::time::timeout;
 use url::Url;
 
 use super::api::Problem;
@@ -21,6 +23,8 @@ use crate::stored::Location;
 
 /// A host that is suspended accepts connections, and never answers.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long the host may take before the operator is told that it does not answer.
+const SLOW: Duration = Duration::from_secs(3);
 
 pub struct Client {
     flow: PathBuf,
@@ -70,8 +74,15 @@ impl Client {
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let response = tokio::time::timeout(PATIENCE, sender.send_request(request))
-            .await
+        let mut answer = pin!(timeout(PATIENCE, sender.send_request(request)));
+        let answer = match timeout(SLOW, &mut answer).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                tracing::warn!("the flow has not answered for {SLOW:?}; still waiting");
+                answer.await
+            }
+        };
+        let response = answer
             .with_context(|| format!("the flow did not answer in {PATIENCE:?}"))?
             .context("the flow stopped before it answered")?;
         match response.status() {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use serde::Serialize;
 
 use super::Server;
+use crate::stored::timestamp;
 
 const STEP: Duration = Duration::from_secs(1);
 const POINTS: usize = 600;
@@ -19,11 +20,15 @@ pub struct History(Mutex<VecDeque<Point>>);
 
 #[derive(Clone, Serialize)]
 pub struct Point {
-    /// Milliseconds since 1970.
+    /// Milliseconds since 1970, by the steady clock, so that points stay in order and a second apart.
     at: i64,
-    /// Records a second, as are the next two.
+    /// The same moment by the system clock.
+    time: String,
+    /// Records a second, as are the next three.
     read: f64,
+    /// Without dead letters, which count as failed.
     written: f64,
+    dropped: f64,
     failed: f64,
     /// Of the latency, in seconds. `None` if no record finished.
     p50: Option<f64>,
@@ -39,22 +44,23 @@ impl History {
 }
 
 pub(super) async fn keep(server: Arc<Server>, flow: Handle) {
-    let read = || (flow.snapshot(), server.activity.latency());
-    let mut earlier = read();
+    let mut earlier = flow.snapshot();
     loop {
         tokio::time::sleep(STEP).await;
-        let (now, latency) = read();
-        let rate = |role, count| rate(&now, &earlier.0, role, count);
+        let (now, latency) = (flow.snapshot(), server.activity.take_quantiles());
+        let rate = |role, count| rate(&now, &earlier, role, count);
         let point = Point {
             at: now.at.as_millis(),
+            time: timestamp(now.clock_offset.to_system(now.at)),
             read: rate(Some(Role::Source), |stats| stats.records_in),
-            written: rate(Some(Role::Sink), Stats::records_out),
+            written: rate(Some(Role::Sink), |stats| stats.records_out() - stats.dead_letters),
+            dropped: rate(None, Stats::dropped),
             failed: rate(None, Stats::failed),
-            p50: latency.quantile_since(&earlier.1, 0.5),
-            p99: latency.quantile_since(&earlier.1, 0.99),
+            p50: latency.get(0.5),
+            p99: latency.get(0.99),
             lag: now.lanes.iter().filter_map(|lane| lane.lag).reduce(u64::saturating_add),
         };
-        earlier = (now, latency);
+        earlier = now;
         let mut points = server.history.0.lock();
         if points.len() == POINTS {
             points.pop_front();

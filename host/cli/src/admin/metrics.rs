@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Write};
 
-use super::activity::{BOUNDS, Latency};
+use super::latency::{BOUNDS, Latency};
 use super::status::{Lane, Node, STATES, Status};
 
 pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -11,10 +11,12 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const OF_NODES: [Metric<Node>; 16] = [
+const OF_NODES: [Metric<Node>; 18] = [
     ("records_in_total", "Records that a source has read, or another node has settled or failed.", |n| Some(n.received.records as f64)),
     ("in_bytes_total", "The content of those records.", |n| Some(n.received.bytes as f64)),
-    ("records_removed_total", "Records that were settled with no output.", |n| Some(n.removed as f64)),
+    ("records_removed_total", "Records that were settled with no output.", |n| Some(n.outputs.removed as f64)),
+    ("dead_letters_total", "Records that a sink has written which had failed before they came to it.", |n| (n.role == "sink").then_some(n.dead_letters as f64)),
+    ("node_outdated", "1 while a node does not run what the flow's files say.", |n| Some(u8::from(n.outdated).into())),
     ("triggers_total", "Sessions that a node was given.", |n| Some(n.sessions as f64)),
     ("trigger_seconds_total", "The time spent in sessions.", |n| Some(n.busy_seconds)),
     ("rollbacks_total", "Sessions that rolled back.", |n| Some(n.rollbacks as f64)),
@@ -39,7 +41,7 @@ const OF_LANES: [Metric<Lane>; 4] = [
 ];
 
 pub fn render(status: &Status, latency: &Latency) -> Result<String, fmt::Error> {
-    let mut page = Page::default();
+    let mut page = Page { text: String::new(), flow: escape(&status.flow), name: "" };
     flow(&mut page, status)?;
     nodes(&mut page, &status.nodes)?;
     for (name, help, value) in OF_LANES {
@@ -57,12 +59,14 @@ pub fn render(status: &Status, latency: &Latency) -> Result<String, fmt::Error> 
 
 fn flow(page: &mut Page, status: &Status) -> fmt::Result {
     page.begin("flow_info", "The flow's name, and the release that runs it.")?;
-    page.sample(&[("flow", &status.flow), ("version", &status.version)], 1)?;
+    page.sample(&[("version", &status.version)], 1)?;
     page.begin("uptime_seconds", "The time since this run began.")?;
     page.sample(&[], status.uptime_seconds)?;
     page.begin("reloads_total", "Edits that were applied or refused.")?;
     page.sample(&[("outcome", "applied")], status.reloads.applied)?;
     page.sample(&[("outcome", "refused")], status.reloads.refused)?;
+    page.begin("reload_fault", "1 while the flow's files hold an edit that is refused.")?;
+    page.sample(&[], u8::from(!status.refused.is_empty()))?;
     page.begin("storage_fault", "1 while the data directory cannot be written or read.")?;
     page.sample(&[], u8::from(status.storage_fault.is_some()))?;
     page.begin("failure_store_records", "Records in the failure store.")?;
@@ -80,13 +84,15 @@ fn nodes(page: &mut Page, nodes: &[Node]) -> fmt::Result {
     }
 
     let sent = nodes.iter().flat_map(|node| {
-        let sent = node.sent.iter();
+        let sent = node.outputs.sent.iter();
         sent.map(|(to, sent)| ([("node", &*node.name), ("relationship", &**to)], sent))
     });
     page.begin("records_out_total", "Records that a node has sent to a relationship.")?;
     sent.clone().try_for_each(|(labels, sent)| page.sample(&labels, sent.records))?;
     page.begin("out_bytes_total", "The content of those records.")?;
     sent.clone().try_for_each(|(labels, sent)| page.sample(&labels, sent.bytes))?;
+    page.begin("records_dropped_total", "Those of the sent records that nothing read.")?;
+    sent.clone().try_for_each(|(labels, sent)| page.sample(&labels, sent.dropped))?;
 
     page.begin("node_condition", "1 for the state that a node is in, and 0 for the others.")?;
     for (node, state) in nodes.iter().flat_map(|node| STATES.map(|state| (node, state))) {
@@ -124,9 +130,10 @@ fn histogram(page: &mut Page, latency: &Latency) -> fmt::Result {
     page.line("_count", &[], records)
 }
 
-#[derive(Default)]
 struct Page {
     text: String,
+    /// The value of the label `flow`, which every sample has. It is escaped already.
+    flow: String,
     /// The metric whose samples are being written.
     name: &'static str,
 }
@@ -147,11 +154,14 @@ impl Page {
     }
 
     fn line(&mut self, suffix: &str, labels: &[(&str, &str)], value: impl Display) -> fmt::Result {
-        write!(self.text, "headrace_{}{suffix}", self.name)?;
-        for (index, (label, text)) in labels.iter().enumerate() {
-            let text = text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            write!(self.text, "{}{label}=\"{text}\"", if index == 0 { '{' } else { ',' })?;
+        write!(self.text, "headrace_{}{suffix}{{flow=\"{}\"", self.name, self.flow)?;
+        for (label, text) in labels {
+            write!(self.text, ",{label}=\"{}\"", escape(text))?;
         }
-        writeln!(self.text, "{} {value}", if labels.is_empty() { "" } else { "}" })
+        writeln!(self.text, "}} {value}")
     }
+}
+
+fn escape(label: &str) -> String {
+    label.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n")
 }

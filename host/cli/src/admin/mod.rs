@@ -10,13 +10,15 @@ pub mod client;
 mod failures;
 mod guard;
 mod history;
+mod latency;
 mod metrics;
 mod page;
-mod privacy;
 pub mod record;
+mod refused;
 mod socket;
 pub mod status;
 pub mod tap;
+mod trace;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};

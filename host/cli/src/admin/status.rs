@@ -5,13 +5,14 @@
 use std::collections::BTreeMap;
 
 use headrace_connectors::{SinkConfig, SourceConfig};
-use headrace_core::{Condition as Doing, Entry, FAILURE, Time};
+use headrace_core::{Attempts, Condition as Doing, Entry, FAILURE, Time};
 use headrace_engine::{Behaviour, Delivery, Handle, Snapshot, Stage};
 use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::activity::Reloads;
-use super::privacy::Privacy;
+use super::refused::Refused;
+use crate::run::outputs::Outputs;
 use crate::run::words;
 use crate::stored::timestamp;
 
@@ -34,6 +35,8 @@ pub struct Status {
     /// Headrace's.
     pub version: String,
     pub time: String,
+    /// When this run began. It is the same in every status of one run.
+    pub started: String,
     pub uptime_seconds: f64,
     pub stage: String,
     pub delivery: String,
@@ -41,7 +44,9 @@ pub struct Status {
     pub storage_fault: Option<String>,
     pub failure_store: Amount,
     pub reloads: Reloads,
-    /// Why the last reload was refused, if it was.
+    /// What the flow's files say and the flow does not run.
+    pub refused: Vec<Refused>,
+    /// The cause of the first of those, on one line.
     pub reload_fault: Option<String>,
     /// In the order in which records flow.
     pub nodes: Vec<Node>,
@@ -59,12 +64,16 @@ pub struct Node {
     pub plugin: Option<Plugin>,
     pub sensitive: bool,
     pub condition: Condition,
+    pub failing: Option<Failing>,
+    /// It does not run what the flow's files say.
+    pub outdated: bool,
     pub queue: Queue,
     pub in_sessions: usize,
     pub received: Amount,
-    /// Every relationship is here, `failure` included.
-    pub sent: BTreeMap<String, Amount>,
-    pub removed: u64,
+    #[serde(flatten)]
+    pub outputs: Outputs,
+    /// The records that a sink has written which had failed before they came to it.
+    pub dead_letters: u64,
     pub sessions: u64,
     pub busy_seconds: f64,
     pub rollbacks: u64,
@@ -93,6 +102,18 @@ pub struct Condition {
     /// For people, such as "blocked by publish".
     pub text: String,
     pub until: Option<String>,
+}
+
+/// A node's present period of errors.
+#[derive(Serialize, Deserialize)]
+pub struct Failing {
+    /// For people: the counts, and the last error.
+    pub text: String,
+    pub since: String,
+    pub passed: u64,
+    pub failed: u64,
+    pub retried: u64,
+    pub traps: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -139,10 +160,10 @@ impl Status {
         let (failures, backlog) = (failures.unwrap_or_default(), backlog.unwrap_or_default());
 
         let snapshot = flow.snapshot();
-        let (plan, privacy) = (&snapshot.plan, Privacy::of(snapshot.plan.clone()));
+        let plan = &snapshot.plan;
         let nodes = snapshot.nodes.iter().filter_map(|node| {
             let stored = backlog.get(&*node.status.spec.name).map_or(0, |by| by.values().sum());
-            Node::new(node, stored, &snapshot, &privacy)
+            Node::new(node, stored, &snapshot)
         });
         let specs = plan.graph.nodes();
         let edges = plan.graph.edges().iter().map(|edge| {
@@ -153,10 +174,13 @@ impl Status {
                 to: specs[edge.to].name.to_string(),
             }
         });
+        let refused = snapshot.refusals.iter().map(|it| Refused::new(it, snapshot.clock_offset));
+        let refused: Vec<_> = refused.collect();
         Self {
             flow: plan.name.clone(),
             version: env!("CARGO_PKG_VERSION").to_owned(),
-            time: timestamp(snapshot.at),
+            time: timestamp(snapshot.clock_offset.to_system(snapshot.at)),
+            started: timestamp(server.started),
             uptime_seconds: snapshot.at.since(server.started).as_secs_f64(),
             stage: stage(snapshot.stage).to_owned(),
             delivery: match plan.delivery {
@@ -166,7 +190,8 @@ impl Status {
             storage_fault: snapshot.storage_fault.clone().or(unreadable),
             failure_store: Amount { records: failures.records, bytes: failures.bytes },
             reloads: server.activity.count_reloads(&snapshot.reloads),
-            reload_fault: snapshot.reloads.last().and_then(|last| last.error.as_deref().map(gist)),
+            reload_fault: refused.first().map(|first| first.cause.to_string()),
+            refused,
             nodes: nodes.collect(),
             edges: edges.collect(),
             lanes: snapshot.lanes.iter().filter_map(|lane| Lane::new(lane, &snapshot)).collect(),
@@ -176,12 +201,7 @@ impl Status {
 
 impl Node {
     /// `None` for the host's own node in front of a durable queue.
-    fn new(
-        node: &headrace_engine::Node,
-        stored: u64,
-        snapshot: &Snapshot,
-        privacy: &Privacy,
-    ) -> Option<Self> {
+    fn new(node: &headrace_engine::Node, stored: u64, snapshot: &Snapshot) -> Option<Self> {
         let (status, plan) = (&node.status, &snapshot.plan);
         let (spec, stats, load) = (&status.spec, &status.stats, &status.queue);
         let plugin = plan.versions.get(&spec.name).map(|version| version.plugin());
@@ -205,15 +225,10 @@ impl Node {
                 )
         });
         let speaker = stuck_queue.filter(|_| status.condition != Doing::Paused).unwrap_or(node);
-        let sent = spec.relationships.iter().map(|name| &**name).chain([FAILURE]).map(|name| {
-            let sent = stats.sent.get(name).copied().unwrap_or_default();
-            (name.to_owned(), Amount { records: sent.records, bytes: sent.bytes })
-        });
         let bound = &spec.settings.queue;
-        let fill = f64::max(
-            load.ready as f64 / bound.records as f64,
-            load.ready_bytes as f64 / bound.bytes as f64,
-        );
+        let (records, bytes) = node.status.counted_against_bound;
+        let fill =
+            f64::max(records as f64 / bound.records as f64, bytes as f64 / bound.bytes as f64);
         Some(Self {
             name: spec.name.to_string(),
             role: role.to_owned(),
@@ -222,8 +237,10 @@ impl Node {
                 version: plugin.description().version.clone(),
                 digest: plugin.digest().to_owned(),
             }),
-            sensitive: plan.sensitive.contains(&spec.name),
-            condition: Condition::new(speaker.clone(), snapshot.at, privacy),
+            sensitive: spec.is_sensitive(),
+            condition: Condition::new(speaker, snapshot.at),
+            failing: status.failing.as_ref().map(|period| Failing::new(period, snapshot)),
+            outdated: snapshot.refusals.iter().any(|refusal| refusal.nodes.contains(&spec.name)),
             queue: Queue {
                 records: load.records(),
                 bytes: load.bytes(),
@@ -236,8 +253,8 @@ impl Node {
             },
             in_sessions: status.in_sessions,
             received: Amount { records: stats.records_in, bytes: stats.bytes_in },
-            sent: sent.collect(),
-            removed: stats.removed,
+            outputs: Outputs::of(status),
+            dead_letters: stats.dead_letters,
             sessions: stats.sessions,
             busy_seconds: stats.busy.as_secs_f64(),
             rollbacks: stats.rollbacks,
@@ -248,23 +265,10 @@ impl Node {
             counters: stats.counters.clone(),
         })
     }
-
-    pub fn failed(&self) -> u64 {
-        self.sent.get(FAILURE).map_or(0, |sent| sent.records)
-    }
 }
 
 impl Condition {
-    fn new(mut node: headrace_engine::Node, now: Time, privacy: &Privacy) -> Self {
-        // The host's own nodes speak of the disk, and quote no record.
-        let name = &node.status.spec.name;
-        if node.status.stores_for.is_none()
-            && **name != *headrace_engine::FAILURE_STORE
-            && let Doing::Yielding { reason: Some(said), .. }
-            | Doing::BackingOff { cause: said, .. } = &mut node.status.condition
-        {
-            *said = privacy.words(name, said).into();
-        }
+    fn new(node: &headrace_engine::Node, now: Time) -> Self {
         let (state, until) = match node.status.condition {
             Doing::Paused => ("paused", None),
             _ if node.waiting_for.is_some() => ("waiting", None),
@@ -276,8 +280,16 @@ impl Condition {
             Doing::Blocked { .. } => ("blocked", None),
             Doing::Penalized { until } => ("penalized", Some(until)),
         };
-        let text = words::condition(&node, now);
+        let text = words::condition(node, now);
         Self { state: state.to_owned(), text, until: until.map(timestamp) }
+    }
+}
+
+impl Failing {
+    fn new(period: &headrace_core::Failing, snapshot: &Snapshot) -> Self {
+        let Attempts { passed, failed, retried, traps, .. } = period.counts;
+        let since = timestamp(snapshot.clock_offset.to_system(period.since));
+        Self { text: words::failing(period, snapshot.at), since, passed, failed, retried, traps }
     }
 }
 
@@ -307,17 +319,6 @@ pub(super) fn stage(stage: Stage) -> &'static str {
         Stage::Running => "running",
         Stage::Draining => "draining",
         Stage::Stopping | Stage::Stopped => "stopping",
-    }
-}
-
-/// A reload's error and its place, without the lines of the flow file that it goes on to quote:
-/// one of those may hold a password.
-pub(super) fn gist(error: &str) -> String {
-    let mut lines = error.lines().map(str::trim);
-    let what = lines.next().unwrap_or_default().trim_start_matches("error: ");
-    match lines.find_map(|line| line.strip_prefix("--> ")) {
-        Some(place) => format!("{what} (at {place})"),
-        None => what.to_owned(),
     }
 }
 

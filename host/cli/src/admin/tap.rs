@@ -8,14 +8,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use headrace_core::{Batch, Event, Step, Time, Transfer};
+use headrace_core::{Batch, Event, FlowFileId, Step, Time, Transfer};
 use headrace_engine::{Observer, StepWatch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{OwnedRwLockReadGuard, OwnedSemaphorePermit, RwLock, Semaphore};
 
-use super::privacy::Privacy;
 use super::record::Shown;
 use crate::stored::timestamp;
 
@@ -74,6 +73,8 @@ pub(super) struct Catch {
     lane: Arc<str>,
     skipped: u64,
     batch: Batch,
+    /// The id of the first row. The others follow it.
+    first: FlowFileId,
     _weight: OwnedSemaphorePermit,
 }
 
@@ -131,7 +132,7 @@ impl Observer for Taps {
 }
 
 impl Tap {
-    fn offer(&mut self, step: &Step, Transfer { relationship, batch, .. }: &Transfer) {
+    fn offer(&mut self, step: &Step, Transfer { relationship, batch, first, .. }: &Transfer) {
         if self.relationship.as_ref().is_some_and(|wanted| **wanted != **relationship) {
             return;
         }
@@ -155,6 +156,7 @@ impl Tap {
                 lane: step.lane.clone(),
                 skipped: std::mem::take(&mut self.skipped),
                 batch: batch.select(0..rows).unpinned(),
+                first: *first,
                 _weight: permit.expect("only this tap takes from its budget"),
             });
         }
@@ -164,17 +166,16 @@ impl Tap {
 
 impl Catch {
     /// A line of JSON for each record.
-    pub fn into_lines(mut self, privacy: &Privacy) -> serde_json::Result<Vec<u8>> {
-        let hidden = privacy.hides_output(&self.node, &self.relationship);
+    pub fn into_lines(mut self) -> serde_json::Result<Vec<u8>> {
         let mut lines = Vec::new();
-        for record in self.batch.iter() {
+        for (id, record) in (self.first.0..).zip(self.batch.iter()) {
             let tapped = Tapped {
                 time: timestamp(self.at),
                 node: self.node.to_string(),
                 relationship: self.relationship.to_string(),
                 lane: self.lane.to_string(),
                 skipped: std::mem::take(&mut self.skipped),
-                record: Shown::new(record, hidden),
+                record: Shown::new(record, FlowFileId(id)),
             };
             serde_json::to_writer(&mut lines, &tapped)?;
             lines.push(b'\n');

@@ -1,3 +1,4 @@
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -6,8 +7,9 @@ use anyhow::Context;
 use notify::event::ModifyKind;
 use notify::{Event, EventKind, RecursiveMode, Watcher};
 
-use crate::exit::{Error, OrBadInput, Outcome};
-use crate::project::{PLUGIN, Project, is_source};
+use crate::exit::{Error, OrBadInput, Outcome, Status};
+use crate::project::{PLUGIN, Project, exit_with_build, is_source};
+use crate::run::signals::{self, Request};
 use crate::trial::Trial;
 
 /// An editor's save is several events. It is over when none has come for this long.
@@ -16,6 +18,7 @@ const QUIET: Duration = Duration::from_millis(100);
 /// Rebuild a processor on each save, and show what it does to a sample
 ///
 /// The sample runs as in `headrace try`: with one attempt, and with state that is thrown away.
+/// SIGINT or SIGTERM stops it, and SIGHUP builds again.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  headrace dev --with greeting=Hi")]
 #[command(mut_arg("plugin", |plugin| {
@@ -30,6 +33,12 @@ pub struct Args {
     trial: Trial,
 }
 
+/// What may be a reason to run the sample again.
+enum Prompt {
+    Saved(PathBuf),
+    Hangup,
+}
+
 impl Args {
     pub fn run(self) -> Outcome {
         let project = Project::open(Path::new(&self.trial.plugin)).or_bad_input()?;
@@ -42,17 +51,22 @@ impl Args {
             })
             .or_bad_input()?;
 
-        let (sender, saves) = mpsc::channel();
+        let (sender, prompts) = mpsc::channel();
+        obey_signals(sender.clone());
         let mut watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
             for path in event.into_iter().filter(is_save).flat_map(|event| event.paths) {
-                sender.send(path).ok();
+                sender.send(Prompt::Saved(path)).ok();
             }
         })?;
-        let is_code = |path: &PathBuf| {
-            *path != sample
-                && *path != project.sdk()
-                && path.starts_with(&project.root)
-                && is_source(path)
+        let is_sample = |prompt: &Prompt| matches!(prompt, Prompt::Saved(path) if *path == sample);
+        let needs_build = |prompt: &Prompt| match prompt {
+            Prompt::Hangup => true,
+            Prompt::Saved(path) => {
+                *path != sample
+                    && *path != project.sdk()
+                    && path.starts_with(&project.root)
+                    && is_source(path)
+            }
         };
 
         let mut stale = true;
@@ -70,13 +84,23 @@ impl Args {
             }
 
             eprintln!("Waiting for a change in {} (Ctrl-C to stop)", project.root.display());
-            let first = saves.iter().find(|path| *path == sample || is_code(path));
-            stale |= is_code(&first.context("the watcher stopped")?);
-            while let Ok(path) = saves.recv_timeout(QUIET) {
-                stale |= is_code(&path);
+            let first = prompts.iter().find(|prompt| is_sample(prompt) || needs_build(prompt));
+            stale |= needs_build(&first.context("the watcher stopped")?);
+            while let Ok(prompt) = prompts.recv_timeout(QUIET) {
+                stale |= needs_build(&prompt);
             }
         }
     }
+}
+
+fn obey_signals(prompts: mpsc::Sender<Prompt>) {
+    let had_terminal = io::stderr().is_terminal();
+    // SIGHUP is also what a terminal sends when it closes, and then nobody is left to watch.
+    let terminal_has_closed = move || had_terminal && !io::stderr().is_terminal();
+    signals::handle(move |request| match request {
+        Request::Reload if !terminal_has_closed() => _ = prompts.send(Prompt::Hangup),
+        Request::Reload | Request::Stop => exit_with_build(Status::Done as i32),
+    });
 }
 
 fn is_save(event: &Event) -> bool {

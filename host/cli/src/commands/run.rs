@@ -2,11 +2,14 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use headrace_connectors::units::Span;
-use headrace_engine::{DataDirChoice, Loader, RunOptions, Runtime, data_directory, open_sandbox};
+use headrace_engine::{
+    DataDirChoice, Handle, Loader, RunOptions, Runtime, data_directory, open_sandbox,
+};
 
 use crate::admin::{self, Admin};
 use crate::exit::{OrBadInput, Outcome, Status};
-use crate::run::{progress, signals, summary};
+use crate::run::signals::{self, Request};
+use crate::run::{progress, summary};
 
 /// Run a flow until its sources end and every record has finished
 ///
@@ -17,7 +20,7 @@ use crate::run::{progress, signals, summary};
 pub struct Args {
     /// The flow file
     flow: PathBuf,
-    /// Where state, queues and failed records are kept [default: .headrace/NAME beside NAME.yaml]
+    /// Where state, queues and failed records are kept [default: .headrace/FILE beside FILE.yaml]
     #[arg(long, value_name = "DIR", env = "HEADRACE_DATA_DIR")]
     data_dir: Option<PathBuf>,
     /// Forget file positions and state (never queued or failed records)
@@ -38,11 +41,11 @@ impl Args {
         let mut admin = Admin::start(&self.admin)?;
         let watch = (!self.no_watch).then(SystemTime::now);
         let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
+        crate::logging::mask(loader.secrets());
         let plan = loader.load(&self.flow, None).or_bad_input()?;
+        crate::logging::name_flow(&plan.name);
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-        // From here on records are read, so a signal must drain and not kill.
-        let signals = signals::catch()?;
         let options = RunOptions {
             data_dir: data_directory(&self.flow, self.data_dir.as_deref()),
             flow: self.flow.clone(),
@@ -50,10 +53,10 @@ impl Args {
             drain: self.drain.0,
             watch,
             observers: admin.observers(),
+            on_rename: crate::logging::name_flow,
         };
-        let runtime = Runtime::start(loader, plan, options)?;
+        let runtime = Runtime::start(loader, plan, options, |flow| obey_signals(flow, self.drain))?;
         admin.attach(runtime.handle());
-        signals.forward(runtime.handle(), self.drain)?;
         let progress = progress::show(runtime.handle())?;
         let mut ended = runtime.wait();
         drop(progress);
@@ -65,4 +68,18 @@ impl Args {
             None => Ok(Status::Done),
         }
     }
+}
+
+/// From here on records may be in flight, so a request to stop drains the flow.
+fn obey_signals(flow: Handle, drain: Span) {
+    let mut draining = false;
+    signals::handle(move |request| match request {
+        Request::Reload => flow.reload(),
+        Request::Stop => {
+            if !std::mem::replace(&mut draining, true) {
+                tracing::info!("draining for up to {drain}; a second signal stops at once");
+            }
+            flow.stop();
+        }
+    });
 }

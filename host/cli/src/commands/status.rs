@@ -7,6 +7,7 @@ use headrace_sandbox::sanitize;
 use hyper::Method;
 use indicatif::HumanCount;
 use serde_json::Value;
+use tokio::time::error::Elapsed;
 
 use crate::admin::client::Client;
 use crate::admin::status::{Node, Status};
@@ -66,6 +67,7 @@ impl Args {
                 sleep(REFRESH);
                 match read() {
                     Ok(next) => earlier = std::mem::replace(&mut now, next),
+                    Err(error) if error.is::<Elapsed>() => anyhow::bail!("{error}"),
                     Err(error) => {
                         tracing::debug!("{error}");
                         tracing::info!("the flow has stopped");
@@ -83,7 +85,13 @@ fn describe(now: &Status, earlier: &Status) -> String {
     if now.failure_store.records > 0 {
         notes.push(format!("The failure store has {}.", words::records(now.failure_store.records)));
     }
-    notes.extend(now.reload_fault.iter().map(|why| format!("The last edit was refused: {why}")));
+    for node in &now.nodes {
+        notes.extend(node.failing.iter().map(|failing| format!("{}: {}", node.name, failing.text)));
+    }
+    for refused in &now.refused {
+        notes.push(format!("{}: {}", refused.text, refused.cause));
+        notes.extend(refused.cause.help.iter().map(|help| format!("  help: {help}")));
+    }
     notes.extend(now.storage_fault.iter().map(|why| format!("The data directory fails: {why}")));
     let notes: Vec<_> = notes.iter().map(|note| sanitize(note)).collect();
 
@@ -92,30 +100,28 @@ fn describe(now: &Status, earlier: &Status) -> String {
 }
 
 fn nodes(now: &Status, earlier: &Status) -> String {
-    let row = |node: &Node| {
+    let rows = |node: &Node| {
         let before = earlier.nodes.iter().find(|other| other.name == node.name);
         let gained = node.received.records.saturating_sub(before.map_or(0, |n| n.received.records));
         let rate = gained as f64 / (now.uptime_seconds - earlier.uptime_seconds);
-        let sent = node.sent.values().map(|sent| sent.records).sum::<u64>();
+        let [out, dropped, failed] = node.outputs.totals();
         // A durable queue's records stay on disk while they are in memory too.
         let queued = node.queue.stored.max(node.queue.records as u64);
-        let counts = [
-            node.received.records,
-            rate.round() as u64,
-            sent - node.failed(),
-            node.failed(),
-            queued,
-        ];
+        let counts = [node.received.records, rate.round() as u64, out, dropped, failed, queued];
         let counts = counts.map(|count| HumanCount(count).to_string());
         // A quick node is nearly always found between two sessions, and is not idle for that.
         let is_busy = gained > 0 && node.condition.state == "idle";
         let condition = if is_busy { "running" } else { &node.condition.text };
-        [&[node.name.clone()][..], &counts, &[condition.to_owned()]].concat()
+        let own = [&[node.name.clone()][..], &counts, &[condition.to_owned()]].concat();
+        let parts = node.outputs.rows().into_iter();
+        let parts =
+            parts.map(|(label, cells)| [[label, String::new(), String::new()], cells].concat());
+        [own].into_iter().chain(parts)
     };
     let shown =
         now.nodes.iter().filter(|node| node.role != "failure-store" || node.queue.records > 0);
-    let header = ["node", "in", "in/s", "out", "failed", "queued", "condition"];
-    table(&header, 1..6, shown.map(row))
+    let header = ["node", "in", "in/s", "out", "dropped", "failed", "queued", "condition"];
+    table(&header, 1..7, shown.flat_map(rows))
 }
 
 fn lanes(status: &Status) -> String {

@@ -2,7 +2,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use headrace_engine::rehearsal::{Suite, Verdict};
+use headrace_engine::testkit::{Suite, Verdict};
 use headrace_engine::{PluginSource, open_sandbox};
 
 use crate::exit::{Error, OrBadInput, Outcome, Status};

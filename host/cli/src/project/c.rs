@@ -13,6 +13,8 @@ pub(super) fn build(project: &Project, output: &Path) -> Result<()> {
     cc.arg("-Wl,-z,stack-size=1048576");
     // So that the SDK's calls for each record are inlined into the processor.
     cc.arg("-flto");
+    // Address 0 is ordinary memory in WebAssembly, so a NULL pointer would give wrong data and no trap.
+    cc.args(["-fsanitize=null", "-fsanitize-trap=null"]);
     // An optimized build defines NDEBUG, but a failed `assert` is how C names a file and line.
     cc.args(["-O2", "-g", "-UNDEBUG", "-Wall", "-Isdk", "-I.", "-o"]).arg(output);
     for file in project.sources()?.iter().flat_map(|(_, files)| files) {

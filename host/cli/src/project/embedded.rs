@@ -11,6 +11,7 @@ use super::Language;
 static TEMPLATES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest-sdk/templates");
 static WIT: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../wit");
 static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest-sdk/python");
+static PYTHON_BUILD: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest-sdk/python-build");
 static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest-sdk/js");
 static GO: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest-sdk/go");
 static C: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../guest-sdk/c");
@@ -34,6 +35,11 @@ pub(super) fn write_sdk(language: Language, to: &Path) -> Result<()> {
         Language::Go => copy(&GO, to),
         Language::C => copy(&C, to),
     }
+}
+
+/// The scripts of a Python build. They are not part of the SDK, so a project never has old ones.
+pub(super) fn write_python_build(to: &Path) -> Result<()> {
+    write_folder(&PYTHON_BUILD, to, &str::to_owned)
 }
 
 pub(super) fn write_template(language: Language, name: &str, to: &Path) -> Result<()> {

@@ -9,7 +9,7 @@ mod embedded;
 mod go;
 mod javascript;
 mod python;
-mod python_leak;
+mod running_step;
 mod rust;
 mod tools;
 
@@ -17,6 +17,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
+
+pub use running_step::exit_with_build;
 
 /// The built plugin, in the project's folder.
 pub const PLUGIN: &str = "processor.wasm";

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 
 use super::Project;
+use super::running_step::run_to_end;
 use super::tools::Tool;
 
 const TARGET: &str = "wasm32-wasip2";
@@ -42,7 +43,7 @@ pub(super) fn build(project: &Project, output: &Path) -> Result<()> {
         TARGET,
         "--message-format=json-render-diagnostics",
     ]);
-    let built = cargo.stderr(Stdio::inherit()).output().context("cannot start cargo")?;
+    let built = run_to_end(cargo.stdout(Stdio::piped())).context("cannot start cargo")?;
     ensure!(built.status.success(), "cargo failed ({})", built.status);
 
     let component = String::from_utf8_lossy(&built.stdout)

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::Project;
+use super::running_step::run_to_end;
 
 /// A program that the author installs.
 pub(super) struct Tool {
@@ -47,8 +48,8 @@ impl Tool {
 
 /// Runs a build step. What it prints goes to standard error, which is for everything but records.
 pub(super) fn run(step: &str, command: &mut Command) -> Result<()> {
-    let status =
-        command.stdout(io::stderr()).status().with_context(|| format!("cannot start {step}"))?;
+    let ended = run_to_end(command.stdout(io::stderr()));
+    let status = ended.with_context(|| format!("cannot start {step}"))?.status;
     ensure!(status.success(), "{step} failed ({status})");
     Ok(())
 }
@@ -76,42 +77,41 @@ pub(super) fn read(path: &Path) -> Result<String> {
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
-/// `pip install` of a requirements file into a folder of the project, never into the system.
-pub(super) fn pip_install(
-    project: &Project,
-    requirements: &Path,
-    folder: &Path,
-) -> Result<Command> {
-    PYTHON.require(project, &["-c", "import pip, sys; assert sys.version_info >= (3, 10)"])?;
-    let mut pip = PYTHON.command(project)?;
-    pip.args([
-        "-m",
-        "pip",
-        "install",
-        "--quiet",
-        "--no-compile",
-        "--no-warn-conflicts",
-        "--requirement",
-    ]);
-    pip.arg(requirements).arg("--target").arg(folder);
-    pip.env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
+/// Python, with settings for a pip that installs into the project and never into the system.
+fn python(project: &Project) -> Result<Command> {
+    let mut python = PYTHON.command(project)?;
+    python
+        .env("PIP_DISABLE_PIP_VERSION_CHECK", "1")
         .env("PIP_ROOT_USER_ACTION", "ignore")
         .env("PIP_USER", "0");
+    Ok(python)
+}
+
+/// `pip install` into a folder. The caller adds the arguments that say what to install.
+pub(super) fn pip_install(project: &Project, folder: &Path) -> Result<Command> {
+    PYTHON.require(project, &["-c", "import pip, sys; assert sys.version_info >= (3, 10)"])?;
+    let mut pip = python(project)?;
+    pip.args(["-m", "pip", "install", "--quiet", "--no-compile", "--no-warn-conflicts"]);
+    pip.arg("--target").arg(folder);
     Ok(pip)
+}
+
+/// Python, able to import the packages that the file `pins` lists. They are kept in `.build/{name}`.
+pub(super) fn python_with(project: &Project, pins: &Path, name: &str) -> Result<Command> {
+    let (wanted, folder) = (read(pins)?, project.scratch(name));
+    install_once(&folder, &wanted, || {
+        let mut pip = pip_install(project, &folder)?;
+        eprintln!("Installing {} into .build/{name}", wanted.trim());
+        run("pip", pip.arg("--requirement").arg(pins))
+    })?;
+    let mut python = python(project)?;
+    python.env("PYTHONPATH", folder);
+    Ok(python)
 }
 
 /// Python, able to import the compiler that the SDK pins in its `toolchain.txt`.
 pub(super) fn python_with_toolchain(project: &Project) -> Result<Command> {
-    let (pins, folder) = (project.sdk().join("toolchain.txt"), project.scratch("tools"));
-    let wanted = read(&pins)?;
-    install_once(&folder, &wanted, || {
-        let mut pip = pip_install(project, &pins, &folder)?;
-        eprintln!("Installing {} into .build/tools", wanted.trim());
-        run("pip", &mut pip)
-    })?;
-    let mut python = PYTHON.command(project)?;
-    python.env("PYTHONPATH", folder);
-    Ok(python)
+    python_with(project, &project.sdk().join("toolchain.txt"), "tools")
 }
 
 /// Adds the interface's description to a core module, which the host needs to link it.

@@ -27,7 +27,7 @@ pub fn show(flow: Handle) -> io::Result<Option<Progress>> {
     }
     let (stop, stopped) = channel();
     *DRAWN.lock().unwrap_or_else(PoisonError::into_inner) = Some(MultiProgress::new());
-    std::thread::Builder::new().name("progress".into()).spawn(move || {
+    headrace_threads::spawn("progress", move || {
         let (mut before, mut bars) = (flow.snapshot(), Vec::new());
         while stopped.recv_timeout(REFRESH) == Err(RecvTimeoutError::Timeout) {
             let now = flow.snapshot();
@@ -61,16 +61,18 @@ fn lines(now: &Snapshot, before: &Snapshot) -> Vec<String> {
     let nodes = || now.nodes.iter().filter(|node| super::summary::is_worth_a_row(node));
     let width = nodes().map(|node| node.status.spec.name.len()).fold("node".len(), usize::max);
     let seconds = now.at.since(before.at).as_secs_f64();
-    let row = |name: &str, [records, rate, queued, failed]: [&str; 4], condition: &str| {
-        format!("{name:width$} {records:>13} {rate:>10} {queued:>8} {failed:>8}  {condition}")
+    let row = |name: &str, [records, rate, queued, dropped, failed]: [&str; 5], condition: &str| {
+        format!(
+            "{name:width$} {records:>13} {rate:>10} {queued:>8} {dropped:>11} {failed:>8}  {condition}"
+        )
     };
-    let mut lines = vec![row("node", ["in", "in/s", "queued", "failed"], "")];
+    let mut lines = vec![row("node", ["in", "in/s", "queued", "dropped", "failed"], "")];
     lines.extend(nodes().map(|node| {
         let (name, stats) = (&node.status.spec.name, &node.status.stats);
         let earlier = before.node(name).map_or(0, |node| node.status.stats.records_in);
         let rate = stats.records_in.saturating_sub(earlier) as f64 / seconds;
-        let counts =
-            [stats.records_in, rate as u64, node.status.queue.records() as u64, stats.failed()];
+        let queued = node.status.queue.records() as u64;
+        let counts = [stats.records_in, rate as u64, queued, stats.dropped(), stats.failed()];
         let counts = counts.map(|count| HumanCount(count).to_string());
         row(name, counts.each_ref().map(String::as_str), &words::condition(node, now.at))
     }));

@@ -9,6 +9,7 @@ use headrace_engine::{Behaviour, FAILURE_STORE, Lane, Node, Summary};
 use headrace_sandbox::sanitize;
 use indicatif::HumanCount;
 
+use super::outputs::Outputs;
 use super::words;
 
 /// Of the host's own nodes, only a failure store that got something.
@@ -19,23 +20,29 @@ pub fn is_worth_a_row(node: &Node) -> bool {
 }
 
 pub fn print(summary: &Summary, flow: &Path, data_dir: Option<&Path>) {
-    let rows = summary.snapshot.nodes.iter().filter(|node| is_worth_a_row(node)).map(|node| {
-        let stats = &node.status.stats;
-        (&node.status.spec.name, [stats.records_in, stats.records_out(), stats.failed()])
+    let nodes = summary.snapshot.nodes.iter().filter(|node| is_worth_a_row(node));
+    let nodes = nodes.map(|Node { status, .. }| {
+        (&status.spec.name, status.stats.records_in, Outputs::of(status))
     });
     if crate::logging::is_json() {
-        for (node, [records_in, records_out, failed]) in rows {
-            tracing::info!(%node, records_in, records_out, failed, "finished");
+        for (node, records_in, outputs) in nodes {
+            let ([records_out, dropped, failed], removed) = (outputs.totals(), outputs.removed);
+            tracing::info!(%node, records_in, records_out, dropped, removed, failed, "finished");
+            for (relationship, sent) in outputs.sent.iter().filter(|(_, sent)| sent.records > 0) {
+                let (records, dropped) = (sent.records, sent.dropped);
+                tracing::info!(%node, %relationship, records, dropped, "sent");
+            }
         }
     } else {
         let mut table = Table::new();
-        table.load_preset(presets::NOTHING).set_header(["node", "in", "out", "failed"]);
-        for (node, counts) in rows {
-            table.add_row(
-                [node.to_string()]
-                    .into_iter()
-                    .chain(counts.map(|count| HumanCount(count).to_string())),
-            );
+        table.load_preset(presets::NOTHING).set_header(["node", "in", "out", "dropped", "failed"]);
+        for (node, records_in, outputs) in nodes {
+            let counts = [records_in].into_iter().chain(outputs.totals());
+            let counts = counts.map(|count| HumanCount(count).to_string());
+            table.add_row([node.to_string()].into_iter().chain(counts));
+            for (label, cells) in outputs.rows() {
+                table.add_row([label, String::new()].into_iter().chain(cells));
+            }
         }
         for (index, column) in table.column_iter_mut().enumerate() {
             column.set_padding((if index == 0 { 0 } else { 3 }, 0));

@@ -2,30 +2,29 @@
 
 use std::time::Duration;
 
-use headrace_core::{Condition, Time};
+use headrace_core::{Attempts, Condition, Failing, Time, gist};
 use headrace_engine::Node;
 use headrace_sandbox::sanitize;
 use indicatif::HumanCount;
 
 /// One line, such as "backing off for 8s: trap: index out of range".
 pub fn condition(node: &Node, now: Time) -> String {
-    let left = |until: &Time| {
-        humantime::format_duration(
-            Duration::from_secs(until.since(now).as_secs_f64().ceil() as u64),
-        )
-    };
+    let left = |until: &Time| whole_seconds(until.since(now));
     let text = match (&node.status.condition, &node.waiting_for) {
         (Condition::Paused, _) => "paused".to_owned(),
-        (_, Some(reason)) => format!("waiting: {reason}"),
+        (_, Some(reason)) => format!("waiting: {}", gist(reason)),
         (Condition::Idle, _) => "idle".to_owned(),
         (Condition::Running, _) => "running".to_owned(),
-        (Condition::Yielding { reason: Some(reason), .. }, _) => format!("yielding: {reason}"),
+        (Condition::Yielding { reason: Some(reason), .. }, _) => {
+            format!("yielding: {}", gist(reason))
+        }
         (Condition::Yielding { until, reason: None }, _) => format!("yielding for {}", left(until)),
         (Condition::BackingOff { until, cause, broken }, _) => {
             format!(
-                "{}backing off for {}: {cause}",
+                "{}backing off for {}: {}",
                 if *broken { "broken, " } else { "" },
-                left(until)
+                left(until),
+                gist(cause)
             )
         }
         (Condition::Blocked { by }, _) => format!("blocked by {by}"),
@@ -37,9 +36,40 @@ pub fn condition(node: &Node, now: Time) -> String {
             )
         }
     };
-    sanitize(text.lines().next().unwrap_or_default())
+    sanitize(&text)
+}
+
+/// One line, such as "7 of 1,000 records failed, with 16 traps, in the last 12s: no such user".
+pub fn failing(period: &Failing, now: Time) -> String {
+    let Attempts { passed, failed, retried, traps, .. } = period.counts;
+    let failures = match (failed, passed) {
+        (0, _) => None,
+        (1, 0) => Some("1 record failed".to_owned()),
+        (_, 0) => Some(format!("all {} failed", records(failed))),
+        _ => Some(format!("{} of {} failed", HumanCount(failed), records(failed + passed))),
+    };
+    let retries = (retried > 0).then(|| counted(retried, "retry", "retries"));
+    let traps = (traps > 0).then(|| counted(traps, "trap", "traps"));
+    let tries = [retries, traps].into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    let what = match (failures, tries.is_empty()) {
+        (None, true) => "errors".to_owned(),
+        (None, false) => tries,
+        (Some(failures), true) => failures,
+        (Some(failures), false) => format!("{failures}, with {tries},"),
+    };
+    let span = whole_seconds(now.since(period.since));
+    sanitize(&format!("{what} in the last {span}: {}", gist(&period.last_error.message)))
 }
 
 pub fn records(count: u64) -> String {
-    format!("{} record{}", HumanCount(count), if count == 1 { "" } else { "s" })
+    counted(count, "record", "records")
+}
+
+fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{} {}", HumanCount(count), if count == 1 { one } else { many })
+}
+
+/// Rounded up.
+fn whole_seconds(span: Duration) -> humantime::FormattedDuration {
+    humantime::format_duration(Duration::from_secs(span.as_secs_f64().ceil() as u64))
 }

@@ -1,6 +1,6 @@
 //! From a request to its records, and from their fate to the response.
 
-use std::io::Cursor;
+use std::io::{Cursor, Read};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
@@ -19,6 +19,7 @@ use sha2::{Digest, Sha256};
 use tokio::sync::{Semaphore, SemaphorePermit, oneshot};
 use tokio::time::timeout;
 
+use super::coding::Coding;
 use super::{HttpSource, PATIENCE, Submission, Verdict};
 use crate::Intake;
 use crate::file::Format;
@@ -41,6 +42,13 @@ pub struct Endpoint {
     capacity: usize,
 }
 
+/// A body in memory, and the permits for its bytes.
+#[derive(Default)]
+struct Received<'a> {
+    bytes: Vec<u8>,
+    permits: Option<SemaphorePermit<'a>>,
+}
+
 struct Refusal(StatusCode, String);
 
 impl IntoResponse for Refusal {
@@ -49,6 +57,7 @@ impl IntoResponse for Refusal {
         let mut response = (status, Json(json!({"error": error}))).into_response();
         let (name, value) = match status {
             StatusCode::UNAUTHORIZED => (header::WWW_AUTHENTICATE, "Bearer"),
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => (header::ACCEPT_ENCODING, Coding::ACCEPTED),
             StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
                 (header::RETRY_AFTER, "1")
             }
@@ -79,17 +88,16 @@ impl Endpoint {
     async fn accept(&self, request: Request) -> Result<usize, Refusal> {
         let (head, body) = request.into_parts();
         self.authorize(&head.headers)?;
-        if text(&head.headers, header::CONTENT_ENCODING).is_some_and(|coding| coding != "identity")
-        {
-            return Err(Refusal(
-                StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                "send the body uncompressed".into(),
-            ));
-        }
+        let coding = Coding::of(&head.headers)
+            .map_err(|why| Refusal(StatusCode::UNSUPPORTED_MEDIA_TYPE, why))?;
         self.check_size(body.size_hint().lower())?;
         let slow =
             |_| Refusal(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive".into());
-        let (body, _permits) = timeout(TIMEOUT, self.receive(body)).await.map_err(slow)??;
+        let mut received = timeout(TIMEOUT, self.receive(body)).await.map_err(slow)??;
+        if let Some(coding) = coding {
+            received = self.decompress(coding, &received.bytes)?;
+        }
+        let Received { bytes: body, permits: _permits } = received;
 
         let received = body.len();
         let batch = self.records(&head, body)?;
@@ -146,17 +154,40 @@ impl Endpoint {
         Ok(())
     }
 
-    async fn receive(&self, body: Body) -> Result<(Vec<u8>, Vec<SemaphorePermit<'_>>), Refusal> {
-        let (mut pieces, mut bytes, mut permits) =
-            (body.into_data_stream(), Vec::new(), Vec::new());
+    async fn receive(&self, body: Body) -> Result<Received<'_>, Refusal> {
+        let (mut pieces, mut received) = (body.into_data_stream(), Received::default());
         while let Some(piece) = pieces.next().await {
             let piece =
                 piece.map_err(|error| Refusal(StatusCode::BAD_REQUEST, error.to_string()))?;
-            self.check_size((bytes.len() + piece.len()) as u64)?;
-            permits.push(self.memory.try_acquire_many(piece.len() as u32).map_err(|_| busy())?);
-            bytes.extend_from_slice(&piece);
+            self.keep(&piece, &mut received)?;
         }
-        Ok((bytes, permits))
+        Ok(received)
+    }
+
+    /// What comes out counts against `max-body` and the memory, as if it had been sent plain.
+    fn decompress(&self, coding: Coding, body: &[u8]) -> Result<Received<'_>, Refusal> {
+        let (mut decoder, mut received) = (coding.decoder(body), Received::default());
+        let mut piece = vec![0; 64 * 1024];
+        loop {
+            let read = decoder.read(&mut piece).map_err(|error| {
+                Refusal(StatusCode::BAD_REQUEST, format!("cannot decompress the body: {error}"))
+            })?;
+            if read == 0 {
+                return Ok(received);
+            }
+            self.keep(&piece[..read], &mut received)?;
+        }
+    }
+
+    fn keep<'a>(&'a self, piece: &[u8], received: &mut Received<'a>) -> Result<(), Refusal> {
+        self.check_size((received.bytes.len() + piece.len()) as u64)?;
+        let permit = self.memory.try_acquire_many(piece.len() as u32).map_err(|_| busy())?;
+        match &mut received.permits {
+            Some(permits) => permits.merge(permit),
+            none => *none = Some(permit),
+        }
+        received.bytes.extend_from_slice(piece);
+        Ok(())
     }
 
     /// The client can put a bad record right, so one of them refuses the request.

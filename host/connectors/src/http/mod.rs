@@ -1,6 +1,7 @@
-//! The `http` source. It answers 2xx only when the watermark has passed a request's records, and
+//! The `http` source. It answers 2xx only when a cut has a request's records, and
 //! its readers' queues are durable, so by then they are on disk.
 
+mod coding;
 mod endpoint;
 
 use std::collections::VecDeque;
@@ -9,7 +10,7 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
-use headrace_core::{Arrival, Batch, Blobs, Position};
+use headrace_core::{Arrival, Batch, Blobs, LaneSetup, Position};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio::sync::oneshot;
@@ -33,7 +34,7 @@ pub struct HttpSourceConfig {
     /// How a body is cut into records. Default: `lines` if its content type is
     /// `application/x-ndjson` or `application/jsonl`, and otherwise `whole`.
     pub format: Option<Format>,
-    /// The largest body. Default: 16MiB.
+    /// The largest body, both as it is sent and decompressed. Default: 16MiB.
     pub max_body: Option<Size>,
 }
 
@@ -112,16 +113,16 @@ impl Source for HttpSource {
 
 /// A request that is dropped here without a verdict is answered with 503.
 fn admit_until_stopped(intake: &dyn Intake, submissions: mpsc::Receiver<Submission>) {
-    let lane = intake.open("");
+    let lane = intake.open("", LaneSetup::default());
     let mut waiting = VecDeque::new();
     let mut admitted: VecDeque<(Position, oneshot::Sender<Verdict>)> = VecDeque::new();
     let mut next = Position(0);
     loop {
-        // Asked first: only after `Stopping` are the watermarks final.
+        // Asked first: only after `Stopping` are the cuts final.
         let phase = intake.phase();
-        for watermark in intake.watermarks() {
+        for cut in intake.cuts() {
             while let Some((_, reply)) =
-                admitted.pop_front_if(|(end, _)| *end <= watermark.position)
+                admitted.pop_front_if(|(end, _)| *end <= cut.finished.position())
             {
                 _ = reply.send(Verdict::Stored);
             }

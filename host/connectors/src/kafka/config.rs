@@ -7,9 +7,10 @@ use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use super::Staging;
+use crate::aws::AwsIdentity;
 use crate::{Secret, Template};
 
 /// Reads topics as a member of a consumer group. Each partition is a lane.
@@ -23,7 +24,8 @@ pub struct KafkaSourceConfig {
     /// The consumer group. Hosts that share it share the partitions.
     pub group: String,
     /// Where to begin in a partition that the group has no offset for: `earliest` (the default),
-    /// `latest`, or a time such as `2025-01-31T00:00:00Z`.
+    /// `latest`, or a time such as `2025-01-31T00:00:00Z`. `latest` applies only to the partitions
+    /// that exist when the group first runs.
     #[serde(default)]
     #[schemars(with = "Option<String>")]
     pub start: Start,
@@ -36,18 +38,27 @@ pub struct KafkaSourceConfig {
     pub state: StateHome,
     /// A file that holds the token for SASL OAUTHBEARER. It is read again before the token expires.
     pub token_file: Option<PathBuf>,
+    /// Logs in to Amazon MSK by IAM, with the usual AWS credentials.
+    pub aws_iam: Option<AwsIdentity>,
     /// Properties of librdkafka, such as `security.protocol`.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     pub config: BTreeMap<String, Secret>,
     #[serde(skip)]
-    pub duties: Duties,
+    pub needs: FlowNeeds,
+    /// The name of the flow, by which the source tells its own hosts from the group's other members.
+    #[serde(skip)]
+    pub flow_name: String,
 }
 
 /// What the rest of the flow asks of a source. It is filled in when the whole flow is known.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Duties {
-    /// The nodes whose state goes to the changelog.
+pub struct FlowNeeds {
+    /// The stateful nodes at or after a durable queue, whose state is always local.
+    pub behind_queues: Vec<Arc<str>>,
+    /// The other nodes that keep state for each of the source's partitions.
+    pub stateful: Vec<Arc<str>>,
+    /// The nodes whose state goes to the changelog: all of `stateful`, or none.
     pub logged: Vec<Arc<str>>,
     /// In an exactly-once flow, where the sinks leave the output that the source commits.
     pub staging: Option<Staging>,
@@ -58,19 +69,20 @@ pub struct Duties {
 }
 
 impl KafkaSinkConfig {
-    /// All that a producer needs, and so the same for sinks that can share one.
+    /// These settings reduced to those that a producer needs. Sinks for which the result is equal
+    /// can share a producer.
     pub fn connection(&self) -> Self {
         Self { topic: Template::default(), staging: None, ..self.clone() }
     }
 }
 
-impl Duties {
-    pub fn are_transactional(&self) -> bool {
+impl FlowNeeds {
+    pub fn include_transactions(&self) -> bool {
         self.staging.is_some() || !self.logged.is_empty()
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum StateHome {
     #[default]
@@ -88,6 +100,8 @@ pub struct KafkaSinkConfig {
     pub topic: Template,
     /// A file that holds the token for SASL OAUTHBEARER. It is read again before the token expires.
     pub token_file: Option<PathBuf>,
+    /// Logs in to Amazon MSK by IAM, with the usual AWS credentials.
+    pub aws_iam: Option<AwsIdentity>,
     /// Properties of librdkafka, such as `compression.type`.
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]

@@ -1,23 +1,16 @@
 //! What every client must do with librdkafka's notices: log them, fetch a token when asked, and
 //! turn errors into a cause that an operator can act on.
 
-use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
-use anyhow::{Context as _, ensure};
-use base64::Engine as _;
-use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::native::{Handle, Notice};
 use super::properties::Connection;
 
-/// How long a token that does not say when it expires is used before its file is read again.
-const OPAQUE_TOKEN_LIFE: Duration = Duration::from_secs(60);
-
-/// After so long without progress a source says what it waits for, even if it knows no cause.
+/// After this long without progress, a source reports that it is waiting, even if it knows no cause.
 pub const STALL: Duration = Duration::from_secs(30);
 
 /// The last thing that went wrong since a client last worked. Clones share it.
@@ -51,7 +44,8 @@ impl Health {
         Self { warns: true, ..Self::quiet(connection, client, Trouble::default()) }
     }
 
-    /// For a client that borrows a node's `config`, not all of which is meant for it.
+    /// Makes a `Health` that logs no warnings about `config`. It is for a client that borrows a
+    /// node's `config`, not all of which is meant for it.
     pub fn quiet(connection: &Connection, client: Handle, trouble: Trouble) -> Self {
         Self { trouble, connection: connection.clone(), client, warns: false }
     }
@@ -81,10 +75,15 @@ impl Health {
             Notice::Log { facility, text } => {
                 tracing::debug!(node, "librdkafka: {facility} {text}")
             }
-            // It follows the errors that say why.
+            // librdkafka reports this after the errors that say why each broker is down, so keep
+            // the more specific cause.
             Notice::Error { code: Code::AllBrokersDown, .. } if self.trouble.get().is_some() => {}
             Notice::Error { code, text } => self.trouble.set(self.explain(code, &text)),
-            Notice::TokenWanted => self.refresh_token(),
+            Notice::TokenWanted => {
+                if let Some(login) = &self.connection.token_login {
+                    login.refresh(&self.client);
+                }
+            }
         }
     }
 
@@ -93,7 +92,7 @@ impl Health {
     }
 
     fn explain(&self, code: Code, detail: &str) -> String {
-        // What follows changes with each try, and would make one cause look like many.
+        // The text from " (after " on changes with each try, and would make one cause look like many.
         let detail = detail.split_once(" (after ").map_or(detail, |(cause, _)| cause);
         let brokers = &self.connection.brokers;
         match code {
@@ -108,17 +107,6 @@ impl Health {
             Code::AutoOffsetReset => format!("an offset is out of range: {detail}"),
             Code::UnknownTopicOrPartition => format!("a topic does not exist: {detail}"),
             _ => format!("Kafka: {detail}"),
-        }
-    }
-
-    fn refresh_token(&self) {
-        let Some(path) = &self.connection.token_file else { return };
-        let accepted = read_token(path, SystemTime::now())
-            .and_then(|(token, expires)| self.client.set_token(&token, expires))
-            .with_context(|| format!("no token from {}", path.display()));
-        if let Err(error) = accepted {
-            // This raises an error notice, and librdkafka asks again in ten seconds.
-            self.client.refuse_token(&format!("{error:#}"));
         }
     }
 }
@@ -145,20 +133,4 @@ pub fn topic_trouble(code: Code, topic: &str, right: &str) -> String {
         }
         _ => format!("the topic {topic}: {}", text(code)),
     }
-}
-
-/// Returns the token, and when it expires in milliseconds since 1970.
-fn read_token(path: &Path, now: SystemTime) -> anyhow::Result<(String, i64)> {
-    let token = std::fs::read_to_string(path)?.trim().to_owned();
-    ensure!(!token.is_empty(), "the file is empty");
-    let now = now.duration_since(UNIX_EPOCH)?;
-    let expires = jwt_expiry(&token).unwrap_or(now + OPAQUE_TOKEN_LIFE);
-    ensure!(expires > now, "it has expired");
-    Ok((token, i64::try_from(expires.as_millis())?))
-}
-
-fn jwt_expiry(token: &str) -> Option<Duration> {
-    let claims = URL_SAFE_NO_PAD.decode(token.split('.').nth(1)?).ok()?;
-    let claims: serde_json::Value = serde_json::from_slice(&claims).ok()?;
-    Duration::try_from_secs_f64(claims.get("exp")?.as_f64()?).ok()
 }

@@ -2,19 +2,25 @@
 
 mod config;
 mod health;
-mod letter;
+mod login;
+mod message;
 mod native;
 mod offsets;
 mod properties;
 mod sink;
 mod source;
+mod stamp;
+mod topic_id;
 mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-pub use config::{Duties, KafkaSinkConfig, KafkaSourceConfig, StateHome};
+pub use config::{FlowNeeds, KafkaSinkConfig, KafkaSourceConfig, StateHome};
 pub use properties::TRANSACTIONAL_ID;
+use rdkafka::ClientConfig;
+use sha2::{Digest, Sha256};
 pub use transaction::Staging;
 
 /// One partition of one topic. It prints as its lane's name.
@@ -24,13 +30,36 @@ struct PartitionId {
     number: i32,
 }
 
+impl PartitionId {
+    /// The partitions of a topic that has `count` of them.
+    fn all(topic: &str, count: usize) -> Vec<Self> {
+        let topic = Arc::<str>::from(topic);
+        (0..count as i32).map(|number| Self { topic: topic.clone(), number }).collect()
+    }
+}
+
 impl fmt::Display for PartitionId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.topic, self.number)
     }
 }
 
-/// Refuses a name that Kafka would.
+/// How often a consumer with these properties looks for topics that are new or gone.
+fn refresh_interval(config: &ClientConfig) -> Duration {
+    let millis = config.get("topic.metadata.refresh.interval.ms").and_then(|it| it.parse().ok());
+    // If librdkafka's own refresh is turned off, we still look, but only every five minutes.
+    Duration::from_millis(millis.filter(|&millis| millis > 0).unwrap_or(300_000))
+}
+
+/// Sixteen hexadecimal digits that stand for a list of names. They are stored in Kafka, so the way
+/// they are made must never change.
+fn digest<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
+    let hash =
+        names.into_iter().fold(Sha256::new(), |hash, it| hash.chain_update(it).chain_update([0]));
+    format!("{:.16x}", hash.finalize())
+}
+
+/// Returns an error for a topic name that Kafka would refuse.
 fn check_topic(name: &str) -> Result<(), String> {
     let allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
     if (1..=249).contains(&name.len()) && name.bytes().all(allowed) && !matches!(name, "." | "..") {

@@ -1,7 +1,7 @@
 //! librdkafka's properties: our defaults, the user's `config`, and those that a guarantee rests on.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail, ensure};
@@ -9,6 +9,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
+use super::login::{self, TokenLogin, TokenSource};
 use super::{KafkaSinkConfig, KafkaSourceConfig};
 use crate::{Context, Secret};
 
@@ -23,13 +24,15 @@ const DEFAULTS: &[(&str, &str)] = &[
 
 const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("auto.offset.reset", "earliest"),
+    // A broker sends what is on its disk without checking it, so the consumer must detect damage.
+    ("check.crcs", "true"),
     // All partitions share one prefetch queue, so these bound it at any number of partitions.
     ("queued.min.messages", "10000"),
     ("queued.max.messages.kbytes", "16384"),
     ("fetch.max.bytes", "2097152"),
     ("max.partition.fetch.bytes", "524288"),
     ("fetch.queue.backoff.ms", "10"),
-    // A partition that becomes ready must wait for the fetch that is under way.
+    // A partition that becomes ready must wait for the fetch that is under way, so fetches are kept short.
     ("fetch.wait.max.ms", "100"),
     // How soon a new topic or partition is noticed.
     ("topic.metadata.refresh.interval.ms", "10000"),
@@ -48,7 +51,7 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     ("batch.size", "262144"),
     // librdkafka spins while a batch that has lingered this long waits behind one in flight.
     ("linger.ms", "20"),
-    // It is for the topic to say what is too large.
+    // The client's limit is high, so that the topic's own limit decides what is too large.
     ("message.max.bytes", "67108864"),
     // The flow bounds what is in flight, and the sink decides when to give up.
     ("queue.buffering.max.messages", "0"),
@@ -60,8 +63,9 @@ const TRANSACTION_DEFAULTS: &[(&str, &str)] = &[
     // Until a dead host's transaction times out, its partitions and their readers wait.
     ("transaction.timeout.ms", "10000"),
     ("retry.backoff.ms", "5"),
-    // Starting again from `brokers` drops every broker's handle, and the producer would wait for
-    // that of the group's coordinator. One that gets nowhere is replaced, which does the same.
+    // librdkafka's recovery starts again from `brokers` and drops every broker's handle, and the
+    // producer would then wait for ever for the group coordinator's. A producer that makes no
+    // progress is replaced instead, which also starts from `brokers`.
     ("metadata.recovery.strategy", "none"),
 ];
 
@@ -69,7 +73,7 @@ const TRANSACTION_DEFAULTS: &[(&str, &str)] = &[
 /// lingering. With a usual value librdkafka would spin while they wait their turn.
 const TRANSACTION_LINGER_MS: u32 = 500;
 
-/// Names that librdkafka takes for one property. The first of each is the one used here.
+/// Pairs of names that librdkafka accepts for the same property. This module uses the first of each pair.
 const ALIASES: &[(&str, &str)] = &[
     ("acks", "request.required.acks"),
     ("bootstrap.servers", "metadata.broker.list"),
@@ -81,7 +85,8 @@ const ALIASES: &[(&str, &str)] = &[
     ("sasl.mechanism", "sasl.mechanisms"),
 ];
 
-/// A property, the values that it may be given, and why no other.
+/// The properties that `config` may not set freely: each with the values that are allowed, and the
+/// reason that others are refused.
 const GUARDED: &[(&str, &[&str], &str)] = &[
     ("bootstrap.servers", &[], "use `brokers`"),
     ("group.id", &[], "use a source's `group`"),
@@ -115,23 +120,27 @@ const PATHS: &[&str] = &[
 pub struct Connection {
     pub node: Arc<str>,
     pub brokers: String,
-    pub token_file: Option<PathBuf>,
-    /// The user's `config`.
+    pub token_login: Option<TokenLogin>,
+    /// The user's `config`, and what the login implies.
     pub given: BTreeMap<String, String>,
 }
 
 impl Connection {
     pub fn of_source(config: &KafkaSourceConfig, context: &Context) -> anyhow::Result<Self> {
-        Self::new(&config.brokers, config.token_file.as_deref(), &config.config, context)
+        let tokens =
+            TokenSource::new(config.token_file.as_deref(), config.aws_iam.as_ref(), context)?;
+        Self::new(&config.brokers, tokens, &config.config, context)
     }
 
     pub fn of_sink(config: &KafkaSinkConfig, context: &Context) -> anyhow::Result<Self> {
-        Self::new(&config.brokers, config.token_file.as_deref(), &config.config, context)
+        let tokens =
+            TokenSource::new(config.token_file.as_deref(), config.aws_iam.as_ref(), context)?;
+        Self::new(&config.brokers, tokens, &config.config, context)
     }
 
     fn new(
         brokers: &[String],
-        token_file: Option<&Path>,
+        tokens: Option<TokenSource>,
         config: &BTreeMap<String, Secret>,
         context: &Context,
     ) -> anyhow::Result<Self> {
@@ -139,13 +148,12 @@ impl Connection {
         let named = |broker: &str| !broker.trim().is_empty() && !broker.trim().starts_with(':');
         let brokers = brokers.join(",");
         ensure!(brokers.split(',').all(named), "`brokers` needs each broker's `host:port`");
-        let given = config.iter().map(|(name, value)| check(name, value.expose(), &context.base));
-        let connection = Self {
-            node: context.node.clone(),
-            brokers,
-            token_file: token_file.map(|path| context.base.join(path)),
-            given: given.collect::<anyhow::Result<_>>()?,
-        };
+        let mut config: BTreeMap<_, _> =
+            config.iter().map(|(name, value)| (name.as_str(), value.expose())).collect();
+        let token_login = login::take_from(&mut config, tokens)?;
+        let given = config.into_iter().map(|(name, value)| check(name, value, &context.base));
+        let given = given.collect::<anyhow::Result<_>>()?;
+        let connection = Self { node: context.node.clone(), brokers, token_login, given };
         connection.check_login()?;
         Ok(connection)
     }
@@ -154,7 +162,8 @@ impl Connection {
         let classic = !self.is("group.protocol", "consumer");
         let group_defaults = if classic { CLASSIC_GROUP_DEFAULTS } else { &[] };
         let mut config = self.client(&[CONSUMER_DEFAULTS, group_defaults].concat());
-        // librdkafka refuses a fetch limit below this one.
+        // librdkafka refuses a `fetch.max.bytes` below `message.max.bytes`, so our default must not
+        // conflict with the user's value.
         if !self.given.contains_key("fetch.max.bytes")
             && self.given.contains_key("message.max.bytes")
         {
@@ -180,11 +189,12 @@ impl Connection {
         if timeout.is_none() {
             config.remove("message.timeout.ms");
         }
-        // librdkafka wants it below that timeout, unless there is none.
+        // librdkafka requires `linger.ms` to be below `message.timeout.ms`, unless that is 0 (no timeout).
         let timeout = timeout.and_then(|millis| millis.parse().ok()).filter(|&it: &u32| it > 0);
         let linger = TRANSACTION_LINGER_MS.min(timeout.unwrap_or(u32::MAX) / 2);
         config.set("linger.ms", linger.to_string());
-        // A transaction is sent through a window of ours, and a full queue would abort it.
+        // The transaction's sender limits how much it queues. A limit in librdkafka could fill the
+        // queue, which would abort the transaction.
         config.set("queue.buffering.max.messages", "0").remove("queue.buffering.max.kbytes");
         config.set("enable.idempotence", "true").set(TRANSACTIONAL_ID, id);
         config
@@ -198,7 +208,7 @@ impl Connection {
 
     /// Has librdkafka check properties against each other, and load certificates, on a client that
     /// knows no broker.
-    pub fn rehearse<C: rdkafka::config::FromClientConfig>(
+    pub fn check_config<C: rdkafka::config::FromClientConfig>(
         mut config: ClientConfig,
     ) -> anyhow::Result<()> {
         let client = config.remove("bootstrap.servers").remove("debug").create::<C>();
@@ -229,8 +239,9 @@ impl Connection {
              `sasl.mechanism` (PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER)"
         );
         ensure!(
-            self.is("sasl.mechanism", "oauthbearer") == self.token_file.is_some(),
-            "`token-file` and `sasl.mechanism: OAUTHBEARER` in `config` need each other"
+            self.is("sasl.mechanism", "oauthbearer") == self.token_login.is_some(),
+            "`sasl.mechanism: OAUTHBEARER` in `config` and a source of tokens (`token-file` or \
+             `aws-iam`) need each other"
         );
         Ok(())
     }
@@ -261,7 +272,8 @@ fn check(name: &str, value: &str, base: &Path) -> anyhow::Result<(String, String
     Ok((usual.to_owned(), path.to_string_lossy().into_owned()))
 }
 
-/// The crate's own text would show the property's value, which may be a password.
+/// Describes an error. The `rdkafka` crate's own text for a bad property would show its value,
+/// which may be a password.
 pub fn describe(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, text, ..) | KafkaError::ClientCreation(text) => text,

@@ -1,14 +1,18 @@
 //! Connecting to an SSH server: its key is checked before any credential is sent.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use russh::client::{self, Config, Handle, Handler, KeyboardInteractiveAuthResponse};
 use russh::keys::known_hosts::known_host_keys_path;
 use russh::keys::ssh_key::Fingerprint;
-use russh::keys::{HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate};
+use russh::keys::{
+    HashAlg, PrivateKey, PrivateKeyWithHashAlg, PublicKey, PublicKeyOrCertificate,
+    parse_public_key_base64,
+};
 
+use super::algorithms;
 use crate::Secret;
 
 pub struct Login {
@@ -51,7 +55,8 @@ impl Login {
                 (keys.into_iter().map(|(_, key)| key).collect(), file.display().to_string())
             }
         };
-        let mut config = Config { nodelay: true, ..Config::default() };
+        let (preferred, gex) = (algorithms::preferred(), algorithms::group_sizes()?);
+        let mut config = Config { nodelay: true, preferred, gex, ..Config::default() };
         // A server has keys of several kinds, and must show one of a kind that we know.
         config.preferred.key.to_mut().sort_by_key(|offered| {
             let rsa = offered.clone().is_rsa();
@@ -64,7 +69,11 @@ impl Login {
             Trust::Fingerprint(fingerprint) => vec![*fingerprint],
             _ => keys.iter().map(|key| key.fingerprint(HashAlg::Sha256)).collect(),
         };
-        let verifier = Verifier { trusted, origin };
+        let revoked = match &self.trust {
+            Trust::KnownHosts(file) => revoked_keys(file),
+            _ => Vec::new(),
+        };
+        let verifier = Verifier { trusted, revoked, origin };
         let mut ssh = client::connect(Arc::new(config), (&*self.host, self.port), verifier).await?;
         ensure!(self.authenticate(&mut ssh).await?, "the server denies the login");
         Ok(ssh)
@@ -96,8 +105,21 @@ impl Login {
     }
 }
 
+/// The keys on the file's `@revoked` lines, whichever hosts those name. A file that cannot be read
+/// has no trusted key either.
+fn revoked_keys(known_hosts: &Path) -> Vec<Fingerprint> {
+    let text = std::fs::read(known_hosts).unwrap_or_default();
+    let revoked = |line: &str| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        ["@revoked", _hosts, _kind, key, ..] => parse_public_key_base64(key).ok(),
+        _ => None,
+    };
+    let text = String::from_utf8_lossy(&text);
+    text.lines().filter_map(revoked).map(|key| key.fingerprint(HashAlg::Sha256)).collect()
+}
+
 pub struct Verifier {
     trusted: Vec<Fingerprint>,
+    revoked: Vec<Fingerprint>,
     /// Where those came from.
     origin: String,
 }
@@ -109,6 +131,10 @@ impl Handler for Verifier {
         let (key, origin) = (shown.public_key(), &self.origin);
         let is_trusted = |trusted: &Fingerprint| key.fingerprint(trusted.algorithm()) == *trusted;
         let (kind, fingerprint) = (key.algorithm(), key.fingerprint(HashAlg::Sha256));
+        ensure!(
+            !self.revoked.contains(&fingerprint),
+            "the server shows the {kind} key {fingerprint}, which {origin} marks as revoked"
+        );
         if self.trusted.is_empty() {
             bail!(
                 "the host key is unknown: {origin} does not list this server; if its {kind} key \

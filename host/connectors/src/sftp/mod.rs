@@ -1,5 +1,6 @@
 //! The `sftp` sink.
 
+mod algorithms;
 mod login;
 mod remote;
 
@@ -13,7 +14,7 @@ use serde::Deserialize;
 
 use self::login::{Credential, Login, Trust};
 use self::remote::Remote;
-use crate::place::PlaceSink;
+use crate::file_per_record::FilePerRecordSink;
 use crate::{Context, OnConflict, Secret, Sink, Template};
 
 /// Writes each record as a file on an SSH server.
@@ -69,7 +70,7 @@ impl SftpSinkConfig {
             },
         };
         let remote = Remote::new(login, folder);
-        Ok(Box::new(PlaceSink::new(remote, self.name.clone(), self.on_conflict)?))
+        Ok(Box::new(FilePerRecordSink::new(remote, self.name.clone(), self.on_conflict, context)?))
     }
 
     fn credential(&self, base: &Path) -> anyhow::Result<Credential> {

@@ -1,6 +1,7 @@
 //! Putting files in a folder on an SFTP server.
 
-use std::io::Read;
+use std::io::{self, Read};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, ensure};
@@ -15,7 +16,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 
 use super::login::{Login, Verifier};
-use crate::place::{NotPut, Place, temporary_name};
+use crate::file_per_record::{Destination, NotPut, temporary_name};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +26,7 @@ const PIECES_IN_FLIGHT: usize = 32;
 const POSIX_RENAME: &str = "posix-rename@openssh.com";
 
 pub struct Remote {
-    login: Login,
+    login: Arc<Login>,
     /// Ends with a slash.
     folder: String,
     /// Dropping the runtime closes the socket, whatever state it is in.
@@ -45,7 +46,7 @@ impl Remote {
             "" | "~" => "./".into(),
             folder => format!("{}/", folder.trim_end_matches('/')),
         };
-        Self { login, folder, connection: None }
+        Self { login: Arc::new(login), folder, connection: None }
     }
 
     fn connect(&self) -> anyhow::Result<(Session, Runtime)> {
@@ -64,21 +65,51 @@ impl Remote {
         })?;
         Ok((session, runtime))
     }
-}
 
-impl Place for Remote {
-    fn put(&mut self, name: &str, content: Content<'_>, replace: bool) -> Result<(), NotPut> {
-        let Login { user, host, port, .. } = &self.login;
+    /// Does `work` on the file of this name, after connecting if need be. Its outer error is the
+    /// server's, and ends the connection.
+    fn with_file<T>(
+        &mut self,
+        verb: &str,
+        name: &str,
+        work: impl AsyncFnOnce(&Session, &str) -> anyhow::Result<Result<T, NotPut>>,
+    ) -> Result<T, NotPut> {
+        let Login { user, host, port, .. } = &*self.login;
         let unavailable =
             |error| NotPut::Unavailable(format!("sftp://{user}@{host}:{port}: {error:#}"));
         let connection = self.connection.take().map_or_else(|| self.connect(), Ok);
         let (session, runtime) = connection.map_err(unavailable)?;
         let path = format!("{}{name}", self.folder);
-        let outcome = runtime.block_on(session.put(&path, self.folder.len(), content, replace));
+        let outcome = runtime.block_on(work(&session, &path));
         let outcome =
-            outcome.with_context(|| format!("cannot write {path}")).map_err(unavailable)?;
+            outcome.with_context(|| format!("cannot {verb} {path}")).map_err(unavailable)?;
         self.connection = Some((session, runtime));
         outcome
+    }
+}
+
+impl Destination for Remote {
+    fn another(&self) -> Self {
+        Self { login: self.login.clone(), folder: self.folder.clone(), connection: None }
+    }
+
+    fn put(&mut self, name: &str, content: Content<'_>, replace: bool) -> Result<(), NotPut> {
+        let own = self.folder.len();
+        self.with_file("write", name, async |session, path| {
+            session.put(path, own, content, replace).await
+        })
+    }
+
+    fn holds(&mut self, name: &str, content: Content<'_>) -> Result<bool, NotPut> {
+        self.with_file("compare", name, async |session, path| {
+            match session.holds(path, content).await {
+                // Many an account may upload and not download, and servers differ in how they say so.
+                Err(Error::Status(status)) if status.status_code != StatusCode::NoSuchFile => {
+                    Ok(Err(NotPut::Unreadable(Error::Status(status).to_string())))
+                }
+                holds => Ok(Ok(holds?)),
+            }
+        })
     }
 
     /// Each file was synced before its rename, and SFTP has no way to sync a folder.
@@ -133,6 +164,30 @@ impl Session {
         Ok(Ok(placed?))
     }
 
+    async fn holds(&self, path: &str, content: Content<'_>) -> Result<bool, Error> {
+        let found = self.sftp.lstat(path).await?.attrs;
+        if found.is_dir() || found.size != Some(content.size()) {
+            return Ok(false);
+        }
+        let handle = self.sftp.open(path, OpenFlags::READ, FileAttributes::empty()).await?.handle;
+        let is_same = async |offset| {
+            let (ours, mut theirs) = (piece_of(content, offset)?, Vec::new());
+            // A server may send less than it was asked for.
+            while theirs.len() < ours.len() {
+                let (at, wanted) = (offset + theirs.len() as u64, ours.len() - theirs.len());
+                match self.sftp.read(&handle, at, wanted as u32).await?.data {
+                    data if data.is_empty() => break,
+                    data => theirs.extend_from_slice(&data),
+                }
+            }
+            Ok::<_, Error>(theirs == ours)
+        };
+        let pieces = stream::iter(piece_offsets(content)).map(is_same).buffered(PIECES_IN_FLIGHT);
+        let holds = pieces.try_all(std::future::ready).await;
+        let closed = self.sftp.close(&handle).await;
+        holds.and_then(|holds| closed.map(|_| holds))
+    }
+
     /// Makes each folder of `path` that ends at or after `from`. False if one of them is a file.
     async fn make_folders(&self, path: &str, from: usize) -> Result<bool, Error> {
         let ends: Vec<_> =
@@ -147,7 +202,12 @@ impl Session {
             }
         }
         for folder in missing.into_iter().rev() {
-            self.sftp.mkdir(folder, FileAttributes::empty()).await?;
+            // Another connection may have made it since it was looked for.
+            if let Err(error) = self.sftp.mkdir(folder, FileAttributes::empty()).await
+                && !(matches!(error, Error::Status(_)) && self.sftp.stat(folder).await.is_ok())
+            {
+                return Err(error);
+            }
         }
         Ok(true)
     }
@@ -156,11 +216,9 @@ impl Session {
         let flags = OpenFlags::CREATE | OpenFlags::EXCLUDE | OpenFlags::WRITE;
         let handle = self.sftp.open(path, flags, FileAttributes::empty()).await?.handle;
         let write = async |offset| {
-            let mut piece = Vec::new();
-            content.reader(offset).take(PIECE).read_to_end(&mut piece)?;
-            self.sftp.write(&handle, offset, piece).await.map(drop)
+            self.sftp.write(&handle, offset, piece_of(content, offset)?).await.map(drop)
         };
-        let offsets = (0..content.size()).step_by(PIECE as usize);
+        let offsets = piece_offsets(content);
         stream::iter(offsets).map(write).buffered(PIECES_IN_FLIGHT).try_collect::<()>().await?;
         if self.can_sync {
             self.sftp.fsync(&handle).await?;
@@ -184,6 +242,16 @@ impl Session {
         }
         self.sftp.rename(from, to).await.map(drop)
     }
+}
+
+fn piece_offsets(content: Content<'_>) -> impl Iterator<Item = u64> {
+    (0..content.size()).step_by(PIECE as usize)
+}
+
+fn piece_of(content: Content<'_>, offset: u64) -> io::Result<Vec<u8>> {
+    let mut piece = Vec::new();
+    content.reader(offset).take(PIECE).read_to_end(&mut piece)?;
+    Ok(piece)
 }
 
 fn found<T>(answer: Result<T, Error>) -> Result<Option<T>, Error> {

@@ -46,6 +46,13 @@ impl Change {
         self.values.iter().map(|(column, _)| *column)
     }
 
+    /// Whether it is an upsert that leaves out a column. A database checks the row that it would
+    /// insert before it looks for the key, so such a change must be tried as an update first: else
+    /// a NOT NULL column that the stored row has a value for would make it fail.
+    pub fn is_partial(&self) -> bool {
+        !self.deletes && !self.table.key.is_empty() && self.values.len() < self.table.columns.len()
+    }
+
     /// Whether one statement serves for both.
     pub fn is_like(&self, other: &Self) -> bool {
         Rc::ptr_eq(&self.table, &other.table)
@@ -88,7 +95,7 @@ fn values(table: &Table, object: Object) -> Result<Vec<(usize, Box<RawValue>)>, 
         let unknown = || format!("table `{}` has no column `{}`", table.name, name.escape_debug());
         let column = table.column(&name).ok_or_else(unknown)?;
         // That is how CSV says that a number or a date is missing.
-        let missing = value.get() == r#""""# && !table.columns[column].holds_text;
+        let missing = value.get() == r#""""# && !table.columns[column].can_be_empty();
         Ok((column, if missing { RawValue::NULL.to_owned() } else { value }))
     };
     let mut values = object.into_iter().map(value).collect::<Result<Vec<_>, String>>()?;

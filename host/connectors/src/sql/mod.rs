@@ -1,8 +1,8 @@
 //! The `sql` sink. Values are always bound parameters, and names are always quoted.
 
+mod bytes;
 mod change;
 mod postgres;
-mod postgres_url;
 mod sink;
 mod sqlite;
 mod table;
@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use self::change::Change;
 use self::sink::SqlSink;
-use self::table::{Column, TableName, TableTemplate};
+use self::table::{Description, TableName, TableTemplate};
 use crate::{Context, Secret, Sink, Template};
 
 /// Writes each record, a JSON object of columns, as a row.
@@ -29,6 +29,9 @@ pub struct SqlSinkConfig {
     pub key: Vec<String>,
     /// SQL to run on each new connection, such as `CREATE TABLE IF NOT EXISTS ...`.
     pub setup: Option<String>,
+    /// For PostgreSQL: every string for a JSON column is JSON text, and a number is no date, time or interval.
+    #[serde(default)]
+    pub strict: bool,
 }
 
 impl SqlSinkConfig {
@@ -38,10 +41,15 @@ impl SqlSinkConfig {
             Some(("sqlite", path)) => {
                 let path = path.strip_prefix("//").unwrap_or(path);
                 ensure!(!matches!(path, "" | ":memory:"), "`url` needs a file: `sqlite:orders.db`");
+                ensure!(
+                    !self.strict,
+                    "`strict` is for PostgreSQL: in SQLite, make the table STRICT"
+                );
                 Box::new(sqlite::Sqlite::new(context.base.join(path), setup))
             }
             Some(("postgres" | "postgresql", _)) => {
-                Box::new(postgres::Postgres::new(postgres_url::parse(url, &context.base)?, setup))
+                let server = postgres::url::parse(url, &context.base)?;
+                Box::new(postgres::Postgres::new(server, setup, self.strict))
             }
             _ => bail!("`url` must be `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`"),
         };
@@ -51,11 +59,15 @@ impl SqlSinkConfig {
 
 /// It connects when it is first used, and again after it has been unavailable.
 trait Database: Send {
-    /// The table's quoted name and its columns.
-    fn describe(&mut self, name: &TableName) -> Result<(String, Vec<Column>), Fault>;
+    fn describe(&mut self, name: &TableName) -> Result<Description, Fault>;
 
     /// Makes all the changes or none, in order.
     fn apply(&mut self, changes: &[&Change]) -> Result<(), Fault>;
+
+    /// A further connection, if the database lets several write at once.
+    fn another(&self) -> Option<Box<dyn Database>> {
+        None
+    }
 }
 
 #[derive(Debug)]

@@ -9,16 +9,24 @@ use headrace_core::{Record, RecordError};
 use super::change::Change;
 use super::table::{Table, TableName, TableTemplate};
 use super::{Database, Fault};
+use crate::units::Size;
 use crate::{Delivery, Sink};
 
 /// A call that has settled something hands back the rest after this long, so a drain is not kept
 /// waiting.
 const TIME_SLICE: Duration = Duration::from_secs(2);
 
+/// A transaction takes no further record once its records have this much content. Large content is
+/// in files while it is queued, so the queue's bounds do not limit how much a call is given.
+const TRANSACTION_SIZE: Size = Size::mib(16);
+
 pub struct SqlSink {
     database: Box<dyn Database>,
     table: TableTemplate,
     key: Vec<String>,
+    /// How many calls in a row were given more than a transaction takes. Each such call starts at
+    /// the next delivery, so that one lane's large records cannot keep the other lanes waiting.
+    full_calls: usize,
 }
 
 struct Item {
@@ -32,7 +40,7 @@ type Tables = HashMap<TableName, Rc<Table>>;
 
 impl SqlSink {
     pub fn new(database: Box<dyn Database>, table: TableTemplate, key: Vec<String>) -> Self {
-        Self { database, table, key }
+        Self { database, table, key, full_calls: 0 }
     }
 
     fn change(&mut self, record: Record<'_>, tables: &mut Tables) -> Result<Change, Fault> {
@@ -46,12 +54,20 @@ impl SqlSink {
         Change::new(table, record)
     }
 
-    /// The changes of each delivery, up to a row that later ones must not pass.
+    /// The changes of each delivery, up to a row that later ones must not pass, and as many as
+    /// fill a transaction. The rest stay queued.
     fn gather(&mut self, deliveries: &mut [Delivery]) -> Vec<Item> {
         let (mut items, mut tables, started) = (Vec::new(), Tables::new(), Instant::now());
+        let (full_calls, mut size) = (std::mem::take(&mut self.full_calls), 0);
+        deliveries.rotate_left(full_calls % deliveries.len().max(1));
         for (index, delivery) in deliveries.iter_mut().enumerate() {
             let batch = delivery.batch().clone();
             for (row, record) in batch.iter().enumerate() {
+                if size >= TRANSACTION_SIZE.0 {
+                    self.full_calls = full_calls + 1;
+                    return items;
+                }
+                size += record.content().size();
                 match self.change(record, &mut tables) {
                     Ok(change) => items.push(Item { delivery: index, row, change }),
                     Err(Fault::Refused(why)) => {
@@ -76,6 +92,10 @@ impl SqlSink {
 }
 
 impl Sink for SqlSink {
+    fn another(&self) -> Option<Box<dyn Sink>> {
+        Some(Box::new(Self::new(self.database.another()?, self.table.clone(), self.key.clone())))
+    }
+
     fn write(&mut self, mut deliveries: Vec<Delivery>) {
         let items = self.gather(&mut deliveries);
         let mut halted = vec![false; deliveries.len()];

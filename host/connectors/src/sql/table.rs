@@ -1,5 +1,6 @@
 //! Tables, their names, and the parts of statements that both databases spell alike.
 
+use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::ensure;
@@ -9,6 +10,7 @@ use super::Fault;
 use crate::Template;
 
 /// Only a dot in the flow file's own text separates a schema, so that an attribute cannot pick one.
+#[derive(Clone)]
 pub struct TableTemplate {
     schema: Option<Template>,
     table: Template,
@@ -56,10 +58,20 @@ impl fmt::Display for TableName {
     }
 }
 
+/// What a database says about a table.
+pub struct Description {
+    pub quoted: String,
+    pub columns: Vec<Column>,
+    /// Whether row-level security may leave a row in place, without an error, when it is deleted.
+    pub policy_limits_deletes: bool,
+}
+
+/// A [`Description`], with the sink's key columns looked up in it.
 pub struct Table {
     pub name: TableName,
     pub quoted: String,
     pub columns: Vec<Column>,
+    pub policy_limits_deletes: bool,
     /// Indexes into `columns`.
     pub key: Vec<usize>,
 }
@@ -68,17 +80,41 @@ pub struct Column {
     pub name: String,
     /// As the database spells it.
     pub declared_type: String,
+    pub kind: Kind,
+}
+
+/// A column's type, as far as it matters to how a JSON value is read. A domain has its base's kind.
+#[derive(PartialEq)]
+pub enum Kind {
+    /// Text, or a type that is written as text and may be empty.
+    Text,
+    Json,
+    Bytes,
+    Hstore,
+    /// A date, a time, a timestamp or an interval.
+    Time,
+    Array(Box<Kind>),
+    Composite(BTreeMap<String, Kind>),
+    /// A number, a boolean, or any other type that the database reads unaided.
+    Other,
+}
+
+impl Column {
     /// Whether an empty string is a value of this column, rather than the lack of one.
-    pub holds_text: bool,
+    pub fn can_be_empty(&self) -> bool {
+        matches!(self.kind, Kind::Text | Kind::Json | Kind::Bytes | Kind::Hstore)
+    }
+
+    /// Names this column in the reason why its value is refused.
+    pub fn blame(&self, why: impl fmt::Display) -> String {
+        format!("column `{}`: {why}", self.name)
+    }
 }
 
 impl Table {
-    pub fn new(
-        name: TableName,
-        (quoted, columns): (String, Vec<Column>),
-        key: &[String],
-    ) -> Result<Self, Fault> {
-        let mut table = Self { name, quoted, columns, key: Vec::new() };
+    pub fn new(name: TableName, description: Description, key: &[String]) -> Result<Self, Fault> {
+        let Description { quoted, columns, policy_limits_deletes } = description;
+        let mut table = Self { name, quoted, columns, policy_limits_deletes, key: Vec::new() };
         for column in key {
             table.key.push(table.column(column).ok_or_else(|| {
                 Fault::Unavailable(format!("table `{}` has no `key` column `{column}`", table.name))

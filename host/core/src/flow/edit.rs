@@ -33,19 +33,18 @@ impl Flow {
         mut stored: impl FnMut(&str) -> usize,
     ) -> Vec<Obstacle> {
         let specs = specs(graph);
-        let all = self.reorders_state(graph);
         let stays = |old: &NodeSpec| {
             specs.iter().any(|(new, _)| {
                 (&new.name, new.role, is_durable(new)) == (&old.name, old.role, is_durable(old))
             })
         };
         let leaving =
-            self.nodes().filter(|(_, spec)| all || !stays(spec) || restarted.contains(&spec.name));
+            self.nodes().filter(|(_, spec)| !stays(spec) || restarted.contains(&spec.name));
         let emptying: Vec<_> = leaving.map(|(id, _)| id).collect();
         let mut obstacles: Vec<_> = emptying
             .iter()
             .map(|&id| {
-                let obstacle = self.holdings(id, all);
+                let obstacle = self.holdings(id);
                 (id, Obstacle { records: obstacle.records.max(stored(&obstacle.node)), ..obstacle })
             })
             .collect();
@@ -150,6 +149,9 @@ impl Flow {
         let spec = wiring.spec.clone();
         let old = self.nodes.get(&id).map(|node| node.wiring.spec.clone());
         let node = self.nodes.entry(id).or_insert_with(|| Node::new(wiring.clone()));
+        let becomes_sensitive =
+            wiring.is_reached_by_sensitive && !node.wiring.is_reached_by_sensitive;
+        node.may_remember_sensitive |= wiring.is_reached_by_sensitive;
         node.wiring = wiring.clone();
         if old.as_ref().map(|old| old.settings.every) != Some(spec.settings.every) {
             // A node that polls something should not sit out its first interval.
@@ -163,13 +165,16 @@ impl Flow {
         for lane in node.queues.keys().copied().collect::<Vec<_>>() {
             self.with_queue(id, lane, |queue| queue.set_rules(&wiring.rules));
         }
+        if becomes_sensitive {
+            self.become_sensitive(id);
+        }
         if spec.is_tick_source() && !old.is_some_and(|old| old.is_tick_source()) {
             self.open(Entry::Source(id), &spec.name);
         }
     }
 
     /// What a node has still to finish.
-    fn holdings(&self, id: NodeId, with_writes: bool) -> Obstacle {
+    fn holdings(&self, id: NodeId) -> Obstacle {
         let node = &self.nodes[&id];
         let running = self.sessions.values().filter(|running| running.node == id);
         let mut records =
@@ -182,32 +187,7 @@ impl Flow {
                 penalized += lane.load.penalized;
             }
         }
-        let records = records.max(usize::from(with_writes && self.has_pending_writes(id, None)));
         Obstacle { node: node.name().clone(), records, penalized }
-    }
-
-    /// Whether a record in flight could pass a stateful node a second time under the new graph, or
-    /// two such nodes in the other order. Writes would then wait for each other.
-    fn reorders_state(&self, graph: &Graph) -> bool {
-        let old = self.nodes().map(|(_, spec)| spec);
-        let all: Vec<_> = old.chain(graph.nodes()).collect();
-        let loops_in = |specs: &[&Arc<NodeSpec>], name: &str| {
-            let mut own =
-                specs.iter().filter(|spec| *spec.name == *name).flat_map(|spec| &spec.inputs);
-            own.any(|input| *input.node == *name && *input.relationship != *FAILURE)
-        };
-        let (old, new) = all.split_at(self.order.len());
-        all.iter().filter(|spec| spec.stateful).any(|stateful| {
-            let (mut feeders, mut next) = (BTreeSet::new(), vec![&stateful.name]);
-            while let Some(name) = next.pop() {
-                let inputs =
-                    all.iter().filter(|spec| spec.name == *name).flat_map(|spec| &spec.inputs);
-                let others = inputs.map(|input| &input.node).filter(|feeder| *feeder != name);
-                next.extend(others.filter(|&feeder| feeders.insert(feeder)));
-            }
-            feeders.contains(&stateful.name)
-                || (loops_in(old, &stateful.name) && !loops_in(new, &stateful.name))
-        })
     }
 }
 
@@ -227,6 +207,7 @@ fn specs(graph: &Graph) -> Vec<(Arc<NodeSpec>, Option<Arc<str>>)> {
         if is_durable(spec) {
             let mut store = NodeSpec::new(&store_name(&spec.name), Role::Sink);
             store.settings.hold = ErrorKind::ALL.into();
+            store.sensitive = spec.sensitive;
             specs.push((Arc::new(store), Some(spec.name.clone())));
         }
         specs.push((spec.clone(), None));
@@ -255,6 +236,8 @@ fn wirings(
             .unzip();
         Route { relationship, readers, reader_names: names.into() }
     };
+    let reached_by_sensitive = graph.reached_by_sensitive();
+    let reached_only_by_failures = graph.reached_only_by_failures();
     let wiring = |(rank, (spec, stores_for)): (usize, (Arc<NodeSpec>, Option<Arc<str>>))| {
         let relationships = spec.relationships.iter().cloned().chain([FAILURE.into()]);
         Wiring {
@@ -262,7 +245,11 @@ fn wirings(
                 key_order: spec.settings.order == Order::Key,
                 grouping: spec.settings.batch.clone(),
                 serves_penalties: stores_for.is_none(),
+                is_sensitive: spec.is_sensitive(),
             },
+            is_reached_by_sensitive: reached_by_sensitive
+                .contains(stores_for.as_ref().unwrap_or(&spec.name)),
+            gets_only_failures: reached_only_by_failures.contains(&spec.name),
             routes: relationships
                 .enumerate()
                 .map(|(index, name)| route(&spec, index, name))

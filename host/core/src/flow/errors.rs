@@ -1,17 +1,19 @@
 //! What becomes of the inputs that a session did not settle: back in the queue, narrowed down,
 //! penalized, or sent to `failure`.
 
+use std::collections::BTreeMap;
+
 use super::health::BROKEN_AFTER;
 use super::node::Node;
 use super::routing::{Shipment, Tally};
 use super::{Flow, Running};
 use crate::attribute::{ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN, ERROR_PROCESSOR};
-use crate::queue::{Company, Parcel, Penalty};
+use crate::queue::{Isolation, Parcel, Penalty};
 use crate::record::{Assembler, Edits};
 use crate::session::Fate;
 use crate::ticket::Ticket;
 use crate::{
-    Batch, Consequence, Ending, ErrorKind, Event, FlowFileId, NodeId, Note, Pairs, Parents,
+    Batch, Consequence, Ending, ErrorKind, Event, FlowFileId, NodeId, Note, Pairs, Parents, Record,
     RecordError, Report, Time, Trouble,
 };
 
@@ -40,11 +42,12 @@ impl Flow {
         let is_new = running
             .parcels
             .iter()
-            .any(|parcel| parcel.label.company == Company::Any && parcel.label.attempts == 0);
+            .any(|parcel| parcel.label.isolation == Isolation::None && parcel.label.attempts == 0);
         let mut verdicts = Verdicts::default();
         let mut suspects = Vec::new();
         let mut start = 0;
-        for parcel in running.parcels {
+        for mut parcel in running.parcels {
+            parcel.label.came_back = true;
             let fates = &report.fates[start..start + parcel.len()];
             let part = |wanted: Fate| {
                 let rows = (0..fates.len()).filter(move |&row| fates[row] == wanted);
@@ -58,18 +61,16 @@ impl Flow {
                 }
                 verdicts.queued.push(part);
             }
-            for (&input, error) in report.errors.range(start as u32..(start + parcel.len()) as u32)
-            {
-                let record = parcel.select(std::iter::once(input as usize - start));
-                self.charge(tally, vec![record], error, Company::Any, &mut verdicts);
-            }
+            let errors = report.errors.range(start as u32..(start + parcel.len()) as u32);
+            let errors = errors.map(|(&input, error)| (input as usize - start, error));
+            self.charge_each(tally, &parcel, errors, &mut verdicts);
             start += parcel.len();
         }
 
         let offered = running.batch.len();
         if let Ending::Error(error) | Ending::Trap(error) = &report.ending {
             if suspects.is_empty() {
-                self.tell(tally, &running.batch, 0, 0, error, Consequence::Narrowing);
+                self.tell(tally, running.batch.get(0), None, 0, error, Consequence::Narrowing);
             } else {
                 self.judge(tally, suspects, error, offered, report.fresh, &mut verdicts);
             }
@@ -93,22 +94,23 @@ impl Flow {
             tally.wiring.spec.settings.batch.as_ref().is_some_and(|batch| batch.by.is_some());
         let count: usize = suspects.iter().map(Parcel::len).sum();
         let indivisible = match count {
-            1 => Some(Company::Alone { fresh: is_trap }),
-            _ if is_group => Some(Company::Set { set: self.number(), fresh: is_trap }),
+            1 => Some(Isolation::Alone { fresh: is_trap }),
+            _ if is_group => Some(Isolation::Set { set: self.number(), fresh: is_trap }),
             _ => None,
         };
         // A trap on a used instance may be the doing of an earlier record.
-        if let Some(company) = indivisible.filter(|_| !is_trap || (fresh && offered == count)) {
-            return self.charge(tally, suspects, error, company, verdicts);
+        if let Some(isolation) = indivisible.filter(|_| !is_trap || (fresh && offered == count)) {
+            return self.charge(tally, suspects, error, isolation, verdicts);
         }
 
-        self.tell(tally, &suspects[0].batch, 0, count, error, Consequence::Narrowing);
-        let alone = (error.kind == ErrorKind::Timeout).then_some(Company::Alone { fresh: false });
-        if let Some(company) = indivisible.or(alone) {
-            suspects.iter_mut().for_each(|parcel| parcel.label.company = company);
+        let (record, id) = (suspects[0].batch.get(0), suspects[0].tags[0].id);
+        self.tell(tally, record, Some(id), count, error, Consequence::Narrowing);
+        let alone = (error.kind == ErrorKind::Timeout).then_some(Isolation::Alone { fresh: false });
+        if let Some(isolation) = indivisible.or(alone) {
+            suspects.iter_mut().for_each(|parcel| parcel.label.isolation = isolation);
             return verdicts.queued.append(&mut suspects);
         }
-        let halves = [(); 2].map(|()| Company::Set { set: self.number(), fresh: false });
+        let halves = [(); 2].map(|()| Isolation::Set { set: self.number(), fresh: false });
         let mut in_first_half = count / 2;
         for parcel in suspects {
             let (first, second) = match in_first_half {
@@ -119,12 +121,35 @@ impl Flow {
                     (Some(first), second)
                 }
             };
-            for (part, company) in [first, second].into_iter().zip(halves) {
+            for (part, isolation) in [first, second].into_iter().zip(halves) {
                 verdicts.queued.extend(part.map(|mut part| {
-                    part.label.company = company;
+                    part.label.isolation = isolation;
                     part
                 }));
             }
+        }
+    }
+
+    /// Counts an attempt against each of these rows. Those that get the same penalty stay in one
+    /// parcel, because a parcel for each would take many times the memory of small records.
+    fn charge_each<'a>(
+        &mut self,
+        tally: &mut Tally,
+        parcel: &Parcel,
+        errors: impl Iterator<Item = (usize, &'a RecordError)>,
+        verdicts: &mut Verdicts,
+    ) {
+        let mut retries = BTreeMap::new();
+        for (row, error) in errors {
+            let (record, before) = (parcel.select(std::iter::once(row)), verdicts.queued.len());
+            self.charge(tally, vec![record], error, Isolation::None, verdicts);
+            for Parcel { label, .. } in verdicts.queued.drain(before..) {
+                let alike = (label.attempts, label.penalty.map(|penalty| penalty.until));
+                retries.entry(alike).or_insert_with(|| (label, Vec::new())).1.push(row);
+            }
+        }
+        for (label, rows) in retries.into_values() {
+            verdicts.queued.push(Parcel { label, ..parcel.select(rows.into_iter()) });
         }
     }
 
@@ -134,7 +159,7 @@ impl Flow {
         tally: &mut Tally,
         mut parcels: Vec<Parcel>,
         error: &RecordError,
-        company: Company,
+        isolation: Isolation,
         verdicts: &mut Verdicts,
     ) {
         let is_tick = parcels[0].batch.get(0).is_tick();
@@ -150,7 +175,7 @@ impl Flow {
             self.events.push_back(Event::Broken {
                 node,
                 records: BROKEN_AFTER,
-                error: error.clone(),
+                error: error.shown(),
             });
         }
 
@@ -165,14 +190,14 @@ impl Flow {
         let count = parcels.iter().map(Parcel::len).sum();
         self.tell(
             tally,
-            &parcels[0].batch,
-            0,
+            parcels[0].batch.get(0),
+            Some(parcels[0].tags[0].id),
             count,
             error,
             Consequence::Retry { attempts, penalty, held },
         );
         for mut parcel in parcels {
-            parcel.label.company = company;
+            parcel.label.isolation = isolation;
             self.penalize(tally, &mut parcel, Some(error), tally.now + penalty);
             verdicts.queued.push(parcel);
         }
@@ -188,8 +213,8 @@ impl Flow {
         parcel.label.penalty = Some(Penalty { until, after_error: error.is_some() });
         self.node_mut(tally.node).stats.penalties += parcel.len() as u64;
         if self.tells_steps {
-            let note =
-                Note::Retry { error: error.cloned(), attempts: parcel.label.attempts, until };
+            let error = error.map(RecordError::shown);
+            let note = Note::Retry { error, attempts: parcel.label.attempts, until };
             tally.notes.extend(parcel.tags.iter().map(|tag| (tag.id, note.clone())));
         }
     }
@@ -210,11 +235,12 @@ impl Flow {
                 {
                     health.hit_limit(offered);
                 }
-                // Or one poison record in a thousand would stop the flow.
+                // Narrowing down and retries start no backoff. If they did, one poison record in a
+                // thousand would keep the node resting most of the time.
                 if !is_new && !health.is_broken() {
                     return;
                 }
-                error.to_string()
+                error.shown().to_string()
             }
             Ending::Fault(fault) => {
                 self.events.push_back(Event::Fault { node: name.clone(), fault: fault.clone() });
@@ -253,18 +279,21 @@ impl Flow {
     pub(super) fn fail(&mut self, tally: &mut Tally, batch: &Batch, failures: Vec<Failure>) {
         let spec = tally.wiring.spec.clone();
         let mut assembler = Assembler::new(batch, failures.len());
-        let (mut tickets, mut parents) = (Vec::new(), Vec::new());
+        let (mut tickets, mut parents, mut quotes_sensitive) = (Vec::new(), Vec::new(), Vec::new());
         for Failure { row, id, ticket, error, attempts } in &failures {
             if self.tells_steps {
-                let note = Note::Failed { error: error.clone(), attempts: *attempts };
+                let note = Note::Failed { error: error.shown(), attempts: *attempts };
                 tally.notes.extend(id.map(|id| (id, note)));
             }
             if batch.get(*row).is_tick() {
                 self.lane_mut(tally.lane).ticking.remove(&tally.node);
-                self.tell(tally, batch, *row, 1, error, Consequence::TickDropped);
+                self.tell(tally, batch.get(*row), *id, 1, error, Consequence::TickDropped);
                 continue;
             }
-            self.tell(tally, batch, *row, 1, error, Consequence::Failed { attempts: *attempts });
+            // This is the id that the record gets below, on its way to `failure`.
+            let failed = FlowFileId(self.next_flowfile + tickets.len() as u64);
+            let consequence = Consequence::Failed { attempts: *attempts };
+            self.tell(tally, batch.get(*row), Some(failed), 1, error, consequence);
             let mut attributes = Pairs::default();
             attributes.push_row();
             for (name, value) in [
@@ -283,12 +312,15 @@ impl Flow {
             );
             tickets.push(*ticket);
             parents.extend(*id);
+            quotes_sensitive.push(error.is_sensitive);
         }
 
         let failure = tally.wiring.failure();
         let is_read = !tally.wiring.routes[failure].readers.is_empty();
         assert!(is_read || spec.drops_failure || tickets.is_empty(), "a graph loses no failure");
-        let (batch, parents) = (assembler.finish(), Parents::single(parents));
+        // The records of a group fail with one message, which may quote any of them.
+        let batch = assembler.finish().marked_sensitive_where(|row| quotes_sensitive[row]);
+        let parents = Parents::single(parents);
         self.ship(tally, failure, Shipment { batch, tickets, parents, ..Shipment::default() });
         let ledger = &mut self.lane_mut(tally.lane).ledger;
         failures.iter().for_each(|failure| ledger.release(failure.ticket));
@@ -331,16 +363,23 @@ impl Flow {
     fn tell(
         &mut self,
         tally: &mut Tally,
-        batch: &Batch,
-        row: usize,
+        record: Record<'_>,
+        flowfile: Option<FlowFileId>,
         records: usize,
         error: &RecordError,
         consequence: Consequence,
     ) {
+        match consequence {
+            Consequence::Failed { .. } => tally.attempts.failed += records as u64,
+            Consequence::Retry { .. } => tally.attempts.retried += records as u64,
+            Consequence::Narrowing | Consequence::TickDropped => {}
+        }
         tally.troubles += 1;
         if tally.troubles <= MAX_TROUBLES {
-            let (node, origin) = (tally.wiring.spec.name.clone(), batch.get(row).origin());
-            let trouble = Trouble { node, error: error.clone(), origin, records, consequence };
+            let (node, origin) = (tally.wiring.spec.name.clone(), record.shown_origin());
+            let trouble =
+                Trouble { node, error: error.shown(), origin, flowfile, records, consequence };
+            tally.last_error = Some(trouble.error.clone());
             return self.events.push_back(Event::Trouble(trouble));
         }
         match consequence {

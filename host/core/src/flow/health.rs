@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::Failing;
 use crate::Time;
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -19,6 +20,8 @@ pub(super) struct Health {
     pub backoff_until: Time,
     /// The cause of the last backoff.
     pub backoff_cause: Option<Arc<str>>,
+    /// The latest period of errors, which may be over.
+    pub failing: Option<Failing>,
     last_backoff: Option<Duration>,
     /// Records that have trapped alone on their first attempt, since one last got through.
     streak: u32,

@@ -1,6 +1,6 @@
 //! Lanes: opening them, admitting records within the budget, and ending or withdrawing them.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use super::Flow;
@@ -11,18 +11,18 @@ use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
 use crate::queue::{Label, Parcel, Penalty, Tag};
 use crate::ticket::{Issue, Ledger};
 use crate::{
-    Arrival, Batch, Event, History, LaneId, Load, NodeId, Parents, Position, Role, Room, Time,
-    Transfer,
+    Arrival, Batch, Event, History, LaneId, LaneSetup, Load, NodeId, Parents, Position, Role, Room,
+    Time, Transfer, Writes,
 };
 
 /// Where a lane's records come into the flow.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
     Source(NodeId),
-    /// Straight into the node's queue, from its durable queue.
+    /// Records come from the node's durable queue, and go straight into its queue in memory.
     Stored(NodeId),
-    /// From the failure store: into the node's queue, or out of a source's `success`. Such a lane
-    /// gets no ticks.
+    /// Records come from the failure store, and go into the node's queue or, if the node is a
+    /// source, out of its `success`. Such a lane gets no ticks.
     Replay(NodeId),
 }
 
@@ -37,8 +37,9 @@ impl Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unfinished {
     pub position: Position,
-    /// In the node that the lane enters at.
+    /// How many attempts the record has had in the node that the lane enters at.
     pub attempts: u32,
+    /// When the record's penalty ends, by the system clock.
     pub penalized_until: Option<Time>,
 }
 
@@ -46,24 +47,40 @@ pub(super) struct Lane {
     pub name: Arc<str>,
     pub entry: Entry,
     pub ledger: Ledger,
-    /// Of its queues in all nodes.
+    /// The total load of the lane's queues in all nodes.
     pub load: Load,
     pub running_records: usize,
-    /// Its records in sessions, and its state writes that are not stored.
+    /// The weight of the lane's records that are in sessions, and of its state writes that are not
+    /// stored yet.
     pub other_bytes: usize,
     pub ended: bool,
-    /// By a drain, a revoke or a cut.
-    pub stopped: bool,
-    /// The watermark of the last checkpoint.
-    pub checkpointed: Option<Position>,
+    pub reading: Reading,
+    /// How the source commits the lane. Each save updates `setup.finished` to the lane's latest cut.
+    pub setup: LaneSetup,
+    /// The writes that were handed to the source in cuts and that it has not committed yet, each
+    /// with its cut's number.
+    pub uncommitted: VecDeque<(u64, Writes)>,
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
 }
 
+/// Whether anything new may enter a lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reading {
+    On,
+    /// The lane has been stopped for a shutdown, a revoke or a transaction, and its records are finishing.
+    Stopping,
+    /// A cut has told the source that nothing is left. Not even a last tick may run until the lane
+    /// is resumed, since its outputs would be taken for part of that cut.
+    Drained,
+    /// The lane's input has ended, and a save has made its last cut.
+    Over,
+}
+
 impl Lane {
     pub fn weight(&self) -> usize {
-        self.load.bytes() + self.other_bytes + self.ledger.weight()
+        self.load.bytes() + self.load.overhead + self.other_bytes + self.ledger.weight()
     }
 
     pub fn records(&self) -> usize {
@@ -72,8 +89,12 @@ impl Lane {
 }
 
 impl Flow {
-    /// State is kept under `name`.
+    /// Opens a lane with the default setup. Nodes keep the lane's state under `name`.
     pub fn open(&mut self, entry: Entry, name: &str) -> LaneId {
+        self.open_with(entry, name, LaneSetup::default())
+    }
+
+    pub fn open_with(&mut self, entry: Entry, name: &str, setup: LaneSetup) -> LaneId {
         let id = LaneId(self.number());
         let lane = Lane {
             name: name.into(),
@@ -83,8 +104,9 @@ impl Flow {
             running_records: 0,
             other_bytes: 0,
             ended: false,
-            stopped: self.draining,
-            checkpointed: None,
+            reading: if self.draining { Reading::Stopping } else { Reading::On },
+            setup,
+            uncommitted: VecDeque::new(),
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
         };
@@ -92,7 +114,15 @@ impl Flow {
         id
     }
 
+    /// An id that no lane has or will have, so that whatever is done with it does nothing.
+    pub fn unused_lane_id(&mut self) -> LaneId {
+        LaneId(self.number())
+    }
+
     pub fn room(&self, lane: LaneId) -> Room {
+        if self.sink_full_of_retries(lane).is_some() {
+            return Room::default();
+        }
         let Some(lane) = self.lanes.get(&lane).filter(|lane| self.is_being_read(lane)) else {
             return Room::default();
         };
@@ -116,16 +146,20 @@ impl Flow {
     }
 
     /// Takes records in, whether or not there is room. On a lane that is gone it does nothing.
-    pub fn admit(&mut self, lane_id: LaneId, arrival: Arrival, now: Time) {
-        let Arrival { batch, positions, next, failed, history } = arrival;
-        assert_eq!(batch.len(), positions.len(), "each record needs a position");
-        let Some(lane) = self.lanes.get_mut(&lane_id) else { return };
-        let entry = lane.entry;
+    pub fn admit(&mut self, lane_id: LaneId, mut arrival: Arrival, now: Time) {
+        assert_eq!(arrival.batch.len(), arrival.positions.len(), "each record needs a position");
+        let Some(entry) = self.lanes.get(&lane_id).map(|lane| lane.entry) else { return };
         let Some(wiring) = self.nodes.get(&entry.node()).map(|node| node.wiring.clone()) else {
             return;
         };
+        let finished = &self.lanes[&lane_id].setup.finished;
+        if arrival.positions.first().is_some_and(|&first| first < finished.end()) {
+            arrival.retain(|position| !finished.contains(position));
+        }
+        self.mark_arrival(entry.node(), &mut arrival);
+        let Arrival { batch, positions, next, failed, history } = arrival;
         self.dirty = true;
-        let Some(issue) = lane.ledger.read(positions, next, now) else { return };
+        let Some(issue) = self.lane_mut(lane_id).ledger.read(positions, next, now) else { return };
 
         let mut tally = Tally::new(entry.node(), wiring, lane_id, now);
         if tally.role == Role::Source {
@@ -136,7 +170,7 @@ impl Flow {
         self.conclude(tally);
     }
 
-    /// The lane has no more input. It closes when a checkpoint finds it finished.
+    /// Notes that the lane has no more input. The lane closes when a save finds it finished.
     pub fn end(&mut self, lane: LaneId) {
         if let Some(lane) = self.lanes.get_mut(&lane) {
             lane.ended = true;
@@ -144,33 +178,38 @@ impl Flow {
         }
     }
 
-    /// A stopped lane has no room and gets no ticks, and its partial batches go out.
-    pub fn set_stopped(&mut self, lane: LaneId, stopped: bool) {
-        if let Some(lane) = self.lanes.get_mut(&lane) {
-            lane.stopped = stopped || self.draining;
+    /// Stops a lane: it has no room for new records and gets no ticks, and its partial batches are
+    /// sent on. Once its records have all finished, the next save gives a
+    /// [`Drained`](crate::Completeness::Drained) cut.
+    pub fn stop(&mut self, lane: LaneId) {
+        if let Some(lane) = self.lanes.get_mut(&lane).filter(|lane| lane.reading == Reading::On) {
+            lane.reading = Reading::Stopping;
+            self.dirty = true;
+        }
+    }
+
+    /// Undoes [`stop`](Self::stop), unless the whole flow is draining.
+    pub fn resume(&mut self, lane: LaneId) {
+        if let Some(lane) = self.lanes.get_mut(&lane).filter(|lane| lane.reading != Reading::Over)
+            && !self.draining
+        {
+            lane.reading = Reading::On;
         }
     }
 
     /// Stops every lane, for good.
     pub fn drain(&mut self) {
         self.draining = true;
-        self.lanes.values_mut().for_each(|lane| lane.stopped = true);
+        self.lanes().into_iter().for_each(|lane| self.stop(lane));
     }
 
-    /// Forgets the lane, with its records and its unstored writes. Reports of its sessions will do
+    /// Forgets the lane, with its records and its uncommitted writes. Reports of its sessions will do
     /// nothing.
     pub fn withdraw(&mut self, lane: LaneId) {
-        if self.lanes.remove(&lane).is_none() {
-            return;
-        }
+        let Some(withdrawn) = self.lanes.remove(&lane) else { return };
         self.sessions.retain(|_, running| running.lane != lane);
-        for node in self.nodes.values_mut() {
-            node.running.remove(&lane);
-            if let Some(queue) = node.queues.remove(&lane) {
-                node.load -= queue.load();
-            }
-        }
-        self.withdraw_writes(lane);
+        self.nodes.values_mut().for_each(|node| node.withdraw(lane));
+        self.withdraw_writes(lane, &withdrawn);
     }
 
     /// The lanes that are open, oldest first.
@@ -182,14 +221,19 @@ impl Flow {
 
     /// Whether every lane has closed.
     pub fn is_done(&self) -> bool {
-        self.lanes.is_empty() && self.storing.is_none()
+        self.lanes.is_empty() && self.storable.is_empty() && self.storing.is_none()
+    }
+
+    /// Whether the flow is draining, and a cut has already said that nothing of the lane is left.
+    pub fn is_drained_for_good(&self, lane: LaneId) -> bool {
+        self.draining && self.lanes.get(&lane).is_some_and(|lane| lane.reading == Reading::Drained)
     }
 
     pub fn has_ended(&self, lane: LaneId) -> bool {
         self.lanes.get(&lane).is_none_or(|lane| lane.ended)
     }
 
-    /// Whether none of the lane's flowfiles is left. Its state writes may be, until a checkpoint.
+    /// Whether none of the lane's flowfiles is left. Its state writes may be, until a save.
     pub fn is_empty(&self, lane: LaneId) -> bool {
         self.lanes.get(&lane).is_none_or(|lane| lane.records() == 0)
     }
@@ -205,7 +249,8 @@ impl Flow {
         })
     }
 
-    /// For a source that forgets records one by one, not up to a watermark.
+    /// The lane's unfinished records, in order of position. This is for a source that forgets
+    /// records one by one, and not up to a position.
     pub fn unfinished(&self, lane_id: LaneId) -> Vec<Unfinished> {
         let Some(lane) = self.lanes.get(&lane_id) else { return Vec::new() };
         let entry = lane.entry.node();
@@ -229,18 +274,20 @@ impl Flow {
         }
         let unfinished = |position| {
             let (attempts, penalized_until) = tried.get(&position).copied().unwrap_or_default();
+            let penalized_until = penalized_until.map(|until| self.clock_offset().to_system(until));
             Unfinished { position, attempts, penalized_until }
         };
         lane.ledger.unfinished().map(unfinished).collect()
     }
 
-    /// Each lane's part of the budget. Above 0, so a lane with nothing in flight can be read.
+    /// Each lane's part of the in-flight budget. It is at least 1, so that a lane with nothing in
+    /// flight can always be read.
     pub(super) fn share(&self) -> usize {
         (self.in_flight / self.lanes.len().max(1)).max(1)
     }
 
     pub(super) fn is_being_read(&self, lane: &Lane) -> bool {
-        !lane.ended && !lane.stopped && lane.weight() < self.share()
+        !lane.ended && lane.reading == Reading::On && lane.weight() < self.share()
     }
 
     pub(super) fn reaches(&self, lane: &Lane, node: NodeId) -> bool {
@@ -271,6 +318,8 @@ impl Flow {
 
         let mut bad = failed.iter().map(|(row, _)| *row).peekable();
         let good: Vec<_> = (0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()).collect();
+        tally.attempts.passed += good.len() as u64;
+        tally.attempts.has_worked |= !good.is_empty();
         let shipment = Shipment {
             batch: if failed.is_empty() {
                 batch.clone()
@@ -291,7 +340,7 @@ impl Flow {
         self.fail(tally, batch, failed.into_iter().map(failure).collect());
     }
 
-    /// Queues records from the data directory as they were.
+    /// Queues records from the data directory, with the attempts and penalties that they were stored with.
     fn restore(&mut self, tally: &mut Tally, batch: Batch, issue: Issue, history: Vec<History>) {
         assert!(history.is_empty() || history.len() == batch.len(), "each record needs a history");
         let first = self.flowfile_ids(batch.len());
@@ -308,6 +357,7 @@ impl Flow {
         };
         for run in history.chunk_by(alike) {
             let History { attempts, came_by, arrived, penalized_until, .. } = run[0].clone();
+            let (arrived, penalized_until) = self.steady_times(arrived, penalized_until, tally.now);
             let penalty = penalized_until.filter(|&until| until > tally.now);
             let penalty = penalty.map(|until| Penalty { until, after_error: attempts > 0 });
             let label = Label { attempts, penalty, ..Label::new(came_by, arrived) };
@@ -331,5 +381,14 @@ impl Flow {
             parcels.push(all);
         }
         self.with_queue(tally.node, tally.lane, |queue| queue.insert(parcels));
+    }
+
+    /// Converts a stored record's time of arrival and the end of its penalty to the steady clock.
+    fn steady_times(&self, arrived: Time, until: Option<Time>, now: Time) -> (Time, Option<Time>) {
+        let offset = self.system_clock.offset_when_it_showed(arrived, now);
+        // An arrival in the future means that the clock was set back while no host ran. The penalty
+        // moves back with the arrival, or it would last until the clock had caught up.
+        let steady = offset.to_steady(arrived).min(now);
+        (steady, until.map(|until| steady + until.since(arrived)))
     }
 }

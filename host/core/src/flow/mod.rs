@@ -3,35 +3,42 @@
 //! Its driver has three jobs. For sources, it opens lanes and admits records while there is
 //! [`room`](Flow::room). For each other node, it takes an [`offer`](Flow::offer) when one is
 //! [`due`](Flow::due), runs the session, and hands the report to [`finish`](Flow::finish). And it
-//! stores each [`checkpoint`](Flow::checkpoint), whose watermarks the sources may then commit.
+//! stores each [`save`](Flow::save), whose cuts the sources may then commit.
 //!
 //! Any call may change what is due, so the driver asks again after each. Nothing needs polling.
 
-mod checkpoint;
-mod commit;
+mod bounds;
 mod edit;
 mod errors;
+mod failing;
+mod finish;
 mod health;
 mod lane;
 mod node;
 mod routing;
+mod save;
 mod schedule;
+mod sensitivity;
 mod status;
 mod stored;
 mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-pub use checkpoint::Checkpoint;
 pub use edit::Obstacle;
+pub use failing::{Attempts, Failing};
 use foldhash::HashMap;
 pub use lane::{Entry, Unfinished};
+pub use save::Save;
 pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
 
 use crate::queue::{Parcel, Queue};
+use crate::system_clock::SystemClock;
 use crate::{
-    Batch, Blobs, Event, FlowFileId, Graph, LaneId, NodeId, NodeSpec, SessionId, StateStore, Time,
+    Batch, Blobs, ClockOffset, Event, FlowFileId, Graph, LaneId, NodeId, NodeSpec, SessionId,
+    StateStore, Time, Writes,
 };
 
 /// What a flow keeps outside memory.
@@ -50,14 +57,15 @@ pub struct Flow {
     order: Vec<NodeId>,
     lanes: HashMap<LaneId, lane::Lane>,
     sessions: HashMap<SessionId, Running>,
-    /// By node and lane name, so a replay shares the state of the lane that it came from.
-    states: BTreeMap<(NodeId, Arc<str>), checkpoint::State>,
-    /// The checkpoint that the driver is storing.
-    storing: Option<checkpoint::Storing>,
-    /// Something has happened that the next checkpoint may want to carry.
+    /// By lane name, so a replay shares the state of the lane that it came from.
+    states: BTreeMap<Arc<str>, save::LaneStates>,
+    /// The writes for the next save, each with the lane that it counts against.
+    storable: Vec<(LaneId, Writes)>,
+    storing: Option<save::Storing>,
+    /// Something has happened that the next save may want to carry.
     dirty: bool,
-    /// How many checkpoints have been taken, empty ones included.
-    checkpoints: u64,
+    /// How many saves have been taken, empty ones included.
+    saves: u64,
     in_flight: usize,
     draining: bool,
     /// The next unused flowfile id, and the next unused number for every other kind of id.
@@ -65,6 +73,7 @@ pub struct Flow {
     next_number: u64,
     events: VecDeque<Event>,
     tells_steps: bool,
+    system_clock: SystemClock,
 }
 
 /// A session that has been offered and not finished.
@@ -91,14 +100,16 @@ impl Flow {
             lanes: HashMap::default(),
             sessions: HashMap::default(),
             states: BTreeMap::new(),
+            storable: Vec::new(),
             storing: None,
             dirty: false,
-            checkpoints: 0,
+            saves: 0,
             in_flight,
             draining: false,
             next_number: 0,
             events: VecDeque::new(),
             tells_steps: false,
+            system_clock: SystemClock::new(now),
         };
         flow.rewire(graph, in_flight, now);
         flow
@@ -133,6 +144,16 @@ impl Flow {
     /// Whether to make an [`Event::Step`] for each session. Off at first.
     pub fn tell_steps(&mut self, on: bool) {
         self.tells_steps = on;
+    }
+
+    /// Says what the system clock showed at some moment within `steady`. A flow that is never told
+    /// takes the two clocks to agree.
+    pub fn observe_system_clock(&mut self, system: Time, steady: RangeInclusive<Time>) {
+        self.system_clock.observe(system, steady);
+    }
+
+    pub fn clock_offset(&self) -> ClockOffset {
+        self.system_clock.offset()
     }
 
     pub fn poll_event(&mut self) -> Option<Event> {

@@ -4,20 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Stats;
+use super::bounds::InSessions;
 use super::health::Health;
 use crate::queue::{Queue, Rules};
-use crate::{LaneId, Load, NodeId, NodeSpec, Settings, Time};
+use crate::{FlowFileId, LaneId, Load, NodeId, NodeSpec, Settings, Time};
 
 pub(super) struct Node {
     pub wiring: Arc<Wiring>,
     /// Counts the reloads of the node's plugin or connector.
     pub version: u64,
-    /// None is empty.
+    /// Only a lane that has records queued here has an entry.
     pub queues: BTreeMap<LaneId, Queue>,
-    /// Of all `queues` together.
+    /// The sum over `queues`.
     pub load: Load,
-    /// How many sessions each lane has running here. None is 0.
-    pub running: BTreeMap<LaneId, usize>,
+    /// Only a lane that has a session running here has an entry.
+    pub running: BTreeMap<LaneId, InSessions>,
+    /// The sum over `running`.
+    pub in_sessions: InSessions,
     /// The lane that was offered last, so that lanes take turns.
     pub turn: LaneId,
     pub health: Health,
@@ -27,6 +30,10 @@ pub(super) struct Node {
     pub paused: bool,
     pub edit: Edit,
     pub stats: Stats,
+    /// Sensitive records may have left something in the guest's memory or state. No edit undoes it.
+    pub may_remember_sensitive: bool,
+    /// The first flowfile id after the last edit that made the node one that sensitive records reach.
+    pub sensitive_below: FlowFileId,
 }
 
 /// The node's part in an edit that is waiting to be applied.
@@ -50,6 +57,10 @@ pub(super) struct Wiring {
     /// Its place in the flow's order.
     pub rank: usize,
     pub stores_for: Option<Arc<str>>,
+    /// See [`Graph::reached_by_sensitive`](crate::Graph::reached_by_sensitive).
+    pub is_reached_by_sensitive: bool,
+    /// Every way to it leads through a `failure` relationship.
+    pub gets_only_failures: bool,
 }
 
 pub(super) struct Route {
@@ -74,6 +85,7 @@ impl Node {
             queues: BTreeMap::new(),
             load: Load::default(),
             running: BTreeMap::new(),
+            in_sessions: InSessions::default(),
             turn: LaneId(0),
             health: Health::default(),
             paced_until: Time::default(),
@@ -81,6 +93,8 @@ impl Node {
             paused: false,
             edit: Edit::Unaffected,
             stats: Stats::default(),
+            may_remember_sensitive: false,
+            sensitive_below: FlowFileId(0),
         }
     }
 
@@ -90,12 +104,6 @@ impl Node {
 
     pub fn settings(&self) -> &Settings {
         &self.wiring.spec.settings
-    }
-
-    /// Penalized and held-back records do not count, or they could block those that may pass.
-    pub fn is_full(&self) -> bool {
-        let bounds = &self.settings().queue;
-        self.load.ready >= bounds.records || self.load.ready_bytes >= bounds.bytes
     }
 
     pub fn is_halted(&self) -> bool {

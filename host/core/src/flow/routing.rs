@@ -4,11 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Flow;
 use super::node::Wiring;
+use super::{Attempts, Failing, Flow};
 use crate::queue::{Label, Parcel, Penalty, Tag};
 use crate::ticket::Ticket;
-use crate::{Batch, Event, FlowFileId, LaneId, NodeId, Note, Parents, Role, Step, Time, Transfer};
+use crate::{
+    Batch, Event, FlowFileId, LaneId, NodeId, Note, Parents, RecordError, Role, Step, Time,
+    Transfer,
+};
 
 /// Taking from a parcel costs its length, so a wide split is queued in pieces.
 const MAX_PARCEL: usize = 4096;
@@ -27,6 +30,9 @@ pub(super) struct Tally {
     /// The records of the troubles that were too many to tell of.
     pub untold_failed: usize,
     pub untold_penalized: usize,
+    pub attempts: Attempts,
+    /// The last error that was told of.
+    pub last_error: Option<RecordError>,
 }
 
 impl Tally {
@@ -46,6 +52,8 @@ impl Tally {
             troubles,
             untold_failed,
             untold_penalized,
+            attempts: Attempts::default(),
+            last_error: None,
         }
     }
 }
@@ -75,6 +83,11 @@ impl Flow {
             self.node_mut(tally.node).stats.sent.entry(route.relationship.clone()).or_default();
         sent.records += batch.len() as u64;
         sent.bytes += batch.content_size();
+        let is_written =
+            tally.wiring.spec.role == Role::Sink && relationship != tally.wiring.failure();
+        if route.readers.is_empty() && !is_written {
+            sent.dropped += batch.len() as u64;
+        }
 
         if !route.readers.is_empty() {
             batch = batch.unpinned();
@@ -134,16 +147,24 @@ impl Flow {
     }
 
     pub(super) fn conclude(&mut self, tally: Tally) {
-        let Tally { wiring, role, lane, now, transfers, removed, notes, .. } = tally;
+        let Tally { wiring, role, lane, now, transfers, removed, mut notes, .. } = tally;
         let (failed, penalized) = (tally.untold_failed, tally.untold_penalized);
         self.dirty = true;
+        let failing = &mut self.node_mut(tally.node).health.failing;
+        *failing = Failing::after(failing.take(), tally.attempts, tally.last_error, now);
         if failed + penalized > 0 {
             let node = wiring.spec.name.clone();
             self.events.push_back(Event::Untold { node, failed, penalized });
         }
         if self.tells_steps && !(transfers.is_empty() && removed.is_empty() && notes.is_empty()) {
+            let offset = self.clock_offset();
+            for (_, note) in &mut notes {
+                if let Note::Retry { until, .. } = note {
+                    *until = offset.to_system(*until);
+                }
+            }
             self.events.push_back(Event::Step(Step {
-                at: now,
+                at: offset.to_system(now),
                 node: wiring.spec.name.clone(),
                 role,
                 lane: self.lanes[&lane].name.clone(),

@@ -3,11 +3,12 @@
 use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::time::Duration;
 
+use super::bounds::InSessions;
 use super::node::{Edit, Node};
 use super::{Flow, Running};
-use crate::queue::{Company, Line, LineKey, Parcel, Portion, Queue};
+use crate::queue::{Isolation, Parcel, Portion, Queue};
 use crate::session::{Histories, Offer};
-use crate::{Batch, History, LaneId, NodeId, Order, Role, Session, SessionId, Time};
+use crate::{Batch, ClockOffset, History, LaneId, NodeId, Order, Role, Session, SessionId, Time};
 
 /// The most in one arrival, and in one trigger: enough to hide the cost of a session, and little
 /// enough to stay in the processor's cache.
@@ -43,11 +44,10 @@ impl Flow {
         let later = node.queues.range((Excluded(node.turn), Unbounded));
         let mut lanes = later.chain(node.queues.range((Unbounded, Included(node.turn))));
         let (lane, key) = lanes.find_map(|(&lane, queue)| {
-            let due = self.lines_due(node_id, node, lane, queue).filter(|(at, ..)| *at <= now);
-            due.min_by_key(|(_, _, line)| line.head().first_id())
-                .map(|(_, key, _)| (lane, key.clone()))
+            let lines = self.may_offer(node, lane, queue).then(|| queue.lines())?;
+            Some((lane, lines.next(self.group_wait(node_id, node, lane), now)?.clone()))
         })?;
-        let portion = self.portion(node);
+        let portion = self.portion(node, lane);
         let parcels = self.with_queue(node_id, lane, |queue| queue.take(&key, portion));
         Some(self.start(node_id, lane, parcels, now))
     }
@@ -60,13 +60,23 @@ impl Flow {
             .find(|reader| reader.is_full())
     }
 
-    /// A split can take a lane far past its share. Then it moves one step at a time.
+    /// Whether the node must keep this lane's records for now, though it may send those of others.
     pub(super) fn waits_for_readers(&self, node: &Node, lane: LaneId) -> bool {
-        self.lanes[&lane].weight() >= self.share().saturating_mul(2)
-            && node
-                .wiring
-                .bounding_readers()
-                .any(|reader| self.nodes[&reader].queues.contains_key(&lane))
+        self.awaited_reader(node, lane).is_some()
+    }
+
+    /// A reader that takes no more of this lane. It is full of the lane's retries, or it has any of
+    /// the lane's records queued while a split has taken the lane to twice its share of the budget.
+    pub(super) fn awaited_reader(&self, node: &Node, lane_id: LaneId) -> Option<&Node> {
+        let lane = &self.lanes[&lane_id];
+        let is_far_over = lane.weight() >= self.share().saturating_mul(2);
+        if !is_far_over && lane.load.retrying == 0 {
+            return None;
+        }
+        node.wiring.bounding_readers().map(|reader| &self.nodes[&reader]).find(|reader| {
+            (is_far_over && reader.queues.contains_key(&lane_id))
+                || reader.is_full_of_retries(lane_id, self.lanes.len())
+        })
     }
 
     fn session_due(&self, node_id: NodeId, node: &Node) -> Option<Time> {
@@ -74,8 +84,9 @@ impl Flow {
         let mut first: Option<Time> = None;
         for (&lane, queue) in &node.queues {
             let release = queue.next_release().filter(|_| !prefers_untried(node));
-            let lines = self.lines_due(node_id, node, lane, queue).map(|(at, ..)| at);
-            first = lines.chain(release).chain(first).min();
+            let lines = self.may_offer(node, lane, queue).then(|| queue.lines());
+            let ready = lines.and_then(|lines| lines.due(self.group_wait(node_id, node, lane)));
+            first = [ready, release, first].into_iter().flatten().min();
             if first.is_some_and(|first| first <= from) {
                 break;
             }
@@ -86,7 +97,7 @@ impl Flow {
     /// From when the node may start a session, unless that waits on something other than time.
     fn may_start(&self, node: &Node) -> Option<Time> {
         let has_instance = node.wiring.spec.role == Role::Sink
-            || node.running.values().sum::<usize>() < node.settings().concurrency;
+            || node.in_sessions.sessions < node.settings().concurrency;
         (has_instance && !node.is_halted() && self.blocker(node).is_none())
             .then(|| node.health.rests_until().max(node.paced_until))
     }
@@ -107,29 +118,17 @@ impl Flow {
         }
     }
 
-    /// The lane's lines in this node, each with the time from which it may be offered.
-    fn lines_due<'a>(
-        &'a self,
-        node_id: NodeId,
-        node: &'a Node,
-        lane: LaneId,
-        queue: &'a Queue,
-    ) -> impl Iterator<Item = (Time, &'a LineKey, &'a Line)> {
-        let free = queue.load().ready > 0
+    /// Whether the lane has ready records here, and nothing but a group's wait keeps them back.
+    fn may_offer(&self, node: &Node, lane: LaneId, queue: &Queue) -> bool {
+        queue.load().ready > 0
             && !self.is_occupied(node, lane)
-            && !self.waits_for_readers(node, lane);
-        let grouping = node
-            .settings()
-            .batch
-            .as_ref()
-            .filter(|_| free && !self.must_flush(node_id, node, lane));
-        let wait = grouping.map(|grouping| (grouping.wait, self.portion(node)));
-        queue.lines().take_while(move |_| free).map(move |(key, line)| match wait {
-            Some((wait, portion)) if *key != LineKey::Ticks && !line.is_complete(portion) => {
-                (line.waiting_since() + wait, key, line)
-            }
-            _ => (Time::default(), key, line),
-        })
+            && !self.waits_for_readers(node, lane)
+    }
+
+    /// How long the lane's partial groups wait for more records, unless they go out at once.
+    fn group_wait(&self, node_id: NodeId, node: &Node, lane: LaneId) -> Option<Duration> {
+        let grouping = node.settings().batch.as_ref()?;
+        (!self.must_flush(node_id, node, lane)).then_some(grouping.wait)
     }
 
     /// Whether a session that is running keeps this lane from starting another.
@@ -138,7 +137,13 @@ impl Flow {
             let name = &self.lanes[&lane].name;
             return node.running.keys().any(|other| self.lanes[other].name == *name);
         }
-        node.settings().order == Order::Key && node.running.contains_key(&lane)
+        let Some(own) = node.running.get(&lane) else { return false };
+        // A sink may confirm its writes later, and has any number of sessions meanwhile. Without a
+        // limit on their records, one whose server is down would take in the whole budget.
+        let settings = node.settings();
+        settings.order == Order::Key
+            || (own.sessions >= settings.concurrency
+                && node.in_sessions.records >= settings.queue.records)
     }
 
     /// Whether partial groups go out now, because nothing more can come to fill them.
@@ -159,7 +164,7 @@ impl Flow {
             })
     }
 
-    fn portion(&self, node: &Node) -> Portion {
+    fn portion(&self, node: &Node, lane: LaneId) -> Portion {
         let settings = node.settings();
         let mut portion = if let Some(grouping) = &settings.batch {
             let content_bytes = grouping.bytes.map(|bytes| bytes as u64);
@@ -172,7 +177,8 @@ impl Flow {
                 .bounding_readers()
                 .map(|reader| self.nodes[&reader].settings().queue.records);
             let slice = settings.rate.map(|rate| (rate * RATE_SLICE.as_secs_f64()) as usize);
-            let records = readers.chain(slice).fold(factor * BATCH_RECORDS, usize::min);
+            let limits = readers.chain(slice).chain(share_of_one_instance(node, lane));
+            let records = limits.fold(factor * BATCH_RECORDS, usize::min);
             // Half the limit, since the SDKs stop claiming there.
             let weight = (factor * BATCH_BYTES).min(settings.limits.output / 2);
             Portion { records, weight, content_bytes: None }
@@ -199,29 +205,26 @@ impl Flow {
         let lane_name = lane.name.clone();
 
         let node = self.node_mut(node_id);
-        *node.running.entry(lane_id).or_default() += 1;
+        node.begin_session(lane_id, InSessions::of(&parcels));
         node.turn = lane_id;
         if let Some(rate) = node.settings().rate {
             node.paced_until = now + pace(batch.len(), rate);
         }
         let (wiring, version) = (node.wiring.clone(), node.version);
 
-        let company = parcels[0].label.company;
+        let isolation = parcels[0].label.isolation;
         let offer = Offer {
             id,
             node: wiring.spec.clone(),
             lane: lane_id,
-            table: wiring
-                .spec
-                .stateful
-                .then(|| self.state(node_id, &wiring, &lane_name).table.clone()),
+            table: wiring.spec.stateful.then(|| self.table(&wiring.spec.name, &lane_name)),
             lane_name,
-            now,
+            now: self.clock_offset().to_system(now),
             batch: batch.clone(),
-            history: histories(&parcels),
+            history: histories(&parcels, self.clock_offset()),
             needs_fresh: matches!(
-                company,
-                Company::Set { fresh: true, .. } | Company::Alone { fresh: true }
+                isolation,
+                Isolation::Set { fresh: true, .. } | Isolation::Alone { fresh: true }
             ),
             blobs: self.resources.blobs.clone(),
         };
@@ -232,17 +235,27 @@ impl Flow {
     }
 }
 
+/// With `order: any`, a lane's ready records are shared among a sink's idle instances. One session
+/// would otherwise take them all, and leave the other instances nothing to write.
+fn share_of_one_instance(node: &Node, lane: LaneId) -> Option<usize> {
+    let settings = node.settings();
+    let idle = settings.concurrency.saturating_sub(node.in_sessions.sessions).max(1);
+    (node.wiring.spec.role == Role::Sink && settings.order == Order::Any)
+        .then(|| node.ready(lane).div_ceil(idle))
+}
+
 /// The time that so many records take at `rate`.
 pub(super) fn pace(records: usize, rate: f64) -> Duration {
     Duration::try_from_secs_f64(records as f64 / rate).unwrap_or(Duration::MAX)
 }
 
-/// A broken plugin gets few chances, and spends them on records that may yet get through.
+/// A broken plugin is offered only one batch for each backoff. Records that it has not tried go
+/// first, since they are more likely to get through than those that have trapped.
 fn prefers_untried(node: &Node) -> bool {
     node.health.is_broken() && node.load.ready > 0
 }
 
-fn histories(parcels: &[Parcel]) -> Histories {
+fn histories(parcels: &[Parcel], offset: ClockOffset) -> Histories {
     let mut histories = Histories::default();
     for Parcel { tags, label, .. } in parcels {
         histories.ids.extend(tags.iter().map(|tag| tag.id));
@@ -250,8 +263,8 @@ fn histories(parcels: &[Parcel]) -> Histories {
             id: tags[0].id,
             attempts: label.attempts,
             came_by: label.came_by.clone(),
-            arrived: label.arrived,
-            penalized_until: label.penalty.map(|penalty| penalty.until),
+            arrived: offset.to_system(label.arrived),
+            penalized_until: label.penalty.map(|penalty| offset.to_system(penalty.until)),
         };
         histories.runs.push((histories.ids.len(), history));
     }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Flow;
 use super::node::{Edit, Node};
-use crate::{Batch, Entry, FAILURE, LaneId, Load, NodeId, NodeSpec, Origin, Position, Role, Time};
+use super::{Failing, Flow};
+use crate::{
+    Batch, Entry, FAILURE, FlowFileId, LaneId, Load, NodeId, NodeSpec, Origin, Position, Role, Time,
+};
 
 /// Counts since the node joined the flow. Ticks are not records.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -18,6 +20,8 @@ pub struct Stats {
     pub sent: BTreeMap<Arc<str>, Sent>,
     /// Settled with no output.
     pub removed: u64,
+    /// The records that a sink has written which had failed before they came to it.
+    pub dead_letters: u64,
     pub sessions: u64,
     /// The time spent in sessions.
     pub busy: Duration,
@@ -35,6 +39,8 @@ pub struct Sent {
     pub records: u64,
     /// Of content.
     pub bytes: u64,
+    /// Those of the records that nothing read. What a sink has written is not dropped.
+    pub dropped: u64,
 }
 
 impl Stats {
@@ -45,6 +51,13 @@ impl Stats {
     /// To every relationship but `failure`.
     pub fn records_out(&self) -> u64 {
         self.sent.values().map(|sent| sent.records).sum::<u64>() - self.failed()
+    }
+
+    /// The records that were removed, or sent to a relationship that nothing read. Failures are
+    /// not among them, read or not.
+    pub fn dropped(&self) -> u64 {
+        let own = self.sent.iter().filter(|(name, _)| ***name != *FAILURE);
+        self.removed + own.map(|(_, sent)| sent.dropped).sum::<u64>()
     }
 }
 
@@ -80,7 +93,10 @@ pub struct NodeStatus {
     /// Set for the sink in front of a durable queue, which the flow file does not have.
     pub stores_for: Option<Arc<str>>,
     pub condition: Condition,
+    pub failing: Option<Failing>,
     pub queue: Load,
+    /// The records and the bytes that count against `queue.records` and `queue.bytes`.
+    pub counted_against_bound: (usize, usize),
     /// When the record that has been queued longest arrived.
     pub oldest: Option<Time>,
     pub in_sessions: usize,
@@ -94,7 +110,7 @@ pub struct LaneStatus {
     pub entry: Entry,
     /// Source records that have not finished, and would be read again after a restart.
     pub unfinished: usize,
-    pub watermark: Option<Position>,
+    pub position: Option<Position>,
     /// When the oldest unfinished record was read.
     pub oldest: Option<Time>,
     /// What counts against its share of the budget.
@@ -104,6 +120,7 @@ pub struct LaneStatus {
 /// A look at one record in a queue.
 #[derive(Clone, Debug)]
 pub struct Queued {
+    pub id: FlowFileId,
     pub lane: Arc<str>,
     /// Of one row.
     pub record: Batch,
@@ -124,7 +141,9 @@ impl Flow {
                 spec: node.wiring.spec.clone(),
                 stores_for: node.wiring.stores_for.clone(),
                 condition: self.condition(id, node, now),
+                failing: node.health.failing.clone().filter(|period| !period.is_over(now)),
                 queue: node.load,
+                counted_against_bound: node.counted_against_bound(),
                 oldest: parcels.map(|parcel| parcel.label.arrived).min(),
                 in_sessions: sessions.map(|running| running.batch.len()).sum(),
                 stats: node.stats.clone(),
@@ -141,7 +160,7 @@ impl Flow {
                 name: lane.name.clone(),
                 entry: lane.entry,
                 unfinished: lane.ledger.unfinished().count(),
-                watermark: lane.ledger.watermark(),
+                position: lane.ledger.first_position(),
                 oldest: lane.ledger.oldest(),
                 bytes: lane.weight(),
             }
@@ -149,7 +168,7 @@ impl Flow {
         self.lanes().into_iter().map(status).collect()
     }
 
-    /// Where the record at the lane's watermark was read, if a flowfile of it still tells.
+    /// Where the record at the lane's position was read, if a flowfile of it still tells.
     pub fn first_unfinished(&self, lane: LaneId) -> Option<Origin> {
         let ledger = &self.lanes.get(&lane)?.ledger;
         let first = ledger.unfinished().next()?;
@@ -160,7 +179,7 @@ impl Flow {
             .chain(running.flat_map(|running| &running.parcels))
             .flat_map(|parcel| parcel.tags.iter().zip(parcel.batch.iter()))
             .filter(|(tag, _)| ledger.root(tag.ticket) == Some(first))
-            .find_map(|(_, record)| record.origin())
+            .find_map(|(_, record)| record.shown_origin())
     }
 
     /// Up to `limit` of the node's queued records, the penalized ones first.
@@ -172,6 +191,7 @@ impl Flow {
         let others = parcels().filter(|(_, parcel)| parcel.label.penalty.is_none());
         let records = penalized.chain(others).flat_map(|(lane, parcel)| {
             (0..parcel.len()).map(move |row| Queued {
+                id: parcel.tags[row].id,
                 lane: self.lanes[lane].name.clone(),
                 record: parcel.batch.select([row]),
                 attempts: parcel.label.attempts,
@@ -207,15 +227,13 @@ impl Flow {
             return Condition::Running;
         }
         if (is_source || node.load.ready > 0) && node.edit != Edit::Emptying {
-            let mut waiting =
-                node.queues.keys().filter(|&&lane| self.waits_for_readers(node, lane));
-            let over_budget = waiting.next().and_then(|lane| {
-                node.wiring
-                    .bounding_readers()
-                    .map(|reader| &self.nodes[&reader])
-                    .find(|reader| reader.has(*lane))
-            });
-            if let Some(reader) = self.blocker(node).or(over_budget) {
+            let awaited = node.queues.keys().find_map(|&lane| self.awaited_reader(node, lane));
+            let mut read = self
+                .lanes
+                .iter()
+                .filter(|(_, lane)| is_source && lane.entry == Entry::Source(id) && !lane.ended);
+            let refusing = read.find_map(|(&lane, _)| self.sink_full_of_retries(lane));
+            if let Some(reader) = self.blocker(node).or(awaited).or(refusing) {
                 return Condition::Blocked { by: reader.name().clone() };
             }
         }

@@ -16,9 +16,9 @@ impl Flow {
         })
     }
 
-    /// The number of the latest checkpoint. What [`unfinished`](Self::unfinished) leaves out may be
-    /// forgotten once [`has_checkpointed`](Self::has_checkpointed) is true of it.
-    pub fn last_checkpoint(&self) -> u64 {
-        self.checkpoints
+    /// The number of the latest save. What [`unfinished`](Self::unfinished) leaves out may be
+    /// forgotten once [`has_saved`](Self::has_saved) is true of it.
+    pub fn last_save(&self) -> u64 {
+        self.saves
     }
 }

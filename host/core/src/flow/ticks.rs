@@ -1,6 +1,7 @@
 //! Ticks: inputs that the host makes for a node with `every`.
 
 use super::Flow;
+use super::lane::Reading;
 use super::node::{Edit, Node};
 use super::routing::Tally;
 use crate::queue::{Label, Parcel, Tag};
@@ -28,7 +29,7 @@ impl Flow {
                 self.lane_mut(lane_id).had_last_tick.insert(node_id);
                 self.push_tick(node_id, lane_id, true, now);
             } else if next <= now
-                && !lane.stopped
+                && lane.reading == Reading::On
                 && !lane.ticking.contains(&node_id)
                 && self.owes_last_tick(node_id, lane_id)
             {
@@ -47,6 +48,7 @@ impl Flow {
         self.nodes[&node].next_tick.is_some() && {
             let lane = &self.lanes[&lane];
             !matches!(lane.entry, Entry::Replay(_))
+                && lane.reading != Reading::Over
                 && !lane.had_last_tick.contains(&node)
                 && self.reaches(lane, node)
         }
@@ -55,7 +57,8 @@ impl Flow {
     /// Whether the lane's input to the node has ended: the source's has, and nothing on the way
     /// here has a record of it or a tick still to come.
     pub(super) fn is_last_tick_due(&self, node_id: NodeId, lane: LaneId) -> bool {
-        if !self.owes_last_tick(node_id, lane) || !self.lanes[&lane].ended {
+        let own = &self.lanes[&lane];
+        if !own.ended || own.reading == Reading::Drained || !self.owes_last_tick(node_id, lane) {
             return false;
         }
         let node = &self.nodes[&node_id];
@@ -71,13 +74,16 @@ impl Flow {
 
     fn push_tick(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
         let mut builder = BatchBuilder::default();
-        builder.push(Content::Tick { last }, None, Some(now.as_millis()));
+        let timestamp = self.clock_offset().to_system(now).as_millis();
+        builder.push(Content::Tick { last }, None, Some(timestamp));
+        // What a guest emits on a tick is made of the records that it had before.
+        let batch =
+            builder.finish().marked_sensitive_where(|_| self.nodes[&node].may_remember_sensitive);
         let id = self.flowfile_ids(1);
         let lane = self.lane_mut(lane_id);
         lane.ticking.insert(node);
         let tags = vec![Tag { id, ticket: lane.ledger.tick() }];
-        let parcel =
-            Parcel { batch: builder.finish(), tags, label: Label::new(CAME_BY.into(), now) };
+        let parcel = Parcel { batch, tags, label: Label::new(CAME_BY.into(), now) };
         self.with_queue(node, lane_id, |queue| queue.insert([parcel]));
 
         let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane_id, now);

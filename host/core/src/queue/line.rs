@@ -1,15 +1,22 @@
 use std::collections::BTreeMap;
 
-use super::{Company, Parcel};
-use crate::{FlowFileId, Record, Time};
+use super::{Isolation, Load, Parcel};
+use crate::{FlowFileId, Grouping, Record};
+
+#[cfg(test)]
+thread_local! {
+    /// Counts the calls of [`Line::head`], without which nothing is learned of when a line is due.
+    pub(super) static LINES_LOOKED_AT: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
 
 /// Records that are ready to be offered, in order of id.
 #[derive(Default)]
 pub(crate) struct Line {
-    /// By first id. Records that come back from a penalty or a session can fall between the rows
-    /// of another parcel; `take` sorts that out.
-    parcels: BTreeMap<FlowFileId, Parcel>,
-    records: usize,
+    /// By first id. Records that come back from a penalty or a session can have ids between those
+    /// of another parcel, so `take` splits parcels where it must. They are boxed because a node of
+    /// the map has room for eleven, and most groups of `batch.by` have one.
+    parcels: BTreeMap<FlowFileId, Box<Parcel>>,
+    load: Load,
     content_bytes: u64,
 }
 
@@ -26,55 +33,56 @@ impl Line {
         self.parcels.is_empty()
     }
 
+    pub fn load(&self) -> Load {
+        self.load
+    }
+
     pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
-        self.parcels.values()
+        self.parcels.values().map(|parcel| &**parcel)
     }
 
     pub fn into_parcels(self) -> impl Iterator<Item = Parcel> {
-        self.parcels.into_values()
+        self.parcels.into_values().map(|parcel| *parcel)
     }
 
     pub fn head(&self) -> &Parcel {
+        #[cfg(test)]
+        LINES_LOOKED_AT.set(LINES_LOOKED_AT.get() + 1);
         self.parcels().next().expect("a line that is empty is removed")
     }
 
-    /// Whether waiting longer would add nothing to the next session.
-    pub fn is_complete(&self, portion: Portion) -> bool {
-        self.records >= portion.records
-            || portion.content_bytes.is_some_and(|most| self.content_bytes >= most)
-            || self.head().label.company != Company::Any
-    }
-
-    pub fn waiting_since(&self) -> Time {
-        self.head().label.arrived
+    /// Whether the line has enough for a whole group.
+    pub fn fills(&self, grouping: &Grouping) -> bool {
+        grouping.records.is_some_and(|most| self.load.ready >= most)
+            || grouping.bytes.is_some_and(|most| self.content_bytes >= most as u64)
     }
 
     pub fn insert(&mut self, parcel: Parcel) {
-        self.records += parcel.len();
+        self.load += Load::of_ready(&parcel);
         self.content_bytes += parcel.batch.content_size();
-        self.parcels.insert(parcel.first_id(), parcel);
+        self.parcels.insert(parcel.first_id(), Box::new(parcel));
     }
 
     pub fn remove(&mut self, first: FlowFileId) -> Parcel {
-        let parcel = self.parcels.remove(&first).expect("the caller has just seen it");
-        self.records -= parcel.len();
+        let parcel = *self.parcels.remove(&first).expect("the caller has just seen it");
+        self.load -= Load::of_ready(&parcel);
         self.content_bytes -= parcel.batch.content_size();
         parcel
     }
 
     /// Takes the oldest records that may share a session.
     pub fn take(&mut self, mut left: Portion) -> Vec<Parcel> {
-        let company = self.head().label.company;
-        match company {
-            Company::Any => {}
-            Company::Alone { .. } => left.records = 1,
-            Company::Set { .. } => {
+        let isolation = self.head().label.isolation;
+        match isolation {
+            Isolation::None => {}
+            Isolation::Alone { .. } => left.records = 1,
+            Isolation::Set { .. } => {
                 left = Portion { records: usize::MAX, weight: usize::MAX, content_bytes: None }
             }
         }
 
         let mut taken = Vec::new();
-        while !self.is_empty() && self.head().label.company == company {
+        while !self.is_empty() && self.head().label.isolation == isolation {
             let head = self.head();
             let in_order = match self.parcels.keys().nth(1) {
                 Some(&next) => head.tags.partition_point(|tag| tag.id < next),

@@ -5,14 +5,18 @@
 //! has one line, and a node with it has one for each group being formed.
 
 mod line;
+mod lines;
+mod load;
 mod parcel;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{AddAssign, SubAssign};
+use std::sync::Arc;
 
 use foldhash::HashMap;
 pub(crate) use line::{Line, Portion};
-pub(crate) use parcel::{Company, Label, Parcel, Penalty, Tag};
+pub(crate) use lines::{LineKey, Lines};
+pub use load::Load;
+pub(crate) use parcel::{Isolation, Label, Parcel, Penalty, Tag};
 
 use crate::{FlowFileId, Grouping, Time};
 
@@ -23,51 +27,34 @@ pub(crate) struct Rules {
     pub grouping: Option<Grouping>,
     /// False in front of a durable queue, which stores a penalty rather than waiting it out.
     pub serves_penalties: bool,
-}
-
-/// How many records are in each place.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Load {
-    pub ready: usize,
-    pub ready_bytes: usize,
-    pub penalized: usize,
-    pub held_back: usize,
-    /// Of the penalized and the held back.
-    pub parked_bytes: usize,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum LineKey {
-    /// The value of `batch.by`, if there is one.
-    Records(Option<String>),
-    /// Where there are groups, ticks do not join them.
-    Ticks,
+    /// Every record that joins the queue becomes sensitive.
+    pub is_sensitive: bool,
 }
 
 pub(crate) struct Queue {
     rules: Rules,
-    /// None is empty.
-    lines: BTreeMap<LineKey, Line>,
+    lines: Lines,
+    /// By the end of the penalty, and then by first id.
     penalized: BTreeMap<(Time, FlowFileId), Parcel>,
     /// An entry for each key that a penalized record has.
     holds: HashMap<Box<[u8]>, Hold>,
     load: Load,
-    /// No record arrived before this, though the one that did may have left.
+    /// No queued record arrived before this time. It is not moved forward when records leave.
     pub oldest: Option<Time>,
 }
 
 #[derive(Default)]
 struct Hold {
     penalized: BTreeSet<FlowFileId>,
-    /// By first id, which is above the lowest in `penalized`.
-    behind: BTreeMap<FlowFileId, Parcel>,
+    /// The held-back records with this key, by first id. Each id is above the lowest in `penalized`.
+    behind: BTreeMap<FlowFileId, Box<Parcel>>,
 }
 
 impl Queue {
     pub fn new(rules: Rules) -> Self {
         Self {
             rules,
-            lines: BTreeMap::new(),
+            lines: Lines::default(),
             penalized: BTreeMap::new(),
             holds: HashMap::default(),
             load: Load::default(),
@@ -79,8 +66,8 @@ impl Queue {
         self.load
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = (&LineKey, &Line)> {
-        self.lines.iter()
+    pub fn lines(&self) -> &Lines {
+        &self.lines
     }
 
     pub fn penalized(&self) -> impl Iterator<Item = &Parcel> {
@@ -89,7 +76,10 @@ impl Queue {
 
     pub fn parcels(&self) -> impl Iterator<Item = &Parcel> {
         let held_back = self.holds.values().flat_map(|hold| hold.behind.values());
-        self.penalized().chain(self.lines.values().flat_map(Line::parcels)).chain(held_back)
+        let held_back = held_back.map(|parcel| &**parcel);
+        self.penalized()
+            .chain(self.lines.iter().flat_map(|(_, line)| line.parcels()))
+            .chain(held_back)
     }
 
     /// When the first penalty ends.
@@ -101,7 +91,10 @@ impl Queue {
     pub fn insert(&mut self, parcels: impl IntoIterator<Item = Parcel>) {
         let mut ready = Vec::new();
         let mut lowest_hold = None;
-        for parcel in parcels {
+        for mut parcel in parcels {
+            if self.rules.is_sensitive {
+                parcel.batch = parcel.batch.marked_sensitive();
+            }
             self.oldest =
                 Some(self.oldest.map_or(parcel.label.arrived, |at| at.min(parcel.label.arrived)));
             match parcel.label.penalty.filter(|_| self.rules.serves_penalties) {
@@ -121,7 +114,7 @@ impl Queue {
     }
 
     pub fn take(&mut self, key: &LineKey, portion: Portion) -> Vec<Parcel> {
-        self.take_from(key, |line| line.take(portion))
+        self.change_line(key, |line| line.take(portion))
     }
 
     /// Ends the penalties that are over, or only that of the first record or group.
@@ -130,10 +123,10 @@ impl Queue {
         let group = self
             .penalized()
             .next()
-            .map(|first| first.label.company)
-            .filter(|company| matches!(company, Company::Set { .. }));
+            .map(|first| first.label.isolation)
+            .filter(|isolation| matches!(isolation, Isolation::Set { .. }));
         let wanted = over.enumerate().filter(|(nth, (_, parcel))| {
-            !only_first || *nth == 0 || Some(parcel.label.company) == group
+            !only_first || *nth == 0 || Some(parcel.label.isolation) == group
         });
         self.end_penalties(wanted.map(|(_, (&place, _))| place).collect());
     }
@@ -165,23 +158,30 @@ impl Queue {
         }
     }
 
+    /// Makes every record that is queued now sensitive.
+    pub fn mark_sensitive(&mut self) {
+        let marked = |parcel: Parcel| Parcel { batch: parcel.batch.marked_sensitive(), ..parcel };
+        let parcels = self.reset(self.rules.clone());
+        self.insert(parcels.into_iter().map(marked));
+    }
+
     fn reset(&mut self, rules: Rules) -> Vec<Parcel> {
         let Self { lines, penalized, holds, .. } = std::mem::replace(self, Self::new(rules));
-        let ready = lines.into_values().flat_map(Line::into_parcels);
+        let ready = lines.into_parcels();
         let held_back = holds.into_values().flat_map(|hold| hold.behind.into_values());
+        let held_back = held_back.map(|parcel| *parcel);
         penalized.into_values().chain(ready).chain(held_back).collect()
     }
 
     /// Returns whether the parcel holds any key back.
     fn penalize(&mut self, parcel: Parcel, until: Time) -> bool {
-        let parcel = parcel.unpinned();
+        let parcel = parcel.compacted();
         let mut holds_back = false;
         for (id, key) in keyed(&parcel).filter(|_| self.rules.key_order) {
             self.holds.entry(key.into()).or_default().penalized.insert(id);
             holds_back = true;
         }
-        self.load.penalized += parcel.len();
-        self.load.parked_bytes += parcel.batch.weight();
+        self.load += Load::of_penalized(&parcel, self.rules.key_order);
         self.penalized.insert((until, parcel.first_id()), parcel);
         holds_back
     }
@@ -190,8 +190,7 @@ impl Queue {
         let mut freed = Vec::new();
         for place in places {
             let mut parcel = self.penalized.remove(&place).expect("the caller has just seen it");
-            self.load.penalized -= parcel.len();
-            self.load.parked_bytes -= parcel.batch.weight();
+            self.load -= Load::of_penalized(&parcel, self.rules.key_order);
             for (id, key) in keyed(&parcel) {
                 self.lift_hold(key, id, &mut freed);
             }
@@ -208,9 +207,8 @@ impl Queue {
         while let Some(first) = hold.behind.first_entry()
             && next.is_none_or(|next| *first.key() < next)
         {
-            let parcel = first.remove();
-            self.load.held_back -= parcel.len();
-            self.load.parked_bytes -= parcel.batch.weight();
+            let parcel = *first.remove();
+            self.load -= Load::of_held_back(&parcel);
             freed.push(parcel);
         }
         if next.is_none() {
@@ -231,30 +229,22 @@ impl Queue {
     /// Takes the ready parcels of which a penalty at `lowest` or above now holds a part back.
     fn take_newly_held(&mut self, lowest: FlowFileId) -> Vec<Parcel> {
         let mut found = Vec::new();
-        for (key, line) in &self.lines {
+        for (key, line) in self.lines.iter() {
             let later = line.parcels().filter(|parcel| parcel.tags[parcel.len() - 1].id > lowest);
             let held = later.filter(|parcel| self.is_partly_held(parcel));
             found.extend(held.map(|parcel| (key.clone(), parcel.first_id())));
         }
-        let take = |(key, first)| self.take_from(&key, |line| vec![line.remove(first)]);
-        found.into_iter().flat_map(take).collect()
+        let take = |(key, first)| self.change_line(&key, |line| line.remove(first));
+        found.into_iter().map(take).collect()
     }
 
-    fn take_from(
-        &mut self,
-        key: &LineKey,
-        take: impl FnOnce(&mut Line) -> Vec<Parcel>,
-    ) -> Vec<Parcel> {
-        let line = self.lines.get_mut(key).expect("the caller has just seen it");
-        let taken = take(line);
-        if line.is_empty() {
-            self.lines.remove(key);
-        }
-        for parcel in &taken {
-            self.load.ready -= parcel.len();
-            self.load.ready_bytes -= parcel.batch.weight();
-        }
-        taken
+    fn change_line<T>(&mut self, key: &LineKey, change: impl FnOnce(&mut Line) -> T) -> T {
+        self.lines.change(key, self.rules.grouping.as_ref(), |line| {
+            self.load -= line.load();
+            let result = change(line);
+            self.load += line.load();
+            result
+        })
     }
 
     /// Holds back what must wait behind a penalty, and lines up the rest.
@@ -269,10 +259,9 @@ impl Queue {
                 self.line_up(part);
                 continue;
             };
-            let part = part.unpinned();
-            self.load.held_back += part.len();
-            self.load.parked_bytes += part.batch.weight();
-            hold.behind.insert(part.first_id(), part);
+            let part = part.compacted();
+            self.load += Load::of_held_back(&part);
+            hold.behind.insert(part.first_id(), Box::new(part));
         }
     }
 
@@ -281,15 +270,13 @@ impl Queue {
             // Each tick is a parcel of its own.
             Some(_) if parcel.batch.get(0).is_tick() => vec![(LineKey::Ticks, parcel)],
             Some(Some(by)) => parcel.sort(|parcel, row| {
-                LineKey::Records(parcel.batch.get(row).attribute(by).map(String::from))
+                LineKey::Records(parcel.batch.get(row).attribute(by).map(Arc::from))
             }),
             _ => vec![(LineKey::Records(None), parcel)],
         };
 
         for (key, part) in parts {
-            self.load.ready += part.len();
-            self.load.ready_bytes += part.batch.weight();
-            self.lines.entry(key).or_default().insert(part);
+            self.change_line(&key, |line| line.insert(part));
         }
     }
 }
@@ -300,34 +287,4 @@ fn keyed(parcel: &Parcel) -> impl Iterator<Item = (FlowFileId, &[u8])> {
         .iter()
         .zip(parcel.batch.iter())
         .filter_map(|(tag, record)| Some((tag.id, record.key()?)))
-}
-
-impl Load {
-    pub fn records(self) -> usize {
-        self.ready + self.penalized + self.held_back
-    }
-
-    pub fn bytes(self) -> usize {
-        self.ready_bytes + self.parked_bytes
-    }
-}
-
-impl AddAssign for Load {
-    fn add_assign(&mut self, other: Self) {
-        self.ready += other.ready;
-        self.ready_bytes += other.ready_bytes;
-        self.penalized += other.penalized;
-        self.held_back += other.held_back;
-        self.parked_bytes += other.parked_bytes;
-    }
-}
-
-impl SubAssign for Load {
-    fn sub_assign(&mut self, other: Self) {
-        self.ready -= other.ready;
-        self.ready_bytes -= other.ready_bytes;
-        self.penalized -= other.penalized;
-        self.held_back -= other.held_back;
-        self.parked_bytes -= other.parked_bytes;
-    }
 }

@@ -3,10 +3,10 @@ use std::sync::Arc;
 use crate::ticket::Ticket;
 use crate::{Batch, FlowFileId, Time};
 
-/// Queued records that have the same history. Each holds its ticket once.
+/// Queued records that have the same history. Each record has one hold on its ticket.
 pub(crate) struct Parcel {
     pub batch: Batch,
-    /// One for each record, and at least one. The ids rise.
+    /// One for each record, in order of id. A parcel is never empty.
     pub tags: Vec<Tag>,
     pub label: Label,
 }
@@ -23,7 +23,9 @@ pub(crate) struct Label {
     pub arrived: Time,
     pub attempts: u32,
     pub penalty: Option<Penalty>,
-    pub company: Company,
+    pub isolation: Isolation,
+    /// A session of this node has had the records, and gave them back.
+    pub came_back: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,10 +35,10 @@ pub(crate) struct Penalty {
     pub after_error: bool,
 }
 
-/// Whom a record may share a session with. `fresh` asks for a new instance.
+/// Which other records may be in a session with this one. `fresh` asks for a new instance.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Company {
-    Any,
+pub(crate) enum Isolation {
+    None,
     /// Only records of the same set: one half of a batch that failed, or a group that retries whole.
     Set {
         set: u64,
@@ -49,7 +51,14 @@ pub(crate) enum Company {
 
 impl Label {
     pub fn new(came_by: Arc<str>, arrived: Time) -> Self {
-        Self { came_by, arrived, attempts: 0, penalty: None, company: Company::Any }
+        Self {
+            came_by,
+            arrived,
+            attempts: 0,
+            penalty: None,
+            isolation: Isolation::None,
+            came_back: false,
+        }
     }
 }
 
@@ -62,7 +71,7 @@ impl Parcel {
         self.tags[0].id
     }
 
-    /// A copy of some rows, of which there must be one. The caller sees to their holds.
+    /// A copy of these rows, of which there must be at least one. It takes no holds on their tickets.
     pub fn select(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
         let tags: Vec<_> = rows.clone().map(|row| self.tags[row]).collect();
         let batch =
@@ -70,7 +79,7 @@ impl Parcel {
         Self { batch, tags, label: self.label.clone() }
     }
 
-    /// The first `rows`, which must be some, and the others if there are any.
+    /// Splits off the first `rows`, which must be at least 1. The rest come second, if there are any.
     pub fn split(self, rows: usize) -> (Self, Option<Self>) {
         if rows >= self.len() {
             return (self, None);
@@ -87,8 +96,8 @@ impl Parcel {
         classes.into_iter().map(|(class, rows)| (class, self.select(rows.into_iter()))).collect()
     }
 
-    /// For a long wait, in which the rows should keep no large buffer alive.
-    pub fn unpinned(self) -> Self {
-        Self { batch: self.batch.unpinned(), ..self }
+    /// See [`Batch::compacted`].
+    pub fn compacted(self) -> Self {
+        Self { batch: self.batch.compacted(), ..self }
     }
 }

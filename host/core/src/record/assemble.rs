@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
-use super::batch::{Batch, Buffer, Fields, Parts, Place, Row, Span};
+use super::batch::{Batch, BlockRow, Buffer, Fields, Parts, Row, Span};
 use super::column::offset;
+use super::sensitivity::Extra;
 use super::{Pairs, Record};
 use crate::Blob;
 
@@ -145,18 +146,18 @@ impl<'a> Assembler<'a> {
 
         let mut fields = first.fields();
         if merged || edits.key.is_some() || edits.timestamp.is_some() || edits.headers.is_some() {
-            row.fields = Place { block: EDITED, row: offset(self.fields.timestamps.len()) };
+            row.fields = BlockRow { block: EDITED, row: offset(self.fields.timestamps.len()) };
             push_fields(&mut self.fields, first, others.clone(), edits);
             fields = (&self.fields, row.fields.row as usize);
         }
         let mut attributes = first.attributes();
         if merged || !edits.attributes.is_empty() {
-            row.attributes = Place { block: EDITED, row: offset(self.attributes.own.len()) };
+            row.attributes = BlockRow { block: EDITED, row: offset(self.attributes.own.len()) };
             push_attributes(&mut self.attributes.own, first, others, &edits.attributes);
             attributes = (&self.attributes, row.attributes.row as usize);
         }
-        row.extra =
-            offset(fields.0.row_weight(fields.1) + attributes.0.own.row_weight(attributes.1));
+        let bytes = fields.0.row_weight(fields.1) + attributes.0.own.row_weight(attributes.1);
+        row.extra = Extra::new(bytes, row.extra.sensitivity());
         self.parts.rows.push(row);
     }
 
@@ -178,7 +179,7 @@ impl<'a> Assembler<'a> {
 fn add_edited<'a, T>(
     blocks: &mut Vec<Arc<T>>,
     edited: T,
-    places: impl Iterator<Item = &'a mut Place>,
+    places: impl Iterator<Item = &'a mut BlockRow>,
 ) {
     let mut all = std::mem::take(blocks);
     all.push(Arc::new(edited));

@@ -3,7 +3,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
-use super::{Assembler, BatchBuilder, Column, Content, Mark, Pairs, Record};
+use super::sensitivity::Extra;
+use super::{Assembler, BatchBuilder, Column, Content, Mark, Pairs, Record, Sensitivity};
 use crate::Blob;
 
 /// Flowfiles, in order. Cloning one is cheap and shares everything.
@@ -11,7 +12,7 @@ use crate::Blob;
 pub struct Batch(pub(super) Arc<Parts>);
 
 /// Every buffer and block here is used by some row, so a blob ends with its last flowfile.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Parts {
     pub rows: Vec<Row>,
     pub buffers: Vec<Buffer>,
@@ -21,15 +22,16 @@ pub(super) struct Parts {
     pub weight: usize,
     /// Of all the rows' content, blobs included.
     pub content_size: u64,
+    /// Whether any row is sensitive.
+    pub has_sensitive: bool,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Row {
     pub content: Span,
-    pub fields: Place,
-    pub attributes: Place,
-    /// The bytes of the key, the headers and the row's own attributes.
-    pub extra: u32,
+    pub fields: BlockRow,
+    pub attributes: BlockRow,
+    pub extra: Extra,
 }
 
 /// A range of one of the batch's buffers, or one of the values that have no bytes.
@@ -42,7 +44,7 @@ pub(super) struct Span {
 
 /// A row of one of the batch's blocks.
 #[derive(Clone, Copy)]
-pub(super) struct Place {
+pub(super) struct BlockRow {
     pub block: u32,
     pub row: u32,
 }
@@ -85,7 +87,7 @@ impl Span {
 impl Row {
     #[inline]
     pub fn weight(&self) -> usize {
-        ROW_WEIGHT + (self.content.end - self.content.start) as usize + self.extra as usize
+        ROW_WEIGHT + (self.content.end - self.content.start) as usize + self.extra.bytes()
     }
 }
 
@@ -105,9 +107,12 @@ impl Fields {
 
 impl Parts {
     pub fn into_batch(mut self) -> Batch {
-        (self.weight, self.content_size) = self.rows.iter().fold((0, 0), |(weight, size), row| {
-            (weight + row.weight(), size + u64::from(row.content.end - row.content.start))
-        });
+        let add = |(weight, size, sensitive): (usize, u64, bool), row: &Row| {
+            let length = u64::from(row.content.end - row.content.start);
+            (weight + row.weight(), size + length, sensitive | row.extra.is_sensitive())
+        };
+        (self.weight, self.content_size, self.has_sensitive) =
+            self.rows.iter().fold((0, 0, false), add);
         if self.buffers.iter().any(|buffer| matches!(buffer, Buffer::Blob(_))) {
             let sizes = self.rows.iter().map(|row| Record { parts: &self, row }.content().size());
             self.content_size = sizes.sum();
@@ -133,6 +138,37 @@ impl Batch {
     /// The bytes of all the records' content, blobs included.
     pub fn content_size(&self) -> u64 {
         self.0.content_size
+    }
+
+    /// Whether any of the records is sensitive.
+    pub fn has_sensitive(&self) -> bool {
+        self.0.has_sensitive
+    }
+
+    /// The same records, each with the sensitivity that `choose` gives for its row.
+    pub fn with_sensitivity(&self, choose: impl Fn(usize, Record<'_>) -> Sensitivity) -> Self {
+        let mut changed: Option<Parts> = None;
+        for (row, record) in self.iter().enumerate() {
+            let chosen = choose(row, record);
+            if chosen != record.sensitivity() {
+                let parts = changed.get_or_insert_with(|| Parts::clone(&self.0));
+                parts.rows[row].extra = Extra::new(record.extra_weight(), chosen);
+            }
+        }
+        changed.map_or_else(|| self.clone(), Parts::into_batch)
+    }
+
+    /// The same records, all of them sensitive.
+    pub fn marked_sensitive(&self) -> Self {
+        self.marked_sensitive_where(|_| true)
+    }
+
+    /// The same records. Those in the chosen rows are sensitive, and the others are as they were.
+    pub fn marked_sensitive_where(&self, is_chosen: impl Fn(usize) -> bool) -> Self {
+        self.with_sensitivity(|row, record| match record.sensitivity() {
+            Sensitivity::None if is_chosen(row) => Sensitivity::Content,
+            own => own,
+        })
     }
 
     /// The data and ends of the column of contents, if it is one buffer as it stands. That is usual:
@@ -222,12 +258,24 @@ impl Batch {
 
     /// The same records, copied out if they would keep much more than their own weight alive.
     pub fn unpinned(self) -> Self {
-        if self.pinned() <= 4 * self.weight() {
-            return self;
-        }
-        let mut builder = BatchBuilder::default();
+        if self.pinned() <= 4 * self.weight() { self } else { self.copied() }
+    }
+
+    /// Like [`unpinned`](Self::unpinned), but stricter. It is for records that wait for a penalty,
+    /// since those can fill the whole budget.
+    pub(crate) fn compacted(self) -> Self {
+        if self.pinned() <= self.weight() * 3 / 2 { self } else { self.copied() }
+    }
+
+    fn copied(&self) -> Self {
+        let bytes = self.0.rows.iter().map(|row| (row.content.end - row.content.start) as usize);
+        let mut builder = BatchBuilder::with_capacity(self.len(), bytes.sum());
         self.iter().for_each(|record| builder.push_copy(record));
-        builder.finish()
+        let copy = builder.finish();
+        if !self.has_sensitive() {
+            return copy;
+        }
+        copy.with_sensitivity(|row, _| self.get(row).sensitivity())
     }
 
     fn pinned(&self) -> usize {

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use super::attributes::Attributes;
-use super::batch::{Batch, Buffer, Fields, Parts, Place, Row, Span};
+use super::batch::{Batch, BlockRow, Buffer, Fields, Parts, Row, Span};
 use super::column::offset;
-use super::{Content, Record};
+use super::sensitivity::Extra;
+use super::{Content, Record, Sensitivity};
 use crate::Blob;
 
 /// Copies records into a new [`Batch`]. [`push`](Self::push) starts a record, and the calls that
@@ -82,7 +83,7 @@ impl BatchBuilder {
         self
     }
 
-    /// Adds a record with everything that it has.
+    /// Adds a record with everything that a guest can see of it, which leaves out its sensitivity.
     pub fn push_copy(&mut self, record: Record<'_>) {
         self.push(record.content(), record.key(), record.timestamp());
         for (name, value) in record.headers() {
@@ -115,8 +116,9 @@ impl BatchBuilder {
             assert_eq!(numbers.len(), contents.len(), "every record needs its {name}");
         }
         let row = |(index, content)| {
-            let place = Place { block: 0, row: index as u32 };
-            let extra = offset(fields.row_weight(index) + attributes.own.row_weight(index));
+            let place = BlockRow { block: 0, row: index as u32 };
+            let bytes = fields.row_weight(index) + attributes.own.row_weight(index);
+            let extra = Extra::new(bytes, Sensitivity::None);
             Row { content, fields: place, attributes: place, extra }
         };
         let rows = contents.into_iter().enumerate().map(row).collect();

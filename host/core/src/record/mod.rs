@@ -10,6 +10,8 @@ mod batch;
 mod builder;
 mod column;
 mod flowfile;
+mod origin;
+mod sensitivity;
 mod view;
 
 pub(crate) use assemble::{Assembler, Edits};
@@ -18,7 +20,9 @@ pub use builder::BatchBuilder;
 pub use column::{Column, Malformed, Mark, Pairs};
 pub(crate) use column::{check_ends, span};
 pub use flowfile::{Body, FlowFile};
-pub use view::{Content, Origin, Record};
+pub use origin::{Origin, OriginScheme};
+pub use sensitivity::{HIDDEN, Sensitivity};
+pub use view::{Content, Record};
 
 /// The names of the attributes that the host sets.
 pub mod attribute {
@@ -26,6 +30,8 @@ pub mod attribute {
     /// The folder that `filename` is in.
     pub const PATH: &str = "path";
     pub const FILE_LINE: &str = "file.line";
+    /// Tells a followed log from those that had its name before a rotation.
+    pub const FILE_GENERATION: &str = "file.generation";
     pub const KAFKA_TOPIC: &str = "kafka.topic";
     pub const KAFKA_PARTITION: &str = "kafka.partition";
     pub const KAFKA_OFFSET: &str = "kafka.offset";

@@ -1,10 +1,9 @@
 //! Reading one row of a batch.
 
 use std::borrow::Cow;
-use std::fmt;
 use std::io::{self, Read};
 
-use super::attribute::{FILE_LINE, FILENAME, KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC};
+use super::Sensitivity;
 use super::attributes::Attributes;
 use super::batch::{Buffer, Fields, NO_TIMESTAMP, Parts, Row, Span};
 use crate::Blob;
@@ -122,14 +121,14 @@ impl<'a> Record<'a> {
         attributes.for_each(row, visit);
     }
 
-    /// Where the record was read, going by its attributes. A merge has no single origin.
-    pub fn origin(self) -> Option<Origin> {
-        if let Some(offset) = self.number(KAFKA_OFFSET) {
-            let topic = self.attribute(KAFKA_TOPIC)?.into_owned();
-            return Some(Origin::Kafka { topic, partition: self.number(KAFKA_PARTITION)?, offset });
-        }
-        let name = self.attribute(FILENAME)?.into_owned();
-        Some(Origin::File { name, line: self.number(FILE_LINE) })
+    #[inline]
+    pub fn sensitivity(self) -> Sensitivity {
+        self.row.extra.sensitivity()
+    }
+
+    #[inline]
+    pub fn is_sensitive(self) -> bool {
+        self.row.extra.is_sensitive()
     }
 
     /// This record's part of [`Batch::weight`](super::Batch::weight).
@@ -140,7 +139,7 @@ impl<'a> Record<'a> {
 
     /// The bytes of the key, the headers and the attributes that are not shared.
     pub(crate) fn extra_weight(self) -> usize {
-        self.row.extra as usize
+        self.row.extra.bytes()
     }
 
     #[inline]
@@ -151,21 +150,5 @@ impl<'a> Record<'a> {
     pub(super) fn attributes(self) -> (&'a Attributes, usize) {
         let place = self.row.attributes;
         (&self.parts.attributes[place.block as usize], place.row as usize)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Origin {
-    Kafka { topic: String, partition: u64, offset: u64 },
-    File { name: String, line: Option<u64> },
-}
-
-impl fmt::Display for Origin {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Kafka { topic, partition, offset } => write!(f, "{topic}/{partition}@{offset}"),
-            Self::File { name, line: Some(line) } => write!(f, "{name}:{line}"),
-            Self::File { name, line: None } => f.write_str(name),
-        }
     }
 }

@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Abort, Decision, Fate, Produced, Report, Rest, Session, require};
+use super::{Abort, Decision, Fate, Produced, REMAINDER, Report, Rest, Session, require};
 use crate::Ending;
 
 impl Session {
@@ -31,13 +31,18 @@ impl Session {
             self.rest.get_or_insert(Rest { duration, reason: None });
         }
 
-        let outputs = self.produce(&fates);
+        let (outputs, remainder) = (self.produce(&fates), self.produce_remainder(&fates));
+        let retried =
+            self.errors.iter().filter(|(row, error)| self.will_retry(**row as usize, error));
+        let retried = retried.map(|(&row, _)| row).collect();
         let counters = self.counters.into_iter().map(|(name, count)| (name, count.checkpointed));
         Report {
             session: self.offer.id,
             outputs,
+            remainder,
             fates,
             errors: self.errors,
+            retried,
             writes: self.writes.all,
             counters: counters.filter(|(_, amount)| *amount > 0).collect(),
             reported: self.reported,
@@ -120,16 +125,32 @@ impl Session {
         Ok(())
     }
 
+    fn produce_remainder(&self, fates: &[Fate]) -> Option<Produced> {
+        let (staged, output) = (&self.outputs, [self.outputs.remainder?]);
+        let parents = staged.parents.select(&output);
+        (fates[parents.of(0)[0] as usize] == Fate::Settled).then(|| {
+            let (batch, changes) = staged.assemble(self.batch(), &output);
+            let (relationship, penalties) = (REMAINDER as usize, Default::default());
+            Produced { relationship, batch, parents, changes, penalties }
+        })
+    }
+
     fn produce(&self, fates: &[Fate]) -> Vec<Produced> {
         let staged = &self.outputs;
         let mut kept = vec![Vec::new(); self.offer.node.relationships.len()];
         match staged.relationships[..] {
-            [only, ..] if all_are(&staged.relationships, only) && all_are(fates, Fate::Settled) => {
+            [only, ..]
+                if only != REMAINDER
+                    && all_are(&staged.relationships, only)
+                    && all_are(fates, Fate::Settled) =>
+            {
                 kept[only as usize].extend(0..staged.relationships.len() as u32);
             }
             _ => {
                 for (output, &relationship) in staged.relationships.iter().enumerate() {
-                    if fates[staged.parents.of(output)[0] as usize] == Fate::Settled {
+                    if relationship != REMAINDER
+                        && fates[staged.parents.of(output)[0] as usize] == Fate::Settled
+                    {
                         kept[relationship as usize].push(output as u32);
                     }
                 }

@@ -14,6 +14,7 @@ pub struct History {
     /// The relationship by which it came.
     pub came_by: Arc<str>,
     /// When it joined the queue.
+    /// In the system's time, as is the next, since both may be stored.
     pub arrived: Time,
     pub penalized_until: Option<Time>,
 }

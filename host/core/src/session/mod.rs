@@ -15,7 +15,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use inputs::History;
-pub use outputs::Outputs;
+pub use outputs::{Outputs, REMAINDER};
 pub(crate) use report::{Fate, Produced};
 pub use report::{Parents, Report, Reported, Rest};
 
@@ -75,6 +75,7 @@ pub(crate) struct Offer {
     pub node: Arc<NodeSpec>,
     pub lane: LaneId,
     pub lane_name: Arc<str>,
+    /// In the system's time.
     pub now: Time,
     pub batch: Batch,
     pub history: inputs::Histories,
@@ -199,7 +200,7 @@ impl Session {
         &self.offer.lane_name
     }
 
-    /// When the session began.
+    /// When the session began, in the system's time, which is what state expires by.
     pub fn now(&self) -> Time {
         self.offer.now
     }

@@ -6,11 +6,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Abort, Decision, ITEM_COST, Parents, Session, Status, require};
-use crate::record::{Assembler, Edits, check_ends};
+use crate::record::{Assembler, Edits, check_ends, span};
 use crate::{Batch, Blob, Column, Content, Mark, Pairs, Record, Spooled};
 
 /// What each parent of a merge counts against `limits.output`, besides its attributes.
 const PARENT_COST: usize = 16;
+
+/// In place of a relationship: the output is what is left to do of its parent. It takes the parent's
+/// place in the node's own queue, so one input can have any number of outputs, a few in each session.
+pub const REMAINDER: u32 = u32::MAX;
 
 /// The argument of [`Session::emit`], as in the WIT.
 #[derive(Clone, Debug, Default)]
@@ -29,6 +33,8 @@ pub struct Outputs {
 pub(super) struct Staged {
     pub parents: Parents,
     pub relationships: Vec<u32>,
+    /// The number of the one output that may go to [`REMAINDER`].
+    pub remainder: Option<u32>,
     contents: Vec<Source>,
     buffers: Vec<Arc<Vec<u8>>>,
     blobs: Vec<Blob>,
@@ -70,6 +76,7 @@ impl Session {
             .allow_marks(&[Mark::Null, Mark::Inherited])
             .map_err(|cause| Abort::malformed("emit: contents", cause))?;
         self.check_relationships(&relationships, count)?;
+        let remainder = self.check_remainder(&relationships, &parents, &parent_ends)?;
 
         let buffer = self.outputs.buffers.len() as u32;
         let is_one_each = parent_ends.is_empty() && parents.len() == count;
@@ -88,6 +95,7 @@ impl Session {
         let staged = &mut self.outputs;
         staged.buffers.push(Arc::new(contents.into_parts().0));
         staged.parents.append(parents);
+        staged.remainder = staged.remainder.or(remainder);
         staged.relationships.extend(relationships);
         staged.relationships.resize(staged.contents.len(), 0);
         Ok(())
@@ -274,12 +282,42 @@ impl Session {
     fn check_relationships(&self, relationships: &[u32], count: usize) -> Result<(), Abort> {
         let (given, known) = (relationships.len(), self.offer.node.relationships.len());
         require!(given == 0 || given == count, "emit: {count} contents, but {given} relationships");
-        let highest = relationships.iter().copied().max().unwrap_or(0);
+        let named = relationships.iter().copied().filter(|&index| index != REMAINDER);
+        let highest = named.max().unwrap_or(0);
         require!(
             (highest as usize) < known,
             "emit: there is no relationship {highest} among {known}"
         );
         Ok(())
+    }
+
+    /// The number that the remainder among these new outputs will get, if there is one.
+    fn check_remainder(
+        &self,
+        relationships: &[u32],
+        parents: &[u32],
+        parent_ends: &[u32],
+    ) -> Result<Option<u32>, Abort> {
+        let Some(row) = relationships.iter().position(|&index| index == REMAINDER) else {
+            return Ok(None);
+        };
+        require!(
+            self.outputs.remainder.is_none() && !relationships[row + 1..].contains(&REMAINDER),
+            "emit: a trigger has at most one remainder"
+        );
+        let own = match parent_ends {
+            [] => parents.get(row..=row),
+            ends if row < ends.len() => parents.get(span(ends, row)),
+            _ => None,
+        };
+        let is_record = |parent: u32| {
+            (parent as usize) < self.batch().len() && !self.batch().get(parent as usize).is_tick()
+        };
+        require!(
+            matches!(own, Some(&[parent]) if is_record(parent)),
+            "emit: a remainder has one parent, which is not a tick"
+        );
+        Ok(Some(self.emitted() + row as u32))
     }
 
     fn check_parents(
@@ -304,8 +342,15 @@ impl Session {
 }
 
 impl Staged {
-    /// Checks the merges that a checkpoint over `status` would cover.
+    /// Checks the merges and the remainder that a checkpoint over `status` would cover.
     pub fn checkpoint(&mut self, status: &[Status]) -> Result<(), Abort> {
+        if let Some(remainder) = self.remainder {
+            let parent = self.parents.of(remainder as usize)[0] as usize;
+            require!(
+                status[parent + 1..].iter().all(|later| later.decision.is_none()),
+                "input {parent} has a remainder, which no later input may overtake"
+            );
+        }
         let mut open = Vec::new();
         for &output in &self.open_merges {
             let parents = self.parents.of(output as usize);

@@ -15,7 +15,11 @@ pub struct Report {
     pub(crate) fates: Vec<Fate>,
     /// Of the inputs whose fate is `Failed`.
     pub(crate) errors: BTreeMap<u32, RecordError>,
+    /// Those of them that will be tried again, in order.
+    pub(crate) retried: Vec<u32>,
     pub(crate) outputs: Vec<Produced>,
+    /// The one record that takes the place of its parent in the node's own queue.
+    pub(crate) remainder: Option<Produced>,
     pub(crate) writes: Vec<(u32, Write)>,
     pub(crate) counters: Vec<(String, u64)>,
     pub(crate) reported: Vec<Reported>,
@@ -81,6 +85,16 @@ impl Report {
         (0..self.fates.len()).filter(|&input| self.fates[input] == Fate::Settled)
     }
 
+    /// The inputs that the guest has decided about and that leave the node, in order.
+    pub fn taken(&self) -> impl Iterator<Item = u32> {
+        let is_taken = |&(input, fate): &(u32, &Fate)| match fate {
+            Fate::Settled => true,
+            Fate::Failed => self.retried.binary_search(&input).is_err(),
+            _ => false,
+        };
+        (0..).zip(&self.fates).filter(is_taken).map(|(input, _)| input)
+    }
+
     pub fn failed(&self) -> impl Iterator<Item = (usize, &RecordError)> {
         self.errors.iter().map(|(&input, error)| (input as usize, error))
     }
@@ -95,6 +109,16 @@ impl Report {
 
     pub fn rest(&self) -> Option<&Rest> {
         self.rest.as_ref()
+    }
+
+    /// The messages of the failed inputs' errors, for a driver that masks secrets in them.
+    pub fn messages_mut(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
+        self.errors.values_mut().map(|error| &mut error.message)
+    }
+
+    /// The reason for the yield, likewise.
+    pub fn reason_mut(&mut self) -> Option<&mut Arc<str>> {
+        self.rest.as_mut()?.reason.as_mut()
     }
 }
 

@@ -43,9 +43,8 @@ impl<V> KeyMap<V> {
         }
     }
 
-    pub fn clear(&mut self) {
-        self.values.clear();
-        self.order.take();
+    pub fn is_empty(&self) -> bool {
+        self.values.is_empty()
     }
 
     /// In order, from `start` on.

@@ -56,6 +56,19 @@ impl StateStore for MemoryState {
         Ok(alive.take(limit).collect())
     }
 
+    fn export(
+        &self,
+        scope: &Scope,
+        after: Option<&[u8]>,
+        limit: usize,
+        now_ms: i64,
+    ) -> Result<Vec<Write>, HostFault> {
+        let maps = self.maps();
+        let all = maps.get(scope).into_iter().flat_map(|map| scan_range(map, &[], after));
+        let alive = all.map(|(_, write)| write).filter(|write| write.value_at(now_ms).is_some());
+        Ok(alive.take(limit).cloned().collect())
+    }
+
     fn store(&self, writes: &[Writes], _now_ms: i64) -> Result<(), HostFault> {
         let mut maps = self.maps();
         for Writes { scope, writes } in writes {

@@ -40,7 +40,12 @@ impl Write {
 
     /// What the write counts for against the `in-flight` budget until it is stored.
     pub(crate) fn weight(&self) -> usize {
-        256 + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+        128 + self.logged_weight()
+    }
+
+    /// What it counts for while a source has yet to commit it.
+    pub(crate) fn logged_weight(&self) -> usize {
+        128 + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
     }
 }
 
@@ -71,6 +76,16 @@ pub trait StateStore: Send + Sync {
         limit: usize,
         now_ms: i64,
     ) -> Result<Vec<(Bytes, Bytes)>, HostFault>;
+
+    /// Like [`scan`](Self::scan) with no prefix, but gives each entry as the write that would make
+    /// it again, with its expiry.
+    fn export(
+        &self,
+        scope: &Scope,
+        after: Option<&[u8]>,
+        limit: usize,
+        now_ms: i64,
+    ) -> Result<Vec<Write>, HostFault>;
 
     /// Applies all the writes, in order, or none. When it returns they survive a crash.
     fn store(&self, writes: &[Writes], now_ms: i64) -> Result<(), HostFault>;

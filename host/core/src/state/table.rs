@@ -1,5 +1,4 @@
 use std::collections::BTreeMap;
-
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
@@ -57,14 +56,18 @@ impl Table {
         limit: usize,
         now_ms: i64,
     ) -> Result<BTreeMap<Bytes, Option<Bytes>>, HostFault> {
-        // Held throughout, or a write could leave here between the two reads and be seen by neither.
-        let unstored = self.unstored();
+        // The flow waits for the mutex while it holds its own lock, so the store is read without it.
+        // The unstored writes are copied first. In the other order, a write could be stored and
+        // forgotten here between the two reads, and be seen by neither.
+        let newer: Vec<Write> = {
+            let unstored = self.unstored();
+            let range = unstored.range(scan_start(prefix, after));
+            let range = range.take_while(|(key, _)| key.starts_with(prefix));
+            range.take(limit).map(|(_, (write, _))| write.clone()).collect()
+        };
         let stored = self.store.scan(&self.scope, prefix, after, limit, now_ms)?;
         let mut page = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
-        let newer = unstored
-            .range(scan_start(prefix, after))
-            .take_while(|(key, _)| key.starts_with(prefix));
-        Self::overlay(&mut page, newer.map(|(_, (write, _))| write), limit, now_ms);
+        Self::overlay(&mut page, newer.iter(), limit, now_ms);
         Ok(page)
     }
 
@@ -87,16 +90,23 @@ impl Table {
     }
 
     pub fn commit<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
-        let mut unstored = self.unstored();
-        for write in writes {
-            unstored
-                .update(&write.key, |old| Some((write.clone(), old.map_or(0, |old| old.1) + 1)));
-        }
+        add(&mut self.unstored(), writes);
     }
 
-    /// Forgets every unstored write.
-    pub fn clear(&self) {
-        self.unstored().clear();
+    /// Puts these in the place of all the unstored writes, in one step.
+    pub fn replace<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
+        let mut unstored = KeyMap::default();
+        add(&mut unstored, writes);
+        *self.unstored() = unstored;
+    }
+
+    pub fn is_all_stored(&self) -> bool {
+        self.unstored().is_empty()
+    }
+
+    pub fn has_unstored(&self, keys: &[&[u8]]) -> Vec<bool> {
+        let unstored = self.unstored();
+        keys.iter().map(|key| unstored.get(key).is_some()).collect()
     }
 
     /// Forgets the oldest writes, which the store now has.
@@ -112,5 +122,71 @@ impl Table {
 
     fn unstored(&self) -> MutexGuard<'_, KeyMap<(Write, usize)>> {
         self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn add<'a>(unstored: &mut KeyMap<(Write, usize)>, writes: impl Iterator<Item = &'a Write>) {
+    for write in writes {
+        unstored.update(&write.key, |old| Some((write.clone(), old.map_or(0, |old| old.1) + 1)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Weak;
+
+    use super::*;
+    use crate::Writes;
+
+    /// Is empty when a scan reads it, and takes the table's one write before that scan returns.
+    struct StoresDuringScan(Weak<Table>, Write);
+
+    impl StateStore for StoresDuringScan {
+        fn scan(
+            &self,
+            _: &Scope,
+            _: &[u8],
+            _: Option<&[u8]>,
+            _: usize,
+            _: i64,
+        ) -> Result<Vec<(Bytes, Bytes)>, HostFault> {
+            let table = self.0.upgrade().unwrap();
+            assert!(table.unstored.try_lock().is_ok(), "the mutex is held over a read");
+            table.stored(std::slice::from_ref(&self.1));
+            Ok(Vec::new())
+        }
+
+        fn get(&self, _: &Scope, _: &[&[u8]], _: i64) -> Result<Vec<Option<Bytes>>, HostFault> {
+            unreachable!()
+        }
+
+        fn export(
+            &self,
+            _: &Scope,
+            _: Option<&[u8]>,
+            _: usize,
+            _: i64,
+        ) -> Result<Vec<Write>, HostFault> {
+            unreachable!()
+        }
+
+        fn store(&self, _: &[Writes], _: i64) -> Result<(), HostFault> {
+            unreachable!()
+        }
+
+        fn exceeds(&self, _: &str, _: u64, _: i64) -> bool {
+            unreachable!()
+        }
+    }
+
+    #[test]
+    fn a_write_can_be_stored_during_a_scan_which_still_sees_it() {
+        let write = Write { key: "key".into(), value: Some("value".into()), expires_ms: None };
+        let table = Arc::new_cyclic(|table| {
+            let store = StoresDuringScan(table.clone(), write.clone());
+            Table::new(Scope { node: "node".into(), lane: "".into() }, Arc::new(store))
+        });
+        table.commit([&write].into_iter());
+        assert_eq!(table.scan(b"", None, 10, 0).unwrap(), [(write.key, write.value)].into());
     }
 }

@@ -2,27 +2,33 @@
 //!
 //! Each source record and each state write is a *debt*. Every flowfile's content is a token that
 //! names the debts which it keeps open, and a state write keeps open those of its record.
+//!
+//! State counts each record once if, whenever something is committed, each committed debt is paid
+//! and all that a committed write or output came from is committed too.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use headrace_core::{Content, Record, Scope};
+use headrace_core::{Content, Record, Scope, Writes};
 
 pub type Debt = usize;
+pub type Debts = BTreeSet<Debt>;
 
 #[derive(Clone, Debug, Default)]
 pub struct Token {
-    pub debts: BTreeSet<Debt>,
+    pub debts: Debts,
     /// The nodes and relationships that it has come by.
     pub path: Vec<(String, u32)>,
     /// Its place among the records on that path, if nothing on the way may reorder them.
     pub place: Option<Vec<u64>>,
     pub is_poison: bool,
+    /// Its record was committed before the lane opened, so no node may see it.
+    pub is_committed: bool,
 }
 
 pub struct StateWrite {
     pub debt: Debt,
     /// Those of the record that made it.
-    pub keeps: BTreeSet<Debt>,
+    pub keeps: Debts,
     pub key: u8,
 }
 
@@ -30,10 +36,16 @@ pub struct StateWrite {
 pub struct Account {
     tokens: Vec<Token>,
     open: Vec<i64>,
-    /// Committed and not yet in a checkpoint, in the order written.
+    /// The writes that sessions have made and that would not survive a crash, in order.
     pub unstored: BTreeMap<Scope, VecDeque<StateWrite>>,
     /// The value of a key is the debt of the write that set it.
-    pub stored: BTreeMap<(Scope, u8), Debt>,
+    stored: BTreeMap<(Scope, u8), Debt>,
+    /// The debts of each input that a stateful node has taken, in order, until they are committed.
+    pub taken: BTreeMap<Scope, VecDeque<Debts>>,
+    committed: Debts,
+    /// The debts that the commit under way has, and those that its writes and outputs came from.
+    committing: Debts,
+    relied_on: Debts,
 }
 
 impl Account {
@@ -50,21 +62,64 @@ impl Account {
     /// A tick has a token with no debts.
     pub fn token(&self, record: Record<'_>) -> Token {
         match record.content() {
-            Content::Bytes(bytes) => self.tokens[number(bytes)].clone(),
+            Content::Bytes(bytes) => {
+                let token = &self.tokens[number(bytes)];
+                assert!(!token.is_committed, "a committed record was read again");
+                token.clone()
+            }
             Content::Tick { .. } => Token::default(),
             other => panic!("no guest made {other:?}"),
         }
     }
 
-    pub fn add(&mut self, debts: &BTreeSet<Debt>, holders: i64) {
+    pub fn add(&mut self, debts: &Debts, holders: i64) {
         for &debt in debts {
             self.open[debt] += holders;
             assert!(self.open[debt] >= 0, "a record finished twice");
         }
     }
 
-    pub fn is_paid(&self, debt: Debt) -> bool {
-        self.open[debt] == 0
+    pub fn commit_record(&mut self, debt: Debt) {
+        self.committing.insert(debt);
+    }
+
+    pub fn commit_output(&mut self, debts: &Debts) {
+        self.add(debts, -1);
+        self.relied_on.extend(debts);
+    }
+
+    pub fn commit_writes(&mut self, Writes { scope, writes }: &Writes) {
+        for write in writes {
+            let oldest = self.unstored.get_mut(scope).unwrap().pop_front().unwrap();
+            assert_eq!(oldest.debt, number(write.value.as_ref().unwrap()), "stored out of order");
+            self.stored.insert((scope.clone(), oldest.key), oldest.debt);
+            self.committing.insert(oldest.debt);
+            self.commit_output(&oldest.keeps);
+        }
+    }
+
+    /// Ends a commit, and checks what a restart from it would find.
+    pub fn check_exactness(&mut self) {
+        let is_paid = |&debt: &Debt| self.open[debt] == 0;
+        assert!(self.committing.iter().all(is_paid), "committed before all of it had finished");
+        self.committed.append(&mut self.committing);
+        assert!(
+            std::mem::take(&mut self.relied_on).is_subset(&self.committed),
+            "a write or an output was committed without its record, which would count twice"
+        );
+        for taken in self.taken.values_mut() {
+            while taken.pop_front_if(|debts| debts.is_subset(&self.committed)).is_some() {}
+            assert!(
+                taken.iter().all(|debts| debts.is_disjoint(&self.committed)),
+                "a record was committed without one that a stateful node took before it"
+            );
+        }
+    }
+
+    /// A partition begins again from what is committed.
+    pub fn restart(&mut self, partition: &str) {
+        self.unstored.retain(|scope, _| *scope.lane != *partition);
+        self.taken.retain(|scope, _| *scope.lane != *partition);
     }
 
     /// What a session must read.

@@ -6,6 +6,7 @@
 mod account;
 mod guest;
 mod shapes;
+mod source;
 mod world;
 
 use shapes::Shape;
@@ -45,6 +46,11 @@ fn a_wide_split_before_a_held_key_drains_in_bounded_memory() {
 }
 
 #[test]
-fn state_is_stored_after_everything_downstream() {
+fn a_chain_of_stateful_nodes_counts_each_record_once() {
     run(300, shapes::stateful_chain);
+}
+
+#[test]
+fn records_that_overtake_each_other_are_counted_once() {
+    run(300, shapes::counts_behind_a_fan_out);
 }

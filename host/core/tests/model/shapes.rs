@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use fastrand::Rng;
-use headrace_core::{ErrorKind, FAILURE, Graph, Grouping, Input, NodeSpec, Order, Role, SUCCESS};
+use headrace_core::{
+    ErrorKind, FAILURE, Graph, Grouping, Input, NodeSpec, Order, Role, SUCCESS, Sealing,
+};
 
 /// No run lasts this long, unless a partial batch is left waiting for records that cannot come.
 pub const FOR_EVER: Duration = Duration::from_secs(1000 * 3600);
@@ -34,7 +36,11 @@ pub struct Shape {
     pub lanes: usize,
     pub records: u64,
     pub keys: u8,
-    pub revokes: usize,
+    /// How many revokes, crashes and rewinds there may be.
+    pub faults: usize,
+    /// It is `None` if cuts are stored locally, and not committed in transactions.
+    pub sealing: Option<Sealing>,
+    pub max_ranges: usize,
     /// The most bytes that a lane may ever have in flight.
     pub ceiling: Option<usize>,
 }
@@ -44,11 +50,15 @@ impl Shape {
         Self {
             nodes: vec![NodeSpec::new("source", Role::Source)],
             habits: BTreeMap::new(),
-            in_flight: *rng.choice(&[1, 500, 5000, 1 << 30]).unwrap(),
+            in_flight: *rng.choice(&[1, 2000, 20_000, 1 << 30]).unwrap(),
             lanes: rng.usize(1..=3),
             records: rng.u64(1..60),
             keys: rng.u8(1..6),
-            revokes: *rng.choice(&[0, 0, 1, 4]).unwrap(),
+            faults: *rng.choice(&[0, 0, 1, 4]).unwrap(),
+            sealing: *rng
+                .choice(&[None, Some(Sealing::AtAnyCut), Some(Sealing::WhenDrained)])
+                .unwrap(),
+            max_ranges: *rng.choice(&[0, 1, 3, 1000]).unwrap(),
             ceiling: None,
         }
     }
@@ -178,13 +188,29 @@ pub fn wide_split_before_a_held_key(rng: &mut Rng) -> Shape {
 }
 
 pub fn stateful_chain(rng: &mut Rng) -> Shape {
-    let mut shape = Shape { revokes: rng.usize(..5), ..Shape::new(rng) };
+    let mut shape = Shape { faults: rng.usize(..5), ..Shape::new(rng) };
     for work in [Work::Pass, Work::Split(2), Work::Merge, Work::Pass] {
         let loops = rng.u8(..6) == 0;
         let node = shape.append(rng, Role::Processor, work);
         node.stateful = true;
         node.inputs.extend(loops.then(|| Input::new(&node.name, OTHER)));
     }
+    shape.append(rng, Role::Sink, Work::Pass);
+    shape.close(rng)
+}
+
+/// Records overtake each other on two paths to a node that counts and ticks, and a second node counts
+/// them in yet another order.
+pub fn counts_behind_a_fan_out(rng: &mut Rng) -> Shape {
+    let mut shape = Shape { faults: rng.usize(..8), keys: 20, ..Shape::new(rng) };
+    for work in [Work::Split(2), *rng.choice(&[Work::Pass, Work::Merge]).unwrap()] {
+        shape.add(rng, Role::Processor, work, Input::new("source", SUCCESS));
+    }
+    let counter = shape.append(rng, Role::Processor, Work::Pass);
+    counter.inputs.push(Input::new("n1", SUCCESS));
+    (counter.stateful, counter.settings.every) = (true, Some(Duration::from_millis(500)));
+    shape.append(rng, Role::Processor, Work::Pass);
+    shape.append(rng, Role::Processor, Work::Pass).stateful = true;
     shape.append(rng, Role::Sink, Work::Pass);
     shape.close(rng)
 }

@@ -6,26 +6,16 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use headrace_core::{
-    Arrival, Batch, BatchBuilder, Checkpoint, Content, Entry, Event, FAILURE, Flow, FlowFileId,
-    Graph, LaneId, MemoryBlobs, MemoryState, NodeId, Position, RecordError, Resources, Role,
-    Session, StateStore, Time,
+    Arrival, Batch, BatchBuilder, Content, Event, FAILURE, Flow, FlowFileId, Graph, LaneId,
+    MemoryBlobs, NodeId, Position, RecordError, Resources, Role, Session, Time,
 };
 
-use crate::account::{Account, Debt, Token, number};
+use crate::account::{Account, Token, number};
 use crate::guest::{Guest, keeps_order};
 use crate::shapes::{FOR_EVER, Shape};
+use crate::source::Source;
 
 const MAX_STEPS: usize = 400_000;
-
-struct Partition {
-    name: String,
-    lane: LaneId,
-    /// The next record to read, and the first that is not committed. Record `n` is at offset `2n`.
-    next: u64,
-    committed: u64,
-    /// Of the records read in this tenure, by offset.
-    debts: BTreeMap<u64, Debt>,
-}
 
 /// A lane, a node, a key and a path.
 type Stream = (LaneId, Arc<str>, Vec<u8>, Vec<(String, u32)>);
@@ -34,13 +24,11 @@ pub struct World {
     shape: Shape,
     graph: Graph,
     flow: Flow,
-    state: Arc<MemoryState>,
+    source: Source,
     rng: Rng,
     now: Time,
     account: Account,
-    partitions: Vec<Partition>,
     sessions: Vec<Session>,
-    storing: Option<Arc<Checkpoint>>,
     last_place: BTreeMap<Stream, Vec<u64>>,
     /// The nodes that have been offered a lane's last tick.
     last_ticks: BTreeSet<(LaneId, Arc<str>)>,
@@ -49,60 +37,30 @@ pub struct World {
 impl World {
     pub fn new(shape: Shape, rng: Rng) -> Self {
         let graph = Graph::new(shape.nodes.clone()).unwrap();
-        let state = Arc::new(MemoryState::default());
-        let resources = Resources {
-            state: state.clone(),
-            blobs: Arc::new(MemoryBlobs),
-            first_flowfile: FlowFileId(0),
-        };
         let now = Time::from_millis(1_000_000);
-        let mut flow = Flow::new(&graph, shape.in_flight, resources, now);
-        flow.tell_steps(true);
-        let source = Entry::Source(flow.node("source").unwrap());
-        let partition = |index| {
-            let name = format!("p{index}");
-            Partition {
-                lane: flow.open(source, &name),
-                name,
-                next: 0,
-                committed: 0,
-                debts: BTreeMap::new(),
-            }
-        };
-        let partitions = (0..shape.lanes).map(partition).collect();
-        let (account, sessions, storing, last_place, last_ticks) = Default::default();
-        Self {
-            shape,
-            graph,
-            flow,
-            state,
-            rng,
-            now,
-            account,
-            partitions,
-            sessions,
-            storing,
-            last_place,
-            last_ticks,
-        }
+        let source = Source::new(&shape, now);
+        let flow = start_flow(&graph, &shape, &source, now);
+        let (account, sessions, last_place, last_ticks) = Default::default();
+        Self { shape, graph, flow, source, rng, now, account, sessions, last_place, last_ticks }
     }
 
     pub fn run(mut self) {
         let give_up = self.now + FOR_EVER / 2;
         for _ in 0..MAX_STEPS {
-            if self.flow.is_done() {
-                let end = 2 * self.shape.records;
-                assert!(self.partitions.iter().all(|partition| partition.committed == end));
+            if self.flow.is_done() && self.source.has_committed(2 * self.shape.records) {
                 assert!(self.account.unstored.values().all(|writes| writes.is_empty()));
                 return;
             }
             if !self.step() {
-                let due = self.nodes().into_iter().filter_map(|node| self.flow.due(node)).min();
-                let due = due.filter(|&due| due < give_up);
+                let due = self.nodes().into_iter().filter_map(|node| self.flow.due(node));
+                let due = due.chain(self.source.deadline()).min().filter(|&due| due < give_up);
                 self.now = due.unwrap_or_else(|| panic!("deadlock in {}", self.describe()));
             }
             self.take_events();
             if let Some(ceiling) = self.shape.ceiling {
+                // The ceiling is for records, which with so small a budget weigh less than their parcels.
+                let nodes = self.flow.node_statuses(self.now);
+                let ceiling = ceiling + nodes.iter().map(|node| node.queue.overhead).sum::<usize>();
                 assert!(
                     self.flow.lane_statuses().iter().all(|lane| lane.bytes < ceiling),
                     "{}",
@@ -128,7 +86,8 @@ impl World {
     /// Does one of the things that could happen now, if there is any.
     fn step(&mut self) -> bool {
         match self.rng.u8(..100) {
-            0 if self.shape.revokes > 0 => self.revoke(),
+            0 if self.shape.faults > 0 && self.rng.bool() => self.revoke(),
+            0 if self.shape.faults > 0 => self.crash(),
             1 => self.flow.rewire(&self.graph, self.shape.in_flight, self.now),
             2 if self.rng.u8(..10) == 0 => {
                 self.flow.reloaded(self.rng.choice(self.nodes()).unwrap())
@@ -136,16 +95,26 @@ impl World {
             3..10 => self.now = self.now + Duration::from_millis(self.rng.u64(..40)),
             _ => {}
         }
-        let mut actions = [Self::read, Self::offer, Self::finish, Self::checkpoint];
+        let mut actions = [
+            Self::open,
+            Self::read,
+            Self::offer,
+            Self::finish,
+            Self::save,
+            Self::poll_source,
+            Self::end_transaction,
+        ];
         self.rng.shuffle(&mut actions);
         actions.into_iter().any(|action| action(self))
     }
 
     fn read(&mut self) -> bool {
-        let readable = |&index: &usize| !self.flow.room(self.partitions[index].lane).is_empty();
-        let readable: Vec<_> = (0..self.partitions.len()).filter(readable).collect();
-        let Some(index) = self.rng.choice(readable) else { return false };
-        let (lane, first) = (self.partitions[index].lane, self.partitions[index].next);
+        let lanes = self.source.partitions.iter().enumerate();
+        let lanes = lanes.filter_map(|(index, partition)| Some((index, partition.lane.ok()?)));
+        let readable: Vec<_> =
+            lanes.filter(|(_, lane)| !self.flow.room(*lane).is_empty()).collect();
+        let Some((index, lane)) = self.rng.choice(readable) else { return false };
+        let first = self.source.partitions[index].next;
         let room = self.flow.room(lane);
         let most = room.records.min(room.bytes.div_ceil(600)).min(self.rng.usize(1..30)) as u64;
         let end = self.shape.records.min(first + most);
@@ -153,12 +122,15 @@ impl World {
         let (mut builder, mut arrival) = (BatchBuilder::default(), Arrival::default());
         for record in first..end {
             let debt = self.account.debt();
-            self.partitions[index].debts.insert(2 * record, debt);
+            let partition = &mut self.source.partitions[index];
+            let is_committed = partition.start.contains(Position(2 * record));
+            partition.debts.insert(2 * record, debt);
             let place = Some(vec![record]);
             let token = Token {
                 debts: [debt].into(),
                 place,
                 is_poison: record % 11 == 5,
+                is_committed,
                 ..Token::default()
             };
             let key = [self.rng.u8(..self.shape.keys)];
@@ -170,11 +142,11 @@ impl World {
                 arrival
                     .failed
                     .push(((record - first) as usize, RecordError::invalid("unreadable")));
-            } else {
+            } else if !is_committed {
                 self.account.add(&[debt].into(), self.readers("source", 0));
             }
         }
-        self.partitions[index].next = end;
+        self.source.partitions[index].next = end;
         self.flow.admit(
             lane,
             Arrival { batch: builder.finish(), next: Position(2 * end), ..arrival },
@@ -219,7 +191,7 @@ impl World {
     fn finish(&mut self) -> bool {
         let Some(index) = self.rng.choice(0..self.sessions.len()) else { return false };
         let session = self.sessions.swap_remove(index);
-        if !self.partitions.iter().any(|partition| partition.lane == session.lane()) {
+        if !self.source.has(session.lane()) {
             let everything: Vec<_> = (0..session.batch().len() as u32).collect();
             self.flow.finish(session.close_delivery(&everything), self.now);
             assert!(self.flow.poll_event().is_none(), "a late report must do nothing");
@@ -245,6 +217,14 @@ impl World {
             let write = writes.remove(&number(write.value.as_ref().unwrap())).unwrap();
             self.account.add(&write.keeps, 1);
             self.account.unstored.entry(scope.clone()).or_default().push_back(write);
+        }
+        for row in report.taken().filter(|_| node.stateful) {
+            let debts = self.account.token(inputs.get(row as usize)).debts;
+            self.account.taken.entry(scope.clone()).or_default().push_back(debts);
+        }
+        for row in report.settled().filter(|_| node.role == Role::Sink) {
+            let debts = self.account.token(inputs.get(row)).debts;
+            self.source.written(lane, debts, &mut self.account);
         }
         for relationship in 0..node.relationships.len() {
             self.count(&report.outputs(relationship), self.readers(&node.name, relationship));
@@ -302,65 +282,42 @@ impl World {
             .count() as i64
     }
 
-    fn checkpoint(&mut self) -> bool {
-        if let Some(checkpoint) = self.storing.take() {
-            self.state.store(&checkpoint.writes, 0).unwrap();
-            self.flow.stored();
-            for &(lane, Position(offset)) in &checkpoint.watermarks {
-                let partition = self.partitions.iter_mut().find(|partition| partition.lane == lane);
-                partition.into_iter().for_each(|partition| partition.committed = offset);
-            }
-            return true;
-        }
-        let wanted = self.flow.wants_checkpoint();
-        self.storing = self.flow.checkpoint(self.now);
-        if let Some(checkpoint) = self.storing.clone() {
-            self.check(&checkpoint);
-        }
-        wanted
+    fn open(&mut self) -> bool {
+        self.source.open(&mut self.flow, &mut self.account)
     }
 
-    fn check(&mut self, checkpoint: &Checkpoint) {
-        let mut taken = Vec::new();
-        for writes in &checkpoint.writes {
-            for write in &writes.writes {
-                let oldest =
-                    self.account.unstored.get_mut(&writes.scope).unwrap().pop_front().unwrap();
-                assert_eq!(
-                    oldest.debt,
-                    number(write.value.as_ref().unwrap()),
-                    "stored out of order"
-                );
-                self.account.stored.insert((writes.scope.clone(), oldest.key), oldest.debt);
-                self.account.add(&oldest.keeps, -1);
-                taken.push(oldest.debt);
-            }
-        }
-        assert!(
-            taken.iter().all(|&write| self.account.is_paid(write)),
-            "stored before its record finished"
-        );
-        for &(lane, Position(offset)) in &checkpoint.watermarks {
-            let partition =
-                self.partitions.iter().find(|partition| partition.lane == lane).unwrap();
-            assert!(offset >= partition.committed && offset <= 2 * partition.next);
-            let mut passed = partition.debts.range(..offset);
-            assert!(
-                passed.all(|(_, &debt)| self.account.is_paid(debt)),
-                "an offset passed unfinished work"
-            );
-        }
+    fn save(&mut self) -> bool {
+        self.source.save(&mut self.flow, &mut self.account, self.now)
     }
 
-    /// Takes a partition away at once, and gives it back at its committed offset.
+    fn poll_source(&mut self) -> bool {
+        self.source.poll(&mut self.flow, self.now)
+    }
+
+    fn end_transaction(&mut self) -> bool {
+        let chance = (&mut self.rng, &mut self.shape.faults);
+        self.source.end_transaction((&mut self.flow, &mut self.account), chance, self.now)
+    }
+
     fn revoke(&mut self) {
-        self.shape.revokes -= 1;
-        let source = Entry::Source(self.flow.node("source").unwrap());
-        let partition = self.rng.choice(&mut self.partitions).unwrap();
-        self.flow.withdraw(partition.lane);
-        self.account.unstored.retain(|scope, _| *scope.lane != partition.name);
-        partition.lane = self.flow.open(source, &partition.name);
-        partition.next = partition.committed / 2;
-        partition.debts.clear();
+        if let Ok(lane) = self.rng.choice(&self.source.partitions).unwrap().lane {
+            self.shape.faults -= 1;
+            self.source.revoke(lane, &mut self.flow);
+        }
     }
+
+    fn crash(&mut self) {
+        self.shape.faults -= 1;
+        self.source.crash(&mut self.account, &mut self.rng, self.now);
+        self.flow = start_flow(&self.graph, &self.shape, &self.source, self.now);
+        (self.sessions, self.last_place, self.last_ticks) = Default::default();
+    }
+}
+
+fn start_flow(graph: &Graph, shape: &Shape, source: &Source, now: Time) -> Flow {
+    let (state, blobs) = (source.state.clone(), Arc::new(MemoryBlobs));
+    let resources = Resources { state, blobs, first_flowfile: FlowFileId(0) };
+    let mut flow = Flow::new(graph, shape.in_flight, resources, now);
+    flow.tell_steps(true);
+    flow
 }

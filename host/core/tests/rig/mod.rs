@@ -20,6 +20,8 @@ pub struct Rig {
     triggers: Vec<(Time, usize)>,
     pub now: Time,
     pub committed: u64,
+    /// For each save that had state writes, the position that was stored with them.
+    pub stored_positions: Vec<Option<u64>>,
     pub out: Vec<FlowFile>,
     pub dead: Vec<FlowFile>,
 }
@@ -56,8 +58,21 @@ impl Rig {
         let mut flow = Flow::new(&Graph::new(nodes).unwrap(), 1 << 30, resources, now);
         let lane = flow.open(Entry::Source(flow.node("source").unwrap()), "lane");
         let stage = flow.node("stage").unwrap();
-        let (read, triggers, committed, out, dead) = Default::default();
-        Self { flow, lane, stage, state, is_fresh: true, read, triggers, now, committed, out, dead }
+        let (read, triggers, committed, stored_positions, out, dead) = Default::default();
+        Self {
+            flow,
+            lane,
+            stage,
+            state,
+            is_fresh: true,
+            read,
+            triggers,
+            now,
+            committed,
+            stored_positions,
+            out,
+            dead,
+        }
     }
 
     pub fn read(&mut self, records: Vec<FlowFile>) {
@@ -144,13 +159,14 @@ impl Rig {
                     self.flow.finish(session.close_delivery(&all), self.now);
                 }
             }
-            if let Some(checkpoint) = self.flow.checkpoint(self.now) {
-                self.state.store(&checkpoint.writes, 0).unwrap();
+            if let Some(save) = self.flow.save(self.now) {
+                self.state.store(&save.writes, 0).unwrap();
                 self.flow.stored();
-                self.committed = checkpoint
-                    .watermarks
-                    .first()
-                    .map_or(self.committed, |(_, position)| position.0);
+                let position = save.cuts.first().map(|cut| cut.finished.position().0);
+                self.committed = position.unwrap_or(self.committed);
+                if !save.writes.is_empty() {
+                    self.stored_positions.push(position);
+                }
             }
             let due =
                 [self.stage, out, dead].into_iter().filter_map(|node| self.flow.due(node)).min();

@@ -3,14 +3,15 @@
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use headrace_core::{Event, LaneStatus, NodeStatus, Queued, Time};
+use headrace_core::{ClockOffset, Event, LaneStatus, NodeStatus, Queued, Time};
 use headrace_store::DataDir;
 
-use super::Reload;
 use super::shared::Shared;
+use super::{Refusal, Reload};
 use crate::Plan;
 
-/// Is told each event by the thread that caused it, outside the lock. It must be quick.
+/// Receives the flow's events. It is called outside the lock by the thread that caused each event,
+/// so it must be quick.
 pub trait Observer: Send + Sync {
     fn observe(&self, event: &Event);
 }
@@ -20,9 +21,9 @@ pub enum Stage {
     Running,
     /// No source is read, and what is in flight is being finished.
     Draining,
-    /// No session starts, and the last checkpoint is being stored.
+    /// No session starts, and the last save is being stored.
     Stopping,
-    /// Sources commit their last watermarks.
+    /// Sources commit their last cuts.
     Stopped,
 }
 
@@ -30,6 +31,8 @@ pub enum Stage {
 #[derive(Clone)]
 pub struct Snapshot {
     pub at: Time,
+    /// Converts the times in this snapshot, which are by the steady clock, to the system clock.
+    pub clock_offset: ClockOffset,
     pub stage: Stage,
     pub plan: Arc<Plan>,
     /// In the order in which records flow.
@@ -37,8 +40,10 @@ pub struct Snapshot {
     pub lanes: Vec<Lane>,
     /// Why state cannot be stored.
     pub storage_fault: Option<String>,
-    /// The latest, oldest first.
+    /// The most recent reloads, oldest first.
     pub reloads: Vec<Reload>,
+    /// The parts of the flow's files, as they were last read, that could not be applied.
+    pub refusals: Vec<Refusal>,
 }
 
 #[derive(Clone, Debug)]
@@ -46,7 +51,7 @@ pub struct Node {
     pub status: NodeStatus,
     /// What a source has said that it is waiting for.
     pub waiting_for: Option<String>,
-    /// Of a processor's instances together.
+    /// The bytes of memory that a processor's instances use together.
     pub memory: usize,
 }
 
@@ -63,7 +68,7 @@ impl Snapshot {
     }
 }
 
-/// While there is one, observers are told each [`Event::Step`], even with provenance off.
+/// While one of these exists, observers are told each [`Event::Step`], even with provenance off.
 pub struct StepWatch(Arc<Shared>);
 
 impl Drop for StepWatch {
@@ -84,12 +89,12 @@ impl Handle {
 
     /// Starts a drain. Called again, it ends the drain at once.
     pub fn stop(&self) {
-        self.0.lock().stop_requests += 1;
+        self.0.lock().lifecycle.stop_requests += 1;
     }
 
     /// Reads the flow file and its plugins again, in the background.
     pub fn reload(&self) {
-        self.0.lock().reload_requested = true;
+        self.0.lock().reloads.is_requested = true;
     }
 
     pub fn set_paused(&self, node: &str, paused: bool) -> anyhow::Result<()> {
@@ -110,7 +115,7 @@ impl Handle {
         StepWatch(self.0.clone())
     }
 
-    /// As of the last reload.
+    /// The plan that is running, which each successful reload replaces.
     pub fn plan(&self) -> Arc<Plan> {
         self.0.lock().plan.clone()
     }
@@ -128,22 +133,24 @@ impl Handle {
     pub fn snapshot(&self) -> Snapshot {
         let (state, at) = (self.0.lock(), self.0.now());
         let node = |status: NodeStatus| {
-            let feed = state.feeds.values().find(|feed| feed.node == Some(status.id));
-            let memory = state.crew.memory(status.id);
+            let feed = state.sources.feeds.values().find(|feed| feed.node == Some(status.id));
+            let memory = state.pool.memory(status.id);
             Node { status, waiting_for: feed.and_then(|feed| feed.waiting_for.clone()), memory }
         };
         let lane = |status: LaneStatus| Lane {
-            lag: state.lanes.get(&status.id).and_then(|lane| lane.lag),
+            lag: state.sources.lanes.get(&status.id).and_then(|lane| lane.lag),
             status,
         };
         Snapshot {
             at,
-            stage: state.stage,
+            clock_offset: state.flow.clock_offset(),
+            stage: state.lifecycle.stage,
             plan: state.plan.clone(),
             nodes: state.flow.node_statuses(at).into_iter().map(node).collect(),
             lanes: state.flow.lane_statuses().into_iter().map(lane).collect(),
             storage_fault: state.storage_fault.clone(),
-            reloads: state.reloads.clone(),
+            reloads: state.reloads.history.clone(),
+            refusals: state.reloads.refusals.clone(),
         }
     }
 }

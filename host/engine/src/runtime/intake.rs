@@ -1,5 +1,6 @@
 //! The flow as sources see it.
 
+mod source_state;
 mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -8,46 +9,59 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use headrace_connectors::{CuttingIntake, Intake, Phase, Source, Watermark};
-use headrace_core::{Arrival, Checkpoint, Entry, LaneId, NodeId, Position, Room};
+use headrace_connectors::{Committer, Context, Intake, Phase, Source, SourceConfig, SourceState};
+use headrace_core::{Arrival, Cut, Entry, Event, LaneId, LaneSetup, NodeId, Room, Save};
+use headrace_store::Positions;
 
-use super::Stage;
-use super::cuts::Cuts;
-use super::shared::{Shared, State};
+use self::source_state::StateOfSource;
+use super::masking::mask_arrival;
+use super::saves::LocalCommitter;
+use super::shared::Shared;
+use super::state::{Sources, State};
+use super::{GRACE, Stage};
+use crate::plan::Delivery;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FeedId(u64);
 
-/// One run of one source.
+/// The runtime's record of one running source. A source that a reload replaces gets a new feed.
 pub(super) struct Feed {
     pub name: Arc<str>,
-    /// `None` for what comes back from the data directory.
+    /// The source's node, or `None` for the reader that brings records back from the data directory.
     pub node: Option<NodeId>,
     phase: Phase,
-    /// It has nothing more to read.
+    /// The source has nothing more to read.
     pub exhausted: bool,
-    /// A reload is replacing it, so what it admits is ignored.
+    /// A reload is replacing or removing the source, so the records that it admits are ignored.
     pub retired: bool,
+    /// New settings from a reload, which the source has yet to take.
+    update: Option<(SourceConfig, Context)>,
+    /// The source's lanes were opened under settings that a reload has changed, so the records that
+    /// it admits are ignored until it calls `updated`.
+    is_outdated: bool,
     pub waiting_for: Option<String>,
-    /// Those that it has not taken yet.
-    watermarks: BTreeMap<LaneId, Position>,
-    /// The lanes that had no room when it last asked.
+    /// The cuts that the source has not taken yet, merged into one for each lane.
+    cuts: BTreeMap<LaneId, Cut>,
+    pub committer: Option<Arc<dyn LocalCommitter>>,
+    /// The source is woken when the save with this number has been stored.
+    awaited: Option<u64>,
+    /// The lanes that had no room when the source last asked. It is woken when one of them gets room.
     starved: BTreeSet<LaneId>,
     pub woken: bool,
-    /// For a source that commits in transactions.
-    pub cuts: Option<Cuts>,
 }
 
 pub(super) struct OpenLane {
     pub feed: FeedId,
     pub lag: Option<u64>,
-    /// The last one published.
-    watermark: Option<Position>,
 }
 
 impl Feed {
+    fn is_read(&self) -> bool {
+        !self.retired && !self.is_outdated
+    }
+
     pub fn set_phase(&mut self, phase: Phase) {
-        // One that a reload has told to stop keeps its deadline.
+        // A source that a reload has already told to stop keeps the deadline that it was given then.
         if !matches!(self.phase, Phase::Stopping { .. }) {
             (self.phase, self.woken) = (phase, true);
         }
@@ -55,24 +69,48 @@ impl Feed {
 }
 
 impl State {
-    /// Hands a stored checkpoint's watermarks to their sources.
-    pub(super) fn publish(&mut self, checkpoint: &Checkpoint) {
-        for &(id, position) in &checkpoint.watermarks {
-            let Some(lane) = self.lanes.get_mut(&id) else { continue };
-            lane.watermark = Some(position);
-            if let Some(feed) = self.feeds.get_mut(&lane.feed) {
-                feed.watermarks.insert(id, position);
-                feed.woken = true;
+    /// Hands a stored save's cuts to their sources.
+    pub(super) fn publish(&mut self, save: Save) {
+        for cut in save.cuts {
+            let lane = self.sources.lanes.get(&cut.lane);
+            let Some(feed) = lane.and_then(|lane| self.sources.feeds.get_mut(&lane.feed)) else {
+                continue;
+            };
+            feed.woken = true;
+            match feed.cuts.get_mut(&cut.lane) {
+                Some(untaken) => untaken.absorb(cut),
+                None => drop(feed.cuts.insert(cut.lane, cut)),
             }
         }
-        checkpoint.closed.iter().for_each(|lane| _ = self.lanes.remove(lane));
+        save.closed.iter().for_each(|lane| _ = self.sources.lanes.remove(lane));
+        for feed in self.sources.feeds.values_mut() {
+            let reached = feed.awaited.take_if(|number| self.flow.has_saved(*number));
+            feed.woken |= reached.is_some();
+        }
     }
 
-    pub(super) fn withdraw(&mut self, lane: LaneId) -> Option<Watermark> {
+    /// Gives a running source new settings, and stops the lanes that it opened under the old ones.
+    pub(super) fn update_source(&mut self, config: SourceConfig, context: Context) {
+        let node = self.flow.node(&context.node);
+        let Some((id, feed)) = self.sources.feeds.iter_mut().find(|(_, feed)| feed.node == node)
+        else {
+            return;
+        };
+        (feed.update, feed.is_outdated, feed.woken) = (Some((config, context)), true, true);
+        let own = self.sources.lanes.iter().filter(|(_, lane)| lane.feed == *id);
+        own.for_each(|(&lane, _)| self.flow.stop(lane));
+    }
+
+    /// Whether the lane's last transaction is made up already. A source can be told that there is room
+    /// just before a stop drains the lane. The outputs of what it then admits would be committed with
+    /// a cut that lacks their records, so those records are left for the next run.
+    fn has_last_transaction(&self, lane: LaneId) -> bool {
+        self.plan.delivery == Delivery::ExactlyOnce && self.flow.is_drained_for_good(lane)
+    }
+
+    pub(super) fn withdraw(&mut self, lane: LaneId) {
         self.flow.withdraw(lane);
-        let OpenLane { feed, watermark, .. } = self.lanes.remove(&lane)?;
-        self.feeds.entry(feed).and_modify(|feed| _ = feed.watermarks.remove(&lane));
-        watermark.map(|position| Watermark { lane, position })
+        self.sources.lanes.remove(&lane);
     }
 }
 
@@ -90,6 +128,8 @@ pub(super) fn start(
 pub(crate) struct Inlet {
     pub(super) shared: Arc<Shared>,
     pub(super) feed: FeedId,
+    /// The source's name.
+    name: Arc<str>,
 }
 
 impl Inlet {
@@ -103,8 +143,8 @@ impl Inlet {
     ) -> Arc<Self> {
         static FEEDS: AtomicU64 = AtomicU64::new(0);
         let id = FeedId(FEEDS.fetch_add(1, Ordering::Relaxed));
-        let inlet = Arc::new(Self { shared: shared.clone(), feed: id });
-        if state.stage != Stage::Running {
+        let inlet = Arc::new(Self { shared: shared.clone(), feed: id, name: name.clone() });
+        if state.lifecycle.stage != Stage::Running {
             return inlet;
         }
         let feed = Feed {
@@ -113,24 +153,36 @@ impl Inlet {
             phase: Phase::Running,
             exhausted: false,
             retired: false,
+            update: None,
+            is_outdated: false,
             waiting_for: None,
-            watermarks: BTreeMap::new(),
+            cuts: BTreeMap::new(),
+            committer: None,
+            awaited: None,
             starved: BTreeSet::new(),
             woken: false,
-            cuts: None,
         };
-        state.feeds.insert(id, feed);
-        state.connectors += 1;
+        state.sources.feeds.insert(id, feed);
+        state.lifecycle.connector_threads += 1;
 
         let own = inlet.clone();
         shared.spawn(&name.clone(), move |shared| {
             let result = read(own);
             let mut state = shared.lock();
-            state.connectors -= 1;
-            let was_told = state.feeds.remove(&id).is_none_or(|feed| feed.phase != Phase::Running);
+            state.lifecycle.connector_threads -= 1;
+            let was_told =
+                state.sources.feeds.remove(&id).is_none_or(|feed| feed.phase != Phase::Running);
             match result {
-                Err(error) => state.fail(error.context(format!("`{name}` stopped"))),
-                Ok(()) if !was_told => state.fail(anyhow!("`{name}` stopped before the flow did")),
+                Err(error) => {
+                    let cause = format!("{error:#}");
+                    state.lifecycle.fail(anyhow!(
+                        "`{name}` stopped: {}",
+                        shared.secrets.mask(Some(&name), &cause)
+                    ));
+                }
+                Ok(()) if !was_told => {
+                    state.lifecycle.fail(anyhow!("`{name}` stopped before the flow did"))
+                }
                 Ok(()) => {}
             }
         });
@@ -138,107 +190,175 @@ impl Inlet {
     }
 
     fn with_feed<T: Default>(&self, change: impl FnOnce(&mut Feed) -> T) -> T {
-        self.shared.lock().feeds.get_mut(&self.feed).map(change).unwrap_or_default()
+        self.shared.lock().sources.feeds.get_mut(&self.feed).map(change).unwrap_or_default()
     }
 
-    /// [`Intake::wait`], which also ends when `other` is true.
+    /// Like [`Intake::wait`], but also returns as soon as `other` is true.
     fn wait_or(&self, timeout: Option<Duration>, other: impl Fn(&State) -> bool + Send + 'static) {
         let (id, mut state) = (self.feed, self.shared.lock());
         state.wait_until(timeout.map(|timeout| self.shared.now() + timeout), move |state| {
-            state.feeds.get(&id).is_none_or(|feed| {
+            state.sources.feeds.get(&id).is_none_or(|feed| {
                 feed.woken
-                    || (!feed.retired
+                    || (feed.is_read()
                         && feed.starved.iter().any(|&lane| !state.flow.room(lane).is_empty()))
                     || other(state)
             })
         });
-        let State { feeds, flow, lanes, .. } = &mut *state;
+        let State { sources: Sources { feeds, lanes, .. }, flow, .. } = &mut *state;
         if let Some(feed) = feeds.get_mut(&id) {
             feed.woken = false;
             feed.starved.retain(|lane| lanes.contains_key(lane) && flow.room(*lane).is_empty());
         }
     }
 
-    fn open_lane(&self, state: &mut State, entry: Entry, name: &str) -> LaneId {
-        let lane = state.flow.open(entry, name);
-        state.lanes.insert(lane, OpenLane { feed: self.feed, lag: None, watermark: None });
+    fn open_lane(&self, state: &mut State, entry: Entry, name: &str, setup: LaneSetup) -> LaneId {
+        let lane = state.flow.open_with(entry, name, setup);
+        state.sources.lanes.insert(lane, OpenLane { feed: self.feed, lag: None });
         lane
+    }
+
+    /// The flow's name for a lane that the source calls `own`.
+    fn lane_name(&self, own: &str) -> String {
+        if own.is_empty() { self.name.to_string() } else { format!("{}/{own}", self.name) }
+    }
+
+    pub fn commit_locally_with(&self, committer: Arc<dyn LocalCommitter>) {
+        self.with_feed(|feed| feed.committer = Some(committer));
+    }
+}
+
+/// Puts the bookmarks of a source's committer under the source's name.
+struct BookmarkCommitter {
+    source: Arc<str>,
+    committer: Arc<dyn Committer>,
+}
+
+impl LocalCommitter for BookmarkCommitter {
+    fn add_position(&self, cut: &Cut, positions: &mut Positions) {
+        positions.bookmarks.push((self.source.clone(), self.committer.bookmarks(cut)));
     }
 }
 
 impl Intake for Inlet {
-    fn open(&self, name: &str) -> LaneId {
+    fn open(&self, name: &str, setup: LaneSetup) -> LaneId {
         let mut state = self.shared.lock();
-        let feed = state.feeds.get(&self.feed).filter(|feed| !feed.retired);
-        let Some((node, source)) = feed.and_then(|feed| Some((feed.node?, &feed.name))) else {
-            // No lane has this id, so whatever is done with it does nothing.
-            return LaneId(0);
+        let feed = state.sources.feeds.get(&self.feed).filter(|feed| feed.is_read());
+        let Some(node) = feed.and_then(|feed| feed.node) else {
+            return state.flow.unused_lane_id();
         };
-        let name = if name.is_empty() { source.to_string() } else { format!("{source}/{name}") };
-        self.open_lane(&mut state, Entry::Source(node), &name)
+        self.open_lane(&mut state, Entry::Source(node), &self.lane_name(name), setup)
+    }
+
+    fn commit_with(&self, committer: Arc<dyn Committer>) {
+        let source = self.name.clone();
+        self.commit_locally_with(Arc::new(BookmarkCommitter { source, committer }));
     }
 
     fn room(&self, lane: LaneId) -> Room {
         let mut state = self.shared.lock();
-        let Some(feed) = state.feeds.get(&self.feed).filter(|feed| !feed.retired) else {
+        let Some(feed) = state.sources.feeds.get(&self.feed).filter(|feed| feed.is_read()) else {
             return Room::default();
         };
         let room = state.flow.room(lane);
         if room.is_empty() && !feed.starved.contains(&lane) {
-            state.feeds.entry(self.feed).and_modify(|feed| _ = feed.starved.insert(lane));
+            state.sources.feeds.entry(self.feed).and_modify(|feed| _ = feed.starved.insert(lane));
         }
         room
     }
 
-    fn admit(&self, lane: LaneId, arrival: Arrival) {
+    fn admit(&self, lane: LaneId, mut arrival: Arrival) {
+        if !arrival.failed.is_empty() {
+            mask_arrival(&self.shared.secrets, &self.name, &mut arrival);
+        }
         let mut state = self.shared.lock();
         let state = &mut *state;
-        let feed = state.feeds.get_mut(&self.feed);
-        if let Some(feed) = feed.filter(|feed| !feed.retired && state.stage < Stage::Stopping) {
-            // The room that it was told of is used up, and it must ask again.
+        let is_open = state.lifecycle.stage < Stage::Stopping && !state.has_last_transaction(lane);
+        let feed = state.sources.feeds.get_mut(&self.feed);
+        if let Some(feed) = feed.filter(|feed| feed.is_read() && is_open) {
+            // These records use up the room that the source was told of, so its next wait must
+            // return at once and let it ask again.
             feed.woken |= !arrival.batch.is_empty();
             state.flow.admit(lane, arrival, self.shared.now());
         }
     }
 
     fn end(&self, lane: LaneId) {
-        self.shared.lock().flow.end(lane);
+        let mut state = self.shared.lock();
+        // If the last records were ignored, the lane has not come to its end.
+        let is_read = state.sources.feeds.get(&self.feed).is_some_and(Feed::is_read);
+        if is_read && !state.has_last_transaction(lane) {
+            state.flow.end(lane);
+        }
     }
 
     fn exhausted(&self) {
         self.with_feed(|feed| feed.exhausted = true);
     }
 
-    fn watermarks(&self) -> Vec<Watermark> {
+    fn cuts(&self) -> Vec<Cut> {
         let mut state = self.shared.lock();
-        if state.feeds.get(&self.feed).is_none_or(|feed| feed.watermarks.is_empty()) {
+        // Check without mutable access first, which would count as a change and have every sleeping
+        // thread's condition evaluated again.
+        if state.sources.feeds.get(&self.feed).is_none_or(|feed| feed.cuts.is_empty()) {
             return Vec::new();
         }
         let taken =
-            state.feeds.get_mut(&self.feed).map(|feed| std::mem::take(&mut feed.watermarks));
-        taken.into_iter().flatten().map(|(lane, position)| Watermark { lane, position }).collect()
+            state.sources.feeds.get_mut(&self.feed).map(|feed| std::mem::take(&mut feed.cuts));
+        taken.into_iter().flat_map(BTreeMap::into_values).collect()
     }
 
-    fn revoke(&self, lanes: &[LaneId], grace: Duration) -> Vec<Watermark> {
+    fn stop(&self, lanes: &[LaneId]) {
         let mut state = self.shared.lock();
-        // The lanes' next owner must find the state of all that is committed.
-        self.quiesce(&mut state, lanes, grace);
-        let untaken =
-            state.feeds.get(&self.feed).map(|feed| feed.watermarks.clone()).unwrap_or_default();
-        let last = |&lane: &LaneId| {
-            // A lane that has closed meanwhile is known by its untaken watermark alone.
-            state
-                .withdraw(lane)
-                .or(untaken.get(&lane).map(|&position| Watermark { lane, position }))
+        lanes.iter().for_each(|&lane| state.flow.stop(lane));
+    }
+
+    fn resume(&self, lanes: &[LaneId]) {
+        let mut state = self.shared.lock();
+        if state.sources.feeds.get(&self.feed).is_some_and(Feed::is_read) {
+            lanes.iter().for_each(|&lane| state.flow.resume(lane));
+        }
+    }
+
+    fn finish(&self, lanes: &[LaneId], grace: Duration) {
+        self.stop(lanes);
+        let (mut state, lanes) = (self.shared.lock(), lanes.to_vec());
+        let have_finished = move |state: &State| {
+            state.lifecycle.stage >= Stage::Stopping
+                || lanes.iter().all(|&lane| state.flow.is_quiet(lane))
         };
-        let last = lanes.iter().filter_map(last).collect();
-        self.forget_cuts(&mut state, lanes);
-        last
+        state.wait_until(Some(self.shared.now() + grace), have_finished.clone());
+        let is_late = !have_finished(&state);
+        let wanted = state.flow.next_save();
+        state.wait_until(Some(self.shared.now() + GRACE), move |state| {
+            state.lifecycle.stage == Stage::Stopped || state.flow.has_saved(wanted)
+        });
+        drop(state);
+        if is_late {
+            tracing::warn!(
+                node = &*self.name,
+                "some records did not finish within {grace:?}, so they may be read again"
+            );
+        }
+    }
+
+    fn withdraw(&self, lanes: &[LaneId]) {
+        let mut state = self.shared.lock();
+        lanes.iter().for_each(|&lane| state.withdraw(lane));
     }
 
     fn phase(&self) -> Phase {
         let gone = || Phase::Stopping { deadline: std::time::Instant::now() };
-        self.shared.lock().feeds.get(&self.feed).map_or_else(gone, |feed| feed.phase)
+        self.shared.lock().sources.feeds.get(&self.feed).map_or_else(gone, |feed| feed.phase)
+    }
+
+    fn take_update(&self) -> Option<(SourceConfig, Context)> {
+        let mut state = self.shared.lock();
+        state.sources.feeds.get(&self.feed)?.update.as_ref()?;
+        state.sources.feeds.get_mut(&self.feed)?.update.take()
+    }
+
+    fn updated(&self) {
+        self.with_feed(|feed| feed.is_outdated = feed.update.is_some());
     }
 
     fn wait(&self, timeout: Option<Duration>) {
@@ -250,21 +370,26 @@ impl Intake for Inlet {
     }
 
     fn waiting_for(&self, reason: Option<&str>) {
+        let masked = reason.map(|reason| self.shared.secrets.mask(Some(&self.name), reason));
+        let reason = masked.as_deref();
         let changed = self.with_feed(|feed| {
             let changed = feed.waiting_for.as_deref() != reason;
             feed.waiting_for = reason.map(str::to_owned);
             changed.then(|| feed.name.clone())
         });
         if let Some(node) = changed {
-            self.shared.journal.waiting(&node, reason);
+            self.shared.publish(match reason {
+                Some(reason) => Event::Waiting { node, reason: reason.into() },
+                None => Event::Resumed { node },
+            });
         }
     }
 
-    fn cutting(self: Arc<Self>) -> Option<Arc<dyn CuttingIntake>> {
-        Some(self)
+    fn state(self: Arc<Self>) -> Option<Arc<dyn SourceState>> {
+        Some(Arc::new(StateOfSource { all: self.shared.data.state(), inlet: self }))
     }
 
     fn report_lag(&self, lane: LaneId, records: u64) {
-        self.shared.lock().lanes.entry(lane).and_modify(|lane| lane.lag = Some(records));
+        self.shared.lock().sources.lanes.entry(lane).and_modify(|lane| lane.lag = Some(records));
     }
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::Observer;
 
-/// A node may say this many things on one subject in each window. The rest are counted.
+/// How many messages a node may log on one subject in each window. Further ones are only counted.
 const BURST: usize = 5;
 const WINDOW: Duration = Duration::from_secs(30);
 
@@ -24,13 +24,14 @@ type Key = (Arc<str>, &'static str);
 #[derive(Default)]
 pub(crate) struct Journal(Arc<Mutex<BTreeMap<Key, Subject>>>);
 
-/// What one node has said about one thing.
+/// What one node has logged, and what was left out, on one subject in the current window.
 struct Subject {
     since: Instant,
     said: usize,
-    /// Of what the subject counts, which for failures and penalties is records.
+    /// How much was left out of the log. For failures and penalties this counts records, and
+    /// otherwise messages.
     unsaid: usize,
-    /// The last cause that was left out. It may be how things still stand.
+    /// The last cause that was left out. The summary shows it, since it may still apply.
     last_unsaid: Option<String>,
     /// The last message of a failed batch.
     last: Option<Arc<str>>,
@@ -62,13 +63,20 @@ impl Observer for Journal {
                     tracing::error!(%node, "its records stay queued, because {}", sanitize(&fault.0));
                 }
             }
+            // The summary would later show a cause that was left out, and that cause may quote a
+            // record that is now sensitive.
+            Event::BecameSensitive { node } => {
+                let mut subjects = self.0.lock();
+                let own = subjects.iter_mut().filter(|((owner, _), _)| owner == node);
+                own.for_each(|(_, subject)| subject.last_unsaid = None);
+            }
             Event::Step(_) | Event::Finished { .. } => {}
         }
     }
 }
 
 impl Journal {
-    pub fn waiting(&self, node: &Arc<str>, reason: Option<&str>) {
+    fn waiting(&self, node: &Arc<str>, reason: Option<&str>) {
         match reason {
             _ if !self.admit(node, "waits", 1, reason.unwrap_or("no longer waiting")) => {}
             Some(reason) => tracing::warn!(%node, "waiting: {}", sanitize(reason)),
@@ -76,12 +84,12 @@ impl Journal {
         }
     }
 
-    /// Says how much was left out.
+    /// Logs how many messages were left out, for each node and subject.
     pub fn summarize(&self) {
         self.0.lock().iter_mut().for_each(|(key, subject)| subject.summarize(key));
     }
 
-    fn trouble(&self, Trouble { node, error, origin, records, consequence }: &Trouble) {
+    fn trouble(&self, Trouble { node, error, origin, records, consequence, .. }: &Trouble) {
         let (kind, cause) = (error.kind, sanitize(&error.message));
         let origin =
             origin.as_ref().map(|origin| tracing::field::display(sanitize(&origin.to_string())));
@@ -92,7 +100,8 @@ impl Journal {
         };
         let admit = |about, count| self.admit(node, about, count, &cause);
         match *consequence {
-            // Each half fails with the same message, which is worth reading once.
+            // A failed batch is halved to find the record at fault. Each half repeats the message,
+            // so it is logged only once.
             Consequence::Narrowing if !self.is_news(node, &error.message) => {}
             Consequence::Narrowing if *records == 0 && admit(BATCHES, 1) => {
                 tracing::warn!(%node, %kind, "a trigger failed after it had committed all its records: {cause}");
@@ -145,9 +154,10 @@ impl Journal {
             (count > 0 && subject.unsaid == count).then_some(subject.since + WINDOW)
         });
         let Some(end) = first_in_window else { return };
-        // The node may say nothing more, and its count must not wait for the end of the run.
+        // A timer logs the summary when the window ends. Otherwise a node that logs nothing more
+        // would have its count shown only at the end of the run.
         let (subjects, key) = (self.0.clone(), (node.clone(), about));
-        let _ = std::thread::Builder::new().name("journal".into()).spawn(move || {
+        let _ = headrace_threads::spawn("journal", move || {
             std::thread::sleep(end.saturating_duration_since(Instant::now()));
             subjects.lock().entry(key.clone()).and_modify(|subject| subject.summarize(&key));
         });

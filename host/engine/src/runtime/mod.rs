@@ -1,19 +1,22 @@
 //! The threads that drive a [`Flow`].
 //!
-//! Each source and each sink has a thread, and so has each session of a processor while it runs, so
-//! a guest that spins takes its share of the cores and stalls nothing else. One more thread stores
-//! checkpoints, and one reloads. They meet at one lock, which is held for bookkeeping and never for
-//! I/O or a guest.
+//! Each source and each sink has a thread, and so has each session of a processor while it runs, so a guest
+//! that spins takes its share of the cores and stalls nothing else. One more thread stores saves, and one
+//! reloads. They all share one lock, which is never held while a guest runs. It is held for I/O in one
+//! place: an edit that removes a node reads the sizes of the durable queues under it.
 
-mod checkpoints;
-mod crew;
-mod cuts;
+mod clock;
+mod deploy;
 mod handle;
 mod intake;
 mod journal;
+mod masking;
+mod pool;
+mod refusals;
 mod reload;
+mod saves;
 mod shared;
-mod staff;
+mod state;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -25,17 +28,21 @@ use anyhow::Context as _;
 pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage, StepWatch};
 use headrace_connectors::Phase;
 use headrace_core::{Flow, LaneId, Origin, Resources};
-use headrace_store::DataDir;
+use headrace_store::{DataDir, SensitiveNodes};
 
+use clock::Clock;
+pub(crate) use clock::system_time;
 pub(crate) use intake::Inlet;
+pub use refusals::Refusal;
 pub use reload::Reload;
+pub(crate) use saves::LocalCommitter;
 pub(crate) use shared::Shared;
-use shared::{Clock, State};
+use state::State;
 
 use crate::{FAILURE_STORE, Loader, Plan};
 
-/// After the drain, how long the last checkpoint has, and then how long connectors have to commit
-/// and close. So a run ends at most twice this after `drain`.
+/// After the drain, the last save gets this long, and the connectors get the rest of twice this to
+/// commit and close. So a run ends at most twice this after `drain`.
 const GRACE: Duration = Duration::from_secs(5);
 
 pub struct RunOptions {
@@ -48,8 +55,10 @@ pub struct RunOptions {
     pub drain: Duration,
     /// Reload when one of the flow's files changes after this time, at which loading began.
     pub watch: Option<SystemTime>,
-    /// They are told every event, from the first.
+    /// These observers are told every event, from the start of the run.
     pub observers: Vec<Arc<dyn Observer>>,
+    /// This is called with the flow's new name when a reload changes it.
+    pub on_rename: fn(&str),
 }
 
 /// A flow that is running.
@@ -60,7 +69,7 @@ pub struct Runtime {
 
 /// How a run ended.
 pub struct Summary {
-    /// Its lanes are those that did not reach their end.
+    /// The flow at the end of the run. The only lanes in it are those that did not reach their end.
     pub snapshot: Snapshot,
     /// Where the first unfinished record of each such lane was read, as far as that is known.
     pub first_unfinished: BTreeMap<LaneId, Origin>,
@@ -77,8 +86,17 @@ impl Summary {
 }
 
 impl Runtime {
-    pub fn start(loader: Loader, plan: Plan, options: RunOptions) -> anyhow::Result<Self> {
-        let storage = headrace_store::Options { fresh: options.fresh, limits: plan.storage };
+    /// `on_open` is called once the data directory and the connectors are open, and before any
+    /// node has begun to work.
+    pub fn start(
+        loader: Loader,
+        plan: Plan,
+        options: RunOptions,
+        on_open: impl FnOnce(Handle),
+    ) -> anyhow::Result<Self> {
+        let sensitive = SensitiveNodes::of(&plan.graph);
+        let storage =
+            headrace_store::Options { fresh: options.fresh, limits: plan.storage, sensitive };
         let data = DataDir::open(&options.data_dir, storage)?;
         let clock = Clock::start();
         let resources = Resources {
@@ -88,18 +106,25 @@ impl Runtime {
         };
         let mut flow = Flow::new(&plan.graph, plan.in_flight, resources, clock.now());
         flow.tell_steps(plan.storage.provenance.is_some());
+        for name in data.once_sensitive()? {
+            flow.node(&name).into_iter().for_each(|node| flow.mark_state_sensitive(node));
+        }
         let plan = Arc::new(plan);
-        let shared = Shared::new(State::new(flow, plan.clone()), clock, data);
+        let shared =
+            Shared::new(State::new(flow, plan.clone()), clock, data, loader.secrets().clone());
+        shared.supervise_threads();
         shared.observe(shared.journal.clone());
         options.observers.into_iter().for_each(|observer| shared.observe(observer));
 
-        let mut hires = staff::Hires::open(&shared, &plan, None)?;
-        hires.assign(&shared, &mut shared.lock());
-        let reloads = reload::prepare(&shared, loader, options.flow, options.watch)
-            .context("cannot watch the flow's files")?;
+        let mut opened = deploy::OpenedNodes::open(&shared, &plan, None)?;
+        on_open(Handle::new(shared.clone()));
+        opened.assign(&shared, &mut shared.lock());
+        let reloads =
+            reload::prepare(&shared, loader, options.flow, options.watch, options.on_rename)
+                .context("cannot watch the flow's files")?;
         crate::stored::start(&shared);
-        hires.start_sources(&shared);
-        shared.spawn("checkpoints", checkpoints::run);
+        opened.start_sources(&shared);
+        shared.spawn("saves", saves::run);
         shared.spawn("reload", reloads);
         Ok(Self { shared, drain: options.drain })
     }
@@ -112,32 +137,36 @@ impl Runtime {
     pub fn wait(self) -> Summary {
         let shared = &self.shared;
         let mut state = shared.lock();
-        state.wait_until(None, |state| state.stop_requests > 0 || state.is_finished());
+        state.wait_until(None, |state| state.lifecycle.stop_requests > 0 || state.is_finished());
         let drained = !state.is_finished();
         if drained {
             state.set_stage(Stage::Draining, Phase::Draining);
             state.flow.drain();
             let deadline = shared.now() + self.drain;
             state.wait_until(Some(deadline), |state| {
-                state.stop_requests > 1
+                state.lifecycle.stop_requests > 1
                     || state.flow.lanes().into_iter().all(|lane| state.flow.is_quiet(lane))
             });
         }
 
-        state.stage = Stage::Stopping;
-        // The sources' last commits get what the checkpoint leaves of this time.
+        state.lifecycle.stage = Stage::Stopping;
+        // The last save and the sources' last commits share this time, so a quick save leaves more
+        // for the commits.
         let (deadline, end) = (Instant::now() + 2 * GRACE, shared.now() + 2 * GRACE);
-        state.wait_until(Some(shared.now() + GRACE), |state| state.flow.is_checkpointed());
+        state.wait_until(Some(shared.now() + GRACE), |state| {
+            state.lifecycle.has_panicked || state.flow.is_saved()
+        });
         state.set_stage(Stage::Stopped, Phase::Stopping { deadline });
-        state.wait_until(Some(end), |state| state.connectors == 0);
-        for feed in state.feeds.values() {
+        state.wait_until(Some(end), |state| state.lifecycle.connector_threads == 0);
+        for feed in state.sources.feeds.values() {
             tracing::warn!(node = %feed.name, "it did not stop in time, so its last progress may be read again");
         }
-        let error = state.error.take();
+        let error = state.lifecycle.error.take();
         let first = |lane| Some((lane, state.flow.first_unfinished(lane)?));
         let first_unfinished = state.flow.lanes().into_iter().filter_map(first).collect();
         drop(state);
 
+        saves::store_last_writes(shared);
         shared.await_published();
         shared.journal.summarize();
         let snapshot = self.handle().snapshot();

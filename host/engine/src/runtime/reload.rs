@@ -12,16 +12,18 @@ use std::time::{Duration, Instant, SystemTime};
 use anyhow::{bail, ensure};
 use headrace_connectors::Phase;
 use headrace_core::{Obstacle, Time};
+use headrace_store::SensitiveNodes;
 
+use super::deploy::OpenedNodes;
+use super::refusals::{Refusal, Unapplied};
 use super::shared::{Locked, Shared};
-use super::staff::Hires;
 use super::{GRACE, Stage};
 use crate::watch::Watcher;
-use crate::{Loader, Plan};
+use crate::{LoadError, Loader, Plan};
 
 /// How long a node that an edit removes has to finish its records.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// How often such an edit looks whether it can go ahead.
+/// How often an edit that waits for a node to finish checks whether it can go ahead.
 const REVIEW: Duration = Duration::from_millis(20);
 const HISTORY: usize = 100;
 
@@ -29,7 +31,7 @@ const HISTORY: usize = 100;
 #[derive(Clone, Debug)]
 pub struct Reload {
     pub at: Time,
-    /// The nodes that it changed, or that kept their old version. Empty if the flow as a whole did.
+    /// The nodes that it changed, or that it would have changed.
     pub nodes: Vec<Arc<str>>,
     /// What it did to each node, in words, such as "now runs sha256:...".
     pub changes: Vec<(Arc<str>, String)>,
@@ -42,32 +44,33 @@ struct Reloader {
     loader: Loader,
     path: PathBuf,
     watcher: Option<Watcher>,
-    /// What the last attempt found wrong. It is not said again while it stays so.
-    reported: BTreeSet<String>,
+    on_rename: fn(&str),
 }
 
-/// Watches at once, and returns the work of the thread that reloads.
+/// Starts to watch the flow's files at once, and returns the function that the reload thread runs.
 pub(super) fn prepare(
     shared: &Arc<Shared>,
     loader: Loader,
     path: PathBuf,
     watch: Option<SystemTime>,
+    on_rename: fn(&str),
 ) -> anyhow::Result<impl FnOnce(&Arc<Shared>) + Send + use<>> {
     let notified = shared.clone();
-    let request = move || notified.lock().reload_requested = true;
+    let request = move || notified.lock().reloads.is_requested = true;
     let watcher = watch.map(|since| Watcher::since(since, request)).transpose()?;
-    let mut reloader =
-        Reloader { shared: shared.clone(), loader, path, watcher, reported: BTreeSet::new() };
+    let reloader = Reloader { shared: shared.clone(), loader, path, watcher, on_rename };
     let plan = shared.lock().plan.clone();
     reloader.watch(&[&plan.files]);
     Ok(move |shared: &Arc<Shared>| {
         loop {
             let mut state = shared.lock();
-            state.wait_until(None, |state| state.reload_requested || state.stage == Stage::Stopped);
-            if state.stage == Stage::Stopped {
+            state.wait_until(None, |state| {
+                state.reloads.is_requested || state.lifecycle.stage == Stage::Stopped
+            });
+            if state.lifecycle.stage == Stage::Stopped {
                 return;
             }
-            state.reload_requested = false;
+            state.reloads.is_requested = false;
             let old = state.plan.clone();
             drop(state);
             reloader.reload(&old);
@@ -76,37 +79,37 @@ pub(super) fn prepare(
 }
 
 impl Reloader {
-    fn reload(&mut self, old: &Plan) {
-        let mut faults = Vec::new();
-        match self.loader.load(&self.path, Some(old)) {
+    fn reload(&self, old: &Plan) {
+        let unapplied = match self.loader.load(&self.path, Some(old)) {
             Ok(plan) => {
                 self.watch(&[&old.files, &plan.files]);
-                faults.extend(
-                    plan.kept.iter().map(|(node, cause)| (Some(node.clone()), cause.clone())),
-                );
-                let warnings: Vec<_> = plan
-                    .warnings
-                    .iter()
-                    .filter(|new| !old.warnings.contains(new))
-                    .cloned()
-                    .collect();
-                match self.apply(old, Arc::new(plan)) {
-                    Ok(()) => warnings.iter().for_each(|warning| tracing::warn!("{warning}")),
-                    Err(error) => faults.push((None, format!("{error:#}"))),
+                let plan = Arc::new(plan);
+                let applied = self.apply(old, plan.clone());
+                if applied.is_ok() {
+                    let new = plan.warnings.iter().filter(|new| !old.warnings.contains(new));
+                    new.for_each(|warning| tracing::warn!("{warning}"));
+                }
+                Unapplied {
+                    whole_edit: applied.err().map(|error| format!("{error:#}")),
+                    kept: plan.kept.clone(),
+                    written: Some(plan.fingerprints.clone()),
                 }
             }
-            Err(error) => {
-                self.watch(&[&old.files, &error.files]);
-                faults.push((None, error.to_string()));
+            Err(LoadError { cause, kept, fingerprints, files }) => {
+                self.watch(&[&old.files, &files]);
+                Unapplied { whole_edit: Some(cause), kept, written: fingerprints }
             }
-        }
+        };
 
-        let before = std::mem::replace(
-            &mut self.reported,
-            faults.iter().map(|(_, cause)| cause.clone()).collect(),
-        );
-        for (node, cause) in faults.into_iter().filter(|(_, cause)| !before.contains(cause)) {
-            match &node {
+        let earlier = self.shared.lock().reloads.refusals.clone();
+        let refusals = unapplied.into_refusals(old, &earlier, self.shared.now());
+        self.shared.lock().reloads.refusals = refusals.clone();
+        // A refusal is logged only when its cause is new. A plugin version that did not load is
+        // logged before the refusal of the whole edit, because it may be the reason for that.
+        let is_new = |new: &Refusal| earlier.iter().all(|old| old.cause != new.cause);
+        for Refusal { is_whole_edit, nodes, cause, .. } in refusals.into_iter().rev().filter(is_new)
+        {
+            match nodes.first().filter(|_| !is_whole_edit) {
                 Some(node) => {
                     tracing::error!(%node, "the new version is refused, and the old one goes on: {cause}")
                 }
@@ -114,7 +117,7 @@ impl Reloader {
                     tracing::error!("the edit is refused, and the flow goes on as it was: {cause}")
                 }
             }
-            self.remember(node.into_iter().collect(), Vec::new(), Some(cause));
+            self.remember(nodes, Vec::new(), Some(cause));
         }
     }
 
@@ -122,29 +125,45 @@ impl Reloader {
         ensure!(plan.delivery == old.delivery, "a change of `delivery` needs a restart");
 
         let shared = &self.shared;
-        let mut hires = Hires::open(shared, &plan, Some(old))?;
-        let changes = changes(old, &plan, &hires);
+        let mut opened = OpenedNodes::open(shared, &plan, Some(old))?;
+        let changes = changes(old, &plan, &opened);
 
         let mut state = shared.lock();
-        // A drain takes fixes, which may let it finish, but starts no source.
+        // While the flow drains, a reload may still fix a node so that the drain can finish, but it
+        // may not start or update a source.
         ensure!(
-            state.stage == Stage::Running || hires.sources().is_empty(),
+            state.lifecycle.stage == Stage::Running || opened.interrupted_sources().is_empty(),
             "the flow is stopping"
         );
-        if let Err(refusal) = clear_the_way(shared, &mut state, &plan, &hires.sources()) {
+        if let Err(refusal) =
+            clear_the_way(shared, &mut state, &plan, &opened.interrupted_sources())
+        {
             state.flow.cancel_edit();
             return Err(refusal);
         }
 
-        state.hiring = true;
+        state.sources.are_starting = true;
         state.flow.rewire(&plan.graph, plan.in_flight, shared.now());
-        hires.assign(shared, &mut state);
+        let next_flowfile = state.flow.next_flowfile_id();
+        opened.assign(shared, &mut state);
         state.plan = plan.clone();
         state.tell_steps_if_wanted();
-        retire_sources(shared, &mut state, &hires.sources());
+        retire_sources(shared, &mut state, &opened.sources());
         drop(state);
-        hires.start_sources(shared);
+        if plan.name != old.name {
+            (self.on_rename)(&plan.name);
+            tracing::info!("reloaded: the flow was named {:?}, and has a new name", old.name);
+        }
+        opened.start_sources(shared);
         shared.data.set_limits(plan.storage);
+        let sensitive = SensitiveNodes::of(&plan.graph);
+        if sensitive != SensitiveNodes::of(&old.graph)
+            && let Err(error) = shared.data.set_sensitive(&sensitive, next_flowfile)
+        {
+            tracing::error!(
+                "records that were stored before this edit stay as visible as they were, until the next start: {error}"
+            );
+        }
 
         for (node, change) in &changes {
             tracing::info!(%node, "reloaded: {change}");
@@ -170,9 +189,9 @@ impl Reloader {
         error: Option<String>,
     ) {
         let mut state = self.shared.lock();
-        let excess = (state.reloads.len() + 1).saturating_sub(HISTORY);
-        state.reloads.drain(..excess);
-        state.reloads.push(Reload { at: self.shared.now(), nodes, changes, error });
+        let excess = (state.reloads.history.len() + 1).saturating_sub(HISTORY);
+        state.reloads.history.drain(..excess);
+        state.reloads.history.push(Reload { at: self.shared.now(), nodes, changes, error });
     }
 }
 
@@ -185,8 +204,9 @@ fn clear_the_way(
 ) -> anyhow::Result<()> {
     let deadline = shared.now() + PATIENCE;
     loop {
-        // Read under the lock, so that no record is between the flow and the disk. An edit that
-        // empties nothing, such as a new plugin, never asks.
+        // The queues' sizes are read under the lock, so that no record is missed on its way between
+        // the flow and the disk. They are read lazily, so an edit that empties no node, such as a
+        // new plugin, does no I/O here.
         let backlog = LazyCell::new(|| shared.data.queues().backlog());
         let stored = |node: &str| match &*backlog {
             Ok(backlog) => {
@@ -199,14 +219,20 @@ fn clear_the_way(
         if let Err(error) = &*backlog {
             bail!("cannot tell which queues have stored records: {error}");
         }
-        ensure!(shared.now() < deadline && state.stage < Stage::Stopping, "{}", explain(obstacle));
-        state.wait_until(Some(shared.now() + REVIEW), |state| state.stage >= Stage::Stopping);
+        ensure!(
+            shared.now() < deadline && state.lifecycle.stage < Stage::Stopping,
+            "{}",
+            explain(obstacle)
+        );
+        state.wait_until(Some(shared.now() + REVIEW), |state| {
+            state.lifecycle.stage >= Stage::Stopping
+        });
     }
 }
 
 /// Stops the sources that are gone or `replaced`. Their records have all finished.
 fn retire_sources(shared: &Shared, state: &mut Locked<'_>, replaced: &[Arc<str>]) {
-    let leaving = state.feeds.iter().filter(|(_, feed)| {
+    let leaving = state.sources.feeds.iter().filter(|(_, feed)| {
         feed.node.is_some()
             && (replaced.contains(&feed.name) || state.flow.node(&feed.name) != feed.node)
     });
@@ -214,23 +240,28 @@ fn retire_sources(shared: &Shared, state: &mut Locked<'_>, replaced: &[Arc<str>]
     if leaving.is_empty() {
         return;
     }
-    state.feeds.iter_mut().for_each(|(id, feed)| feed.retired |= leaving.contains(id));
-    let wanted = state.flow.next_checkpoint();
-    state.wait_until(Some(shared.now() + GRACE), move |state| state.flow.has_checkpointed(wanted));
+    state.sources.feeds.iter_mut().for_each(|(id, feed)| feed.retired |= leaving.contains(id));
+    let wanted = state.flow.next_save();
+    state.wait_until(Some(shared.now() + GRACE), move |state| state.flow.has_saved(wanted));
 
     let stopping = Phase::Stopping { deadline: Instant::now() + GRACE };
-    state.feeds.values_mut().filter(|feed| feed.retired).for_each(|feed| feed.set_phase(stopping));
+    state
+        .sources
+        .feeds
+        .values_mut()
+        .filter(|feed| feed.retired)
+        .for_each(|feed| feed.set_phase(stopping));
     state.wait_until(Some(shared.now() + GRACE), |state| {
-        !state.feeds.values().any(|feed| feed.retired)
+        !state.sources.feeds.values().any(|feed| feed.retired)
     });
-    state.feeds.retain(|_, feed| !feed.retired);
-    let lanes = state.lanes.iter().filter(|(_, lane)| leaving.contains(&lane.feed));
+    state.sources.feeds.retain(|_, feed| !feed.retired);
+    let lanes = state.sources.lanes.iter().filter(|(_, lane)| leaving.contains(&lane.feed));
     for lane in lanes.map(|(&id, _)| id).collect::<Vec<_>>() {
         state.withdraw(lane);
     }
 }
 
-fn changes(old: &Plan, new: &Plan, hires: &Hires) -> Vec<(Arc<str>, String)> {
+fn changes(old: &Plan, new: &Plan, opened: &OpenedNodes) -> Vec<(Arc<str>, String)> {
     let spec = |plan: &Plan, name: &str| {
         plan.graph.index_of(name).map(|index| plan.graph.nodes()[index].clone())
     };
@@ -240,7 +271,7 @@ fn changes(old: &Plan, new: &Plan, hires: &Hires) -> Vec<(Arc<str>, String)> {
         (_, None) => Some("removed".to_owned()),
         (Some(old), Some(new)) => match &new.plugin {
             Some(digest) if old.plugin != new.plugin => Some(format!("now runs {digest}")),
-            _ if hires.names().any(|hired| hired == name) || old != new => {
+            _ if opened.names().any(|other| other == name) || old != new => {
                 Some("new settings".to_owned())
             }
             _ => None,

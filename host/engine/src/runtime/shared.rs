@@ -1,31 +1,23 @@
-//! The one lock, and the one way to wait.
+//! The runtime's one lock, and how threads wait for changes to the state behind it.
 //!
-//! A thread that has nothing to do says what it waits for, as a question about the state. Whoever
-//! changes the state asks each such question before letting go of the lock, and wakes the threads
-//! whose answer has come nearer. So no change needs to know whom it concerns, and no wake-up is lost.
+//! A thread that has nothing to do sleeps on a *question*: a function of the state that says when
+//! the thread is next due. Whoever changes the state evaluates every sleeper's question before
+//! releasing the lock, and wakes the threads that are now due sooner. So the code that makes a
+//! change need not know which threads it concerns, and no wake-up is lost.
 
-use std::collections::BTreeMap;
 use std::ops::{Deref, DerefMut};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
 
 use anyhow::anyhow;
-use headrace_connectors::{Phase, Sink};
-use headrace_core::{Event, Flow, LaneId, NodeId, Time};
+use headrace_core::{Event, Time};
+use headrace_sandbox::Secrets;
 use headrace_store::DataDir;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
-use super::crew::Crew;
-use super::intake::{Feed, FeedId, OpenLane};
+use super::Observer;
+use super::clock::Clock;
 use super::journal::Journal;
-
-use super::{Observer, Reload, Stage};
-use crate::Plan;
-use crate::stored::News;
-
-/// As much as a main thread has: guests run on stacks of their own, but their host calls do not.
-const STACK: usize = 8 * 1024 * 1024;
+use super::state::State;
 
 pub(crate) struct Shared {
     guarded: Mutex<Guarded>,
@@ -33,6 +25,7 @@ pub(crate) struct Shared {
     observers: RwLock<Vec<Arc<dyn Observer>>>,
     pub(super) journal: Arc<Journal>,
     pub data: DataDir,
+    pub(super) secrets: Secrets,
 }
 
 struct Guarded {
@@ -40,119 +33,17 @@ struct Guarded {
     sleepers: Vec<Sleeper>,
 }
 
-pub(crate) struct State {
-    pub flow: Flow,
-    pub plan: Arc<Plan>,
-    pub stage: Stage,
-    pub stored: News,
-    pub(super) crew: Crew,
-    /// The nodes that have a sink's thread, each with the new sink that it has yet to take up.
-    pub(super) sinks: BTreeMap<NodeId, Option<Box<dyn Sink>>>,
-    /// The sources that are running.
-    pub(super) feeds: BTreeMap<FeedId, Feed>,
-    pub(super) lanes: BTreeMap<LaneId, OpenLane>,
-    /// The source and sink threads that have not ended.
-    pub(super) connectors: usize,
-    /// The first asks for a drain, and the second cuts it short.
-    pub(super) stop_requests: usize,
-    pub(super) error: Option<anyhow::Error>,
-    /// A thread has panicked, so the flow is not to be trusted with another checkpoint.
-    pub(super) panicked: bool,
-    /// Why the last checkpoint could not be stored.
-    pub(super) storage_fault: Option<String>,
-    pub(super) reload_requested: bool,
-    /// Sources are being started, so having none does not mean that the run is over.
-    pub(super) hiring: bool,
-    /// The latest reloads, oldest first.
-    pub(super) reloads: Vec<Reload>,
-    /// How many want each step told, besides provenance.
-    pub(super) step_watches: usize,
-}
-
 type Question = Box<dyn Fn(&State) -> Option<Time> + Send>;
 
 struct Sleeper {
     due: Question,
-    /// When it wakes by itself.
+    /// When the thread wakes if nothing notifies it, or `None` if it sleeps until notified.
     alarm: Option<Time>,
     bell: Arc<Condvar>,
 }
 
-/// Wall time at the start, moved on by a clock that never goes back.
-pub(super) struct Clock {
-    began: Instant,
-    at: Time,
-}
-
-impl Clock {
-    pub fn start() -> Self {
-        let at = Time::from(SystemTime::now());
-        Self { began: Instant::now(), at }
-    }
-
-    pub fn now(&self) -> Time {
-        self.at + self.began.elapsed()
-    }
-}
-
-impl State {
-    pub(super) fn new(flow: Flow, plan: Arc<Plan>) -> Self {
-        Self {
-            flow,
-            plan,
-            stage: Stage::Running,
-            stored: News::default(),
-            crew: Crew::new(),
-            sinks: BTreeMap::new(),
-            feeds: BTreeMap::new(),
-            lanes: BTreeMap::new(),
-            connectors: 0,
-            stop_requests: 0,
-            error: None,
-            panicked: false,
-            storage_fault: None,
-            reload_requested: false,
-            hiring: true,
-            reloads: Vec::new(),
-            step_watches: 0,
-        }
-    }
-
-    /// Steps cost something to make, so they are made only while someone wants them.
-    pub(super) fn tell_steps_if_wanted(&mut self) {
-        self.flow.tell_steps(self.step_watches > 0 || self.plan.storage.provenance.is_some());
-    }
-
-    pub(super) fn is_finished(&self) -> bool {
-        !self.hiring
-            && self.stored.is_empty()
-            && self.flow.is_done()
-            && self.feeds.values().all(|feed| feed.exhausted)
-    }
-
-    pub(super) fn set_stage(&mut self, stage: Stage, phase: Phase) {
-        self.stage = stage;
-        self.feeds.values_mut().for_each(|feed| feed.set_phase(phase));
-    }
-
-    /// Ends the run with an error, and commits only what has finished already.
-    pub(super) fn abort(&mut self, error: anyhow::Error) {
-        self.fail(error);
-        self.stop_requests = 2;
-    }
-
-    /// Ends the run with a drain and an error.
-    pub fn fail(&mut self, error: anyhow::Error) {
-        self.stop_requests = self.stop_requests.max(1);
-        match self.error {
-            None => self.error = Some(error),
-            Some(_) => tracing::error!("{error:#}"),
-        }
-    }
-}
-
 impl Shared {
-    pub(super) fn new(state: State, clock: Clock, data: DataDir) -> Arc<Self> {
+    pub(super) fn new(state: State, clock: Clock, data: DataDir, secrets: Secrets) -> Arc<Self> {
         let guarded = Mutex::new(Guarded { state, sleepers: Vec::new() });
         Arc::new(Self {
             guarded,
@@ -160,41 +51,54 @@ impl Shared {
             observers: RwLock::default(),
             journal: Arc::default(),
             data,
+            secrets,
         })
     }
 
+    /// The current time by the steady clock.
     pub fn now(&self) -> Time {
         self.clock.now()
     }
 
     pub fn lock(&self) -> Locked<'_> {
-        Locked { shared: self, guard: Some(self.guarded.lock()), changed: false }
+        let mut guard = self.guarded.lock();
+        self.clock.show_system_time(&mut guard.state.flow);
+        Locked { shared: self, guard: Some(guard), changed: false }
     }
 
     pub fn observe(&self, observer: Arc<dyn Observer>) {
         self.observers.write().push(observer);
     }
 
-    /// Starts a thread. A panic in it ends the run, with no further offset committed.
+    /// From now on, a panic in any of the host's threads ends the run, with nothing more stored.
+    pub(super) fn supervise_threads(self: &Arc<Self>) {
+        let shared = Arc::downgrade(self);
+        headrace_threads::supervise(move |thread| {
+            let Some(shared) = shared.upgrade() else { return };
+            let mut state = shared.lock();
+            state.lifecycle.abort(anyhow!(
+                "`{thread}` stopped on a bug in Headrace; nothing unfinished was committed"
+            ));
+            state.lifecycle.has_panicked = true;
+        });
+    }
+
     pub fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Self>) + Send + 'static) {
-        let (shared, thread) = (self.clone(), name.to_owned());
-        let run = move || {
-            if catch_unwind(AssertUnwindSafe(|| work(&shared))).is_err() {
-                let mut state = shared.lock();
-                state.abort(anyhow!(
-                    "`{thread}` stopped on a bug in Headrace; nothing unfinished was committed"
-                ));
-                state.panicked = true;
-            }
-        };
-        let spawned =
-            std::thread::Builder::new().name(name.to_owned()).stack_size(STACK).spawn(run);
+        let shared = self.clone();
+        let spawned = headrace_threads::spawn(name, move || work(&shared));
         spawned.expect("the system can start a thread");
     }
 
-    /// Call this under the lock, and its result outside it.
+    /// Tells the observers of something that happened outside the flow. Call this outside the lock.
+    pub(super) fn publish(&self, event: Event) {
+        self.publisher(vec![event])();
+    }
+
+    /// Returns a function that tells the observers of these events. Call `publisher` under the
+    /// lock, and the function that it returns outside the lock.
     fn publisher(&self, events: Vec<Event>) -> impl FnOnce() {
-        // A plain read would wait for `await_published`, with the lock held.
+        // A plain `read` would queue behind the writer in `await_published`, and so block while
+        // holding the runtime's lock.
         let observers = (!events.is_empty()).then(|| self.observers.read_recursive());
         move || {
             let Some(observers) = observers else { return };
@@ -204,23 +108,24 @@ impl Shared {
         }
     }
 
-    /// Waits until every event that has left the flow has been told.
+    /// Waits until the observers have been told every event that was taken from the flow.
     pub(super) fn await_published(&self) {
         drop(self.observers.write());
     }
 }
 
-/// The lock. Letting go of it wakes whom the changes concern, and then publishes the flow's events.
+/// A guard of the runtime's lock. Dropping it wakes the threads that its changes concern, and then
+/// publishes the flow's events.
 pub(crate) struct Locked<'a> {
     shared: &'a Shared,
-    /// There until the drop.
+    /// This is `Some` until `drop`, which must release the lock before it publishes the events.
     guard: Option<MutexGuard<'a, Guarded>>,
     changed: bool,
 }
 
 impl<'a> Locked<'a> {
-    /// Sleeps until the time that `due` gives has come. It is asked again after every change, and
-    /// `None` means not until something changes.
+    /// Releases the lock and sleeps until the time that `due` returns. `due` is evaluated again
+    /// after every change of the state, and `None` means to sleep until a change.
     pub fn wait(&mut self, due: impl Fn(&State) -> Option<Time> + Send + 'static) {
         let shared = self.shared;
         let mut due: Question = Box::new(due);
@@ -240,6 +145,7 @@ impl<'a> Locked<'a> {
                 Some(alarm) => _ = bell.wait_for(guard, alarm.since(now)),
                 None => bell.wait(guard),
             }
+            shared.clock.show_system_time(&mut guard.state.flow);
             let own = guard.sleepers.iter().position(|sleeper| Arc::ptr_eq(&sleeper.bell, &bell));
             due = guard.sleepers.swap_remove(own.expect("only its thread removes a sleeper")).due;
         }
@@ -254,7 +160,7 @@ impl<'a> Locked<'a> {
         self.wait(move |state| if is_met(state) { Some(Time::default()) } else { deadline });
     }
 
-    /// Wakes each sleeper whose time has come nearer, and takes the events.
+    /// If the state has changed, wakes each sleeper that is now due sooner, and takes the flow's events.
     fn announce(&mut self) -> Vec<Event> {
         if !std::mem::take(&mut self.changed) || std::thread::panicking() {
             return Vec::new();
@@ -270,7 +176,8 @@ impl<'a> Locked<'a> {
             }
         }
         let events: Vec<_> = std::iter::from_fn(|| state.flow.poll_event()).collect();
-        // Under the lock, since a trace needs each step to come after those that made its inputs.
+        // Steps are recorded under the lock, because a trace needs each step to come after those
+        // that made its inputs.
         if state.plan.storage.provenance.is_some() {
             for event in &events {
                 if let Event::Step(step) = event {

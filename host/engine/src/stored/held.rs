@@ -1,19 +1,20 @@
 //! The stored entries that one lane of the flow has in flight, and what is left of each.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use headrace_core::{Arrival, Batch, LaneId, Position, Room, Unfinished};
 use headrace_store::{Entry, EntryId, Progress, Tag};
 
-/// An entry that is half finished after this long is written anew without those records. Most are
-/// gone by then.
+/// An entry that is at least half finished after this long is rewritten without its finished
+/// records, to free disk space. Most entries finish sooner, and are never rewritten.
 pub(super) const SHRINK_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Holdings {
     pub lane: LaneId,
-    /// Oldest first. Only the last may have records that are not admitted.
+    /// The entries, oldest first. Only the last may have records that the flow has not admitted.
     entries: Vec<Held>,
-    /// Those records, if there are any.
+    /// The last entry's records that the flow has not admitted, if there are any.
     waiting: Option<Waiting>,
     /// Every record before this has been admitted.
     admitted: Position,
@@ -23,9 +24,9 @@ struct Held {
     id: EntryId,
     /// A record's position is this plus its row.
     base: u64,
-    /// The records that are not known to have finished. Not empty.
+    /// The records that are not known to have finished. An entry with none left is removed.
     left: Vec<Tag>,
-    /// By row.
+    /// The weight of each record, indexed by its row.
     weights: Vec<usize>,
     /// The weight of the records that the entry's body holds.
     stored: usize,
@@ -47,14 +48,17 @@ impl Holdings {
         self.waiting.is_some()
     }
 
-    /// Takes the next entry on. No records may be waiting.
-    pub fn push(&mut self, Entry { id, batch, tags }: Entry) {
+    /// Adds the next entry, and returns the positions that its rows get. Call this only when no
+    /// records are waiting.
+    pub fn push(&mut self, Entry { id, batch, tags }: Entry) -> Range<Position> {
         let (base, stored, mut weights) = (self.admitted.0, batch.weight(), Vec::new());
         for (tag, record) in tags.iter().zip(batch.iter()) {
             weights.resize(tag.row as usize + 1, record.weight());
         }
+        let span = Position(base)..Position(base + weights.len() as u64);
         self.entries.push(Held { id, base, left: tags, weights, stored, since: Instant::now() });
         self.waiting = Some(Waiting { batch, next: 0 });
+        span
     }
 
     /// Offers as many waiting records as fit, at least one. Returns whether they were taken.

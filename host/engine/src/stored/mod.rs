@@ -4,6 +4,7 @@
 //! brings back whatever waits on disk: a durable queue's records, and failures that a command has
 //! replayed.
 
+mod committer;
 mod held;
 mod reader;
 mod sinks;

@@ -8,11 +8,13 @@ use headrace_connectors::{Intake, Phase};
 use headrace_store::{DataDir, EntryId, Error, Progress, Queues};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
+use super::committer::QueueCommitter;
 use super::held::{Holdings, SHRINK_AFTER};
 use super::{News, QueueKey};
 use crate::runtime::{Inlet, Shared};
 
-/// How often what has finished is written down. A crash repeats the rest.
+/// How often finished records are removed from the disk. A crash repeats those that finished since, unless
+/// their state writes were stored: the transaction that stored those also removed the records.
 const SAVE_EVERY: Duration = Duration::from_millis(50);
 /// How soon a read or write that failed is tried again.
 const RETRY: Duration = Duration::from_secs(1);
@@ -22,8 +24,11 @@ const TIDY_EVERY: Duration = Duration::from_secs(30);
 pub(crate) fn start(shared: &Arc<Shared>) {
     let (data, watcher) = (shared.data.clone(), watch_signals(shared));
     Inlet::start(shared, &mut shared.lock(), "(data directory)".into(), None, move |inlet| {
+        let committer = Arc::<QueueCommitter>::default();
+        inlet.commit_locally_with(committer.clone());
         let reader = Reader {
             inlet,
+            committer,
             store: data.queues(),
             data,
             queues: BTreeMap::new(),
@@ -36,7 +41,8 @@ pub(crate) fn start(shared: &Arc<Shared>) {
     });
 }
 
-/// `None` if the system has no watches left.
+/// Watches for the signal that a command leaves when it replays or drops failures. Returns `None`
+/// if the system has no watches left, and the reader then polls.
 fn watch_signals(shared: &Arc<Shared>) -> Option<RecommendedWatcher> {
     let signalled = shared.clone();
     let on_signal = move |_| signalled.lock().stored.signalled = true;
@@ -48,16 +54,17 @@ fn watch_signals(shared: &Arc<Shared>) -> Option<RecommendedWatcher> {
 
 struct Reader {
     inlet: Arc<Inlet>,
+    committer: Arc<QueueCommitter>,
     data: DataDir,
     store: Queues,
     queues: BTreeMap<QueueKey, Queue>,
-    /// Progress that may be written once the checkpoint with this number is stored.
+    /// Progress that may be written once the save with this number is stored.
     unsaved: Option<(Vec<Progress>, u64)>,
-    /// When progress was last looked for.
+    /// When the reader last asked the flow which records have finished.
     looked: Instant,
-    /// There may be entries that no sink has told of.
+    /// The disk may have entries that no sink has announced, so all the queues must be listed again.
     rescan: bool,
-    /// The first and the last time that space was freed since it was last given back.
+    /// The first and the last time that records were removed since disk space was last given back.
     busy: Option<(Instant, Instant)>,
 }
 
@@ -65,11 +72,11 @@ struct Reader {
 struct Queue {
     /// The last entry that was read.
     cursor: EntryId,
-    /// There may be later ones.
+    /// There may be entries after `cursor`.
     unread: bool,
     /// The lane that takes new entries.
     open: Option<Holdings>,
-    /// Lanes that take no more, and have not finished.
+    /// Lanes that take no more entries, but still have unfinished records.
     closing: Vec<Holdings>,
     /// A lane of this queue has come to its end before.
     has_ended: bool,
@@ -130,7 +137,8 @@ impl Reader {
         Ok(due.into_iter().flatten().min())
     }
 
-    /// A lane that leads to a durable queue gets its counterpart at once, for the sake of ticks.
+    /// Opens a lane for each queue that has unread entries or is `expected` to get some. An
+    /// expected queue gets its lane while it is still empty, so that the nodes behind it get ticks.
     fn open_lanes(&mut self, expected: &[QueueKey]) {
         for key in expected {
             self.queues.entry(key.clone()).or_default();
@@ -179,7 +187,7 @@ impl Reader {
                     continue;
                 };
                 queue.cursor = entry.id;
-                open.push(entry);
+                self.committer.add(entry.id, lane, open.push(entry));
             }
             more |= open.admit(room, |arrival| self.inlet.restore(lane, arrival));
         }
@@ -216,24 +224,26 @@ impl Reader {
 
     fn look_for_progress(&mut self) {
         let (inlet, now) = (self.inlet.clone(), Instant::now());
-        let (mut progress, mut checkpoint) = self.unsaved.take().unwrap_or_default();
+        let (mut progress, mut save) = self.unsaved.take().unwrap_or_default();
         for holdings in self.holdings().filter(|holdings| !holdings.is_settled()) {
             let unfinished;
-            (unfinished, checkpoint) = inlet.unfinished(holdings.lane);
+            (unfinished, save) = inlet.unfinished(holdings.lane);
             progress.append(&mut holdings.settle(&unfinished, now));
         }
         for queue in self.queues.values_mut() {
             queue.closing.retain(|holdings| !holdings.is_settled());
         }
-        self.unsaved = (!progress.is_empty()).then_some((progress, checkpoint));
+        self.unsaved = (!progress.is_empty()).then_some((progress, save));
         self.looked = now;
     }
 
     fn save(&mut self) -> Result<(), Error> {
-        if let Some((progress, checkpoint)) = &self.unsaved
-            && self.inlet.has_checkpointed(*checkpoint)
+        if let Some((progress, save)) = &self.unsaved
+            && self.inlet.has_saved(*save)
         {
             self.store.advance(progress)?;
+            let deleted = progress.iter().filter(|entry| entry.left.is_empty());
+            deleted.for_each(|entry| self.committer.remove(entry.id));
             self.unsaved = None;
             self.freed_space();
         }
@@ -245,7 +255,9 @@ impl Reader {
         self.busy = Some((self.busy.map_or(now, |(first, _)| first), now));
     }
 
-    /// The wait for quiet also brings the look at which entries with a parked record shrink.
+    /// Gives disk space back if that is due, or returns how long to wait. The wait is longer than
+    /// `SHRINK_AFTER`, so the wake-up at its end also shrinks the entries that a waiting record
+    /// keeps on disk.
     fn tidy_when_due(&mut self) -> Result<Option<Duration>, Error> {
         let Some((first, last)) = self.busy else { return Ok(None) };
         let due = (last + SHRINK_AFTER + SAVE_EVERY).min(first + TIDY_EVERY);

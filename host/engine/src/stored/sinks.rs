@@ -9,9 +9,10 @@ use headrace_core::{Entry, Session};
 use headrace_store::{Error, Parcel};
 
 use super::QueueKey;
-use crate::runtime::Shared;
+use crate::runtime::{Shared, system_time};
 
-/// Stands in front of a node whose queue is durable.
+/// The sink that stands in front of a node whose queue is durable, and appends its records to the
+/// data directory.
 pub(crate) struct DurableQueue {
     pub shared: Arc<Shared>,
     pub node: Arc<str>,
@@ -23,7 +24,7 @@ impl Sink for DurableQueue {
     fn write(&mut self, mut deliveries: Vec<Delivery>) {
         let stored =
             self.shared.data.queues().append(&self.node, &parcels(&self.shared, &mut deliveries));
-        // Before the records finish, or the run could end with them on disk.
+        // The reader must be told before the records finish, or the run could end with them unread on disk.
         let lanes = deliveries.iter().map(|delivery| delivery.session().lane_name());
         self.shared.lock().stored.grown.extend(lanes.map(|lane| QueueKey::new(&self.node, lane)));
         finish(deliveries, stored.map_err(cannot_store));
@@ -34,7 +35,7 @@ impl Sink for FailureStore {
     fn write(&mut self, mut deliveries: Vec<Delivery>) {
         let limit = self.0.data.limits().failure_store;
         let added =
-            self.0.data.failures().add(&parcels(&self.0, &mut deliveries), self.0.now(), limit);
+            self.0.data.failures().add(&parcels(&self.0, &mut deliveries), system_time(), limit);
         let stored = match added {
             Ok(0) => Err(format!(
                 "the failure store is full, so intake stops. Make room with `headrace failures \
@@ -51,7 +52,8 @@ fn cannot_store(error: Error) -> String {
     format!("intake stops until it can store: {error}")
 }
 
-/// Puts those from the data directory first, since a disk that is nearly full takes only them.
+/// Makes a parcel of each delivery. It sorts the deliveries so that records which came from the
+/// data directory are first, because a disk that is nearly full takes only those.
 fn parcels<'a>(shared: &Shared, deliveries: &'a mut [Delivery]) -> Vec<Parcel<'a>> {
     let lanes = shared.lock().flow.lane_statuses();
     let from_disk = |session: &Session| {
@@ -70,7 +72,8 @@ fn parcels<'a>(shared: &Shared, deliveries: &'a mut [Delivery]) -> Vec<Parcel<'a
     parcels.collect()
 }
 
-/// Confirms so many records, from the first, or says why they all wait.
+/// Confirms the first `stored` records of the deliveries. If `stored` is an error, all the records
+/// stay queued, with that error as the reason.
 fn finish(deliveries: Vec<Delivery>, mut stored: Result<usize, String>) {
     for mut delivery in deliveries {
         match &mut stored {

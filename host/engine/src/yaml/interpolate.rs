@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::env::{self, VarError};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::document::read_text;
@@ -19,15 +20,35 @@ pub struct Variables<'a> {
     pub files: &'a mut Vec<PathBuf>,
 }
 
+/// A value that came from the environment or a file. Defaults and overrides are written in a file
+/// that the operator reads, so they make none.
+pub struct Substitution {
+    /// Of the scalar that it went into.
+    pub span: Range<usize>,
+    /// Such as `${TOKEN}` or `${file:token.txt}`.
+    pub reference: String,
+    pub value: String,
+}
+
+/// References, each with the value from outside that it stood for.
+type Found = Vec<(String, String)>;
+
 impl Variables<'_> {
-    pub fn replace_in(&mut self, node: &mut Node) -> Result<(), Problem> {
+    pub fn replace_in(&mut self, node: &mut Node) -> Result<Vec<Substitution>, Problem> {
+        let (mut found, span) = (Found::new(), &node.span);
         if let Value::Plain(text) | Value::Quoted(text) = &mut node.value {
-            *text = self.expand(text).map_err(|problem| problem.at(&node.span))?;
+            *text = self.expand(text, &mut found).map_err(|problem| problem.at(span))?;
         }
-        node.children_mut().into_iter().try_for_each(|child| self.replace_in(child))
+        let substitution =
+            |(reference, value)| Substitution { span: span.clone(), reference, value };
+        let mut substitutions: Vec<_> = found.into_iter().map(substitution).collect();
+        for child in node.children_mut() {
+            substitutions.append(&mut self.replace_in(child)?);
+        }
+        Ok(substitutions)
     }
 
-    fn expand(&mut self, mut text: &str) -> Result<String, Problem> {
+    fn expand(&mut self, mut text: &str, found: &mut Found) -> Result<String, Problem> {
         let mut expanded = String::new();
         while let Some((before, after)) = text.split_once("${") {
             if let Some(before) = before.strip_suffix('$') {
@@ -37,18 +58,20 @@ impl Variables<'_> {
             }
             let end = closing_brace(after)
                 .ok_or_else(|| Problem::new("`${` is not closed by a `}`").help(LITERAL))?;
-            expanded.extend([before, &self.look_up(&after[..end])?]);
+            expanded.extend([before, &self.look_up(&after[..end], found)?]);
             text = &after[end + 1..];
         }
         Ok(expanded + text)
     }
 
-    fn look_up(&mut self, reference: &str) -> Result<String, Problem> {
+    fn look_up(&mut self, reference: &str, found: &mut Found) -> Result<String, Problem> {
         if let Some(path) = reference.strip_prefix("file:") {
-            let path = self.base.join(self.expand(path)?);
+            let path = self.base.join(self.expand(path, &mut Found::new())?);
             self.files.push(path.clone());
             // Editors and `echo` end a file with a newline that is no part of a password.
-            return Ok(read_text(&path)?.trim_end_matches(['\r', '\n']).to_owned());
+            let value = read_text(&path)?.trim_end_matches(['\r', '\n']).to_owned();
+            found.push((format!("${{{reference}}}"), value.clone()));
+            return Ok(value);
         }
         let (name, default) = match reference.split_once(":-") {
             Some((name, default)) => (name, Some(default)),
@@ -60,9 +83,14 @@ impl Variables<'_> {
         }
         let value = self.overrides.get(name).cloned().map_or_else(|| env::var(name), Ok);
         match (value, default) {
-            (Ok(value), Some(default)) if value.is_empty() => self.expand(default),
-            (Ok(value), _) => Ok(value),
-            (Err(VarError::NotPresent), Some(default)) => self.expand(default),
+            (Ok(value), Some(default)) if value.is_empty() => self.expand(default, found),
+            (Ok(value), _) => {
+                if !self.overrides.contains_key(name) {
+                    found.push((format!("${{{name}}}"), value.clone()));
+                }
+                Ok(value)
+            }
+            (Err(VarError::NotPresent), Some(default)) => self.expand(default, found),
             (Err(VarError::NotPresent), None) => {
                 Err(Problem::new(format!("`${{{name}}}` is not set in the environment"))
                     .help(format!("set it, or give a default: `${{{name}:-default}}`")))
@@ -91,7 +119,7 @@ mod tests {
         let overrides = [("A", "1"), ("EMPTY", ""), ("TRICK", "${A}")];
         let overrides = overrides.map(|(name, value)| (name.into(), value.into())).into();
         Variables { base: Path::new(""), overrides: &overrides, files: &mut Vec::new() }
-            .expand(text)
+            .expand(text, &mut Found::new())
     }
 
     #[test]

@@ -12,7 +12,7 @@ mod node;
 mod problem;
 
 pub use document::Document;
-pub use interpolate::Variables;
+pub use interpolate::{Substitution, Variables};
 pub use keys::keys_of;
 pub use node::{Entry, Node, Value};
 pub use problem::Problem;

@@ -135,6 +135,15 @@ impl Node {
         Self { value: Value::Map(own.cloned().collect()), span: self.span.clone() }.parse()
     }
 
+    /// Whether this node is the scalar that was written at `span`, or has that one within it.
+    pub fn has_scalar_at(&self, span: &Range<usize>) -> bool {
+        match &self.value {
+            Value::List(items) => items.iter().any(|item| item.has_scalar_at(span)),
+            Value::Map(entries) => entries.iter().any(|entry| entry.node.has_scalar_at(span)),
+            _ => self.span == *span,
+        }
+    }
+
     pub(super) fn children_mut(&mut self) -> Vec<&mut Node> {
         match &mut self.value {
             Value::List(items) => items.iter_mut().collect(),

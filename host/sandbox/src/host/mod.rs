@@ -2,6 +2,7 @@
 //!
 //! These only convert. The rules are the session's, and an error here is a trap.
 
+pub(crate) mod filesystem;
 mod logging;
 pub(crate) mod session;
 mod state;

@@ -16,7 +16,7 @@ const MAX_TEXT: usize = 2000;
 
 impl Guest {
     fn clean(&self, text: &str) -> String {
-        self.voice.secrets.clean(text, MAX_TEXT)
+        self.log.secrets.clean(text, MAX_TEXT)
     }
 }
 
@@ -143,7 +143,7 @@ impl wit::Host for Guest {
     }
 
     fn fail(&mut self, input: u32, error: ProcessorError) -> Result<bool> {
-        let error = error.into_core(&self.voice.secrets);
+        let error = error.into_core(&self.log.secrets);
         Ok(self.session()?.fail(input, error)?)
     }
 
@@ -163,7 +163,7 @@ impl wit::Host for Guest {
     }
 
     fn add_count(&mut self, name: String, amount: u64) -> Result<()> {
-        let name = self.clean(&name);
+        let name = self.log.secrets.clean_name(&name, MAX_TEXT);
         Ok(self.session()?.add_count(&name, amount)?)
     }
 

@@ -8,7 +8,7 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-use crate::voice::{Channel, Output};
+use crate::guest_log::{Channel, Output};
 
 const MAX_WRITE: usize = 64 * 1024;
 

@@ -6,7 +6,7 @@ use headrace_core::{Abort, Column, ErrorKind, Pairs, RecordError};
 
 use crate::bindings::types as wit;
 use crate::guest::Guest;
-use crate::text::Secrets;
+use crate::secrets::GuestSecrets;
 
 impl wit::Host for Guest {}
 
@@ -39,7 +39,7 @@ impl From<Pairs> for wit::Pairs {
 }
 
 impl wit::ProcessorError {
-    pub(crate) fn into_core(self, secrets: &Secrets) -> RecordError {
+    pub(crate) fn into_core(self, secrets: &GuestSecrets) -> RecordError {
         let kind = match self.kind {
             wit::ErrorKind::Invalid => ErrorKind::Invalid,
             wit::ErrorKind::Transient => ErrorKind::Transient,

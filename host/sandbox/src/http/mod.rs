@@ -17,15 +17,17 @@ use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use tokio::time::{Instant, timeout_at};
 use tracing::Level;
-use wasmtime_wasi_http::p2::bindings::http::types::ErrorCode;
-use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks};
+use wasmtime::component::{Linker, Resource};
+use wasmtime_wasi_http::p2::bindings::http::types::{ErrorCode, IoError};
+use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHttpView};
 
 use self::body::{Bounds, within};
 pub use self::endpoint::Endpoint;
 use self::endpoint::Server;
 use self::pool::{Failure, Pool, failure};
 use crate::Setup;
-use crate::voice::Voice;
+use crate::guest::Guest;
+use crate::guest_log::GuestLog;
 
 /// The same complaint is not logged again for this long, though each record may cause it.
 const QUIET: Duration = Duration::from_secs(10);
@@ -34,27 +36,27 @@ const QUIET: Duration = Duration::from_secs(10);
 pub(crate) struct Client {
     /// Of the running call's requests, bodies included.
     pub deadline: Instant,
-    shared: Arc<Shared>,
+    inner: Arc<ClientInner>,
 }
 
-struct Shared {
+struct ClientInner {
     allowed: Vec<Endpoint>,
     max_body: u64,
     pool: Pool,
-    voice: Arc<Voice>,
+    log: Arc<GuestLog>,
     complaint: parking_lot::Mutex<Option<(String, Instant)>>,
 }
 
 impl Client {
-    pub fn new(setup: &Setup, voice: Arc<Voice>) -> Self {
-        let shared = Shared {
+    pub fn new(setup: &Setup, log: Arc<GuestLog>) -> Self {
+        let inner = ClientInner {
             allowed: setup.allow.http.clone(),
             max_body: setup.limits.output as u64,
             pool: Pool::new(),
-            voice,
+            log,
             complaint: Default::default(),
         };
-        Self { deadline: Instant::now(), shared: Arc::new(shared) }
+        Self { deadline: Instant::now(), inner: Arc::new(inner) }
     }
 
     async fn send(
@@ -64,7 +66,7 @@ impl Client {
     ) -> Result<Response<WasiBody>, Error> {
         let (mut head, body) = request.into_parts();
         let server = Server::of(&head.uri).ok_or(Error::HttpRequestUriInvalid)?;
-        if !self.shared.allowed.iter().any(|endpoint| endpoint.allows(&server)) {
+        if !self.inner.allowed.iter().any(|endpoint| endpoint.allows(&server)) {
             self.complain(format!("a request was denied: {server} is not in allow.http"));
             return Err(Error::HttpRequestDenied);
         }
@@ -92,7 +94,7 @@ impl Client {
         mut request: Request<WasiBody>,
         options: RequestOptions,
     ) -> Result<Response<Incoming>, Failure> {
-        let pool = &self.shared.pool;
+        let pool = &self.inner.pool;
         loop {
             let kept = pool.reuse(server);
             let reused = kept.is_some();
@@ -121,13 +123,13 @@ impl Client {
     }
 
     fn bounds(&self, too_large: fn(Option<u64>) -> Error, gap: Option<Duration>) -> Bounds {
-        Bounds { bytes: self.shared.max_body, too_large, deadline: self.deadline, gap }
+        Bounds { bytes: self.inner.max_body, too_large, deadline: self.deadline, gap }
     }
 
     fn complain(&self, text: String) {
-        let mut last = self.shared.complaint.lock();
+        let mut last = self.inner.complaint.lock();
         if !last.as_ref().is_some_and(|(said, at)| *said == text && at.elapsed() < QUIET) {
-            self.shared.voice.say(Level::WARN, &text);
+            self.inner.log.write(Level::WARN, &text);
             *last = Some((text, Instant::now()));
         }
     }
@@ -137,10 +139,26 @@ fn broken(error: hyper::Error) -> Failure {
     let cause = error.source().map_or_else(|| error.to_string(), ToString::to_string);
     let code = match error.source().and_then(|source| source.downcast_ref()) {
         Some(Error::HttpRequestBodySize(size)) => Error::HttpRequestBodySize(*size),
+        _ if error.is_parse_too_large() => Error::HttpResponseHeaderSectionSize(None),
         _ if error.is_parse() => Error::HttpProtocolError,
         _ => Error::ConnectionTerminated,
     };
     Failure(code, cause)
+}
+
+/// Replaces wasmtime's `http-error-code`, which does not recognize the errors of a response's body. A
+/// guest needs it to tell a body that is too large, and always will be, from one that broke off.
+pub(crate) fn link_error_codes(linker: &mut Linker<Guest>) -> wasmtime::Result<()> {
+    let mut types = linker.allow_shadowing(true).instance("wasi:http/types@0.2.12")?;
+    types.func_wrap("http-error-code", |mut store, (error,): (Resource<IoError>,)| {
+        let error = store.data_mut().http().table.get(&error)?;
+        Ok((match error.downcast_ref() {
+            Some(Error::HttpResponseBodySize(size)) => Some(ErrorCode::HttpResponseBodySize(*size)),
+            Some(Error::ConnectionReadTimeout) => Some(ErrorCode::ConnectionReadTimeout),
+            Some(_) => Some(ErrorCode::HttpResponseIncomplete),
+            None => error.downcast_ref::<ErrorCode>().cloned(),
+        },))
+    })
 }
 
 type Pending<T> = Box<dyn Future<Output = Result<T, Error>> + Send>;

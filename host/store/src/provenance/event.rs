@@ -2,7 +2,26 @@
 
 use std::time::Duration;
 
-use headrace_core::Time;
+use headrace_core::{FlowFileId, Origin, Time};
+
+/// What provenance knows of one record. It has no events if the record is not known.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trace {
+    /// Each comes before those that follow from it. A record that was read more than once has a
+    /// root for each time.
+    pub events: Vec<Event>,
+    /// If the first event is a merge, the records that went into it, in the order of their reading.
+    pub merged_from: Vec<Reading>,
+    /// Branches that do not lead to the wanted flowfile were left out.
+    pub is_partial: bool,
+}
+
+/// One time that a source read a record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reading {
+    pub flowfile: FlowFileId,
+    pub origin: Option<Origin>,
+}
 
 /// Something that happened to a flowfile in a node.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +47,10 @@ pub struct Event {
     pub attempts: Option<u32>,
     pub penalty: Option<Duration>,
     pub end: Option<End>,
+    /// The flowfile that the event made, if it made one.
+    pub flowfile: Option<FlowFileId>,
+    /// With [`End::InFailureStore`], its id there.
+    pub failure: Option<u64>,
 }
 
 /// NiFi's types, and two for what it does not record.
@@ -73,12 +96,14 @@ impl EventType {
 }
 
 /// Why nothing follows an event.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum End {
     /// A sink wrote it.
     Written,
     Dropped,
     InFailureStore,
+    /// It was replayed or dropped, and provenance was not told which.
+    LeftFailureStore,
     InDurableQueue,
     /// It became part of the flowfile that the event with this index made.
     Merged(usize),

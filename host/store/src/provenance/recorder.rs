@@ -10,7 +10,8 @@ use headrace_core::Step;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use rusqlite::{Connection, OptionalExtension};
 
-use super::step::{Kind, Place, StoredStep};
+use super::departures;
+use super::step::{OriginKey, StoredStep, TICKS};
 use crate::Retention;
 use crate::codec;
 use crate::database::{Database, Durability, Purpose};
@@ -30,12 +31,12 @@ pub struct Recorder(Arc<Owner>);
 
 /// Stops the thread when the last [`Recorder`] goes.
 struct Owner {
-    shared: Arc<Shared>,
+    handoff: Arc<Handoff>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Default)]
-struct Shared {
+struct Handoff {
     inbox: Mutex<Inbox>,
     changed: Condvar,
 }
@@ -53,23 +54,23 @@ struct Chunk {
     steps: Vec<u8>,
     at_ms: i64,
     inputs: Option<(u64, u64)>,
-    origins: BTreeMap<Place, Option<(u64, u64)>>,
+    origins: BTreeMap<OriginKey, Option<(u64, u64)>>,
 }
 
 impl Recorder {
     pub(crate) fn start(path: PathBuf, retention: Retention) -> Result<Self> {
-        let shared = Arc::new(Shared::default());
-        shared.inbox.lock().retention = retention;
-        let (writer, theirs) = (Writer { path: path.clone(), database: None }, shared.clone());
-        let thread = std::thread::Builder::new().name("provenance".into());
-        let thread = thread.spawn(move || writer.run(&theirs)).at("write", &path)?;
-        Ok(Self(Arc::new(Owner { shared, thread: Some(thread).into() })))
+        let handoff = Arc::new(Handoff::default());
+        handoff.inbox.lock().retention = retention;
+        let (writer, theirs) = (Writer { path: path.clone(), database: None }, handoff.clone());
+        let thread = headrace_threads::spawn("provenance", move || writer.run(&theirs))
+            .at("write", &path)?;
+        Ok(Self(Arc::new(Owner { handoff, thread: Some(thread).into() })))
     }
 
     /// It keeps nothing of the step's batches, and never waits for the disk.
     pub fn record(&self, step: &Step) {
         let step = StoredStep::of(step);
-        let Shared { inbox, changed } = &*self.0.shared;
+        let Handoff { inbox, changed } = &*self.0.handoff;
         let mut inbox = inbox.lock();
         let before = inbox.chunk.steps.len();
         if before >= MAX_PENDING {
@@ -83,7 +84,7 @@ impl Recorder {
     }
 
     pub(crate) fn set_retention(&self, retention: Retention) {
-        self.0.shared.inbox.lock().retention = retention;
+        self.0.handoff.inbox.lock().retention = retention;
     }
 
     /// Writes what is left. Later steps are not recorded.
@@ -94,8 +95,8 @@ impl Recorder {
 
 impl Owner {
     fn close(&self) {
-        self.shared.inbox.lock().closed = true;
-        self.shared.changed.notify_one();
+        self.handoff.inbox.lock().closed = true;
+        self.handoff.changed.notify_one();
         if let Some(thread) = self.thread.lock().take() {
             // A panic there has been printed, and costs only provenance.
             let _ = thread.join();
@@ -115,14 +116,11 @@ impl Chunk {
         self.at_ms = step.at_ms;
         widen(&mut self.inputs, step.extremes());
         for origins in step.transfers.iter().flat_map(|transfer| &transfer.origins) {
-            widen(
-                self.origins.entry(origins.place.clone()).or_default(),
-                origins.numbers.extremes(),
-            );
+            widen(self.origins.entry(origins.key.clone()).or_default(), origins.numbers.extremes());
         }
         if step.ticks().next().is_some() {
-            let place = Place { kind: Kind::Tick, name: step.node.into(), part: String::new() };
-            widen(self.origins.entry(place).or_default(), step.ticks());
+            let key = OriginKey { kind: TICKS, name: step.node.into(), part: String::new() };
+            widen(self.origins.entry(key).or_default(), step.ticks());
         }
     }
 
@@ -134,9 +132,9 @@ impl Chunk {
             .prepare_cached("INSERT INTO chunks VALUES (NULL, ?, ?, ?, ?)")?
             .insert((self.at_ms, low, high, compressed))?;
         let mut insert = db.prepare_cached("INSERT INTO origins VALUES (?, ?, ?, ?, ?, ?)")?;
-        for (Place { kind, name, part }, numbers) in &self.origins {
+        for (OriginKey { kind, name, part }, numbers) in &self.origins {
             let (low, high) = signed(*numbers);
-            insert.execute((id, *kind as i64, name, part, low, high))?;
+            insert.execute((id, kind, name, part, low, high))?;
         }
         Ok(())
     }
@@ -156,7 +154,7 @@ struct Writer {
 }
 
 impl Writer {
-    fn run(mut self, Shared { inbox, changed }: &Shared) {
+    fn run(mut self, Handoff { inbox, changed }: &Handoff) {
         let (mut next_expiry, mut last_error) = (self.path.exists().then(Instant::now), None);
         let mut inbox = inbox.lock();
         loop {
@@ -226,6 +224,7 @@ fn prune(
         }
         db.prepare_cached("DELETE FROM chunks WHERE id = ?")?.execute([id])?;
         db.prepare_cached("DELETE FROM origins WHERE chunk = ?")?.execute([id])?;
+        departures::forget_until(db, at_ms)?;
     }
     Ok(None)
 }

@@ -8,6 +8,14 @@ use serde::{Deserialize, Serialize};
 pub(super) struct Runs(Vec<(i64, u32)>);
 
 impl Runs {
+    pub fn zeros(count: usize) -> Self {
+        Self(vec![(0, count as u32)])
+    }
+
+    pub fn len(&self) -> usize {
+        self.0.iter().map(|&(_, times)| times as usize).sum()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = u64> {
         let steps = self.0.iter().flat_map(|&(step, times)| (0..times).map(move |_| step));
         steps.scan(0u64, |last, step| {

@@ -1,4 +1,4 @@
--- The tables of provenance.db, format 1.
+-- The tables of provenance.db, but for the one in departures.rs.
 
 -- The steps of a fraction of a second, compressed. Their order is the order of events.
 CREATE TABLE chunks (

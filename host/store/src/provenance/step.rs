@@ -1,14 +1,35 @@
 //! A step as it is stored: ids and names, and nothing of the records themselves.
 
 use std::borrow::Cow;
+use std::ops::Range;
 
-use headrace_core::attribute::{
-    FILE_LINE, FILENAME, KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC, PATH,
+use headrace_core::{
+    Batch, ErrorKind, FlowFileId, HIDDEN, Note, Origin, OriginScheme, Record, RecordError, Role,
+    Step, Transfer,
 };
-use headrace_core::{Batch, FlowFileId, Note, Record, RecordError, Role, Step, Transfer};
+use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
 
 use super::runs::Runs;
+use crate::codec;
+use crate::error::Cause;
+use crate::sensitive::Cutoffs;
+
+/// The steps of one row of `chunks`, decompressed.
+pub(super) struct StoredChunk(Vec<u8>);
+
+impl StoredChunk {
+    pub fn read(db: &Connection, id: i64) -> Result<Self, Cause> {
+        db.query_row_and_then("SELECT steps FROM chunks WHERE id = ?", [id], |row| {
+            Ok(Self(zstd::decode_all(codec::unseal(codec::column(row, 0)?)?)?))
+        })
+    }
+
+    pub fn steps(&self) -> Result<Vec<StoredStep<'_>>, Cause> {
+        let mut rest = self.0.as_slice();
+        std::iter::from_fn(|| (!rest.is_empty()).then(|| codec::take(&mut rest))).collect()
+    }
+}
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredStep<'a> {
@@ -38,7 +59,7 @@ pub(super) struct StoredTransfer<'a> {
     /// As in [`headrace_core::Parents`].
     pub parents: Runs,
     pub parent_ends: Runs,
-    /// Empty, or one for each output.
+    /// Empty, or one for each output. For records that a source has read it only gives their number.
     pub changes: Runs,
     /// Outputs that arrive penalized: each one's row, and for how many milliseconds.
     pub penalties: Vec<(usize, u64)>,
@@ -46,30 +67,37 @@ pub(super) struct StoredTransfer<'a> {
     pub origins: Vec<Origins>,
 }
 
-/// Neighbours that came from one place.
+/// What a step did with one of its outputs.
+pub(super) struct Output<'a> {
+    pub transfer: &'a StoredTransfer<'a>,
+    pub row: usize,
+    pub changes: u8,
+    pub parents: usize,
+    /// Those of its parents that are followed. There is at least one.
+    pub followed: Vec<u64>,
+}
+
+/// Neighbours that came from one key.
 #[derive(Serialize, Deserialize)]
 pub(super) struct Origins {
-    pub place: Place,
+    pub key: OriginKey,
     pub first_row: usize,
     /// Offsets or lines. 0 stands for a whole file.
     pub numbers: Runs,
 }
 
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) struct Place {
-    pub kind: Kind,
+pub(super) struct OriginKey {
+    /// The code of an [`OriginScheme`], or [`TICKS`].
+    pub kind: u8,
     /// A topic, a file's name or a node.
     pub name: String,
     /// A partition or a folder.
     pub part: String,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub(super) enum Kind {
-    File = 0,
-    Kafka = 1,
-    Tick = 2,
-}
+/// The kind of an [`OriginKey`] that names a node which was given ticks.
+pub(super) const TICKS: u8 = 2;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) enum StoredNote<'a> {
@@ -116,6 +144,24 @@ impl<'a> StoredStep<'a> {
         }
     }
 
+    /// Hides the texts about records that became sensitive only after the step was stored.
+    pub fn hide_texts(&mut self, cutoffs: &Cutoffs) {
+        let node = self.node;
+        for (_, note) in
+            self.notes.iter_mut().filter(|(id, _)| cutoffs.hides(node, FlowFileId(*id)))
+        {
+            match note {
+                StoredNote::Retry { error: Some(error), .. } | StoredNote::Failed { error, .. } => {
+                    if ErrorKind::from_name(error.kind).is_none_or(ErrorKind::may_quote_record) {
+                        error.message = HIDDEN;
+                    }
+                }
+                StoredNote::Reported { uri, .. } => *uri = HIDDEN,
+                StoredNote::Tick | StoredNote::Retry { error: None, .. } => {}
+            }
+        }
+    }
+
     /// Some of the inputs' ids, among them the lowest and the highest.
     pub fn extremes(&self) -> impl Iterator<Item = u64> {
         let parents = self.transfers.iter().flat_map(|transfer| transfer.parents.extremes());
@@ -136,13 +182,69 @@ impl<'a> StoredTransfer<'a> {
             first: transfer.first.0,
             parents: ids(parents.all()),
             parent_ends: parents.ends().iter().map(|&end| end.into()).collect(),
-            changes: transfer.changes.iter().map(|&bits| bits.into()).collect(),
+            changes: match parents.is_empty() {
+                true => Runs::zeros(transfer.batch.len()),
+                false => transfer.changes.iter().map(|&bits| bits.into()).collect(),
+            },
             penalties: penalties
                 .iter()
                 .map(|(&row, wait)| (row, wait.as_millis() as u64))
                 .collect(),
             origins: if parents.is_empty() { origins(&transfer.batch) } else { Vec::new() },
         }
+    }
+
+    pub fn id(&self, row: usize) -> u64 {
+        self.first + row as u64
+    }
+
+    /// The ids of the outputs. Format 1 did not count records that had no parents and no origin.
+    pub fn ids(&self) -> Range<u64> {
+        let read = self.origins.last().map_or(0, |last| last.first_row + last.numbers.len());
+        let outputs = match (self.parent_ends.len(), self.parents.len()) {
+            (0, 0) => read.max(self.changes.len()),
+            (0, outputs) | (outputs, _) => outputs,
+        };
+        self.first..self.id(outputs)
+    }
+
+    /// The outputs that have a parent which is followed.
+    pub fn outputs(&self, is_followed: impl Fn(u64) -> bool) -> Vec<Output<'_>> {
+        let (mut parents, mut changes) = (self.parents.iter().peekable(), self.changes.iter());
+        let (mut ends, mut outputs, mut row, mut start) =
+            (self.parent_ends.iter(), Vec::new(), 0, 0);
+        while parents.peek().is_some() {
+            let end = ends.next().map_or(start + 1, |end| end as usize);
+            let own = parents.by_ref().take(end - start);
+            let followed: Vec<_> = own.filter(|&id| is_followed(id)).collect();
+            let changes = changes.next().unwrap_or(0) as u8;
+            if !followed.is_empty() {
+                outputs.push(Output {
+                    transfer: self,
+                    row,
+                    changes,
+                    parents: end - start,
+                    followed,
+                });
+            }
+            (row, start) = (row + 1, end);
+        }
+        outputs
+    }
+
+    /// Each row that a source has read, in order, with its place and its number there.
+    pub fn readings(&self) -> impl Iterator<Item = (usize, &OriginKey, u64)> {
+        self.origins.iter().flat_map(|Origins { key, first_row, numbers }| {
+            (*first_row..).zip(numbers.iter()).map(move |(row, number)| (row, key, number))
+        })
+    }
+}
+
+impl OriginKey {
+    pub fn origin(&self, number: u64) -> Option<Origin> {
+        let scheme = OriginScheme::with_code(self.kind)?;
+        let number = Some(number).filter(|&number| number > 0 || !scheme.needs_only_name);
+        Some(Origin { scheme, name: self.name.clone(), part: self.part.clone(), number })
     }
 }
 
@@ -174,21 +276,20 @@ fn ids(ids: &[FlowFileId]) -> Runs {
 fn origins(batch: &Batch) -> Vec<Origins> {
     let (mut origins, mut start) = (Vec::new(), 0);
     while start < batch.len() {
-        let here = place(batch.get(start));
+        let here = origin_key(batch.get(start));
         // A source keeps one copy of the name for a whole batch, so nearly always this is all.
-        let shared = here.as_ref().zip(place(batch.get(batch.len() - 1)));
+        let shared = here.as_ref().zip(origin_key(batch.get(batch.len() - 1)));
         let end = match shared {
             Some((first, last)) if std::ptr::eq(&*first.1, &*last.1) && *first == last => None,
-            _ => (start + 1..batch.len()).find(|&row| place(batch.get(row)) != here),
+            _ => (start + 1..batch.len()).find(|&row| origin_key(batch.get(row)) != here),
         };
         let end = end.unwrap_or(batch.len());
-        if let Some((kind, name, part)) = here {
-            let number = if kind == Kind::Kafka { KAFKA_OFFSET } else { FILE_LINE };
+        if let Some((scheme, name, part)) = here {
             origins.push(Origins {
-                place: Place { kind, name: name.into(), part: part.into() },
+                key: OriginKey { kind: scheme.code, name: name.into(), part: part.into() },
                 first_row: start,
                 numbers: (start..end)
-                    .map(|row| batch.get(row).number(number).unwrap_or(0))
+                    .map(|row| scheme.number_of(batch.get(row)).unwrap_or(0))
                     .collect(),
             });
         }
@@ -197,11 +298,23 @@ fn origins(batch: &Batch) -> Vec<Origins> {
     origins
 }
 
-fn place(record: Record<'_>) -> Option<(Kind, Cow<'_, str>, Cow<'_, str>)> {
-    match record.attribute(FILENAME) {
-        Some(name) => Some((Kind::File, name, record.attribute(PATH).unwrap_or_default())),
-        None => {
-            Some((Kind::Kafka, record.attribute(KAFKA_TOPIC)?, record.attribute(KAFKA_PARTITION)?))
-        }
-    }
+/// The last scheme that fits is the source's own: a record that is read from a file of envelopes
+/// also has the attributes of the place where it was first read.
+fn origin_key(record: Record<'_>) -> Option<(&'static OriginScheme, Cow<'_, str>, Cow<'_, str>)> {
+    let mut schemes = OriginScheme::all().rev();
+    schemes.find_map(|scheme| scheme.place_of(record).map(|(name, part)| (scheme, name, part)))
+}
+
+/// `NODE (queue)` and `(failure store)` are names that no flow file can give.
+pub(super) fn is_hosts_own(sink: &str) -> bool {
+    sink.ends_with(')')
+}
+
+/// The node that this sink is the durable queue of.
+pub(super) fn queue_of(sink: &str) -> Option<&str> {
+    sink.strip_suffix(" (queue)")
+}
+
+pub(super) fn is_failure_store(sink: &str) -> bool {
+    is_hosts_own(sink) && queue_of(sink).is_none()
 }

@@ -1,18 +1,31 @@
 //! Turning the steps of sessions into the events of one record and its descendants.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use headrace_core::{ErrorKind, SUCCESS, Time, change};
+use headrace_core::{ErrorKind, FlowFileId, Origin, SUCCESS, Time, change};
 
-use super::event::{End, Event, EventType};
-use super::step::{StoredError, StoredNote, StoredRole, StoredStep, StoredTransfer};
+use super::departures::Departure;
+use super::event::{End, Event, EventType, Trace};
+use super::step::{
+    Output, StoredError, StoredNote, StoredRole, StoredStep, StoredTransfer, is_failure_store,
+    is_hosts_own, queue_of,
+};
+
+/// The error that sent a record to `failure`, and its attempts.
+type Failed<'a> = (StoredError<'a>, u32);
 
 #[derive(Default)]
 pub(super) struct Tree {
     events: Vec<Event>,
     flowfiles: BTreeMap<u64, Track>,
+    /// The events of the children that a flowfile has had in a processor. They come from several
+    /// steps if the processor left a remainder.
+    children: HashMap<(u64, String), Vec<usize>>,
+    /// If one flowfile is wanted, its id. The tree then has only its ancestors and descendants.
+    subject: Option<u64>,
+    ancestors: HashSet<u64>,
 }
 
 /// One descendant. Each of its readers has a copy under the same id.
@@ -26,17 +39,12 @@ struct Track {
     stored: Vec<(String, usize)>,
 }
 
-/// What a step did with one of its outputs.
-struct Output<'a> {
-    transfer: &'a StoredTransfer<'a>,
-    row: usize,
-    changes: u8,
-    parents: usize,
-    /// Those of its parents that descend from the traced record. Not empty.
-    followed: Vec<u64>,
-}
-
 impl Tree {
+    pub fn through(subject: u64, ancestors: &[u64]) -> Self {
+        let ancestors = ancestors.iter().copied().collect();
+        Self { subject: Some(subject), ancestors, ..Self::default() }
+    }
+
     pub fn follows_any(&self, ids: RangeInclusive<u64>) -> bool {
         self.flowfiles.range(ids).next().is_some()
     }
@@ -51,11 +59,25 @@ impl Tree {
         step: &StoredStep<'_>,
         transfer: &StoredTransfer<'_>,
         row: usize,
-        uri: String,
+        origin: Option<Origin>,
     ) {
-        let mut event = Event { uri: Some(uri), ..event(step, &[EventType::Receive]) };
+        let uri = origin.map(|origin| origin.to_string());
+        let mut event = Event { uri, ..event(step, &[EventType::Receive]) };
         route(&mut event, transfer, row);
-        self.make(transfer.first + row as u64, event, &transfer.readers);
+        self.make(transfer.id(row), event, &transfer.readers);
+    }
+
+    /// Starts a root at an output whose parents are not followed, because it has several or because
+    /// provenance no longer has them.
+    pub fn began(&mut self, step: &StoredStep<'_>, output: &Output<'_>) {
+        let failed = step.notes.iter().find_map(|&(id, note)| match note {
+            StoredNote::Failed { error, attempts } if id == output.followed[0] => {
+                Some((error, attempts))
+            }
+            _ => None,
+        });
+        let event = outcome(step, output, None, failed);
+        self.make(output.transfer.id(output.row), event, &output.transfer.readers);
     }
 
     pub fn follow(&mut self, step: &StoredStep<'_>) {
@@ -93,7 +115,10 @@ impl Tree {
                 StoredRole::Sink if is_hosts_own(step.node) => {
                     self.stored(output.followed[0], step.node, step.at_ms);
                 }
-                _ => self.went_on(step, output, (*nth, *all), failed.get(&output.followed[0])),
+                _ => {
+                    let fork = (*all > 1).then_some((*nth, *all));
+                    self.went_on(step, output, fork, failed.get(&output.followed[0]).copied());
+                }
             }
         }
 
@@ -110,7 +135,65 @@ impl Tree {
         }
     }
 
-    pub fn finish(mut self) -> Vec<Event> {
+    /// The flowfiles that were last seen in the failure store, or on their way into it.
+    pub fn in_failure_store(&self) -> Vec<FlowFileId> {
+        let is_there = |track: &Track| {
+            let mut stored = track.stored.iter().map(|&(_, index)| self.events[index].end);
+            track.waiting.iter().any(|sink| is_failure_store(sink))
+                || stored.any(|end| end == Some(End::InFailureStore))
+        };
+        self.flowfiles
+            .iter()
+            .filter(|(_, track)| is_there(track))
+            .map(|(&id, _)| FlowFileId(id))
+            .collect()
+    }
+
+    /// The failure store has the flowfile now, as this failure.
+    pub fn is_kept(&mut self, id: FlowFileId, failure: u64, at: Time) {
+        if let Some(stored) = self.stored_as_failure(id.0, Some(at)) {
+            self.events[stored].failure = Some(failure);
+        }
+    }
+
+    /// The failure store does not have the flowfile now.
+    pub fn is_not_kept(&mut self, id: FlowFileId, departure: Option<&Departure>) {
+        let Some(stored) = self.stored_as_failure(id.0, departure.map(|it| it.at)) else { return };
+        let Some(Departure { at, replayed_to }) = departure else {
+            self.events[stored].end = Some(End::LeftFailureStore);
+            return;
+        };
+        let (node, kind, end) = match replayed_to {
+            Some(node) => (node, EventType::Replay, End::Unfinished),
+            None => (&self.events[stored].node, EventType::Drop, End::Dropped),
+        };
+        let (node, types) = (node.clone(), vec![kind]);
+        let (after, at, end) = (Some(stored), Some(*at), Some(end));
+        self.events[stored].end = None;
+        self.events.push(Event { after, at, node, types, end, ..Event::default() });
+    }
+
+    /// The event that put the flowfile into the failure store. With `known_at`, it is known to have
+    /// happened by then, even if its step is yet to be written or was lost in a crash.
+    fn stored_as_failure(&mut self, id: u64, known_at: Option<Time>) -> Option<usize> {
+        let sink = self.track(id).waiting.iter().find(|sink| is_failure_store(sink)).cloned();
+        if let Some((sink, at)) = sink.zip(known_at) {
+            self.stored(id, &sink, at.as_millis());
+        }
+        let stored = &self.track(id).stored;
+        stored.iter().find(|(sink, _)| is_failure_store(sink)).map(|&(_, index)| index)
+    }
+
+    pub fn finish(mut self) -> Trace {
+        let subject = self.subject.and_then(|id| self.flowfiles.get(&id)).map(|track| track.made);
+        for children in self.children.into_values().filter(|children| children.len() > 1) {
+            for (nth, &child) in (1..).zip(&children) {
+                let event = &mut self.events[child];
+                if event.fork.replace((nth, children.len())).is_none() {
+                    event.types.insert(0, EventType::Fork);
+                }
+            }
+        }
         for track in self.flowfiles.into_values() {
             self.events.extend(track.waiting.iter().map(|node| Event {
                 after: Some(*track.latest.get(node).unwrap_or(&track.made)),
@@ -119,24 +202,20 @@ impl Tree {
                 ..Event::default()
             }));
         }
-        self.events
+        let all = self.events.len();
+        let events = match subject {
+            Some(subject) => only_through(subject, self.events),
+            None => self.events,
+        };
+        Trace { is_partial: events.len() < all, events, merged_from: Vec::new() }
     }
 
     /// The transfer's outputs that descend from the traced record.
     fn outputs<'a>(&self, transfer: &'a StoredTransfer<'a>) -> Vec<Output<'a>> {
-        let (mut parents, mut changes) =
-            (transfer.parents.iter().peekable(), transfer.changes.iter());
-        let (mut ends, mut outputs, mut row, mut start) =
-            (transfer.parent_ends.iter(), Vec::new(), 0, 0);
-        while parents.peek().is_some() {
-            let end = ends.next().map_or(start + 1, |end| end as usize);
-            let own = parents.by_ref().take(end - start);
-            let followed: Vec<_> = own.filter(|id| self.flowfiles.contains_key(id)).collect();
-            let changes = changes.next().unwrap_or(0) as u8;
-            if !followed.is_empty() {
-                outputs.push(Output { transfer, row, changes, parents: end - start, followed });
-            }
-            (row, start) = (row + 1, end);
+        let mut outputs = transfer.outputs(|id| self.flowfiles.contains_key(&id));
+        // A merge of the subject with one of its own ancestors must stand on the subject's branch.
+        for Output { followed, .. } in &mut outputs {
+            followed.sort_by_key(|id| self.ancestors.contains(id));
         }
         outputs
     }
@@ -145,40 +224,32 @@ impl Tree {
         &mut self,
         step: &StoredStep<'_>,
         output: &Output<'_>,
-        (nth, children): (usize, usize),
-        failed: Option<&(StoredError<'_>, u32)>,
+        fork: Option<(usize, usize)>,
+        failed: Option<Failed<'_>>,
     ) {
-        let Output { transfer, row, changes, parents, ref followed } = *output;
-        let mut event =
-            Event { after: Some(self.settle(followed[0], step.node)), ..event(step, &[]) };
+        let Output { transfer, row, ref followed, .. } = *output;
+        let after = Some(self.settle(followed[0], step.node));
         let index = self.events.len();
-        let confirmed = step.role == StoredRole::Sink && failed.is_none();
-        (event.fork, event.joined) =
-            ((children > 1).then_some((nth, children)), (parents > 1).then_some(parents));
-        let expired = failed.is_some_and(|(error, _)| error.kind == ErrorKind::Expired.name());
-        let types = [
-            (confirmed, EventType::Send),
-            (expired, EventType::Expire),
-            (children > 1, EventType::Fork),
-            (parents > 1, EventType::Join),
-            (changes & change::CONTENT != 0, EventType::ContentModified),
-            (changes & change::ATTRIBUTES != 0, EventType::AttributesModified),
-        ];
-        event.types.extend(types.into_iter().filter_map(|(applies, kind)| applies.then_some(kind)));
-        if let Some(&(error, attempts)) = failed {
-            (event.error, event.attempts) = (Some(owned(error)), Some(attempts));
+        if step.role == StoredRole::Processor && failed.is_none() {
+            self.children.entry((followed[0], step.node.into())).or_default().push(index);
         }
-        if confirmed && transfer.readers.is_empty() {
-            event.end = Some(End::Written);
-        } else {
-            route(&mut event, transfer, row);
+        let event = Event { after, ..outcome(step, output, fork, failed) };
+        self.make(transfer.id(row), event, &transfer.readers);
+        if self.leads_away(followed[0], transfer.id(row)) {
+            self.flowfiles.remove(&transfer.id(row));
         }
-        self.make(transfer.first + row as u64, event, &transfer.readers);
 
         for &other in &followed[1..] {
             let (after, end) = (Some(self.settle(other, step.node)), Some(End::Merged(index)));
             self.events.push(Event { after, end, ..self::event(step, &[EventType::Join]) });
         }
+    }
+
+    /// Whether the child branches off the way to the subject. It is then only counted as a sibling.
+    fn leads_away(&self, parent: u64, child: u64) -> bool {
+        self.ancestors.contains(&parent)
+            && !self.ancestors.contains(&child)
+            && self.subject != Some(child)
     }
 
     /// Notes that one of the host's own sinks has put the flowfile into the data directory.
@@ -201,12 +272,12 @@ impl Tree {
 
     /// A record leaves the data directory under a new id. After a crash it may do so again.
     fn came_back(&mut self, step: &StoredStep<'_>, output: &Output<'_>) {
-        let (parent, id) = (output.followed[0], output.transfer.first + output.row as u64);
+        let (parent, id) = (output.followed[0], output.transfer.id(output.row));
         let Track { waiting, stored, .. } = self.track(parent);
         let sinks = waiting.iter().chain(stored.iter().map(|(sink, _)| sink));
         let sinks = sinks.filter(|sink| is_hosts_own(sink));
         let queue = sinks.clone().find(|sink| queue_of(sink) == Some(step.node));
-        let failure_store = sinks.clone().find(|sink| queue_of(sink).is_none());
+        let failure_store = sinks.clone().find(|sink| is_failure_store(sink));
         let Some(sink) = queue.or(failure_store).cloned() else { return };
         // It can be read back before the step that stored it has ended, or a crash may lose that.
         self.stored(parent, &sink, step.at_ms);
@@ -219,11 +290,14 @@ impl Tree {
             let event = Event { after: Some(after), ..event(step, &[EventType::Replay]) };
             self.make(id, event, &output.transfer.readers);
         }
+        if self.leads_away(parent, id) {
+            self.flowfiles.remove(&id);
+        }
     }
 
     fn make(&mut self, id: u64, event: Event, readers: &[&str]) {
         self.flowfiles.insert(id, Track::new(self.events.len(), readers));
-        self.events.push(event);
+        self.events.push(Event { flowfile: Some(FlowFileId(id)), ..event });
     }
 
     /// Adds an event after which the flowfile is still in the node.
@@ -253,6 +327,64 @@ impl Track {
     }
 }
 
+/// Keeps the events that lead to `subject` and those that follow from it.
+fn only_through(subject: usize, events: Vec<Event>) -> Vec<Event> {
+    let mut is_kept = vec![false; events.len()];
+    for index in subject..events.len() {
+        is_kept[index] =
+            index == subject || events[index].after.is_some_and(|after| is_kept[after]);
+    }
+    for index in std::iter::successors(Some(subject), |&index| events[index].after) {
+        is_kept[index] = true;
+    }
+    let (mut kept, mut places) = (Vec::new(), Vec::with_capacity(events.len()));
+    for (mut event, is_kept) in events.into_iter().zip(is_kept) {
+        places.push(kept.len());
+        if is_kept {
+            event.after = event.after.map(|after| places[after]);
+            if let Some(End::Merged(into)) = &mut event.end {
+                *into = places[*into];
+            }
+            kept.push(event);
+        }
+    }
+    kept
+}
+
+/// The event that made an output. `fork` is its place among its parent's outputs, if there are more.
+fn outcome(
+    step: &StoredStep<'_>,
+    output: &Output<'_>,
+    fork: Option<(usize, usize)>,
+    failed: Option<Failed<'_>>,
+) -> Event {
+    let Output { transfer, row, changes, parents, .. } = *output;
+    let confirmed = step.role == StoredRole::Sink && failed.is_none();
+    let expired = failed.is_some_and(|(error, _)| error.kind == ErrorKind::Expired.name());
+    let types = [
+        (confirmed, EventType::Send),
+        (expired, EventType::Expire),
+        (fork.is_some(), EventType::Fork),
+        (parents > 1, EventType::Join),
+        (changes & change::CONTENT != 0, EventType::ContentModified),
+        (changes & change::ATTRIBUTES != 0, EventType::AttributesModified),
+    ];
+    let mut event = Event {
+        types: types.into_iter().filter_map(|(applies, kind)| applies.then_some(kind)).collect(),
+        fork,
+        joined: (parents > 1).then_some(parents),
+        error: failed.map(|(error, _)| owned(error)),
+        attempts: failed.map(|(_, attempts)| attempts),
+        ..event(step, &[])
+    };
+    if confirmed && transfer.readers.is_empty() {
+        event.end = Some(End::Written);
+    } else {
+        route(&mut event, transfer, row);
+    }
+    event
+}
+
 fn event(step: &StoredStep<'_>, types: &[EventType]) -> Event {
     Event {
         at: Some(Time::from_millis(step.at_ms)),
@@ -278,15 +410,6 @@ fn route(event: &mut Event, transfer: &StoredTransfer<'_>, row: usize) {
         1 => {}
         _ => event.types.push(EventType::Clone),
     }
-}
-
-/// `NODE (queue)` and `(failure store)` are names that no flow file can give.
-fn is_hosts_own(sink: &str) -> bool {
-    sink.ends_with(')')
-}
-
-fn queue_of(sink: &str) -> Option<&str> {
-    sink.strip_suffix(" (queue)")
 }
 
 fn owned(error: StoredError<'_>) -> (String, String) {

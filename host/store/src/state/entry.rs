@@ -8,6 +8,8 @@ use crate::codec::{self, Raw};
 use crate::error::Cause;
 
 const NEVER: i64 = i64::MAX;
+/// A row ends once it has this many bytes. SQLite refuses a row of 1 GB, and copies each one whole.
+const ROW_BYTES: usize = 4 << 20;
 
 /// The lane's name with its length before it, so that no lane's keys lie among another's.
 pub(super) fn key(lane: &str, key: &[u8]) -> Vec<u8> {
@@ -24,6 +26,11 @@ pub(super) fn value(stored: &[u8], now_ms: i64) -> Option<&[u8]> {
     (now_ms < i64::from_le_bytes(*expires)).then_some(value)
 }
 
+/// When a stored value expires, if it ever does.
+pub(super) fn expiry(stored: &[u8]) -> Option<i64> {
+    Some(i64::from_le_bytes(*stored.first_chunk()?)).filter(|&expires| expires != NEVER)
+}
+
 /// What one store changes in one tree, by lane.
 #[derive(Default)]
 pub(super) struct Changes<'a>(BTreeMap<&'a str, Vec<&'a Write>>);
@@ -33,9 +40,10 @@ impl<'a> Changes<'a> {
         self.0.entry(lane).or_default().extend(writes);
     }
 
-    /// Each key's last write, in order of key, which makes the sort before a flush quick.
-    pub fn encode(self) -> Vec<u8> {
-        let (mut row, mut value) = (Vec::new(), Vec::new());
+    /// Rows for `state_writes` with each key's last write. They are in order of key, which makes the
+    /// sort before a flush quick.
+    pub fn encode(self) -> Vec<Vec<u8>> {
+        let (mut rows, mut row, mut value) = (Vec::new(), Vec::new(), Vec::new());
         for (lane, mut writes) in self.0 {
             writes.reverse();
             writes.sort_by(|a, b| a.key.cmp(&b.key));
@@ -50,10 +58,14 @@ impl<'a> Changes<'a> {
                     value.extend(write.expires_ms.unwrap_or(NEVER).to_le_bytes());
                     value.extend_from_slice(bytes);
                 }
+                if row.len() >= ROW_BYTES {
+                    rows.push(codec::seal(std::mem::take(&mut row)));
+                }
                 codec::append(&mut row, &(Raw(&key), Raw(&value)));
             }
         }
-        codec::seal(row)
+        rows.push(codec::seal(row));
+        rows
     }
 }
 

@@ -11,20 +11,20 @@ mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
-
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use headrace_core::{HostFault, Scope, StateStore, Writes, scan_start};
+use headrace_core::{HostFault, Scope, StateStore, Write, Writes, scan_start};
 use lsm_tree::Cache;
 use parking_lot::{Mutex, RwLock};
+use rusqlite::Connection;
 
 use self::entry::Changes;
 use self::tree::{Swept, Tree};
 use crate::codec;
 use crate::database::{Database, Durability};
-use crate::error::{At, Result};
+use crate::error::{At, Cause, Result};
 use crate::folder::{self, Lock, ignore_missing};
 
 /// For the blocks and filters of all trees together.
@@ -32,7 +32,7 @@ const CACHE: u64 = 32 << 20;
 const MAX_PAGE_BYTES: usize = 4 << 20;
 
 pub(crate) struct State {
-    place: Place,
+    storage: Storage,
     trees: RwLock<HashMap<Arc<str>, Arc<Tree>>>,
     /// Held while storing, so that the trees take writes in the order of their rows.
     storing: Mutex<()>,
@@ -40,7 +40,7 @@ pub(crate) struct State {
 
 /// What all trees share.
 #[derive(Clone)]
-struct Place {
+struct Storage {
     folder: PathBuf,
     database: Arc<Database>,
     cache: Arc<Cache>,
@@ -51,8 +51,8 @@ struct Place {
 impl State {
     pub fn open(folder: PathBuf, database: Arc<Database>, lock: Arc<Lock>) -> Result<Self> {
         let cache = Arc::new(Cache::with_capacity_bytes(CACHE));
-        let place = Place { folder, database, cache, _lock: lock };
-        let known: Vec<(i64, Arc<str>, Swept)> = place.database.read(|db| {
+        let storage = Storage { folder, database, cache, _lock: lock };
+        let known: Vec<(i64, Arc<str>, Swept)> = storage.database.read(|db| {
             let mut select =
                 db.prepare("SELECT id, node, swept_size, swept_at FROM state_trees")?;
             let rows = select.query_and_then((), |row| {
@@ -60,17 +60,17 @@ impl State {
             })?;
             rows.collect()
         })?;
-        // `--fresh` leaves these, as does a crash while a tree is made.
-        for id in folder::numbered(&place.folder)? {
+        // A folder without a row is left by `--fresh`, or by a crash while its tree was being made.
+        for id in folder::numbered(&storage.folder)? {
             if !known.iter().any(|(known, ..)| *known == id as i64) {
-                place.remove(id as i64)?;
+                storage.remove(id as i64)?;
             }
         }
 
         let mut trees = HashMap::new();
         for (id, node, swept) in known {
-            let tree = Tree::open(place.clone(), id, swept)?;
-            place.database.read(|db| {
+            let tree = Tree::open(storage.clone(), id, swept)?;
+            storage.database.read(|db| {
                 let mut select =
                     db.prepare("SELECT writes FROM state_writes WHERE tree = ? ORDER BY id")?;
                 let mut rows = select.query([id])?;
@@ -81,7 +81,7 @@ impl State {
             })?;
             trees.insert(node, tree);
         }
-        Ok(Self { place, trees: trees.into(), storing: Mutex::default() })
+        Ok(Self { storage, trees: trees.into(), storing: Mutex::default() })
     }
 
     /// Moves recent writes into the trees' files, so that the next start need not apply them.
@@ -90,8 +90,82 @@ impl State {
         self.trees.read().values().try_for_each(|tree| tree.close())
     }
 
+    /// Stores the writes, and does `also` in the same transaction.
+    pub fn store_with<T>(
+        &self,
+        writes: &[Writes],
+        now_ms: i64,
+        also: impl FnOnce(&Connection) -> Result<T, Cause>,
+    ) -> Result<T, HostFault> {
+        let mut by_node = BTreeMap::<_, Changes<'_>>::new();
+        for Writes { scope, writes } in writes {
+            by_node.entry(&scope.node).or_default().add(&scope.lane, writes);
+        }
+
+        let _storing = self.storing.lock();
+        let mut rows = Vec::new();
+        for (node, changes) in by_node {
+            let tree = self.tree_or_new(node, now_ms)?;
+            tree.make_room(now_ms)?;
+            rows.extend(changes.encode().into_iter().map(|row| (tree.clone(), row)));
+        }
+        let result = self.storage.database.write(Durability::Synced, |db| {
+            let mut insert = db.prepare_cached("INSERT INTO state_writes VALUES (NULL, ?, ?)")?;
+            for (tree, row) in &rows {
+                insert.execute((tree.id(), row))?;
+            }
+            also(db)
+        })?;
+        for (tree, row) in rows {
+            tree.apply(&row).at("write", self.storage.database.path())?;
+        }
+        Ok(result)
+    }
+
     fn tree(&self, node: &str) -> Option<Arc<Tree>> {
         self.trees.read().get(node).cloned()
+    }
+
+    /// The entries of a scan. `item` is given each key with its value and its expiry.
+    fn page<T>(
+        &self,
+        scope: &Scope,
+        prefix: &[u8],
+        after: Option<&[u8]>,
+        limit: usize,
+        now_ms: i64,
+        item: impl Fn(Bytes, Bytes, Option<i64>) -> T,
+    ) -> Result<Vec<T>, HostFault> {
+        let Some(tree) = self.tree(&scope.node) else { return Ok(Vec::new()) };
+        let stored_prefix = entry::key(&scope.lane, prefix);
+        let after = after.map(|after| entry::key(&scope.lane, after));
+        let start = scan_start(&stored_prefix, after.as_deref());
+        let (mut page, mut bytes, mut expired_bytes) = (Vec::new(), 0, 0);
+        tree.visit(&stored_prefix, start, |key, stored| {
+            match entry::value(stored, now_ms) {
+                _ if limit == 0 => {}
+                Some(value) => {
+                    let key = &key[stored_prefix.len() - prefix.len()..];
+                    bytes += key.len() + value.len();
+                    let (key, value) = (Bytes::copy_from_slice(key), Bytes::copy_from_slice(value));
+                    page.push(item(key, value, entry::expiry(stored)));
+                }
+                None if entry::expiry(stored).is_some() => {
+                    expired_bytes += key.len() + stored.len()
+                }
+                None => {}
+            }
+            page.len() < limit && bytes < MAX_PAGE_BYTES
+        })?;
+        // An empty page ends a guest's scan, so this one had to pass over all that has expired. A
+        // sweep spares the later ones. If a store is under way, one of those will start it.
+        if expired_bytes > 0
+            && tree.passed_over(expired_bytes as u64)
+            && let Some(_storing) = self.storing.try_lock()
+        {
+            sweep(&tree, now_ms);
+        }
+        Ok(page)
     }
 
     fn tree_or_new(&self, node: &Arc<str>, now_ms: i64) -> Result<Arc<Tree>> {
@@ -99,9 +173,9 @@ impl State {
             return Ok(tree);
         }
         let id = self.trees.read().values().map(|tree| tree.id() + 1).max().unwrap_or(1);
-        self.place.remove(id)?;
-        let tree = Tree::create(self.place.clone(), id, now_ms)?;
-        self.place.database.write(Durability::Synced, |db| {
+        self.storage.remove(id)?;
+        let tree = Tree::create(self.storage.clone(), id, now_ms)?;
+        self.storage.database.write(Durability::Synced, |db| {
             Ok(db.execute("INSERT INTO state_trees VALUES (?, ?, 0, ?)", (id, node, now_ms))?)
         })?;
         self.trees.write().insert(node.clone(), tree.clone());
@@ -109,7 +183,7 @@ impl State {
     }
 }
 
-impl Place {
+impl Storage {
     fn path(&self, tree: i64) -> PathBuf {
         self.folder.join(tree.to_string())
     }
@@ -146,57 +220,36 @@ impl StateStore for State {
         limit: usize,
         now_ms: i64,
     ) -> Result<Vec<(Bytes, Bytes)>, HostFault> {
-        let Some(tree) = self.tree(&scope.node) else { return Ok(Vec::new()) };
-        let stored_prefix = entry::key(&scope.lane, prefix);
-        let after = after.map(|after| entry::key(&scope.lane, after));
-        let (mut page, mut bytes) = (Vec::new(), 0);
-        tree.visit(scan_start(&stored_prefix, after.as_deref()), |key, stored| {
-            if !key.starts_with(&stored_prefix) || page.len() == limit || bytes >= MAX_PAGE_BYTES {
-                return false;
-            }
-            if let Some(value) = entry::value(stored, now_ms) {
-                let key = &key[stored_prefix.len() - prefix.len()..];
-                bytes += key.len() + value.len();
-                page.push((Bytes::copy_from_slice(key), Bytes::copy_from_slice(value)));
-            }
-            true
-        })?;
-        Ok(page)
+        self.page(scope, prefix, after, limit, now_ms, |key, value, _| (key, value))
+    }
+
+    fn export(
+        &self,
+        scope: &Scope,
+        after: Option<&[u8]>,
+        limit: usize,
+        now_ms: i64,
+    ) -> Result<Vec<Write>, HostFault> {
+        let write = |key, value, expires_ms| Write { key, value: Some(value), expires_ms };
+        self.page(scope, &[], after, limit, now_ms, write)
     }
 
     fn store(&self, writes: &[Writes], now_ms: i64) -> Result<(), HostFault> {
-        let mut by_node = BTreeMap::<_, Changes<'_>>::new();
-        for Writes { scope, writes } in writes {
-            by_node.entry(&scope.node).or_default().add(&scope.lane, writes);
-        }
-
-        let _storing = self.storing.lock();
-        let mut rows = Vec::new();
-        for (node, changes) in by_node {
-            let tree = self.tree_or_new(node, now_ms)?;
-            tree.make_room(now_ms)?;
-            rows.push((tree, changes.encode()));
-        }
-        self.place.database.write(Durability::Synced, |db| {
-            let mut insert = db.prepare_cached("INSERT INTO state_writes VALUES (NULL, ?, ?)")?;
-            for (tree, row) in &rows {
-                insert.execute((tree.id(), row))?;
-            }
-            Ok(())
-        })?;
-        for (tree, row) in rows {
-            tree.apply(&row).at("write", self.place.database.path())?;
-        }
-        Ok(())
+        self.store_with(writes, now_ms, |_| Ok(()))
     }
 
     fn exceeds(&self, node: &str, limit: u64, now_ms: i64) -> bool {
         let Some(tree) = self.tree(node).filter(|tree| tree.size() > limit) else { return false };
-        // Expired keys leave in the upkeep that stores start, and the node can now store nothing.
+        // Usually a store starts the removal of expired keys, but this node can store nothing now.
         let _storing = self.storing.lock();
-        if let Err(error) = tree.sweep_in_background(now_ms) {
-            tracing::warn!("expired state is not being removed: {error}");
-        }
+        sweep(&tree, now_ms);
         true
+    }
+}
+
+/// The caller holds [`State::storing`], because a sweep begins with a flush.
+fn sweep(tree: &Arc<Tree>, now_ms: i64) {
+    if let Err(error) = tree.sweep_in_background(now_ms) {
+        tracing::warn!("expired state is not being removed: {error}");
     }
 }

@@ -1,6 +1,6 @@
 //! The writes that are in no file of a tree yet.
 //!
-//! They lie end to end as they came, under a hash table of their places. That takes a third of the
+//! They lie end to end as they came, under a hash table of their offsets. That takes a third of the
 //! memory of a map with an entry for each, so flushes are rarer and a lookup has fewer files to ask.
 
 use std::collections::BTreeSet;
@@ -12,31 +12,36 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
 /// What a key takes in the table, and in the list that a flush sorts.
-const INDEXED: usize = 40;
+const INDEXED: usize = 48;
 /// What a key takes in the order, besides its bytes.
 const ORDERED: usize = 48;
 
 #[derive(Default)]
 pub(super) struct Recent {
     log: Vec<u8>,
-    /// Of each key's last write.
-    places: HashTable<Place>,
+    /// Where each key's last write lies in the log.
+    index: HashTable<Offsets>,
     hasher: RandomState,
-    /// Kept from the first scan on. Most processors never scan.
+    /// The keys in order. It is built by the first scan, since most processors never scan.
     order: OnceLock<BTreeSet<Box<[u8]>>>,
 }
 
-/// Where a key starts in the log, where its value does, and where that ends.
+/// Where a write lies in the log: its key, and right after that its value. One store can be as large
+/// as the `in-flight` budget, so the log may pass 4 GiB.
 #[derive(Clone, Copy)]
-struct Place([u32; 3]);
+struct Offsets {
+    start: usize,
+    key_length: u32,
+    value_length: u32,
+}
 
-impl Place {
+impl Offsets {
     fn key(self) -> Range<usize> {
-        self.0[0] as usize..self.0[1] as usize
+        self.start..self.start + self.key_length as usize
     }
 
     fn value(self) -> Range<usize> {
-        self.0[1] as usize..self.0[2] as usize
+        self.key().end..self.key().end + self.value_length as usize
     }
 }
 
@@ -44,44 +49,48 @@ impl Recent {
     /// About the bytes of memory that it takes.
     pub fn size(&self) -> usize {
         let ordered = self.order.get().map_or(0, |order| self.log.len() + order.len() * ORDERED);
-        self.log.len() + self.places.len() * INDEXED + ordered
+        self.log.len() + self.index.len() * INDEXED + ordered
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        let is_its = |place: &Place| self.log[place.key()] == *key;
-        Some(&self.log[self.places.find(self.hasher.hash_one(key), is_its)?.value()])
+        let is_its = |offsets: &Offsets| self.log[offsets.key()] == *key;
+        Some(&self.log[self.index.find(self.hasher.hash_one(key), is_its)?.value()])
     }
 
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
-        let Self { log, places, hasher, order } = self;
-        let place = Place([&[], key, value].map(|bytes| {
-            log.extend_from_slice(bytes);
-            u32::try_from(log.len()).expect("a flush is due long before, and a row is under 1 GiB")
-        }));
-        let key_at = |place: &Place| &log[place.key()];
-        places
+        let Self { log, index, hasher, order } = self;
+        let [key_length, value_length] = [key, value]
+            .map(|bytes| u32::try_from(bytes.len()).expect("it came from one row of the database"));
+        let offsets = Offsets { start: log.len(), key_length, value_length };
+        log.extend_from_slice(key);
+        log.extend_from_slice(value);
+        let key_at = |offsets: &Offsets| &log[offsets.key()];
+        index
             .entry(hasher.hash_one(key), |old| key_at(old) == key, |it| hasher.hash_one(key_at(it)))
-            .insert(place);
+            .insert(offsets);
         if let Some(order) = order.get_mut().filter(|order| !order.contains(key)) {
             order.insert(key.into());
         }
     }
 
-    /// It keeps its memory for the next writes.
-    pub fn clear(&mut self) {
+    /// It keeps its memory for the next writes, unless one large store has made that more than `keep`.
+    pub fn clear(&mut self, keep: usize) {
+        if self.size() > keep {
+            *self = Self::default();
+        }
         self.log.clear();
-        self.places.clear();
+        self.index.clear();
         self.order.take();
     }
 
     /// Every key with its value, in order.
     pub fn sorted(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut places: Vec<_> = self.places.iter().copied().collect();
+        let mut index: Vec<_> = self.index.iter().copied().collect();
         // Each store's writes came in order. From there a stable sort only merges, and reads the
         // log in sequence where any other would wait for memory at each comparison.
-        places.sort_unstable_by_key(|place| place.0[0]);
-        places.sort_by_key(|place| &self.log[place.key()]);
-        places.into_iter().map(|place| (&self.log[place.key()], &self.log[place.value()]))
+        index.sort_unstable_by_key(|offsets| offsets.start);
+        index.sort_by_key(|offsets| &self.log[offsets.key()]);
+        index.into_iter().map(|offsets| (&self.log[offsets.key()], &self.log[offsets.value()]))
     }
 
     /// In order, from `start` on.
@@ -114,7 +123,7 @@ mod tests {
             };
             if step % 2000 == 1999 {
                 assert_eq!(recent.sorted().collect::<Vec<_>>(), expected(Vec::new()));
-                recent.clear();
+                recent.clear(step % 4000);
                 model.clear();
             } else if step % 700 == 0 {
                 let found: Vec<_> = recent.range(Bound::Included(&key)).collect();

@@ -1,9 +1,9 @@
 //! One node's LSM tree, and its upkeep: flushes, compactions and the removal of expired keys.
 
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicI64, Ordering};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -19,7 +19,7 @@ use lsm_tree::{
 use parking_lot::{Mutex, RwLock};
 
 use super::recent::Recent;
-use super::{Place, entry};
+use super::{Storage, entry};
 use crate::database::{Durability, Purpose};
 use crate::error::{At, Cause, Error, Result};
 use crate::folder;
@@ -28,19 +28,27 @@ use crate::folder;
 const NEWEST: SeqNo = SeqNo::MAX;
 /// Writes stay in memory up to this size, which also bounds what a start must apply.
 const RECENT: u64 = 16 << 20;
-/// Less than this is quicker to apply at the next start than to keep as a file of its own.
+/// Closing flushes recent writes only from this size on. Fewer are quick to apply at the next start.
 const FLUSHED_AT_CLOSE: u64 = 1 << 20;
 const TABLE: u64 = 32 << 20;
-/// Each flush adds a run that every lookup must consult. So many are merged at once.
+/// Each flush adds a run of files that every lookup must consult. A merge starts at this many.
 const MERGED_RUNS: u8 = 8;
-/// With so many, writes wait for the merge.
+/// At this many runs, writes wait until the merge is done.
 const MAX_RUNS: usize = 24;
-/// The least rest between two searches for expired keys in a tree that is over its limit.
-const SWEEP_WHEN_FULL_MS: i64 = 60 * 1000;
+/// The least time between two sweeps that a scan, or being over the limit, asks for.
+const SWEEP_REST_MS: i64 = 60 * 1000;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
+/// A scan copies this much of the recent writes at a time, under their lock.
+const COPIED_KEYS: usize = 256;
+const COPIED_BYTES: usize = 256 << 10;
+/// However small the tree is, scans may pass over this many bytes of expired entries.
+const WORTH_A_SWEEP: u64 = 1 << 20;
+
+/// A key and its stored value.
+type Copied = (Vec<u8>, Vec<u8>);
 
 pub(super) struct Tree {
-    place: Place,
+    storage: Storage,
     id: i64,
     path: PathBuf,
     /// Its own memtable is not used: a skip list is large, and slow to say that a key is missing.
@@ -51,8 +59,11 @@ pub(super) struct Tree {
     /// The time of the last store, which is what expiry goes by.
     now_ms: Arc<AtomicI64>,
     swept: Mutex<Swept>,
-    /// When being over the limit may next start a sweep.
-    next_sweep_ms: AtomicI64,
+    /// The bytes of expired entries that scans have read since the last sweep.
+    passed_over: AtomicU64,
+    /// The span of time in which a request for a sweep is ignored. It begins a little before the last
+    /// sweep, because sessions ask in any order. A time before it means that the clock was set back.
+    rest_ms: Mutex<Range<i64>>,
 
     /// A thread exists only while there is something to compact.
     compaction: Mutex<Option<JoinHandle<Result<()>>>>,
@@ -66,30 +77,30 @@ pub(super) struct Swept {
 }
 
 impl Tree {
-    pub fn create(place: Place, id: i64, now_ms: i64) -> Result<Arc<Self>> {
-        let tree = Self::load(place, id, Swept { size: 0, at_ms: now_ms })?;
-        folder::sync(&tree.place.folder).at("write", &tree.path)?;
+    pub fn create(storage: Storage, id: i64, now_ms: i64) -> Result<Arc<Self>> {
+        let tree = Self::load(storage, id, Swept { size: 0, at_ms: now_ms })?;
+        folder::sync(&tree.storage.folder).at("write", &tree.path)?;
         Ok(tree)
     }
 
-    pub fn open(place: Place, id: i64, swept: Swept) -> Result<Arc<Self>> {
+    pub fn open(storage: Storage, id: i64, swept: Swept) -> Result<Arc<Self>> {
         // Without this file, the library would start an empty tree.
-        let path = place.path(id);
+        let path = storage.path(id);
         if !path.join("current").exists() {
             return Err(Cause::damaged("a node's state is missing").at("open", &path));
         }
-        Self::load(place, id, swept)
+        Self::load(storage, id, swept)
     }
 
-    fn load(place: Place, id: i64, swept: Swept) -> Result<Arc<Self>> {
-        let (path, sequence) = (place.path(id), SequenceNumberCounter::default());
+    fn load(storage: Storage, id: i64, swept: Swept) -> Result<Arc<Self>> {
+        let (path, sequence) = (storage.path(id), SequenceNumberCounter::default());
         let now_ms = Arc::new(AtomicI64::new(i64::MIN));
         let bloom = |bits| FilterPolicyEntry::Bloom(BloomConstructionPolicy::BitsPerKey(bits));
         // The first level's filters and indexes stay in memory. The rest pass through the cache,
         // in small parts, so that memory does not grow with the state.
         let (first_level, other_levels) = ([true, false], [false, true]);
         let tree = Config::new(&path, sequence.clone(), SequenceNumberCounter::default())
-            .use_cache(place.cache.clone())
+            .use_cache(storage.cache.clone())
             .filter_policy(FilterPolicy::new([bloom(16.0), bloom(12.0)]))
             .filter_block_pinning_policy(PinningPolicy::new(first_level))
             .index_block_pinning_policy(PinningPolicy::new(first_level))
@@ -100,10 +111,10 @@ impl Tree {
             .open()
             .at("open", &path)?;
         sequence.fetch_max(tree.get_highest_persisted_seqno().map_or(0, |last| last + 1));
-        let next_sweep_ms = AtomicI64::new(swept.at_ms + SWEEP_WHEN_FULL_MS);
+        let rest_ms = Mutex::new(rest_around(swept.at_ms));
         let (swept, (compaction, recent)) = (swept.into(), Default::default());
         Ok(Arc::new(Self {
-            place,
+            storage,
             id,
             path,
             tree,
@@ -111,7 +122,8 @@ impl Tree {
             sequence,
             now_ms,
             swept,
-            next_sweep_ms,
+            passed_over: AtomicU64::new(0),
+            rest_ms,
             compaction,
         }))
     }
@@ -137,28 +149,65 @@ impl Tree {
         Ok(self.tree.get(key, NEWEST).at("read", &self.path)?.and_then(|stored| live(&stored)))
     }
 
-    /// Visits each key from `start` on with its stored value, in order, for as long as `visit` says.
+    /// Visits each key that starts with `prefix`, from `start` on, with its stored value. It goes in
+    /// order, for as long as `visit` returns true.
+    ///
+    /// No lock is held while files are read. For each stretch of keys, the recent writes are copied
+    /// before the files are opened, so a flush in between hides none of them.
     pub fn visit(
         &self,
+        prefix: &[u8],
         start: Bound<&[u8]>,
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
-        let recent = self.recent.read();
-        let mut newer = recent.range(start).peekable();
-        for found in self.tree.range::<&[u8], _>((start, Bound::Unbounded), NEWEST, None) {
-            let (key, stored) = found.into_inner().at("read", &self.path)?;
-            while let Some((earlier, stored)) = newer.next_if(|(newer, _)| *newer < &key[..]) {
-                if !visit(earlier, stored) {
+        let mut start = start.map(<[u8]>::to_vec);
+        let prefix_end = end_of_prefix(prefix);
+        if let (Bound::Excluded(start), Bound::Excluded(end)) = (&start, &prefix_end)
+            && start >= end
+        {
+            return Ok(());
+        }
+        loop {
+            let (newer, last) = self.copy_recent(prefix, start.as_ref().map(Vec::as_slice));
+            let end = last.clone().map_or_else(|| prefix_end.clone(), Bound::Included);
+            let mut newer = newer.iter().peekable();
+            for found in self.tree.range::<Vec<u8>, _>((start, end), NEWEST, None) {
+                let (key, stored) = found.into_inner().at("read", &self.path)?;
+                while let Some((earlier, stored)) = newer.next_if(|(newer, _)| newer[..] < key[..])
+                {
+                    if !visit(earlier, stored) {
+                        return Ok(());
+                    }
+                }
+                let replaced = newer.next_if(|(newer, _)| newer[..] == key[..]);
+                if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| &stored[..])) {
                     return Ok(());
                 }
             }
-            let replaced = newer.next_if(|(newer, _)| *newer == &key[..]);
-            if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| stored)) {
-                return Ok(());
+            let goes_on = newer.all(|(key, stored)| visit(key, stored));
+            let Some(last) = last.filter(|_| goes_on) else { return Ok(()) };
+            start = Bound::Excluded(last);
+        }
+    }
+
+    /// Copies the first recent writes of a scan. If there may be more, it also returns the last key.
+    fn copy_recent(&self, prefix: &[u8], start: Bound<&[u8]>) -> (Vec<Copied>, Option<Vec<u8>>) {
+        let (recent, mut copies, mut bytes) = (self.recent.read(), Vec::new(), 0);
+        for (key, stored) in recent.range(start).take_while(|(key, _)| key.starts_with(prefix)) {
+            copies.push((key.to_vec(), stored.to_vec()));
+            bytes += key.len() + stored.len();
+            if copies.len() == COPIED_KEYS || bytes >= COPIED_BYTES {
+                return (copies, Some(key.to_vec()));
             }
         }
-        newer.all(|(key, stored)| visit(key, stored));
-        Ok(())
+        (copies, None)
+    }
+
+    /// Notes that a scan has read so many bytes of expired entries. Returns true once scans have
+    /// wasted as much as it takes to read the whole tree, since a sweep then costs less than going on.
+    pub fn passed_over(&self, bytes: u64) -> bool {
+        let wasted = self.passed_over.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        wasted >= self.size().max(WORTH_A_SWEEP)
     }
 
     /// Takes a row of `state_writes` into memory.
@@ -167,15 +216,15 @@ impl Tree {
         entry::for_each_change(row, |key, stored| recent.set(key, stored))
     }
 
-    /// Comes before a store, so that a disk that takes nothing stops the writes, and memory does
-    /// not grow.
+    /// Flushes the recent writes if they are at their limit. It is called before a store, so that on
+    /// a full disk the store fails and the writes do not pile up in memory.
     pub fn make_room(self: &Arc<Self>, now_ms: i64) -> Result<()> {
         self.now_ms.store(now_ms, Ordering::Relaxed);
         let overdue = self.tree.l0_run_count() >= MAX_RUNS;
         let full = self.recent_size() >= RECENT;
         if full && !overdue {
             match self.flush() {
-                // These writes may be what lets a backlog finish, and make room.
+                // Storing these writes may let a durable queue finish records, which frees space.
                 Err(Error::Full(_)) if self.recent_size() < 4 * RECENT => return Ok(()),
                 flushed => flushed?,
             }
@@ -188,19 +237,20 @@ impl Tree {
 
     /// Starts to remove all expired keys, unless that was done just now.
     pub fn sweep_in_background(self: &Arc<Self>, now_ms: i64) -> Result<()> {
-        if now_ms < self.next_sweep_ms.load(Ordering::Relaxed) {
+        if self.rest_ms.lock().contains(&now_ms) {
             return Ok(());
         }
-        self.next_sweep_ms.store(now_ms + SWEEP_WHEN_FULL_MS, Ordering::Relaxed);
+        *self.rest_ms.lock() = rest_around(now_ms);
         self.now_ms.store(now_ms, Ordering::Relaxed);
         self.flush()?;
         self.in_background(false, move |tree| {
             let began = Instant::now();
             tree.require_room(tree.tree.disk_space())?;
             tree.sweep(now_ms)?;
-            // However large it is, it has the disk for a tenth of the time at most.
+            // However large the tree is, sweeps take at most a tenth of the time.
             let next_ms = now_ms + 10 * began.elapsed().as_millis() as i64;
-            tree.next_sweep_ms.fetch_max(next_ms, Ordering::Relaxed);
+            let mut rest_ms = tree.rest_ms.lock();
+            rest_ms.end = rest_ms.end.max(next_ms);
             Ok(())
         })
     }
@@ -217,8 +267,8 @@ impl Tree {
         // A flush that fails leaves its file until the next start.
         self.require_room(self.recent_size())?;
         self.write_run(&self.recent.read()).at("write", &self.path)?;
-        self.recent.write().clear();
-        self.place.database.write(Durability::Written, |db| {
+        self.recent.write().clear(4 * RECENT as usize);
+        self.storage.database.write(Durability::Written, |db| {
             Ok(db.execute("DELETE FROM state_writes WHERE tree = ?", [self.id]).map(drop)?)
         })
     }
@@ -239,7 +289,7 @@ impl Tree {
     }
 
     fn require_room(&self, bytes: u64) -> Result<()> {
-        self.place.database.require_free(bytes, Purpose::Progress)
+        self.storage.database.require_free(bytes, Purpose::Progress)
     }
 
     /// Starts `work` unless a compaction is running. With `wait`, that one is waited for.
@@ -258,8 +308,9 @@ impl Tree {
         }
         if running.is_none() {
             let tree = self.clone();
-            let thread = std::thread::Builder::new().name("state".into());
-            *running = Some(thread.spawn(move || work(&tree)).at("compact", &self.path)?);
+            *running = Some(
+                headrace_threads::spawn("state", move || work(&tree)).at("compact", &self.path)?,
+            );
         }
         Ok(())
     }
@@ -269,7 +320,8 @@ impl Tree {
         // Sweeping when the size has doubled costs each key about one more write.
         let (last, now_ms) = (*self.swept.lock(), self.now_ms.load(Ordering::Relaxed));
         let size = self.tree.disk_space();
-        let due = size >= 2 * (last.size as u64).max(TABLE) || now_ms - last.at_ms >= DAY_MS;
+        let due =
+            size >= 2 * (last.size as u64).max(TABLE) || (now_ms - last.at_ms).abs() >= DAY_MS;
         if due && self.require_room(size).is_ok() {
             return self.sweep(now_ms);
         }
@@ -289,7 +341,8 @@ impl Tree {
         self.tree.major_compact(TABLE, NEWEST).at("write", &self.path)?;
         let swept = Swept { size: self.tree.disk_space() as i64, at_ms: now_ms };
         *self.swept.lock() = swept;
-        self.place.database.write(Durability::Written, |db| {
+        self.passed_over.store(0, Ordering::Relaxed);
+        self.storage.database.write(Durability::Written, |db| {
             const SWEPT: &str = "UPDATE state_trees SET swept_size = ?, swept_at = ? WHERE id = ?";
             Ok(db.execute(SWEPT, (swept.size, swept.at_ms, self.id)).map(drop)?)
         })
@@ -299,6 +352,18 @@ impl Tree {
     fn shape(&self) -> Vec<usize> {
         (0..).map_while(|level| self.tree.level_table_count(level)).collect()
     }
+}
+
+/// The bound that lies just above every key with this prefix.
+fn end_of_prefix(prefix: &[u8]) -> Bound<Vec<u8>> {
+    match prefix.iter().rposition(|&byte| byte < u8::MAX) {
+        Some(last) => Bound::Excluded([&prefix[..last], &[prefix[last] + 1]].concat()),
+        None => Bound::Unbounded,
+    }
+}
+
+fn rest_around(sweep_ms: i64) -> Range<i64> {
+    sweep_ms - SWEEP_REST_MS..sweep_ms + SWEEP_REST_MS
 }
 
 /// Leaves expired keys out of whatever is compacted.

@@ -8,7 +8,7 @@ use headrace_core::attribute::{ERROR_KIND, ERROR_MESSAGE, ERROR_PROCESSOR, KAFKA
 use headrace_core::{
     Batch, ErrorKind, FlowFile, FlowFileId, Note, RecordError, Role, Time, change,
 };
-use headrace_store::{End, EntryId, Filter, Progress, Visitor};
+use headrace_store::{CommandAccess, End, EntryId, Filter, Progress};
 use tempfile::tempdir;
 
 use crate::provenance::{read, step, trace};
@@ -76,8 +76,8 @@ fn check(path: &Path) {
     assert_eq!(events[2].plugin.as_deref(), Some("sha256:00"));
     assert_eq!((events[5].end, events[6].end), (Some(End::Merged(4)), Some(End::Written)));
 
-    let (visitor, all) = (Visitor::open(path).unwrap().unwrap(), Filter::default());
-    let failures: Vec<_> = visitor.failures().list(&all).unwrap().map(Result::unwrap).collect();
+    let (access, all) = (CommandAccess::open(path).unwrap().unwrap(), Filter::default());
+    let failures: Vec<_> = access.failures().list(&all).unwrap().map(Result::unwrap).collect();
     let [failure] = &failures[..] else { panic!("{failures:?}") };
     assert_eq!((failure.id, failure.at.as_millis(), &*failure.node), (1, 3000, "out"));
     assert_eq!(FlowFile::from(failure.record()), failed());

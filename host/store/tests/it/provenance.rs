@@ -3,9 +3,9 @@ use std::time::{Duration, SystemTime};
 
 use headrace_core::attribute::{KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC};
 use headrace_core::{
-    BatchBuilder, Content, FlowFileId, Parents, Role, SUCCESS, Step, Time, Transfer,
+    BatchBuilder, Content, FlowFileId, Origin, Parents, Role, SUCCESS, Step, Time, Transfer,
 };
-use headrace_store::{DataDir, End, Event, Limits, Options, Retention, Visitor, Wanted};
+use headrace_store::{CommandAccess, DataDir, End, Event, Limits, Options, Retention, Wanted};
 use tempfile::tempdir;
 
 use crate::open;
@@ -48,8 +48,8 @@ pub fn read(offsets: impl IntoIterator<Item = u64>, first: u64, readers: &[&str]
 
 pub fn trace(folder: impl AsRef<Path>, offset: u64) -> Vec<Event> {
     let provenance =
-        Visitor::open(folder.as_ref()).unwrap().unwrap().provenance().unwrap().unwrap();
-    provenance.trace(&Wanted::Kafka { topic: "orders".into(), partition: 3, offset }).unwrap()
+        CommandAccess::open(folder.as_ref()).unwrap().unwrap().provenance().unwrap().unwrap();
+    provenance.trace(&Wanted::Origin(Origin::kafka("orders", 3, offset))).unwrap().events
 }
 
 fn outline(events: &[Event]) -> Vec<(Option<usize>, &str, Option<End>)> {
@@ -86,14 +86,55 @@ fn a_record_that_is_read_back_before_its_store_has_ended_keeps_one_line() {
     );
 }
 
+/// Each run writes a chunk of its own, so the search has to cross many.
+#[test]
+fn every_flowfile_leads_back_to_its_own_offset() {
+    let folder = tempdir().unwrap();
+    let mut random = fastrand::Rng::with_seed(7);
+    // Each flowfile's offset, by its id. The id 0 is never given.
+    let mut offsets = vec![0];
+    for run in 0..8 {
+        let data = open(&folder);
+        for _ in 0..4 {
+            let first = offsets.len() as u64;
+            if run == 0 || random.bool() {
+                data.recorder().record(&read([first, first + 1], first, &["node"]));
+                offsets.extend([first, first + 1]);
+            } else {
+                let parent = random.u64(1..first);
+                data.recorder().record(&step(
+                    "node",
+                    Role::Processor,
+                    &[&[parent], &[parent]],
+                    first,
+                    &["node"],
+                ));
+                offsets.extend([offsets[parent as usize]; 2]);
+            }
+        }
+        data.close();
+    }
+    let access = CommandAccess::open(folder.path()).unwrap().unwrap();
+    let provenance = access.provenance().unwrap().unwrap();
+    let trace = |id| provenance.trace(&Wanted::FlowFile(FlowFileId(id))).unwrap().events;
+    for (id, offset) in (0..).zip(&offsets).skip(1) {
+        let events = trace(id);
+        assert_eq!(events[0].uri, Some(format!("orders/3@{offset}")));
+        let own = events.iter().position(|event| event.flowfile == Some(FlowFileId(id))).unwrap();
+        assert!((1..=own).all(|index| events[index].after == Some(index - 1)), "{events:?}");
+    }
+    assert_eq!(trace(offsets.len() as u64), []);
+}
+
 #[test]
 fn the_oldest_goes_at_the_limit_on_size() {
     let folder = tempdir().unwrap();
     let mut random = fastrand::Rng::with_seed(1);
     let provenance = Some(Retention { size: 512 << 10, ..Retention::default() });
-    let options = Options { limits: Limits { provenance, ..Limits::default() }, fresh: false };
+    let options =
+        Options { limits: Limits { provenance, ..Limits::default() }, ..Options::default() };
     for offset in 0..12 {
-        let data = DataDir::open(&folder, options).unwrap();
+        let data = DataDir::open(&folder, options.clone()).unwrap();
         let mut step = read([offset], offset, &[]);
         step.removed = (0..12_000).map(|_| FlowFileId(random.u64(100..1 << 60))).collect();
         data.recorder().record(&step);

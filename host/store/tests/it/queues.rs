@@ -3,7 +3,7 @@ use std::io::{Read, Write};
 
 use headrace_core::attribute::{ERROR_PROCESSOR, FILE_LINE, KAFKA_OFFSET};
 use headrace_core::{Batch, Body, FlowFile, Time};
-use headrace_store::{DataDir, Entry, EntryId, Filter, Progress, Visitor};
+use headrace_store::{CommandAccess, DataDir, Entry, EntryId, Filter, Progress};
 use tempfile::tempdir;
 
 use crate::{blob_files, loaded, open, parcel, with_blob};
@@ -94,8 +94,8 @@ fn a_blob_goes_with_the_last_of_memory_queues_and_failures() {
                 1 => finish_all(&data, "a"),
                 2 => finish_all(&data, "b"),
                 _ => {
-                    let visitor = Visitor::open(folder.path()).unwrap().unwrap();
-                    assert!(visitor.remove(&Filter::default()).unwrap().running);
+                    let access = CommandAccess::open(folder.path()).unwrap().unwrap();
+                    assert!(access.remove(&Filter::default(), Time::default()).unwrap().running);
                     data.tidy().unwrap();
                 }
             }
@@ -112,8 +112,8 @@ fn a_replayed_blob_is_kept_and_one_that_a_crash_left_is_not() {
     let batch = Batch::from_iter([FlowFile { attributes, ..with_blob(&data, "large") }]);
     data.failures().add(&[parcel(&batch)], Time::default(), u64::MAX).unwrap();
     drop((batch, data));
-    let visitor = Visitor::open(folder.path()).unwrap().unwrap();
-    assert_eq!(visitor.replay(&Filter::default(), None, Time::default()).unwrap().records, 1);
+    let access = CommandAccess::open(folder.path()).unwrap().unwrap();
+    assert_eq!(access.replay(&Filter::default(), None, Time::default()).unwrap().records, 1);
     fs::write(folder.path().join("blobs/999"), "half written").unwrap();
 
     let data = open(&folder);
@@ -180,18 +180,33 @@ fn commands_reach_every_failure_across_pages() {
     };
     let batch: Batch = (0..4200).map(failed).collect();
     data.failures().add(&[parcel(&batch)], Time::default(), u64::MAX).unwrap();
-    let visitor = Visitor::open(folder.path()).unwrap().unwrap();
+    let access = CommandAccess::open(folder.path()).unwrap().unwrap();
     let of = |node: &str| Filter { nodes: vec![node.into()], ..Filter::default() };
 
     let everything = Filter::default();
-    assert!(
-        visitor.failures().list(&everything).unwrap().map(|each| each.unwrap().id).eq(1..=4200)
-    );
-    let latest = visitor.failures().latest(&of("a"), Some(9), 2).unwrap();
+    assert!(access.failures().list(&everything).unwrap().map(|each| each.unwrap().id).eq(1..=4200));
+    let latest = access.failures().latest(&Filter { before: Some(9), ..of("a") }, 2).unwrap();
     assert!(latest.iter().map(|failure| failure.id).eq([7, 5]));
-    assert_eq!(visitor.replay(&of("a"), None, Time::default()).unwrap().records, 2100);
-    assert_eq!(visitor.remove(&of("b")).unwrap().records, 2100);
+    assert_eq!(access.replay(&of("a"), None, Time::default()).unwrap().records, 2100);
+    assert_eq!(access.remove(&of("b"), Time::default()).unwrap().records, 2100);
     let queued = entries(&data, "a").into_iter().flat_map(|entry| loaded(&entry.batch));
     assert!(queued.eq((0..4200).step_by(2).map(|nth| FlowFile::new(nth.to_string()))));
     assert_eq!(data.failures().totals().unwrap(), Default::default());
+}
+
+#[test]
+fn each_record_keeps_its_sensitivity_when_its_entry_is_read_or_shrunk() {
+    use headrace_core::Sensitivity;
+
+    let marks = [Sensitivity::Content, Sensitivity::None, Sensitivity::ContentAndOrigin];
+    let folder = tempdir().unwrap();
+    let queues = open(&folder).queues();
+    let batch = Batch::from_iter(marks.map(|_| FlowFile::new("card")));
+    queues.append("out", &[parcel(&batch.with_sensitivity(|row, _| marks[row]))]).unwrap();
+    for finished in 0..marks.len() {
+        let mut entry = queues.next("out", "in", EntryId::default()).unwrap().unwrap();
+        assert!(entry.batch.iter().map(|it| it.sensitivity()).eq(marks[finished..].to_vec()));
+        let left = entry.tags.split_off(1);
+        queues.advance(&[Progress { id: entry.id, left, shrink: true }]).unwrap();
+    }
 }

@@ -54,6 +54,49 @@ fn stored_state_answers_as_a_map_does_through_flushes_and_restarts() {
     }
 }
 
+/// SQLite refuses a row of 1 GB. `STORE_MIB=1100` tries a store of that size.
+#[test]
+fn a_large_store_is_split_into_small_rows_and_is_still_all_or_nothing() {
+    const MIB: usize = 1 << 20;
+    let count = std::env::var("STORE_MIB").map_or(20, |mib| mib.parse::<usize>().unwrap());
+    let (folder, scope) = (tempdir().unwrap(), scope("a", "in"));
+    let value = bytes::Bytes::from(vec![7; MIB]);
+    let write = |key: usize| Write { value: Some(value.clone()), ..put(key.to_string(), "", None) };
+    let writes = [Writes { scope: scope.clone(), writes: (0..count).map(write).collect() }];
+    let stored = |data: &DataDir| {
+        let get = |key: usize| data.state().get(&scope, &[key.to_string().as_bytes()], 0).unwrap();
+        (0..count).filter(|&key| get(key) == [Some(value.clone())]).count()
+    };
+
+    let data = open(&folder);
+    let db = rusqlite::Connection::open(folder.path().join("headrace.db")).unwrap();
+    db.execute_batch(
+        "CREATE TRIGGER third_row BEFORE INSERT ON state_writes
+         WHEN (SELECT count(*) FROM state_writes) = 2 BEGIN SELECT raise(ABORT, 'no'); END",
+    )
+    .unwrap();
+    data.state().store(&writes, 0).unwrap_err();
+    assert_eq!(stored(&data), 0);
+    drop(data);
+    let data = open(&folder);
+    assert_eq!(stored(&data), 0);
+
+    db.execute_batch("DROP TRIGGER third_row").unwrap();
+    data.state().store(&writes, 0).unwrap();
+    let largest =
+        db.query_row("SELECT max(length(writes)) FROM state_writes", (), |row| row.get(0));
+    assert!(largest.is_ok_and(|bytes: i64| bytes < 6 * MIB as i64));
+    assert_eq!(stored(&data), count);
+    drop(data);
+
+    // The first opening applies the rows, and the second reads the files that closing has written.
+    for _ in 0..2 {
+        let data = open(&folder);
+        assert_eq!(stored(&data), count);
+        data.close();
+    }
+}
+
 #[test]
 fn expired_keys_give_their_space_back_even_if_keys_only_rise() {
     const MIB: usize = 1 << 20;
@@ -85,6 +128,64 @@ fn state_at_its_limit_gets_below_it_once_its_keys_have_expired() {
         std::thread::sleep(Duration::from_millis(5));
     }
     assert_eq!(data.state().get(&scope, &[b"k"], HOUR_MS).unwrap(), [Some("v".into())]);
+}
+
+#[test]
+fn a_long_scan_joins_recent_writes_with_those_in_files() {
+    let (folder, model, scope) = (tempdir().unwrap(), MemoryState::default(), scope("a", "in"));
+    let (data, mut random) = (open(&folder), fastrand::Rng::with_seed(3));
+    for round in 0..3 {
+        data.close();
+        let write = |_| Write {
+            key: random.u16(..4000).wrapping_mul(16_411).to_be_bytes().to_vec().into(),
+            value: (random.u8(..4) > 0).then(|| vec![round; 1000].into()),
+            expires_ms: random.bool().then_some(5),
+        };
+        let writes = [Writes { scope: scope.clone(), writes: (0..2500).map(write).collect() }];
+        model.store(&writes, 0).unwrap();
+        data.state().store(&writes, 0).unwrap();
+    }
+    for prefix in [&b""[..], b"\x07", b"\xff"] {
+        for after in [None, Some(&b"\x07\x80"[..]), Some(b"\xff\xff\xff")] {
+            let scan = |state: &dyn StateStore| state.scan(&scope, prefix, after, 1000, 9).unwrap();
+            assert!(scan(&*data.state()) == scan(&model), "{prefix:?} after {after:?}");
+        }
+    }
+}
+
+#[test]
+fn expired_keys_that_scans_keep_passing_over_are_removed() {
+    const HOUR_MS: i64 = 3_600_000;
+    let folder = tempdir().unwrap();
+    let (data, scope) = (open(&folder), scope("a", "in"));
+    let expiring = (0..10_000).map(|number| put(format!("{number:0100}"), "", Some(HOUR_MS)));
+    store(&data, &scope, expiring.chain([put("live", "", None)]), 0);
+    let first_key = |now| data.state().scan(&scope, b"", None, 1, now).unwrap().remove(0).0;
+
+    for _ in 0..4 {
+        assert_eq!(first_key(HOUR_MS), "live");
+    }
+    // At time 0 nothing has expired, so that scan shows what is still stored.
+    let start = Instant::now();
+    while first_key(0) != "live" {
+        assert!(start.elapsed() < Duration::from_secs(180), "the expired keys stayed");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[test]
+fn a_clock_that_is_set_back_does_not_keep_full_state_from_being_swept() {
+    const DAY_MS: i64 = 86_400_000;
+    let folder = tempdir().unwrap();
+    let (data, scope) = (open(&folder), scope("a", "in"));
+    store(&data, &scope, [put("k", "v", None)], 10 * DAY_MS);
+    store(&data, &scope, [put("large", vec![1; 1 << 20], Some(DAY_MS))], 0);
+
+    let start = Instant::now();
+    while data.state().exceeds("a", 100_000, DAY_MS) {
+        assert!(start.elapsed() < Duration::from_secs(180), "the state stayed full");
+        std::thread::sleep(Duration::from_millis(5));
+    }
 }
 
 #[test]

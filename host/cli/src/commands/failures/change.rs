@@ -13,7 +13,8 @@ use crate::{output, stored};
 ///
 /// They leave the failure store and wait in the data directory, with no attempts counted. A running
 /// flow takes them at once, and otherwise the next `headrace run` does. They come after records
-/// that were read later, even those with the same key.
+/// that were read later, even those with the same key. Input that a source could not read, such as
+/// a malformed CSV row, stays in the store.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  headrace failures replay flow.yaml --node decode --kind trap")]
 pub struct Replay {
@@ -25,6 +26,9 @@ pub struct Replay {
     /// Send them into this node instead
     #[arg(long, value_name = "NODE")]
     to: Option<String>,
+    /// Also send on the input that a source could not read, as the bytes that it is
+    #[arg(long)]
+    raw: bool,
     /// Print the result as JSON
     #[arg(long)]
     json: bool,
@@ -44,22 +48,42 @@ pub struct Remove {
     json: bool,
 }
 
-const FILTERS: [&str; 5] = ["ids", "node", "kind", "since", "until"];
+const FILTERS: [&str; 8] = ["ids", "node", "kind", "since", "until", "origin", "text", "cause"];
 
 impl Replay {
     pub fn run(self) -> Outcome {
         let Some(selected) = self.selection.select()? else {
-            return report(self.json, "replayed", 0, "");
+            return self.report(0, 0, "");
         };
+        let (selected, unreadable) =
+            if self.raw { (selected, 0) } else { selected.without_unreadable()? };
+        if unreadable > 0 && selected.records == 0 {
+            return Err(Error::bad_input(anyhow!(why_unreadable_stays(unreadable))));
+        }
         let targets = self.targets(&selected)?;
         let Changed { records, running } =
-            selected.visitor.replay(&selected.filter, self.to.as_deref(), stored::now())?;
+            selected.access.replay(&selected.filter, self.to.as_deref(), stored::now())?;
         tracing::warn!(
             "a replay is out of order: these records come after ones that were read later, even \
              those with the same key"
         );
         let when = if running { "now" } else { "at the next `headrace run`" };
-        report(self.json, "replayed", records, &format!(", to enter `{targets}` {when}"))
+        if unreadable > 0 {
+            tracing::warn!("{}", why_unreadable_stays(unreadable));
+        }
+        self.report(records, unreadable, &format!(", to enter `{targets}` {when}"))
+    }
+
+    fn report(&self, records: u64, unreadable: u64, rest: &str) -> Outcome {
+        if self.json {
+            output::print(json!({"replayed": records, "unreadable": unreadable}))?;
+        } else {
+            output::print(format_args!(
+                "replayed {}{rest}",
+                output::count(records as usize, "record")
+            ))?;
+        }
+        Ok(Status::Done)
     }
 
     /// Records that were queued for a node that is gone would wait for ever.
@@ -93,18 +117,25 @@ impl Remove {
             )));
         }
         let records = match self.selection.select()? {
-            Some(selected) => selected.visitor.remove(&selected.filter)?.records,
+            Some(selected) => selected.access.remove(&selected.filter, stored::now())?.records,
             None => 0,
         };
-        report(self.json, "dropped", records, "")
+        if self.json {
+            output::print(json!({"dropped": records}))?;
+        } else {
+            output::print(format_args!("dropped {}", output::count(records as usize, "record")))?;
+        }
+        Ok(Status::Done)
     }
 }
 
-fn report(json: bool, verb: &str, records: u64, rest: &str) -> Outcome {
-    if json {
-        output::print(json!({ verb: records }))?;
-    } else {
-        output::print(format_args!("{verb} {}{rest}", output::count(records as usize, "record")))?;
-    }
-    Ok(Status::Done)
+/// A row cannot be parsed again without its file, which has the header and the encoding. Sent on as
+/// it is, it would reach nodes that expect what the source makes of a row.
+pub fn why_unreadable_stays(failures: u64) -> String {
+    format!(
+        "a replay leaves {} in the store, as input that a source could not read. Correct that in a \
+         file for the source to read, and drop it from the store. `headrace failures replay --raw` \
+         sends it on unparsed",
+        output::count(failures as usize, "failure")
+    )
 }

@@ -1,4 +1,5 @@
-mod change;
+pub mod causes;
+pub mod change;
 mod export;
 mod selection;
 pub mod view;
@@ -7,11 +8,12 @@ use crate::exit::Outcome;
 
 const AFTER_HELP: &str = "\
 Example:
-  headrace failures list flow.yaml
+  headrace failures causes flow.yaml
+  headrace failures list flow.yaml --text 4711
   headrace failures export flow.yaml 7 --format test > bug.test.yaml
   headrace failures replay flow.yaml --node decode";
 
-/// List, export, replay or drop the records in a flow's failure store
+/// Count, list, export, replay or drop the records in a flow's failure store
 ///
 /// These commands work whether or not the flow is running.
 #[derive(clap::Args)]
@@ -23,6 +25,7 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
+    Causes(causes::Causes),
     List(view::List),
     Show(view::Show),
     Export(export::Export),
@@ -33,6 +36,7 @@ enum Action {
 impl Args {
     pub fn run(self) -> Outcome {
         match self.action {
+            Action::Causes(args) => args.run(),
             Action::List(args) => args.run(),
             Action::Show(args) => args.run(),
             Action::Export(args) => args.run(),

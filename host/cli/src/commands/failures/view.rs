@@ -5,9 +5,9 @@ use std::io::{Read, Write};
 use comfy_table::{Table, presets};
 use headrace_connectors::envelope;
 use headrace_core::attribute::{ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN};
-use headrace_core::{Content, Time};
+use headrace_core::{Content, Time, gist};
 use headrace_sandbox::sanitize;
-use headrace_store::Failure;
+use headrace_store::{Failure, View};
 use serde_json::json;
 
 use super::selection::{Selected, Selection};
@@ -18,6 +18,7 @@ const LISTED: usize = 100;
 const SHOWN: usize = 10;
 /// Of each record's content.
 const SHOWN_BYTES: u64 = 4096;
+const LISTED_BYTES: u64 = 40;
 
 /// List failed records, oldest first
 #[derive(clap::Args)]
@@ -42,6 +43,9 @@ pub struct Show {
     /// Show at most so many [default: 10, or all with --json]
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// Show the key and the content in hexadecimal
+    #[arg(long, conflicts_with = "json")]
+    hex: bool,
     /// Print one JSON object a line, with the whole record under "record"
     #[arg(long)]
     json: bool,
@@ -52,14 +56,13 @@ impl List {
         let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
         if self.json {
             return stream(|out| {
-                selected.for_each(self.limit, |failure| Ok(writeln!(out, "{}", summary(failure))?))
+                selected.for_each(self.limit, |failure| {
+                    Ok(writeln!(out, "{}", summary(failure, View::Whole))?)
+                })
             });
         }
         let limit = self.limit.unwrap_or(LISTED);
-        let mut table = Table::new();
-        table.load_preset(presets::NOTHING);
-        table.set_header(["ID", "TIME", "NODE", "KIND", "ORIGIN", "MESSAGE"]);
-        table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+        let mut table = table(&["ID", "TIME", "NODE", "KIND", "ORIGIN", "MESSAGE", "CONTENT"]);
         selected.for_each(Some(limit), |failure| {
             table.add_row([
                 failure.id.to_string(),
@@ -68,6 +71,7 @@ impl List {
                 attribute(failure, ERROR_KIND),
                 origin(failure).map_or_else(|| "-".into(), |origin| sanitize(&origin)),
                 headline(&attribute(failure, ERROR_MESSAGE)),
+                preview(failure.record().content()),
             ]);
             Ok(())
         })?;
@@ -83,7 +87,7 @@ impl Show {
             return stream(|out| {
                 selected.for_each(self.limit, |failure| {
                     // The record may be too large for memory, so it is streamed into the object.
-                    let summary = summary(failure).to_string();
+                    let summary = summary(failure, View::Whole).to_string();
                     write!(out, r#"{},"record":"#, &summary[..summary.len() - 1])?;
                     envelope::write(failure.record(), out)?;
                     Ok(writeln!(out, "}}")?)
@@ -94,11 +98,32 @@ impl Show {
         stream(|out| {
             selected.for_each(Some(limit), |failure| {
                 write!(out, "{}", std::mem::replace(&mut separator, "\n"))?;
-                describe(failure, out)
+                describe(failure, self.hex, out)
             })
         })?;
         note_the_rest(&selected, limit)
     }
+}
+
+pub(super) fn table(header: &[&str]) -> Table {
+    let mut table = Table::new();
+    table.load_preset(presets::NOTHING).set_header(header);
+    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    table
+}
+
+/// The start of the content, on one line.
+fn preview(content: Content<'_>) -> String {
+    let mut start = Vec::new();
+    if let Err(error) = content.reader(0).take(LISTED_BYTES).read_to_end(&mut start) {
+        return format!("(cannot be read: {error})");
+    }
+    let start = match content {
+        Content::Null => "(null)".into(),
+        _ if content.size() > LISTED_BYTES => text(whole_characters(&start)) + "…",
+        _ => text(&start),
+    };
+    sanitize(&start.replace('\n', "\\n").replace('\t', "\\t"))
 }
 
 fn note_the_rest(selected: &Selected, limit: usize) -> Outcome {
@@ -119,24 +144,27 @@ pub(super) fn origin(failure: &Failure) -> Option<String> {
     failure.record().origin().map(|origin| origin.to_string())
 }
 
-pub(crate) fn summary(failure: &Failure) -> serde_json::Value {
+pub(crate) fn summary(failure: &Failure, view: View) -> serde_json::Value {
     let record = failure.record();
     json!({
         "id": failure.id,
         "time": timestamp(failure.at),
         "node": failure.node,
         "kind": record.attribute(ERROR_KIND),
-        "message": record.attribute(ERROR_MESSAGE),
+        "message": failure.message(view),
+        "gist": gist(&failure.message(view)),
         "attempts": record.number(ERROR_ATTEMPTS),
         "plugin": record.attribute(ERROR_PLUGIN),
         "lane": failure.lane,
-        "origin": origin(failure),
+        "origin": failure.origin(view).map(|origin| origin.to_string()),
         "size": record.content().size(),
+        "flowfile": failure.flowfile.0.to_string(),
+        "unreadable": failure.is_unreadable(),
     })
 }
 
-fn describe(failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
-    let record = failure.record();
+fn describe(failure: &Failure, in_hex: bool, out: &mut impl Write) -> anyhow::Result<()> {
+    let (record, show) = (failure.record(), if in_hex { hex_dump } else { text });
     let mut fields = vec![
         ("failure", failure.id.to_string()),
         ("time", timestamp(failure.at)),
@@ -148,7 +176,7 @@ fn describe(failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
         ("message", attribute(failure, ERROR_MESSAGE)),
     ];
     fields.retain(|(_, value)| !value.is_empty());
-    fields.extend(record.key().map(|key| ("key", text(key))));
+    fields.extend(record.key().map(|key| ("key", show(key))));
     fields.extend(record.timestamp().map(|millis| ("timestamp", moment(millis))));
     fields.extend(record.headers().map(|(name, value)| {
         ("header", format!("{}: {}", text(name), value.map_or_else(|| "(null)".into(), text)))
@@ -160,8 +188,8 @@ fn describe(failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
     content.reader(0).take(SHOWN_BYTES).read_to_end(&mut start)?;
     let shown = match (content, content.size()) {
         (Content::Null, _) => "(null)".into(),
-        (_, ..=SHOWN_BYTES) => text(&start),
-        (_, size) => format!("{}… ({size} bytes; `export` has them all)", text(&start)),
+        (_, ..=SHOWN_BYTES) => show(&start),
+        (_, size) => format!("{}… ({size} bytes; `export` has them all)", show(&start)),
     };
     fields.push(("content", shown));
     for (name, value) in fields {
@@ -175,6 +203,25 @@ fn moment(millis: i64) -> String {
     match Time::from_millis(millis) {
         time if time.as_millis() == millis => format!("{millis} ({})", timestamp(time)),
         _ => millis.to_string(),
+    }
+}
+
+/// Sixteen bytes a line, after their offset and before their ASCII characters.
+fn hex_dump(bytes: &[u8]) -> String {
+    let line = |(nth, row): (usize, &[u8])| {
+        let digits = Vec::from_iter(row.iter().map(|byte| format!("{byte:02x}"))).join(" ");
+        let ascii =
+            row.iter().map(|&byte| if (b' '..=b'~').contains(&byte) { byte as char } else { '.' });
+        format!("{:04x}  {digits:<47}  {}", 16 * nth, String::from_iter(ascii))
+    };
+    Vec::from_iter(bytes.chunks(16).enumerate().map(line)).join("\n")
+}
+
+/// The start of something longer, without the part of a character that the cut left at its end.
+pub(crate) fn whole_characters(start: &[u8]) -> &[u8] {
+    match str::from_utf8(start) {
+        Err(error) if error.error_len().is_none() => &start[..error.valid_up_to()],
+        _ => start,
     }
 }
 

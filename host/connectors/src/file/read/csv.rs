@@ -1,9 +1,9 @@
-//! `format: csv`: each row as a JSON object of strings, exactly as they were typed.
+//! `format: csv`: each row as a JSON object of strings, as they were typed.
 
-use csv_core::{ReadRecordResult, ReaderBuilder};
 use memchr::{memchr, memchr_iter, memchr2};
 
 use super::csv_layout::{CsvOptions, Layout};
+use super::csv_row::Row;
 use super::framed::{Frame, Framing, NOT_UTF8, leading_line_ends};
 
 const BAD_QUOTE: &str = "a quoted field is not closed, or has more text after its closing quote";
@@ -17,6 +17,7 @@ pub struct Csv {
 
 struct Table {
     row: Row,
+    names: Vec<String>,
     /// Each name as the start of a JSON member. Those that the header leaves empty are `None`.
     members: Vec<Option<String>>,
 }
@@ -37,7 +38,8 @@ impl Framing for Csv {
                 (!name.is_empty()).then(|| format!("{}:", serde_json::Value::from(name.as_str())))
             };
             let members = layout.names.iter().map(member).collect();
-            self.table = Some(Table { row: Row::new(layout.delimiter), members });
+            let row = Row::new(layout.delimiter, layout.spaced);
+            self.table = Some(Table { row, names: layout.names, members });
             self.line_end = layout.line_end;
             return match layout.body {
                 0 => self.next(text, last, rewritten),
@@ -72,10 +74,20 @@ impl Framing for Csv {
 }
 
 impl Table {
+    fn repeats_header(&self) -> bool {
+        self.names.iter().zip(self.row.fields()).all(|(name, field)| {
+            let field = field.strip_prefix("\u{feff}".as_bytes()).unwrap_or(field);
+            field.trim_ascii() == name.as_bytes()
+        })
+    }
+
     fn write_object(&self, out: &mut Vec<u8>) -> Result<(), String> {
         let named = self.members.iter().rposition(Option::is_some).map_or(0, |last| last + 1);
         if self.row.len() < named || self.row.filled() > self.members.len() {
             return Err(format!("the row has {} fields, and the header {named}", self.row.len()));
+        }
+        if named > 1 && self.repeats_header() {
+            return Err("the row repeats the header, as where two files were joined".into());
         }
         out.push(b'{');
         for (index, (member, field)) in self.members.iter().zip(self.row.fields()).enumerate() {
@@ -94,74 +106,6 @@ impl Table {
         }
         out.push(b'}');
         Ok(())
-    }
-}
-
-/// The fields of the row that was read last.
-pub struct Row {
-    parser: csv_core::Reader,
-    data: Vec<u8>,
-    ends: Vec<usize>,
-    count: usize,
-}
-
-impl Row {
-    pub fn new(delimiter: u8) -> Self {
-        let parser = ReaderBuilder::new().delimiter(delimiter).build();
-        Self { parser, data: vec![0; 1024], ends: vec![0; 64], count: 0 }
-    }
-
-    /// Reads the row that `text` begins with, and returns its length without its line end. If its
-    /// quotes are wrong, the error is the length of its first line, for the others may be good rows.
-    pub fn read(&mut self, text: &[u8], last: bool) -> Option<Result<usize, usize>> {
-        self.parser.reset();
-        let (mut read, mut written) = (0, 0);
-        self.count = 0;
-        loop {
-            let (data, ends) = (&mut self.data[written..], &mut self.ends[self.count..]);
-            let (result, input, output, fields) =
-                self.parser.read_record(&text[read..], data, ends);
-            (read, written, self.count) = (read + input, written + output, self.count + fields);
-            match result {
-                ReadRecordResult::Record | ReadRecordResult::End => break,
-                _ if read == text.len() && !last => return None,
-                ReadRecordResult::InputEmpty => {}
-                ReadRecordResult::OutputFull => self.data.resize(2 * self.data.len(), 0),
-                ReadRecordResult::OutputEndsFull => self.ends.resize(2 * self.ends.len(), 0),
-            }
-        }
-        let length = self.well_quoted_length(&text[..read]).filter(|&length| length > 0);
-        Some(length.ok_or_else(|| memchr2(b'\r', b'\n', text).unwrap_or(text.len())))
-    }
-
-    /// The parser accepts any quoting, so a lost quote would join rows unnoticed. Where the quotes
-    /// are right, the fields account for each byte of the row.
-    fn well_quoted_length(&self, row: &[u8]) -> Option<usize> {
-        let mut at = 0;
-        for field in self.fields() {
-            if row.get(at) == Some(&b'"') {
-                at += 2 + memchr_iter(b'"', field).count();
-                row.get(at + field.len() - 1).filter(|&&byte| byte == b'"')?;
-            }
-            at += field.len() + 1;
-        }
-        let length = at.checked_sub(1)?;
-        let rest = row.get(length..)?;
-        (leading_line_ends(rest) == rest.len()).then_some(length)
-    }
-
-    pub fn fields(&self) -> impl DoubleEndedIterator<Item = &[u8]> + ExactSizeIterator {
-        let start = |index: usize| index.checked_sub(1).map_or(0, |before| self.ends[before]);
-        (0..self.count).map(move |index| &self.data[start(index)..self.ends[index]])
-    }
-
-    pub fn len(&self) -> usize {
-        self.count
-    }
-
-    /// The number of fields, without the blank ones at the end.
-    pub fn filled(&self) -> usize {
-        self.fields().rposition(|field| !field.trim_ascii().is_empty()).map_or(0, |last| last + 1)
     }
 }
 

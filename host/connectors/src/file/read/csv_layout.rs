@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use memchr::{memchr_iter, memchr2, memrchr2};
 
-use super::csv::{Row, line_end_of};
+use super::csv::line_end_of;
+use super::csv_row::Row;
 use super::framed::{NOT_UTF8, leading_line_ends};
 
 /// The delimiters that are recognized without being named.
@@ -22,6 +23,8 @@ pub struct CsvOptions {
 
 pub struct Layout {
     pub delimiter: u8,
+    /// The first row has a space after each delimiter, so such spaces are no part of a value.
+    pub spaced: bool,
     pub line_end: u8,
     pub names: Vec<String>,
     /// The offset at which the header stops.
@@ -36,6 +39,8 @@ struct Sampled {
     filled: usize,
     after_blank: bool,
     bad_quotes: bool,
+    /// See [`Row::is_spaced`].
+    spaced: bool,
     /// Its first field has digits and no letters, as a value has and a name seldom does.
     numeric: bool,
 }
@@ -57,7 +62,7 @@ impl Layout {
             None => sniff(&text[start..], last)?,
         };
 
-        let mut row = Row::new(delimiter);
+        let mut row = Row::new(delimiter, false);
         let rows = sample(text, start, last, line_end, &mut row);
         let has_header = options.columns.is_none() || options.header_line.is_some();
         // A title looks like a header until a second row has come.
@@ -74,7 +79,9 @@ impl Layout {
             (None, Some(header)) => names(&text[header.start..header.end], &mut row)?,
             (None, None) => Vec::new(),
         };
-        Ok(Some(Self { delimiter, line_end, names, body: header.map_or(start, |row| row.end) }))
+        let spaced = header.or(rows.first()).is_some_and(|row| row.spaced);
+        let body = header.map_or(start, |row| row.end);
+        Ok(Some(Self { delimiter, spaced, line_end, names, body }))
     }
 }
 
@@ -139,6 +146,7 @@ fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -
                 filled,
                 after_blank,
                 bad_quotes,
+                spaced: row.is_spaced(),
                 numeric,
             });
         }
@@ -148,7 +156,7 @@ fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -
 
 /// The header is the first row that is as wide as most of those below it. What stands above it is
 /// certainly a title if it is set apart by a blank line, or is single cells above what look like
-/// names.
+/// names. `1,5` and `Lee, Ann` look more like the values of a single column.
 fn below_title<'a>(
     rows: &'a [Sampled],
     text: &[u8],
@@ -179,7 +187,7 @@ fn below_title<'a>(
             header.filled
         ));
     }
-    if let Some(rival) = rivals.last().filter(|_| header.numeric) {
+    if let Some(rival) = rivals.last().filter(|_| header.numeric || header.spaced) {
         return Err(format!(
             "line {} may be a title or the header of a single column: set `header-line`, and for \
              a single column a `delimiter` that its values do not have",
@@ -203,10 +211,12 @@ fn names(header: &[u8], row: &mut Row) -> Result<Vec<String>, String> {
     let name = |field| str::from_utf8(field).map(|name| name.trim().to_owned());
     let names: Vec<_> = row.fields().map(name).collect::<Result<_, _>>().map_err(|_| NOT_UTF8)?;
     let mut seen = HashSet::new();
-    if let Some(name) = names.iter().find(|name| !name.is_empty() && !seen.insert(*name)) {
+    // The name is not quoted: in a file with no header it is a record's content.
+    if let Some(index) = names.iter().position(|name| !name.is_empty() && !seen.insert(name)) {
         return Err(format!(
-            "the header has `{name}` twice: name the `columns`, and set `header-line` if the file \
-             has a header"
+            "column {} of the header has the name of an earlier one: name the `columns`, and set \
+             `header-line` if the file has a header",
+            index + 1
         ));
     }
     Ok(names)

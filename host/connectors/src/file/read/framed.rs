@@ -7,7 +7,7 @@ use headrace_core::{Blobs, Content, Spool, Spooled, attribute};
 use memchr::{memchr, memchr_iter};
 
 use super::text::Text;
-use super::{Format, Gather, Options, Reader, Status, Trouble};
+use super::{Compression, Format, Gather, Options, Reader, Status, Trouble, decompress};
 use crate::envelope;
 use crate::units::Size;
 
@@ -84,12 +84,8 @@ impl<F: Framing> Framed<F> {
         if text.is_empty() {
             return Ok(false);
         }
-        if self.text.offset() == 0 && text.iter().take(2).any(|&byte| byte == 0) {
-            return Err(trouble(
-                "the file has zero bytes where text should be: if it is UTF-16 with no byte-order \
-                 mark, set `encoding` to `utf-16le` or `utf-16be`; if it is binary, use `format: whole`"
-                    .into(),
-            ));
+        if self.text.offset() == 0 {
+            require_text(text).map_err(trouble)?;
         }
 
         self.rewritten.clear();
@@ -198,6 +194,27 @@ impl<F: Framing> Reader for Framed<F> {
     fn holds_part(&self) -> bool {
         !self.text.window().is_empty() || self.overlong.is_some()
     }
+}
+
+/// Refuses a file by its start if it is not text, since some of its pieces would pass for lines.
+fn require_text(start: &[u8]) -> Result<(), String> {
+    let compression = match Compression::of_content(start) {
+        _ if decompress::is_zip_or_lzw(start) => Compression::Gzip,
+        compression => compression,
+    };
+    if compression != Compression::None {
+        let name = compression.name();
+        return Err(format!(
+            "this is compressed data, not text: a `file` source reads it with `compression: {name}`"
+        ));
+    }
+    if start.iter().take(2).any(|&byte| byte == 0) {
+        return Err("the file has zero bytes where text should be: if it is UTF-16 with no \
+                    byte-order mark, set `encoding` to `utf-16le` or `utf-16be`; if it is binary, \
+                    use `format: whole`"
+            .into());
+    }
+    Ok(())
 }
 
 pub fn content_of(spooled: &Spooled) -> Content<'_> {

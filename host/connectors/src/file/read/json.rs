@@ -11,22 +11,32 @@ use super::framed::{Frame, Framing};
 const MAX_DEPTH: usize = 256;
 
 pub struct Json {
-    place: Place,
+    nesting: Nesting,
     /// How far the window's start is indented, if only white space precedes it on its line.
     indent: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Nesting {
     Start,
     AmongValues,
-    InArray,
+    InArray(After),
     AfterArray,
+}
+
+/// What came last in the array, which decides whether a comma or a value may come next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum After {
+    Bracket,
+    Comma,
+    Value,
+    /// Its text may or may not have taken its comma along, so anything may follow.
+    Malformed,
 }
 
 impl Default for Json {
     fn default() -> Self {
-        Self { place: Place::Start, indent: Some(0) }
+        Self { nesting: Nesting::Start, indent: Some(0) }
     }
 }
 
@@ -38,18 +48,29 @@ impl Framing for Json {
             self.indent = since_line_end.or(self.indent.map(|indent| indent + space));
             return Ok(Frame::Skip(space));
         }
-        let (place, frame) = match (self.place, text[0]) {
-            (Place::Start, b'[') | (Place::InArray, b',') => (Place::InArray, Frame::Skip(1)),
-            (Place::InArray, b']') => (Place::AfterArray, Frame::Skip(1)),
-            (Place::InArray, _) => (Place::InArray, self.value(text, last, rewritten)),
-            (Place::AfterArray, _) => {
+        let (nesting, frame) = match (self.nesting, text[0]) {
+            (Nesting::Start, b'[') => (Nesting::InArray(After::Bracket), Frame::Skip(1)),
+            (Nesting::InArray(After::Bracket | After::Comma), b',') => {
+                (Nesting::InArray(After::Malformed), malformed(1, "a comma has no value before it"))
+            }
+            (Nesting::InArray(_), b',') => (Nesting::InArray(After::Comma), Frame::Skip(1)),
+            (Nesting::InArray(After::Comma), b']') => {
+                (Nesting::AfterArray, malformed(1, "the array's last comma has no value after it"))
+            }
+            (Nesting::InArray(_), b']') => (Nesting::AfterArray, Frame::Skip(1)),
+            (Nesting::InArray(after), _) => match self.element(after, text, last, rewritten) {
+                Frame::Incomplete => (self.nesting, Frame::Incomplete),
+                frame @ Frame::Malformed(..) => (Nesting::InArray(After::Malformed), frame),
+                frame => (Nesting::InArray(After::Value), frame),
+            },
+            (Nesting::AfterArray, _) => {
                 return Err("more follows the top-level array: if each line is one record, use \
                             `format: lines`"
                     .into());
             }
-            _ => (Place::AmongValues, self.value(text, last, rewritten)),
+            _ => (Nesting::AmongValues, self.value(text, last, rewritten)),
         };
-        self.place = place;
+        self.nesting = nesting;
         if !matches!(frame, Frame::Incomplete) {
             self.indent = None;
         }
@@ -61,26 +82,47 @@ impl Framing for Json {
     }
 
     fn end(&self) -> Result<(), String> {
-        match self.place {
-            Place::InArray => Err("the file ends before its array's `]`, so it may be cut".into()),
+        match self.nesting {
+            Nesting::InArray(_) => {
+                Err("the file ends before its array's `]`, so it may be cut".into())
+            }
             _ => Ok(()),
         }
     }
 }
 
 impl Json {
+    fn element(&self, after: After, text: &[u8], last: bool, rewritten: &mut Vec<u8>) -> Frame {
+        let length = match self.value(text, last, rewritten) {
+            Frame::Rewritten(length) => length,
+            other => return other,
+        };
+        if after == After::Value {
+            return malformed(length, "a comma is missing before this value");
+        }
+        if matches!(text[0], b'{' | b'[') {
+            return Frame::Rewritten(length);
+        }
+        // Only what follows shows that such a value is whole: `1 250` is not the number 1, and
+        // `"a "b" c"` is not the text `a `.
+        match text[length..].iter().find(|byte| !matches!(byte, b' ' | b'\t')) {
+            Some(b',' | b']' | b'\r' | b'\n') => Frame::Rewritten(length),
+            Some(_) => self.up_to_its_end(text, last, "a comma is missing between two values"),
+            None if !last => Frame::Incomplete,
+            None if text.len() == length && text[length - 1].is_ascii_digit() => {
+                malformed(length, "the file ends within this number")
+            }
+            None => Frame::Rewritten(length),
+        }
+    }
+
     fn value(&self, text: &[u8], last: bool, rewritten: &mut Vec<u8>) -> Frame {
         let mut values = serde_json::Deserializer::from_slice(text).into_iter::<IgnoredAny>();
         if let Some(Err(error)) = values.next() {
-            // Whatever is wrong with a value, more text may put it right until its end is seen.
-            let length = self.end_of_malformed(text).filter(|_| last || !error.is_eof());
-            return match length.or(last.then_some(text.len())) {
-                Some(length) => Frame::Malformed(
-                    text[..length].trim_ascii_end().len().max(1),
-                    format!("not JSON: {error} of the value"),
-                ),
-                None => Frame::Incomplete,
-            };
+            if error.is_eof() && !last {
+                return Frame::Incomplete;
+            }
+            return self.up_to_its_end(text, last, &format!("{error} of the value"));
         }
         let length = values.byte_offset();
         if length == text.len() && !last && text[length - 1].is_ascii_digit() {
@@ -95,9 +137,17 @@ impl Json {
         Frame::Rewritten(length)
     }
 
+    /// Fails the malformed value that `text` begins with, once its end has come.
+    fn up_to_its_end(&self, text: &[u8], last: bool, why: &str) -> Frame {
+        match self.end_of_malformed(text).or(last.then_some(text.len())) {
+            Some(length) => malformed(text[..length].trim_ascii_end().len().max(1), why),
+            None => Frame::Incomplete,
+        }
+    }
+
     /// Brackets cannot be trusted in a malformed value, so where the file has lines, they decide.
     fn end_of_malformed(&self, text: &[u8]) -> Option<usize> {
-        if self.place == Place::InArray && self.indent.is_none() {
+        if matches!(self.nesting, Nesting::InArray(_)) && self.indent.is_none() {
             let mut scan = Scan::default();
             let ends = |&byte| {
                 let outermost = scan.depth == 0;
@@ -116,6 +166,10 @@ impl Json {
             }
         })
     }
+}
+
+fn malformed(length: usize, why: &str) -> Frame {
+    Frame::Malformed(length, format!("not JSON: {why}"))
 }
 
 /// Follows strings and brackets, a byte at a time.

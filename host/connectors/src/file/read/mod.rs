@@ -8,6 +8,7 @@
 
 mod csv;
 mod csv_layout;
+mod csv_row;
 mod decompress;
 mod framed;
 mod json;
@@ -27,7 +28,9 @@ use serde::Deserialize;
 
 pub(crate) use self::csv_layout::CsvOptions;
 pub use self::decompress::Compression;
+pub(crate) use self::decompress::{Member, Members};
 use self::framed::Framed;
+pub(crate) use self::framed::content_of;
 use crate::units::Size;
 
 /// How a file is cut into records.

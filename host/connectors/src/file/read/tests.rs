@@ -111,6 +111,34 @@ fn a_malformed_json_value_fails_alone() {
 }
 
 #[test]
+fn a_comma_too_many_or_too_few_in_an_array_is_malformed() {
+    assert_eq!(read(Format::Json, "[10,,20 30,]"), ["1 10", "!1 ,", "!1 20 30", "!1 ]"]);
+    assert_eq!(read(Format::Json, "[,1]"), ["!1 ,", "1 1"]);
+    assert_eq!(read(Format::Json, "[{} {},{}]"), ["1 {}", "!1 {}", "1 {}"]);
+    assert_eq!(read(Format::Json, "[\n 1\n 2\n ,3 \n]"), ["2 1", "!3 2", "4 3"]);
+    assert_eq!(read(Format::Json, r#"["a "b" c",1]"#), [r#"!1 "a "b" c""#, "1 1"]);
+    assert_eq!(read(Format::Json, "[1,23")[..2], ["1 1", "!1 23"]);
+}
+
+#[test]
+fn an_array_is_read_without_a_word_only_if_serde_json_reads_it() {
+    let pieces = ["1", "-2.5", "null", "\"a\"", "{}", "[3]", ",", ",", ",", " ", "\n", "]", "x"];
+    let mut random = fastrand::Rng::with_seed(3);
+    for _ in 0..5000 {
+        let inner: String =
+            (0..random.usize(..7)).map(|_| random.choice(pieces).unwrap()).collect();
+        let input = format!("[{inner}]");
+        let seen = at_once(&options(Format::Json), &input);
+        let values = seen.iter().map(|record| {
+            let (line, value) = record.split_once(' ')?;
+            line.parse::<u64>().ok().and(serde_json::from_str(value).ok())
+        });
+        let expected = serde_json::from_str::<Vec<serde_json::Value>>(&input).ok();
+        assert_eq!(values.collect::<Option<Vec<_>>>(), expected, "{input:?}");
+    }
+}
+
+#[test]
 fn json_that_is_cut_ambiguous_or_too_deep_says_so() {
     assert!(read(Format::Json, "[1,2,")[2].contains("ends before"));
     assert!(read(Format::Json, "[1]\n[2]")[1].contains("`format: lines`"));
@@ -147,6 +175,49 @@ fn csv_values_stay_as_typed_and_rows_know_their_lines() {
 }
 
 #[test]
+fn spaces_belong_to_the_delimiter_if_the_header_has_them_too() {
+    let expected = [r#"2 {"id":"1","name":"Lee, Ann","city":"Oslo"}"#];
+    for input in [
+        "id, name, city\n1, \"Lee, Ann\", Oslo\n",
+        "\"id\", \"name\", \"city\"\r\n\"1\", \"Lee, Ann\", \"Oslo\" \r\n",
+        "id;  name;       city\n1;   Lee, Ann;   Oslo",
+        "id,name,city\n1, \"Lee, Ann\" ,Oslo\n",
+    ] {
+        assert_eq!(read(Format::Csv, input), expected, "{input:?}");
+    }
+    let rows = read(Format::Csv, "a, b\n1, \" x\"\n2, \"lost\n3, \n");
+    assert_eq!(rows, [r#"2 {"a":"1","b":" x"}"#, "!3 2, \"lost", r#"4 {"a":"3","b":""}"#]);
+    let rows = read(Format::Csv, "a,b\n 1, \"Hi\" she said\n");
+    assert_eq!(rows, [r#"2 {"a":" 1","b":" \"Hi\" she said"}"#]);
+}
+
+#[test]
+fn the_header_of_a_file_that_was_joined_on_is_not_a_row() {
+    let rows = read(Format::Csv, "a,b\na,1\n\u{feff}a,b\n2,b\na,b\n");
+    let expected = [r#"2 {"a":"a","b":"1"}"#, "!3 \u{feff}a,b", r#"4 {"a":"2","b":"b"}"#, "!5 a,b"];
+    assert_eq!(rows, expected);
+}
+
+#[test]
+fn compressed_data_is_not_cut_into_lines() {
+    for mark in [&b"\x1f\x8b\x08"[..], b"\x28\xb5\x2f\xfd", b"\x1f\x9d\x90", b"PK\x03\x04"] {
+        let seen = read(Format::Lines, [mark, b"\ntext by chance\n"].concat());
+        assert!(seen.len() == 1 && seen[0].contains("`compression: "), "{seen:?}");
+    }
+}
+
+#[test]
+fn compressed_input_can_come_a_byte_at_a_time() {
+    let mut bytes = Vec::new();
+    for (compression, line) in [(Compression::Gzip, "a\n"), (Compression::Zstd, "b\n")].repeat(2) {
+        compression.encode(&mut bytes, |out| out.write_all(line.as_bytes())).unwrap();
+    }
+    bytes.extend([0; 9]);
+    let input = Compression::Gzip.decode(Trickle(Cursor::new(bytes), false), 1).unwrap();
+    assert_eq!(read_from(&options(Format::Lines), input), ["1 a", "2 b", "3 a", "4 b"]);
+}
+
+#[test]
 fn a_malformed_row_fails_alone_even_with_a_lost_quote() {
     let rows = read(Format::Csv, "a,b\n1,x\n2\n3,x,x\n4,\"lost\n5,x\n6,\"x\"\n7,\"last");
     let good = |line, a| format!(r#"{line} {{"a":"{a}","b":"x"}}"#);
@@ -172,7 +243,8 @@ fn an_ambiguous_header_names_the_option_that_settles_it() {
 
 #[test]
 fn a_header_is_not_taken_for_a_title() {
-    for input in ["\"id\" ,\"name\"\nx,a\ny,b\n", "amount\n1,5\n2,6\n"] {
+    for input in ["\"id\" ,\"name\"\nx,a\ny,b\n", "amount\n1,5\n2,6\n", "name\nLee, Ann\nRay, Bo\n"]
+    {
         let seen = read(Format::Csv, input);
         assert!(seen.len() == 1 && seen[0].contains("set `header-line`"), "{seen:?}");
     }

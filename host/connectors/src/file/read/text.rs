@@ -77,6 +77,11 @@ impl Text {
         }
         let moved = target.len() > before || self.ended || self.error.is_some();
 
+        if !moved {
+            // Thousands of followed logs may be waiting like this.
+            self.buffer.shrink_to_fit();
+        }
+
         if let Decoding::Undecided(default, head) = &mut self.decoding
             && (head.len() >= 3 || head.contains(&b'\n') || self.ended)
         {

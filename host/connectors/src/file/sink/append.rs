@@ -1,14 +1,12 @@
 //! Records one after another, in a file or on standard output.
 
-use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
-use std::os::fd::AsFd;
+use std::io::{self, BufReader, BufWriter, ErrorKind, IntoInnerError, Read, Write};
 use std::path::PathBuf;
 
 use headrace_core::{Content, Record};
 
-use super::SinkFormat;
 use super::journal::Journaled;
+use super::{SinkFormat, stdout};
 use crate::{Context, Delivery, Sink, envelope};
 
 const BUFFER: usize = 1024 * 1024;
@@ -25,38 +23,39 @@ impl AppendSink {
         Self { target: path.map(|path| Journaled::new(path, context)), format, reader_left: false }
     }
 
-    fn append(&mut self, deliveries: &[Delivery]) -> io::Result<()> {
+    /// Writes so many of the first records of each delivery.
+    fn append(&mut self, deliveries: &[Delivery], counts: &[usize]) -> io::Result<()> {
         let format = self.format;
         let write_all = |out: &mut dyn Write| {
             let weight: usize = deliveries.iter().map(|delivery| delivery.batch().weight()).sum();
             let mut out = BufWriter::with_capacity(weight.clamp(64 * 1024, BUFFER), out);
-            let mut records = deliveries.iter().flat_map(|delivery| delivery.batch().iter());
-            records.try_for_each(|record| write_record(record, format, &mut out))?;
-            out.flush()
+            for (delivery, &count) in deliveries.iter().zip(counts) {
+                let mut records = delivery.batch().iter().take(count);
+                records.try_for_each(|record| write_record(record, format, &mut out))?;
+            }
+            out.into_inner().map(drop).map_err(IntoInnerError::into_error)
         };
-        let Some(target) = &mut self.target else {
-            // The lock keeps two sinks' lines apart. Rust's own handle would write line by line.
-            let stdout = io::stdout().lock();
-            let mut file = File::from(stdout.as_fd().try_clone_to_owned()?);
-            write_all(&mut file)?;
-            return if file.metadata()?.is_file() { file.sync_data() } else { Ok(()) };
-        };
-        target.append(write_all)
+        match &mut self.target {
+            _ if counts.iter().all(|&count| count == 0) => Ok(()),
+            Some(target) => target.append(write_all),
+            None => stdout::append(write_all),
+        }
     }
 }
 
 impl Sink for AppendSink {
     fn write(&mut self, mut deliveries: Vec<Delivery>) {
-        let outcome = self.append(&deliveries).map_err(|error| match &self.target {
+        let counts: Vec<_> = deliveries.iter_mut().map(count_readable).collect();
+        let outcome = self.append(&deliveries, &counts).map_err(|error| match &self.target {
             Some(target) => format!("cannot write {}: {error}", target.path().display()),
             None => {
                 self.reader_left = error.kind() == ErrorKind::BrokenPipe;
                 format!("cannot write to standard output: {error}")
             }
         });
-        for delivery in &mut deliveries {
+        for (delivery, count) in deliveries.iter_mut().zip(counts) {
             match &outcome {
-                Ok(()) => delivery.written(0..delivery.batch().len()),
+                Ok(()) => delivery.written(0..count),
                 Err(reason) => delivery.unavailable(reason, None),
             }
         }
@@ -65,6 +64,19 @@ impl Sink for AppendSink {
     fn closed(&self) -> Option<&str> {
         self.reader_left.then_some("standard output was closed")
     }
+}
+
+/// How many records come before the first one whose content file is damaged. The sink waits at that
+/// one. Content files are read through beforehand, because a pipe cannot take back half a record.
+fn count_readable(delivery: &mut Delivery) -> usize {
+    let damaged = delivery.batch().iter().enumerate().find_map(|(row, record)| {
+        let Content::Blob(blob) = record.content() else { return None };
+        let mut content = BufReader::with_capacity(BUFFER, blob.reader(0));
+        Some((row, io::copy(&mut content, &mut io::sink()).err()?))
+    });
+    let Some((row, error)) = damaged else { return delivery.batch().len() };
+    delivery.unavailable(&error.to_string(), None);
+    row
 }
 
 fn write_record(record: Record<'_>, format: SinkFormat, out: &mut impl Write) -> io::Result<()> {

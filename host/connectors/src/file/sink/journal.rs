@@ -2,9 +2,11 @@
 //!
 //! Before each write, a bookmark notes which bytes it is about to add. A last line with no line end
 //! is removed only if it lies within those. Any other is somebody else's, and is given a line end.
+//!
+//! In a compressed file, each write is one member, and a member that is torn is removed whole.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,11 +15,14 @@ use std::time::{Duration, Instant};
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 
-use crate::file::{FileId, create_folder, folder_of, sync_folder};
+use super::compressed_end::{self, Tail};
+use crate::file::{Compression, FileId, create_folder, folder_of, sync_folder};
 use crate::{Bookmarks, Context};
 
 const KEY: &str = "append";
 const HEAD: usize = 64;
+/// An encoder writes small pieces, and each write costs a note.
+const COMPRESSED_BUFFER: usize = 1024 * 1024;
 const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// The bytes `start..end` of a file are ours, as far as it reaches.
@@ -28,19 +33,33 @@ struct Intent {
     end: u64,
     /// Their beginning, in case the file is rewritten in place.
     head: Vec<u8>,
+    /// They are a member of a compressed file, and so all before them are whole members.
+    #[serde(default)]
+    compressed: bool,
 }
 
 pub struct Journaled {
     path: PathBuf,
+    compression: Compression,
     node: Arc<str>,
     bookmarks: Arc<dyn Bookmarks>,
     /// There only while the last append succeeded, so that a failed one is repaired like a crash.
     open: Option<(File, FileId)>,
+    /// What the last append that succeeded wrote.
+    last: Option<Intent>,
 }
 
 impl Journaled {
     pub fn new(path: PathBuf, context: &Context) -> Self {
-        Self { path, node: context.node.clone(), bookmarks: context.bookmarks.clone(), open: None }
+        let (node, bookmarks) = (context.node.clone(), context.bookmarks.clone());
+        Self {
+            compression: Compression::of_name(&path),
+            path,
+            node,
+            bookmarks,
+            open: None,
+            last: None,
+        }
     }
 
     pub fn path(&self) -> &Path {
@@ -52,25 +71,21 @@ impl Journaled {
         &mut self,
         write: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
+        let compression = self.compression;
+        let write = |out: &mut dyn Write| {
+            if compression == Compression::None {
+                return write(out);
+            }
+            let mut out = BufWriter::with_capacity(COMPRESSED_BUFFER, out);
+            compression.encode(&mut out, write)?;
+            out.flush()
+        };
         if self.path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
             return self.append_to_device(write);
         }
-        // The file may have been rotated or deleted since.
-        let kept = self.open.take().filter(|(_, id)| id.is_at(&self.path));
-        let fresh = kept.is_none();
-        let (file, id) = kept.map_or_else(|| self.open_file(), Ok)?;
-        // Other sinks may share the file. An error closes it, and so unlocks it.
-        lock(&file)?;
-        if fresh {
-            self.remove_torn_line(&file, &id)?;
-        }
-        let mut start = file.metadata()?.len();
-        if line_start(&file, start.saturating_sub(1), start)? < start {
-            (&file).write_all(b"\n")?;
-            start += 1;
-        }
-
-        let intent = Intent { file: id.clone(), start, end: start, head: Vec::new() };
+        let (file, id) = self.lock_and_repair()?;
+        let (start, compressed) = (file.metadata()?.len(), compression != Compression::None);
+        let intent = Intent { file: id.clone(), start, end: start, head: Vec::new(), compressed };
         let mut noted = Noted { file: &file, bookmarks: &*self.bookmarks, intent };
         if let Err(error) = write(&mut noted).and_then(|()| file.sync_data()) {
             // The records stay queued, so a full disk would otherwise fill with their copies.
@@ -83,8 +98,29 @@ impl Journaled {
             return Err(error);
         }
         file.unlock()?;
+        self.last = Some(noted.intent);
         self.open = Some((file, id));
         Ok(())
+    }
+
+    /// Returns the file at the path, locked, and with an end that can be appended to.
+    fn lock_and_repair(&mut self) -> io::Result<(File, FileId)> {
+        loop {
+            let fresh = self.open.is_none();
+            let (file, id) = self.open.take().map_or_else(|| self.open_file(), Ok)?;
+            // Other sinks may share the file. An error closes it, and so unlocks it.
+            lock(&file)?;
+            // The file may have been rotated, replaced or deleted since it was opened.
+            if !id.is_at(&self.path) {
+                continue;
+            }
+            if self.compression == Compression::None {
+                self.end_last_line(&file, &id, fresh)?;
+            } else if !self.end_last_member(&file, &id, fresh)? {
+                continue;
+            }
+            return Ok((file, id));
+        }
     }
 
     /// A pipe or a device cannot be synced or cut, and a pipe's reader must not see it close.
@@ -108,35 +144,106 @@ impl Journaled {
         identified(file)
     }
 
-    fn remove_torn_line(&self, file: &File, id: &FileId) -> io::Result<()> {
+    fn load_intent(&self) -> io::Result<Option<Intent>> {
         let stored = self.bookmarks.load().map_err(io::Error::other)?;
         let json = stored.into_iter().find(|(key, _)| key == KEY).map(|(_, json)| json);
-        let Some(intent) = json.and_then(|json| serde_json::from_slice::<Intent>(&json).ok())
-        else {
-            return Ok(());
-        };
-        let size = file.metadata()?.len();
-        if intent.file != *id || size <= intent.start || size > intent.end {
-            return Ok(());
+        Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
+    }
+
+    fn end_last_line(&self, mut file: &File, id: &FileId, fresh: bool) -> io::Result<()> {
+        let mut size = file.metadata()?.len();
+        if fresh
+            && let Some(intent) = self.load_intent()?
+            && size <= intent.end
+            && intent.is_in(file, id)?
+            && let torn = line_start(file, intent.start, size)?
+            && torn < size
+        {
+            self.remove_torn(file, torn, "a line")?;
+            size = torn;
         }
-        let mut head = vec![0; intent.head.len().min((size - intent.start) as usize)];
-        file.read_exact_at(&mut head, intent.start)?;
-        let torn = line_start(file, intent.start, size)?;
-        if intent.head.starts_with(&head) && torn < size {
-            file.set_len(torn)?;
-            let path = self.path.display();
-            tracing::warn!(node = %self.node, "removed a line that a crash tore from the end of {path}");
+        if line_start(file, size.saturating_sub(1), size)? < size {
+            file.write_all(b"\n")?;
         }
         Ok(())
+    }
+
+    /// Returns false if that took a new file, which is now at the path.
+    fn end_last_member(&self, file: &File, id: &FileId, fresh: bool) -> io::Result<bool> {
+        let (size, path) = (file.metadata()?.len(), self.path.display());
+        let last = if fresh { self.load_intent()? } else { self.last.clone() };
+        // Only what follows our own last write has to be read. Without one, the whole file has.
+        let (unchecked, ours) = match last {
+            // That write never began, or was taken back.
+            Some(last) if last.compressed && last.file == *id && last.start == size => (size, None),
+            Some(last) if last.compressed && last.is_in(file, id)? => {
+                let unchecked = if fresh || size < last.end { last.start } else { last.end };
+                (unchecked, (size <= last.end).then_some(last.start))
+            }
+            // The file was written as plain text, and a crash may have torn its last line.
+            Some(last) if size <= last.end && last.is_in(file, id)? => {
+                self.end_last_line(file, id, fresh)?;
+                (0, None)
+            }
+            _ => (0, None),
+        };
+        match compressed_end::inspect(file, unchecked, self.compression)? {
+            Tail::Nothing => {}
+            Tail::Padding(start) => file.set_len(start)?,
+            Tail::Torn(start) if ours == Some(start) => self.remove_torn(file, start, "a write")?,
+            Tail::Torn(start) => {
+                let aside = compressed_end::set_aside(file, &self.path, start)?;
+                let aside = aside.display();
+                tracing::warn!(node = %self.node, "the end of {path} was cut short, and has been moved to {aside}");
+            }
+            Tail::Plain(start) => {
+                compressed_end::compress_tail(file, &self.path, start, self.compression)?;
+                tracing::warn!(node = %self.node, "{path} had plain text in it, which has been compressed");
+                return Ok(false);
+            }
+            Tail::Damaged(start, why) => {
+                return Err(io::Error::other(format!(
+                    "from byte {start} on it cannot be read as {} ({why}), so nothing after that \
+                     could be read either: move it away",
+                    self.compression.name()
+                )));
+            }
+        }
+        Ok(true)
+    }
+
+    fn remove_torn(&self, file: &File, start: u64, what: &str) -> io::Result<()> {
+        file.set_len(start)?;
+        let path = self.path.display();
+        tracing::warn!(node = %self.node, "removed {what} that a crash tore from the end of {path}");
+        Ok(())
+    }
+}
+
+impl Intent {
+    /// Whether the file has the beginning of these bytes in their place.
+    fn is_in(&self, file: &File, id: &FileId) -> io::Result<bool> {
+        let size = file.metadata()?.len();
+        if self.file != *id || size <= self.start {
+            return Ok(false);
+        }
+        let mut head = vec![0; self.head.len().min((size - self.start) as usize)];
+        file.read_exact_at(&mut head, self.start)?;
+        Ok(self.head.starts_with(&head))
     }
 }
 
 impl Drop for Journaled {
     fn drop(&mut self) {
-        // Nothing is torn, and from now on the file is its owner's to edit.
-        if self.open.is_some()
-            && let Err(fault) = self.bookmarks.save(&[(KEY.into(), None)])
-        {
+        if self.open.is_none() {
+            return;
+        }
+        // Nothing is torn, and from now on the file is its owner's to edit, so no byte of it is
+        // claimed. For a compressed file, the place of the last member saves reading it all again.
+        let last = self.last.take().filter(|last| last.compressed);
+        let note =
+            last.and_then(|last| serde_json::to_vec(&Intent { end: last.start, ..last }).ok());
+        if let Err(fault) = self.bookmarks.save(&[(KEY.into(), note)]) {
             tracing::debug!(node = %self.node, "cannot clear the note of the last write: {fault}");
         }
     }
@@ -226,7 +333,7 @@ impl Write for Noted<'_> {
 
 #[cfg(test)]
 mod tests {
-    use headrace_core::HostFault;
+    use headrace_core::{HostFault, MemoryBlobs};
 
     use super::*;
 
@@ -242,13 +349,43 @@ mod tests {
         }
     }
 
+    /// Has this note of the last write, and forgets any other.
+    struct Noting(String);
+
+    impl Bookmarks for Noting {
+        fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
+            Ok(vec![(KEY.into(), self.0.clone().into())])
+        }
+
+        fn save(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+            Ok(())
+        }
+    }
+
+    fn journaled(path: &Path, bookmarks: impl Bookmarks + 'static) -> Journaled {
+        let (bookmarks, blobs) = (Arc::new(bookmarks), Arc::new(MemoryBlobs));
+        let context = Context { node: "sink".into(), base: PathBuf::new(), bookmarks, blobs };
+        Journaled::new(path.into(), &context)
+    }
+
+    #[test]
+    fn a_line_that_0_1_tore_in_a_gz_file_is_removed_before_the_rest_is_compressed() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out.gz");
+        std::fs::write(&path, "a\nb\nto").unwrap();
+        let FileId(id) = FileId::of(&path.metadata().unwrap());
+        let note =
+            format!(r#"{{"file":"{id}","start":2,"end":9,"head":[98,10,116,111,114,110,10]}}"#);
+        journaled(&path, Noting(note)).append(|out| out.write_all(b"torn\n")).unwrap();
+        let decoder = flate2::read::MultiGzDecoder::new(File::open(path).unwrap());
+        assert_eq!(io::read_to_string(decoder).unwrap(), "a\nb\ntorn\n");
+    }
+
     #[test]
     fn a_failed_append_leaves_what_another_program_added_meanwhile() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("out");
-        let (node, bookmarks) = ("sink".into(), Arc::new(Full));
-        let mut journaled = Journaled { path: path.clone(), node, bookmarks, open: None };
-        let outcome = journaled.append(|out| {
+        let outcome = journaled(&path, Full).append(|out| {
             File::options().append(true).open(&path)?.write_all(b"theirs\n")?;
             out.write_all(b"a longer line of ours\n")
         });

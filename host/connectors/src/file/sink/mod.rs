@@ -1,7 +1,10 @@
 //! The `file` sink.
 
 mod append;
+mod compress;
+mod compressed_end;
 mod journal;
+mod stdout;
 mod whole;
 
 use std::path::PathBuf;
@@ -11,16 +14,18 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::append::AppendSink;
+pub(crate) use self::compress::check_ending;
 use self::whole::Folder;
 use super::STANDARD;
-use crate::place::{OnConflict, PlaceSink};
+use crate::file_per_record::{FilePerRecordSink, OnConflict};
 use crate::{Context, Sink, Template};
 
 /// Writes to a file, a folder of files, or standard output.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case")]
 pub struct FileSinkConfig {
-    /// The file to append to, the folder for `whole`, or `-` for standard output.
+    /// The file to append to, the folder for `whole`, or `-` for standard output. A file whose
+    /// name ends in `.gz` or `.zst` is compressed.
     pub path: PathBuf,
     /// How records are written.
     #[serde(default)]
@@ -56,7 +61,9 @@ impl FileSinkConfig {
         if let (SinkFormat::Whole, Some(folder)) = (self.format, &path) {
             ensure!(!folder.is_file(), "`{shown}` is a file, and `format: whole` needs a folder");
             let folder = Folder::new(folder.clone());
-            return Ok(Box::new(PlaceSink::new(folder, self.name.clone(), self.on_conflict)?));
+            let sink =
+                FilePerRecordSink::new(folder, self.name.clone(), self.on_conflict, context)?;
+            return Ok(Box::new(sink));
         }
         ensure!(
             self.name.is_none() && self.on_conflict.is_none(),
@@ -66,6 +73,7 @@ impl FileSinkConfig {
             !shown.ends_with('/') && !path.as_ref().is_some_and(|path| path.is_dir()),
             "`{shown}` is a folder: name a file, or use `format: whole` for a file per record"
         );
+        check_ending(&shown, &[]).map_err(anyhow::Error::msg)?;
         Ok(Box::new(AppendSink::new(path, self.format, context)))
     }
 }

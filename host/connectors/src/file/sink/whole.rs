@@ -1,7 +1,7 @@
 //! `format: whole`: a file for each record, which cannot leave its folder even by a link.
 
 use std::collections::BTreeSet;
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 
 use cap_std::ambient_authority;
@@ -9,7 +9,10 @@ use cap_std::fs::{Dir, OpenOptions};
 use headrace_core::Content;
 
 use crate::file::{create_folder, folder_of};
-use crate::place::{NotPut, Place, temporary_name};
+use crate::file_per_record::{Destination, NotPut, temporary_name};
+
+/// How much of a file is compared at a time.
+const PIECE: u64 = 256 * 1024;
 
 pub struct Folder {
     path: PathBuf,
@@ -34,9 +37,19 @@ impl Folder {
         };
         Ok(self.dir.insert(dir))
     }
+
+    /// Has the next sync cover the folders that lead to `name`.
+    fn sync_later(&mut self, name: &str) {
+        let parents = Path::new(name).ancestors().filter(|path| path.parent().is_some());
+        self.unsynced.extend(parents.map(|path| folder_of(path).into()));
+    }
 }
 
-impl Place for Folder {
+impl Destination for Folder {
+    fn another(&self) -> Self {
+        Self::new(self.path.clone())
+    }
+
     fn put(&mut self, name: &str, content: Content<'_>, replace: bool) -> Result<(), NotPut> {
         let target = self.path.join(name);
         let unavailable =
@@ -54,9 +67,22 @@ impl Place for Folder {
                 _ => unavailable(error),
             }
         })?;
-        let parents = Path::new(name).ancestors().filter(|path| path.parent().is_some());
-        self.unsynced.extend(parents.map(|path| folder_of(path).into()));
+        self.sync_later(name);
         Ok(())
+    }
+
+    fn holds(&mut self, name: &str, content: Content<'_>) -> Result<bool, NotPut> {
+        let target = self.path.join(name);
+        let holds = self.open().and_then(|dir| holds(dir, name, content));
+        let holds = holds.map_err(|error| match error.kind() {
+            ErrorKind::PermissionDenied => NotPut::Unreadable(error.to_string()),
+            _ => NotPut::Unavailable(format!("cannot compare {}: {error}", target.display())),
+        })?;
+        if holds {
+            // The run that wrote the file may have crashed before it synced the folder.
+            self.sync_later(name);
+        }
+        Ok(holds)
     }
 
     fn sync(&mut self) -> Result<(), String> {
@@ -64,6 +90,28 @@ impl Place for Folder {
         let mut folders = std::mem::take(&mut self.unsynced).into_iter();
         let synced = folders.try_for_each(|folder| dir.open(folder)?.sync_all());
         synced.map_err(|error| format!("cannot sync {}: {error}", self.path.display()))
+    }
+}
+
+fn holds(dir: &Dir, name: &str, content: Content<'_>) -> io::Result<bool> {
+    let metadata = dir.symlink_metadata(name)?;
+    if !metadata.is_file() || metadata.len() != content.size() {
+        return Ok(false);
+    }
+    let (mut file, mut content) = (dir.open(name)?, content.reader(0));
+    let (mut theirs, mut ours) = (Vec::new(), Vec::new());
+    loop {
+        theirs.clear();
+        ours.clear();
+        (&mut file).take(PIECE).read_to_end(&mut theirs)?;
+        (&mut content).take(PIECE).read_to_end(&mut ours)?;
+        if theirs != ours {
+            return Ok(false);
+        }
+        if ours.is_empty() {
+            // The record will count as written, and whoever wrote the file may not have synced it.
+            return file.sync_all().map(|()| true);
+        }
     }
 }
 

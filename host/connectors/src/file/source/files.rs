@@ -5,39 +5,46 @@
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
-use headrace_core::{LaneId, Room};
+use headrace_core::{LaneId, LaneSetup, Room};
 
-use super::Setup;
-use super::find::{Found, Pattern, Renamed, Stamp};
-use super::known::{Known, Turn};
-use super::progress::{Bookmark, Progress};
+use super::bookmark::Bookmark;
+use super::catalog::Catalog;
+use super::find::{Found, Pattern, Stamp};
+use super::handle::is_out_of_descriptors;
+use super::known::{Known, Start, Turn};
+use super::logs::{self, Logs};
+use super::progress::SharedProgress;
+use super::{Setup, settled};
 use crate::file::FileId;
-use crate::file::read::{Status, Trouble};
+use crate::file::read::{Compression, Status, Trouble};
 use crate::{Intake, Phase};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_INTERVAL: Duration = Duration::from_secs(5);
-/// How many followed files stay open. Another has to be read from its start again when it grows.
-const MAX_OPEN: usize = 128;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 pub fn run(pattern: &Pattern, setup: &Setup, intake: &dyn Intake) -> anyhow::Result<()> {
-    let (progress, stored) = Progress::load(setup.bookmarks.clone())?;
+    let (progress, stored) = SharedProgress::load(setup.bookmarks.clone())?;
+    let progress = Arc::new(progress);
+    intake.commit_with(progress.clone());
     let mut files = Files {
         pattern,
         setup,
         intake,
-        lane: intake.open(""),
-        progress,
-        known: HashMap::new(),
+        lane: intake.open("", LaneSetup::default()),
+        catalog: Catalog::new(progress),
+        logs: None,
         turns: VecDeque::new(),
         begun: false,
         look_at: None,
         glance_at: None,
         resume_at: None,
+        is_held_up: false,
         problems: HashMap::new(),
     };
     intake.exhausted();
@@ -50,8 +57,9 @@ struct Files<'a> {
     setup: &'a Setup,
     intake: &'a dyn Intake,
     lane: LaneId,
-    progress: Progress,
-    known: HashMap<FileId, Known>,
+    catalog: Catalog,
+    /// It is there if the files are followed as logs.
+    logs: Option<Logs>,
     turns: VecDeque<Turn>,
     /// Whether the first of `turns` is under way.
     begun: bool,
@@ -59,31 +67,50 @@ struct Files<'a> {
     look_at: Option<Instant>,
     /// When to look for new logs, while `turns` is not empty.
     glance_at: Option<Instant>,
-    /// Reading rests until then, because the data directory could not be written.
+    /// Reading rests until then, because the disk was full or no file could be opened.
     resume_at: Option<Instant>,
+    /// Whether the operator has been told the reason for that, and not yet that it has passed.
+    is_held_up: bool,
     /// What is wrong with each file that was left unfinished.
     problems: HashMap<PathBuf, String>,
 }
 
 impl Files<'_> {
     fn start(&mut self, stored: Vec<(FileId, Bookmark)>) -> anyhow::Result<()> {
-        let (node, found) = (&self.setup.node, self.find());
+        let setup = self.setup;
+        let (node, listing) = (&setup.node, self.find());
+        let found = listing.as_deref().unwrap_or_default();
         let present: HashSet<_> = found.iter().map(|found| &found.id).collect();
-        for (id, bookmark) in stored {
-            if present.contains(&id) || (self.setup.follow && self.pattern.matches(&bookmark.path))
-            {
-                self.known.insert(id, Known::new(bookmark));
+        for (id, mut bookmark) in stored {
+            if present.contains(&id) || (setup.follow && self.pattern.matches(&bookmark.path)) {
+                if !setup.follows_logs() {
+                    bookmark.drop_rotation();
+                }
+                self.catalog.known.insert(id, Known::new(bookmark));
             } else if !id.is_at(&bookmark.path) {
-                self.progress.forget(&id);
+                self.catalog.progress.lock().expect(&id, None);
             }
+        }
+        if listing.is_some() {
+            let is_known =
+                |id: &FileId| present.contains(id) || self.catalog.known.contains_key(id);
+            self.catalog.progress.lock().ahead.retain(is_known);
+        }
+        if setup.follows_logs() {
+            let since = self.catalog.progress.lock().following_since(self.pattern.as_path());
+            self.logs = Some(Logs::new(&mut self.catalog, since, self.pattern, setup));
+        } else {
+            self.catalog.progress.lock().stop_following();
         }
 
         let mut done = Vec::new();
-        for Found { id, path, stamp } in &found {
-            if let Some(known) = self.known.get(id).filter(|known| known.visited == Some(*stamp)) {
+        for Found { id, path, stamp, .. } in found {
+            if self.catalog.known.get(id).is_some_and(|known| known.visited == Some(*stamp)) {
                 // The last run may have ended before its `after`.
-                self.progress.expect(id, self.progress.next(), Some(known.bookmark.clone()));
-                done.push(self.setup.relative(path).display());
+                if setup.after.is_some() {
+                    self.catalog.store(id);
+                }
+                done.push(setup.relative(path).display());
             }
         }
         let again = "already read; `--fresh` starts again";
@@ -93,7 +120,7 @@ impl Files<'_> {
             _ => tracing::info!(%node, "skipping {} files that were {again}", done.len()),
         }
 
-        if found.is_empty() {
+        if listing.as_ref().is_some_and(Vec::is_empty) {
             let path = self.pattern.as_path();
             let shown = self.setup.relative(path).display();
             if self.setup.follow {
@@ -104,29 +131,34 @@ impl Files<'_> {
                 tracing::warn!(%node, "no file matches {shown}");
             }
         }
-        self.plan(found);
+        if let Some(found) = listing {
+            self.plan(found);
+        }
         self.look_at = self.setup.follow.then(Instant::now);
-        self.glance_at = self.look_at;
+        self.glance_at = self.look_at.filter(|_| self.logs.is_some());
         Ok(())
     }
 
     fn run(mut self) -> anyhow::Result<()> {
         let mut ended = false;
         loop {
-            // Asked first: only after `Stopping` are the watermarks final.
+            // Asked first: only after `Stopping` are the cuts final.
             let phase = self.intake.phase();
-            let watermark = self.intake.watermarks().last().map(|watermark| watermark.position);
-            for (id, stamp) in self.progress.advance(watermark) {
+            let cut = self.intake.cuts().pop();
+            let completed = self.catalog.progress.lock().advance(cut.as_ref());
+            for (id, stamp) in completed {
                 self.dispose(&id, stamp);
             }
             if matches!(phase, Phase::Stopping { .. }) {
                 return self.finish();
             }
             let now = Instant::now();
-            if self.progress.due().is_some_and(|due| due <= now) {
-                let fault = self.progress.save().err();
+            if self.catalog.progress.lock().due().is_some_and(|due| due <= now) {
+                let fault = self.catalog.progress.lock().save().err();
                 let reason = fault.map(|fault| format!("cannot store file positions: {fault}"));
-                self.intake.waiting_for(reason.as_deref());
+                if reason.is_some() || !self.is_held_up {
+                    self.intake.waiting_for(reason.as_deref());
+                }
             }
             self.resume_at.take_if(|at| *at <= now);
 
@@ -153,14 +185,15 @@ impl Files<'_> {
                     self.intake.end(self.lane);
                 }
             }
-            let wake_at = [wake_at, glance_at, self.progress.due()].into_iter().flatten().min();
+            let save_at = self.catalog.progress.lock().due();
+            let wake_at = [wake_at, glance_at, save_at].into_iter().flatten().min();
             self.intake.wait(wake_at.map(|at| at.saturating_duration_since(Instant::now())));
         }
     }
 
-    fn finish(mut self) -> anyhow::Result<()> {
-        self.progress.advance(None);
-        self.progress.save().context("cannot store file positions")?;
+    fn finish(self) -> anyhow::Result<()> {
+        self.catalog.progress.lock().advance(None);
+        self.catalog.progress.lock().save().context("cannot store file positions")?;
         match (self.problems.values().min(), self.problems.len()) {
             // A followed source has reported each problem as it came, and gone on.
             (None, _) => Ok(()),
@@ -170,9 +203,14 @@ impl Files<'_> {
         }
     }
 
-    fn find(&mut self) -> Vec<Found> {
+    /// Gives `None` if a followed source has to try again, because files would only seem to be gone.
+    fn find(&mut self) -> Option<Vec<Found>> {
         let (mut found, errors) = self.pattern.find();
         for (folder, error) in errors {
+            if self.setup.follow && is_out_of_descriptors(&error) {
+                self.wait_for_descriptors(&folder, &error);
+                return None;
+            }
             self.report(folder, "list", &error);
         }
         let moved = |found: &Found| self.setup.after.iter().any(|after| after.covers(&found.path));
@@ -182,116 +220,68 @@ impl Files<'_> {
         for Found { path, .. } in found.extract_if(.., |found| found.path.to_str().is_none()) {
             self.report(path, "read", &io::Error::other("its path is not UTF-8: rename it"));
         }
-        found
-    }
-
-    /// Remembers each new log, so that it is found again if it is rotated away before its turn.
-    fn meet(&mut self, found: &[Found]) {
-        for Found { id, path, .. } in found {
-            if !self.known.contains_key(id) && self.setup.tails(path) {
-                let bookmark = Bookmark { path: path.clone(), ..Bookmark::default() };
-                self.progress.introduce(id, bookmark.clone());
-                self.known.insert(id.clone(), Known::new(bookmark));
-            }
-        }
+        Some(found)
     }
 
     fn glance(&mut self) {
         let started = Instant::now();
-        let found = self.find();
-        self.meet(&found);
-        self.glance_at = Some(next_look(started));
+        let found = self.find().unwrap_or_default();
+        logs::remember_new(&mut self.catalog, &found);
+        // A listing can take longer than the interval, and must still leave most time for reading.
+        self.glance_at = Some(next_look(started).max(Instant::now() + started.elapsed() * 10));
     }
 
     fn look(&mut self) {
         let started = Instant::now();
-        let found = self.find();
+        let Some(found) = self.find() else { return };
+        let look_at = next_look(started);
         self.plan(found);
-        let mut open: Vec<_> = self.known.values_mut().filter(|known| known.is_open()).collect();
-        open.sort_by_key(|known| known.visited.map(|stamp| std::cmp::Reverse(stamp.modified)));
-        open.into_iter().skip(MAX_OPEN / 2).for_each(Known::close);
-        self.look_at = Some(next_look(started));
-        self.glance_at = self.look_at;
+        if self.turns.is_empty() && self.resume_at.is_none() {
+            self.carry_on();
+        }
+        // However long planning took, the source does not spend all its time on it.
+        self.look_at = Some(look_at.max(Instant::now() + started.elapsed().min(MAX_INTERVAL)));
+        self.glance_at = self.look_at.filter(|_| self.logs.is_some());
     }
 
     /// Gives a turn to each file that has something new.
-    fn plan(&mut self, mut found: Vec<Found>) {
-        let setup = self.setup;
-        if setup.follow {
-            // Oldest first, which is the order of rotated logs.
-            found.sort_by_key(|found| found.stamp.modified);
-            self.plan_gone(&found);
-            self.meet(&found);
-        }
-        for Found { id, path, stamp } in found {
-            let known =
-                self.known.entry(id.clone()).or_insert_with(|| Known::new(Bookmark::default()));
-            known.bookmark.path.clone_from(&path);
-            known.missed = false;
-            let settled = !setup.follow || known.quiet_for(stamp) >= setup.settle;
-            let tails = setup.tails(&path);
-            if known.visited != Some(stamp) && (tails || settled) {
-                self.turns.push_back(Turn { id, path, stamp, complete: !tails, gone: false });
-            } else if settled
-                && known.holds_part()
-                && !std::mem::replace(&mut known.announced, true)
-            {
-                let shown = setup.relative(&path).display();
-                tracing::info!(node = %setup.node, "{shown} ends within a line: waiting for the rest");
+    fn plan(&mut self, found: Vec<Found>) {
+        let Some(logs) = &mut self.logs else {
+            return self.turns.extend(settled::plan(&mut self.catalog, found, self.setup));
+        };
+        let plan = logs.plan(&mut self.catalog, &found, self.pattern, self.setup);
+        self.turns.extend(plan.turns);
+        for (log, error) in plan.errors {
+            if !is_out_of_descriptors(&error) {
+                self.report(log, "read", &error);
+            } else if self.resume_at.is_none() {
+                self.wait_for_descriptors(&log, &error);
             }
         }
-    }
-
-    /// A file that was rotated out of `path` is read to its end, and forgotten once it has settled.
-    fn plan_gone(&mut self, found: &[Found]) {
-        let present: HashSet<_> = found.iter().map(|found| &found.id).collect();
-        let (mut renamed, mut turns) = (Renamed::default(), Vec::new());
-        self.known.retain(|id, known| {
-            if present.contains(id) {
-                return true;
-            }
-            let gone = known.miss();
-            let old_path = known.bookmark.path.clone();
-            let place = match known.open_stamp() {
-                Some(stamp) => Some((old_path, stamp)),
-                None if !self.setup.tails(&old_path) => None,
-                None => renamed.find(id, &old_path).map(|found| (found.path, found.stamp)),
-            };
-            if let Some((path, stamp)) = place {
-                // However old its last line is, its writer may still have it open.
-                let complete = known.watched_for(stamp) >= self.setup.settle;
-                let done = !known.is_open() && known.bookmark.complete == Some(stamp);
-                if known.visited != Some(stamp) || (complete && !done) {
-                    turns.push(Turn { id: id.clone(), path, stamp, complete, gone });
-                }
-                if !(complete && done) {
-                    return true;
-                }
-            } else if gone && known.visited.is_none() && self.setup.tails(&known.bookmark.path) {
-                let shown = self.setup.relative(&known.bookmark.path).display();
-                tracing::warn!(node = %self.setup.node, "a file that was {shown} is gone before it was read to its end");
-            }
-            if gone {
-                self.progress.forget(id);
-            }
-            !gone
-        });
-        turns.sort_by_key(|turn| turn.stamp.modified);
-        self.turns.extend(turns);
     }
 
     /// Admits at most one batch of the first turn.
     fn step(&mut self, room: Room) {
         let Some(mut turn) = self.turns.pop_front() else { return };
         let begun = std::mem::take(&mut self.begun);
-        let Some(known) = self.known.get_mut(&turn.id) else { return };
-        let status = match if begun { Ok(true) } else { known.begin(&mut turn, self.setup) } {
-            Ok(false) => return,
+        let Catalog { known, progress, .. } = &mut self.catalog;
+        let Some(known) = known.get_mut(&turn.id) else { return };
+        let mut begin = || {
+            let start = known.begin(&mut turn, self.setup)?;
+            if let (Start::Ready, Some(file)) = (&start, &known.file) {
+                progress.check_ahead(&turn.id, known.bookmark.offset, file)?;
+            }
+            io::Result::Ok(start)
+        };
+        let status = match if begun { Ok(Start::Ready) } else { begin() } {
+            Ok(Start::Later) => return self.put_off(&turn),
+            Ok(Start::Rewritten) => return self.start_again(turn),
             Err(error) => Err(error.into()),
-            Ok(true) => {
-                let (arrival, status) = known.read(room, self.progress.next());
-                if let Some(arrival) = arrival {
-                    self.progress.expect(&turn.id, arrival.next, Some(known.bookmark.clone()));
+            Ok(Start::Ready) => {
+                let first = progress.lock().next();
+                let (arrival, status) = known.read(room, first);
+                if let Some(mut arrival) = arrival {
+                    progress.lock().expect_records(&turn.id, &mut arrival, known.bookmark.clone());
                     self.intake.admit(self.lane, arrival);
                 }
                 status
@@ -301,50 +291,93 @@ impl Files<'_> {
             Ok(Status::More) => {
                 self.begun = true;
                 self.turns.push_front(turn);
+                self.carry_on();
             }
-            Err(_) if known.was_rewritten() => {
-                let stamp = known.open_stamp().unwrap_or(turn.stamp);
-                known.restart(self.setup);
-                // A followed file has to settle again, and the next look finds it.
-                if !self.setup.follow {
-                    self.turns.push_front(Turn { stamp, ..turn });
-                }
-            }
+            Err(_) if known.was_rewritten() => self.start_again(turn),
             Err(fault @ Trouble::Spool(_)) => {
                 known.close();
-                self.intake.waiting_for(Some(&fault.to_string()));
-                self.resume_at = Some(Instant::now() + Duration::from_secs(1));
+                self.rest(&fault.to_string());
                 self.turns.push_front(turn);
             }
-            status => self.end_turn(&turn, status),
+            Err(Trouble::Input(error)) if is_out_of_descriptors(&error) => {
+                self.wait_for_descriptors(&turn.path, &error);
+                self.turns.push_front(turn);
+            }
+            status => {
+                self.end_turn(&turn, status);
+                self.carry_on();
+            }
+        }
+    }
+
+    /// Leaves a file to the next look, and with it the newer files of its log, to keep their order.
+    fn put_off(&mut self, turn: &Turn) {
+        if turn.log.is_some() && turn.compression == Compression::None {
+            self.catalog.keep_open(&turn.id);
+        } else if let Some(known) = self.catalog.known.get_mut(&turn.id) {
+            known.close();
+        }
+        while self.turns.pop_front_if(|next| turn.log.is_some() && next.log == turn.log).is_some() {
+        }
+    }
+
+    /// Deals with a file that no longer has the bytes that were read from it.
+    fn start_again(&mut self, turn: Turn) {
+        let Some(known) = self.catalog.known.get_mut(&turn.id) else { return };
+        if turn.log.is_some() {
+            // The bookmark stays for now, because the next look may find the text in a copy.
+            known.overwritten = true;
+            known.close();
+            self.put_off(&turn);
+        } else {
+            known.restart(self.setup);
+            self.turns.push_front(turn);
         }
     }
 
     fn end_turn(&mut self, turn: &Turn, status: Result<Status, Trouble>) {
-        let open = self.known.values().filter(|known| known.is_open()).take(MAX_OPEN + 1);
-        let crowded = !turn.complete && open.count() > MAX_OPEN;
-        let Some(known) = self.known.get_mut(&turn.id) else { return };
+        let Some(known) = self.catalog.known.get_mut(&turn.id) else { return };
         known.visited = Some(turn.stamp);
         if status.is_ok() {
             known.bookmark.complete = (!known.holds_part()).then_some(turn.stamp);
-            self.progress.expect(&turn.id, self.progress.next(), Some(known.bookmark.clone()));
-            self.problems.remove(&turn.path);
         }
-        if turn.complete || crowded || status.is_err() {
+        if turn.complete || status.is_err() {
             known.close();
+        } else {
+            known.pause();
+            self.catalog.keep_open(&turn.id);
         }
-        if turn.gone && turn.complete {
-            self.known.remove(&turn.id);
-            self.progress.forget(&turn.id);
+        match status {
+            Ok(_) => {
+                self.catalog.store(&turn.id);
+                self.problems.remove(&turn.path);
+            }
+            Err(trouble) => self.report(turn.path.clone(), "read", &trouble),
         }
-        if let Err(trouble) = status {
-            self.report(turn.path.clone(), "read", &trouble);
+    }
+
+    fn wait_for_descriptors(&mut self, path: &Path, error: &io::Error) {
+        self.catalog.close_all();
+        let shown = self.setup.relative(path).display();
+        self.rest(&format!("cannot open {shown}: {error}; raise the limit with `ulimit -n`"));
+    }
+
+    fn rest(&mut self, reason: &str) {
+        self.intake.waiting_for(Some(reason));
+        (self.resume_at, self.is_held_up) = (Some(Instant::now() + RETRY_AFTER), true);
+    }
+
+    fn carry_on(&mut self) {
+        if std::mem::take(&mut self.is_held_up) {
+            self.intake.waiting_for(None);
         }
     }
 
     /// Applies `after` to a file whose records have all finished, as it was at `stamp`.
     fn dispose(&mut self, id: &FileId, stamp: Stamp) {
-        let (Some(after), Some(known)) = (&self.setup.after, self.known.get(id)) else { return };
+        let (Some(after), Some(known)) = (&self.setup.after, self.catalog.known.get(id)) else {
+            return;
+        };
         let path = known.bookmark.path.clone();
         match Found::at(path.clone()).filter(|now| now.id == *id) {
             None => {}
@@ -354,10 +387,7 @@ impl Files<'_> {
                 self.setup.relative(&path).display()
             ),
             Some(_) => match after.apply(&path) {
-                Ok(()) => {
-                    self.known.remove(id);
-                    self.progress.forget(id);
-                }
+                Ok(()) => self.catalog.remove(id),
                 Err(error) => self.report(path, after.verb(), &error),
             },
         }

@@ -1,16 +1,16 @@
 //! The files that a `path` names.
 
-use std::collections::HashMap;
 use std::fs::Metadata;
-use std::io;
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, ensure};
 use glob::MatchOptions;
 use serde::{Deserialize, Serialize};
 
-use crate::file::{FileId, folder_of};
+use crate::file::FileId;
 
 /// Hidden files are left alone: they are how writers keep a file out of sight until it is whole.
 const OPTIONS: MatchOptions = MatchOptions {
@@ -26,19 +26,30 @@ pub enum Pattern {
     Glob(glob::Pattern),
 }
 
+#[derive(Clone)]
 pub struct Found {
     pub id: FileId,
     pub path: PathBuf,
     pub stamp: Stamp,
+    /// When the file was made, if its file system keeps that.
+    pub born: Option<Time>,
 }
 
-/// While this stays the same, so does the file. Times are in seconds and nanoseconds.
+/// Seconds and nanoseconds since 1970.
+pub type Time = (i64, i64);
+
+pub fn time_of(time: SystemTime) -> Time {
+    let since_epoch = time.duration_since(UNIX_EPOCH).unwrap_or_default();
+    (since_epoch.as_secs() as i64, since_epoch.subsec_nanos().into())
+}
+
+/// While this stays the same, so does the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stamp {
     pub size: u64,
-    pub modified: (i64, i64),
+    pub modified: Time,
     /// A writer can put `modified` back, but not this.
-    changed: (i64, i64),
+    changed: Time,
 }
 
 impl Stamp {
@@ -49,12 +60,44 @@ impl Stamp {
             changed: (metadata.ctime(), metadata.ctime_nsec()),
         }
     }
+
+    /// How long ago the file was last written to. A `modified` in the future is not believed.
+    pub fn age(self) -> Duration {
+        time_since(self.modified.min(self.changed))
+    }
+
+    /// How long ago the file last changed in any way.
+    pub fn unchanged_for(self) -> Duration {
+        time_since(self.changed)
+    }
+}
+
+fn time_since((seconds, nanos): Time) -> Duration {
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    now.saturating_sub(Duration::new(seconds.max(0) as u64, nanos as u32))
 }
 
 impl Found {
+    pub fn of(path: PathBuf, metadata: &Metadata) -> Self {
+        let born = metadata.created().ok().map(time_of);
+        Self { id: FileId::of(metadata), stamp: Stamp::of(metadata), born, path }
+    }
+
     pub fn at(path: PathBuf) -> Option<Self> {
-        let metadata = path.metadata().ok().filter(Metadata::is_file)?;
-        Some(Self { id: FileId::of(&metadata), stamp: Stamp::of(&metadata), path })
+        Self::try_at(path).ok().flatten()
+    }
+
+    /// Gives `None` only if it is certain that there is no regular file at the path.
+    pub fn try_at(path: PathBuf) -> io::Result<Option<Self>> {
+        match path.metadata() {
+            Ok(metadata) => Ok(metadata.is_file().then(|| Self::of(path, &metadata))),
+            Err(error)
+                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) =>
+            {
+                Ok(None)
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 
@@ -150,20 +193,5 @@ impl Walk {
             }
             Err(error) => self.errors.push((folder.into(), error)),
         }
-    }
-}
-
-/// Looks for files under new names in the folders where they were, listing each folder once.
-#[derive(Default)]
-pub struct Renamed(HashMap<PathBuf, HashMap<FileId, Found>>);
-
-impl Renamed {
-    pub fn find(&mut self, id: &FileId, old_path: &Path) -> Option<Found> {
-        let listing = self.0.entry(folder_of(old_path).into()).or_insert_with_key(|folder| {
-            let entries = folder.read_dir().into_iter().flatten().flatten();
-            let files = entries.filter_map(|entry| Found::at(entry.path()));
-            files.map(|found| (found.id.clone(), found)).collect()
-        });
-        listing.remove(id)
     }
 }

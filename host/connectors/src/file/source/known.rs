@@ -1,28 +1,40 @@
 //! One file that the source has come across, from one turn at reading it to the next.
 
-use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use headrace_core::{Arrival, Position, Room};
 
-use super::Setup;
-use super::find::{Found, Stamp};
-use super::progress::Bookmark;
-use super::tracked::{Digest, Tracked};
+use super::bookmark::Bookmark;
+use super::find::Stamp;
+use super::fingerprint::{Digest, Fingerprint};
+use super::handle::Handle;
+use super::tracked::{Extent, Tracked};
+use super::{Setup, hole};
 use crate::file::FileId;
-use crate::file::read::{Gather, Label, Reader, Status, Trouble};
+use crate::file::read::{Compression, Gather, Label, Reader, Status, Trouble};
 
-/// A go at one file, as far as it reached when it was found.
+/// One spell of reading a file, as far as it reached when it was found.
 pub struct Turn {
     pub id: FileId,
     pub path: PathBuf,
     pub stamp: Stamp,
+    pub compression: Compression,
     /// No more is expected, so a last line needs no line end.
     pub complete: bool,
-    /// It has left the source's `path`, as in a rotation, and is forgotten once it is complete.
-    pub gone: bool,
+    /// The log that the file belongs to, if logs are followed. The turns of one log are adjacent.
+    pub log: Option<Rc<Path>>,
+}
+
+/// Whether a turn can go ahead.
+pub enum Start {
+    Ready,
+    /// The file is no longer at the turn's path, or has to settle again.
+    Later,
+    /// The file no longer has the bytes that were read from it.
+    Rewritten,
 }
 
 pub struct Known {
@@ -36,11 +48,19 @@ pub struct Known {
     pub announced: bool,
     /// The last look did not find it. One look can miss a file that is being renamed.
     pub missed: bool,
-    open: Option<Open>,
+    /// It is a log whose file has lost the text of the bookmark, which a copy may still have.
+    pub overwritten: bool,
+    /// It is a rotated copy that took its offset from the original, so it is fully written.
+    pub took_over: bool,
+    /// A look has changed its bookmark, and has yet to store it.
+    pub unstored: bool,
+    pub file: Option<Handle>,
+    /// It outlasts `file`, so a log that grows is never parsed again from its start.
+    cursor: Option<Cursor>,
 }
 
-struct Open {
-    file: Tracked,
+struct Cursor {
+    input: Tracked,
     reader: Box<dyn Reader>,
     label: Label,
 }
@@ -53,7 +73,11 @@ impl Known {
             seen: None,
             announced: false,
             missed: false,
-            open: None,
+            overwritten: false,
+            took_over: false,
+            unstored: false,
+            file: None,
+            cursor: None,
         }
     }
 
@@ -63,98 +87,117 @@ impl Known {
         self.seen.get_or_insert((stamp, Instant::now())).1.elapsed()
     }
 
-    /// Notes that a look did not find the file, and returns whether the last one did not either.
-    pub fn miss(&mut self) -> bool {
-        if !self.missed {
-            self.seen = None;
-        }
-        std::mem::replace(&mut self.missed, true)
-    }
-
     /// How long the file has been as it is now. Its own time may be ahead of our clock.
     pub fn quiet_for(&mut self, stamp: Stamp) -> Duration {
-        let (seconds, nanos) = stamp.modified;
-        let modified = Duration::new(seconds.max(0) as u64, nanos as u32);
-        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        self.watched_for(stamp).max(now.saturating_sub(modified))
-    }
-
-    pub fn open_stamp(&self) -> Option<Stamp> {
-        self.open.as_ref()?.file.stamp().ok()
-    }
-
-    pub fn is_open(&self) -> bool {
-        self.open.is_some()
+        self.watched_for(stamp).max(stamp.age())
     }
 
     pub fn holds_part(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.reader.holds_part())
+        self.cursor.as_ref().is_some_and(|cursor| cursor.reader.holds_part())
     }
 
     pub fn was_rewritten(&self) -> bool {
-        self.open.as_ref().is_some_and(|open| open.file.was_rewritten())
+        self.cursor.as_ref().is_some_and(|cursor| cursor.input.was_rewritten())
+    }
+
+    /// Ends a turn after which the file may grow.
+    pub fn pause(&mut self) {
+        self.cursor.iter().for_each(|cursor| cursor.input.allow(None));
     }
 
     pub fn close(&mut self) {
-        self.open = None;
+        (self.file, self.cursor) = (None, None);
     }
 
     /// Takes the file for a new one.
     pub fn restart(&mut self, setup: &Setup) {
-        let shown = setup.relative(&self.bookmark.path).display();
-        tracing::info!(node = %setup.node, "{shown} was truncated or rewritten: reading it from its start");
+        setup.say_rewritten(&self.bookmark.path);
         (self.bookmark.offset, self.bookmark.digest) = (0, Digest::default());
         self.close();
     }
 
-    /// Returns false if the file is no longer at the turn's path, or has to settle again.
-    pub fn begin(&mut self, turn: &mut Turn, setup: &Setup) -> io::Result<bool> {
+    pub fn begin(&mut self, turn: &mut Turn, setup: &Setup) -> io::Result<Start> {
+        let file = match self.file.take().map_or_else(|| Handle::open(&turn.path, &turn.id), Ok) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Start::Later),
+            opened => opened?,
+        };
+        self.file = Some(file.clone());
         // The turn may have waited long, and the file's end is no longer where it was found.
-        let at_path = || Found::at(turn.path.clone()).filter(|found| found.id == turn.id);
-        if turn.complete
-            && let Some(now) = self.open_stamp().or_else(|| at_path().map(|found| found.stamp))
-            && now != turn.stamp
-        {
+        let now = file.stamp()?;
+        if turn.complete && now != turn.stamp {
             if setup.follow {
-                return Ok(false);
+                return Ok(Start::Later);
             }
             turn.stamp = now;
         }
-        // A file that grew is checked as it is read. One that did not was perhaps only touched.
-        if let (Some(open), Some(visited)) = (&self.open, self.visited)
-            && turn.stamp.size <= visited.size
-            && turn.stamp.modified != visited.modified
-            && !open.file.begins_with(open.file.digest())?
-        {
-            self.restart(setup);
+
+        // Until something has been read, the place where the text begins can still move.
+        self.cursor.take_if(|cursor| cursor.input.digest().length == 0);
+        let grew = self.visited.is_none_or(|visited| turn.stamp.size > visited.size);
+        let to_check = match &self.cursor {
+            None => self.bookmark.digest,
+            // A file that grew is checked as it is read. One that did not was perhaps only touched.
+            Some(cursor) if !grew && self.was_modified(turn.stamp) => cursor.input.digest(),
+            Some(_) => Digest::default(),
+        };
+        if !to_check.is_in(&file)? {
+            return Ok(Start::Rewritten);
         }
-        if self.open.is_none() {
-            let file = match File::open(&turn.path) {
-                Ok(file) if FileId::of(&file.metadata()?) == turn.id => Tracked::new(file),
-                Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
-                _ => return Ok(false),
-            };
-            let label = setup.label(&self.bookmark.path);
-            if !file.begins_with(self.bookmark.digest)? {
-                self.restart(setup);
-            } else if self.bookmark.offset > 0 {
-                tracing::info!(
-                    node = %setup.node,
-                    "skipping the part of {} that has already been read; `--fresh` starts again",
-                    label.shown
-                );
+
+        let is_plain = turn.compression == Compression::None;
+        let expected =
+            if is_plain { self.bookmark.rotation.fingerprint } else { Fingerprint::default() };
+        let (limit, complete) = (turn.stamp.size, turn.complete);
+        let extent = Extent { file: file.clone(), limit, complete, expected };
+        match &self.cursor {
+            Some(cursor) => cursor.input.allow(Some(extent)),
+            None => {
+                let cursor = self.open_cursor(extent, turn.compression, setup)?;
+                // In a file that was truncated while its turn waited, all the text seems to be a
+                // hole. Nothing would be read, so no read would notice that the text is gone.
+                if !expected.is_in(&file)? {
+                    return Ok(Start::Rewritten);
+                }
+                self.cursor = Some(cursor);
             }
-            // The gzip decoder reads its header at once.
-            file.read_up_to(turn.stamp.size, turn.complete);
-            let compression = setup.compression(&self.bookmark.path);
-            let input = compression.decode(file.clone(), setup.max_expansion)?;
-            self.open = Some(Open { file, reader: setup.options.reader(input), label });
-        }
-        if let Some(open) = &self.open {
-            open.file.read_up_to(turn.stamp.size, turn.complete);
         }
         (self.bookmark.complete, self.announced) = (None, false);
-        Ok(true)
+        Ok(Start::Ready)
+    }
+
+    fn was_modified(&self, now: Stamp) -> bool {
+        self.visited.is_some_and(|visited| visited.modified != now.modified)
+    }
+
+    /// The reader parses the file from its start, and passes over the records that are done.
+    fn open_cursor(
+        &self,
+        extent: Extent,
+        compression: Compression,
+        setup: &Setup,
+    ) -> io::Result<Cursor> {
+        let mut label = setup.label(&self.bookmark.path);
+        if !self.bookmark.rotation.is_empty() {
+            let generation = format!("{:016x}", self.bookmark.rotation.generation);
+            label.attributes.push((headrace_core::attribute::FILE_GENERATION, generation));
+        }
+        if self.bookmark.offset > 0 && !self.took_over {
+            tracing::info!(
+                node = %setup.node,
+                "skipping the part of {} that has already been read; `--fresh` starts again",
+                label.shown
+            );
+        }
+        let is_plain = compression == Compression::None;
+        let start = if is_plain { hole::measure(&extent.file, extent.limit, setup)? } else { 0 };
+        let input = Tracked::starting_at(start);
+        input.allow(Some(extent));
+        let text = if is_plain {
+            Box::new(input.clone())
+        } else {
+            setup.decompress(input.clone(), compression)?.1
+        };
+        Ok(Cursor { input, reader: setup.options.reader(text), label })
     }
 
     /// Reads on, and moves the bookmark past the arrival.
@@ -163,13 +206,13 @@ impl Known {
         room: Room,
         first: Position,
     ) -> (Option<Arrival>, Result<Status, Trouble>) {
-        let Some(open) = &mut self.open else { return (None, Ok(Status::Waiting)) };
-        let mut gather = Gather::new(&open.label, room, self.bookmark.offset, first);
-        let status = open.reader.read(&mut gather);
+        let Some(cursor) = &mut self.cursor else { return (None, Ok(Status::Waiting)) };
+        let mut gather = Gather::new(&cursor.label, room, self.bookmark.offset, first);
+        let status = cursor.reader.read(&mut gather);
         let arrival = gather.finish();
         if let Some(arrival) = &arrival {
             self.bookmark.offset += arrival.next.0 - first.0;
-            self.bookmark.digest = open.file.digest();
+            self.bookmark.digest = cursor.input.digest();
         }
         (arrival, status)
     }

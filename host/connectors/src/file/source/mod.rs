@@ -1,14 +1,23 @@
 //! The `file` source.
 
 mod after;
+mod ahead;
+mod bookmark;
+mod catalog;
 mod files;
 mod find;
+mod fingerprint;
+mod handle;
+mod hole;
 mod known;
+mod logs;
 mod progress;
+mod settled;
 mod stream;
 mod tracked;
 
 use std::collections::HashSet;
+use std::io::{self, Read};
 use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -58,7 +67,7 @@ pub struct FileSourceConfig {
     pub columns: Option<Vec<String>>,
     /// The largest line, row or JSON value. Default: 16MiB.
     pub max_record: Option<Size>,
-    /// How many times its own size a compressed file may expand to, beyond 64MiB. Default: 500.
+    /// How many times its own size a compressed file may expand to, beyond 64MiB. Default: 1100.
     pub max_expansion: Option<NonZeroU64>,
 }
 
@@ -114,7 +123,7 @@ impl FileSourceConfig {
                 base,
                 options,
                 compression: self.compression,
-                max_expansion: self.max_expansion.map_or(500, NonZeroU64::get),
+                max_expansion: self.max_expansion.map_or(1100, NonZeroU64::get),
                 follow: self.follow,
                 settle: self.settle.map_or(Duration::from_secs(5), |span| span.0),
                 after,
@@ -199,12 +208,27 @@ impl Setup {
         })
     }
 
-    /// Whether a followed file can be read while it is still being written.
-    fn tails(&self, path: &Path) -> bool {
+    /// Whether the files are logs, which are read while they grow and followed through rotation.
+    fn follows_logs(&self) -> bool {
         self.follow
             && self.after.is_none()
             && self.options.format != Format::Whole
-            && self.compression(path) == Compression::None
+            && self.compression.is_none_or(|compression| compression == Compression::None)
+    }
+
+    /// The length of the hole that a compressed file's text begins with, and the text after it.
+    fn decompress(
+        &self,
+        input: impl Read + 'static,
+        compression: Compression,
+    ) -> io::Result<(u64, Box<dyn Read>)> {
+        let text = compression.decode_with_hole(input, self.max_expansion, self.follows_logs())?;
+        hole::skip(text, self)
+    }
+
+    fn say_rewritten(&self, path: &Path) {
+        let shown = self.relative(path).display();
+        tracing::info!(node = %self.node, "{shown} was truncated or rewritten: reading it from its start");
     }
 
     /// The path from the flow file's folder, if it lies there.

@@ -1,82 +1,172 @@
-//! From the lane's watermark to a bookmark for each file.
+//! From the lane's cuts to a bookmark for each file.
+//!
+//! A cut that has state writes is stored by the flow, which asks for its bookmarks through
+//! [`Committer`]. The source saves the others by itself.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::path::PathBuf;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::io;
+use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
-use headrace_core::{HostFault, Position};
+use headrace_core::{Arrival, Cut, Finished, HostFault, Position};
+use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use super::find::Stamp;
-use super::tracked::Digest;
-use crate::Bookmarks;
+use super::ahead::{self, Ahead};
+use super::bookmark::Bookmark;
+use super::find::{Stamp, Time, time_of};
+use super::handle::Handle;
 use crate::file::FileId;
+use crate::{BookmarkChange, Bookmarks, Committer};
 
 /// A save costs a sync. A crash repeats what finished since the last one.
 const SAVE_EVERY: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// How far a file has been read. It is stored as JSON, under the file's id.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Bookmark {
-    pub path: PathBuf,
-    /// The records that end before this offset of the text are done.
-    pub offset: u64,
-    /// It covers at least those records. If the file no longer begins so, it is a new file.
-    pub digest: Digest,
-    /// Set if those are all the records of the file, as it was then.
-    pub complete: Option<Stamp>,
+/// The name that [`Following`] is stored under. No file has such an id.
+const FOLLOWING: &str = "following";
+
+/// When the source began to follow the logs of a `path`.
+#[derive(Serialize, Deserialize)]
+struct Following {
+    path: String,
+    since: Time,
 }
+
+/// The source and the flow's saves share it.
+pub struct SharedProgress(Mutex<Progress>);
 
 pub struct Progress {
     bookmarks: Arc<dyn Bookmarks>,
     /// The position of the next record.
     next: Position,
-    watermark: Position,
+    /// That of the latest cut.
+    finished: Finished,
     /// In the order of their positions.
     pending: VecDeque<Pending>,
+    /// For each file, the number of the text that is being read, and up to which offset it has been.
+    /// A file gets a new text when its bookmark jumps, as after a truncation.
+    texts: HashMap<FileId, (u64, u64)>,
+    /// The files whose records have all finished, each with the position that it reaches to.
+    completed: VecDeque<(Position, FileId, Stamp)>,
     unsaved: BTreeMap<FileId, Option<Bookmark>>,
+    pub ahead: Ahead,
+    following: Option<Following>,
+    following_is_unsaved: bool,
     save_after: Instant,
+    /// The number of a cut that the flow is storing. Until it has, the source saves nothing, since
+    /// its bookmarks would get ahead of the state.
+    being_stored: Option<u64>,
 }
 
 /// A bookmark that holds once the positions `first..next` have finished.
 struct Pending {
     id: FileId,
+    text: u64,
     first: Position,
     next: Position,
     /// `None` forgets the file.
     bookmark: Option<Bookmark>,
 }
 
-impl Progress {
+impl SharedProgress {
     pub fn load(bookmarks: Arc<dyn Bookmarks>) -> anyhow::Result<(Self, Vec<(FileId, Bookmark)>)> {
-        let parse = |(id, json): (String, Vec<u8>)| {
-            let bookmark = serde_json::from_slice(&json)
-                .context("a stored file position is damaged; `--fresh` starts again")?;
-            Ok((FileId(id), bookmark))
-        };
-        let stored = bookmarks.load()?.into_iter().map(parse).collect::<anyhow::Result<_>>()?;
-        let progress = Self {
+        let damaged = "a stored file position is damaged; `--fresh` starts again";
+        let (mut stored, mut following, mut ahead) = (Vec::new(), None, Ahead::default());
+        for (name, json) in bookmarks.load()? {
+            if name == FOLLOWING {
+                following = serde_json::from_slice(&json).context(damaged)?;
+            } else if let Some(id) = name.strip_prefix(ahead::PREFIX) {
+                ahead.load(FileId(id.to_owned()), &json).context(damaged)?;
+            } else {
+                stored.push((FileId(name), serde_json::from_slice(&json).context(damaged)?));
+            }
+        }
+        let progress = Progress {
             bookmarks,
             next: Position(0),
-            watermark: Position(0),
+            finished: Finished::default(),
             pending: VecDeque::new(),
+            texts: HashMap::new(),
+            completed: VecDeque::new(),
             unsaved: BTreeMap::new(),
+            ahead,
+            following,
+            following_is_unsaved: false,
             save_after: Instant::now(),
+            being_stored: None,
         };
-        Ok((progress, stored))
+        Ok((Self(Mutex::new(progress)), stored))
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Progress> {
+        self.0.lock()
+    }
+
+    /// Forgets the records that finished beyond `offset`, unless the file still has their text.
+    pub fn check_ahead(&self, id: &FileId, offset: u64, file: &Handle) -> io::Result<()> {
+        let digest = self.lock().ahead.digest_beyond(id, offset);
+        if digest.map(|digest| digest.is_in(file)).transpose()? == Some(false) {
+            self.lock().ahead.forget(id);
+        }
+        Ok(())
+    }
+}
+
+impl Committer for SharedProgress {
+    fn bookmarks(&self, cut: &Cut) -> Vec<BookmarkChange> {
+        let mut progress = self.lock();
+        progress.reach(&cut.finished);
+        progress.being_stored = Some(cut.number);
+        let changes = progress.changes();
+        progress.mark_saved();
+        changes
+    }
+}
+
+impl Progress {
+    /// When the source began to follow the logs of this `path`, which may be now.
+    pub fn following_since(&mut self, path: &Path) -> Time {
+        let path = path.to_string_lossy();
+        self.following.take_if(|following| following.path != path);
+        self.following_is_unsaved = self.following.is_none();
+        let now = || Following { path: path.into(), since: time_of(SystemTime::now()) };
+        self.following.get_or_insert_with(now).since
+    }
+
+    /// Notes that this run does not follow logs, and so keeps no track of their rotated copies.
+    pub fn stop_following(&mut self) {
+        self.following_is_unsaved = self.following.take().is_some();
     }
 
     pub fn next(&self) -> Position {
         self.next
     }
 
-    /// `bookmark` holds once all before `next` has finished. Its offset moved as far as `next` did.
-    pub fn expect(&mut self, id: &FileId, next: Position, bookmark: Option<Bookmark>) {
-        let first = std::mem::replace(&mut self.next, next);
-        self.pending.push_back(Pending { id: id.clone(), first, next, bookmark });
+    /// `bookmark` holds once these records have finished. Its offset moved as far as their positions
+    /// did. Those that finished in an earlier run are taken out.
+    pub fn expect_records(&mut self, id: &FileId, arrival: &mut Arrival, bookmark: Bookmark) {
+        let first = std::mem::replace(&mut self.next, arrival.next);
+        let from = bookmark.offset - (arrival.next.0 - first.0);
+        let goes_on = self.texts.get(id).filter(|(_, reached)| *reached == from);
+        let text = goes_on.map_or(arrival.next.0, |(text, _)| *text);
+        self.texts.insert(id.clone(), (text, bookmark.offset));
+        self.ahead.adopt(id, text);
+        if let Some(ends) = self.ahead.beyond(id, text, from) {
+            arrival.retain(|position| !ends.contains(Position(from + (position.0 - first.0))));
+        }
+        let (id, bookmark) = (id.clone(), Some(bookmark));
+        self.pending.push_back(Pending { id, text, first, next: arrival.next, bookmark });
+    }
+
+    /// `bookmark` holds once all the records so far have finished. `None` forgets the file.
+    pub fn expect(&mut self, id: &FileId, bookmark: Option<Bookmark>) {
+        let text = self.texts.get(id).map_or(0, |(text, _)| *text);
+        let (first, next) = (self.next, self.next);
+        self.pending.push_back(Pending { id: id.clone(), text, first, next, bookmark });
     }
 
     /// Stores the bookmark of a file that has no records in the flow, without waiting for others.
@@ -84,46 +174,98 @@ impl Progress {
         self.unsaved.insert(id.clone(), Some(bookmark));
     }
 
-    pub fn forget(&mut self, id: &FileId) {
-        self.expect(id, self.next, None);
-    }
-
-    /// Returns the files whose records have now all finished.
-    pub fn advance(&mut self, watermark: Option<Position>) -> Vec<(FileId, Stamp)> {
-        self.watermark = watermark.unwrap_or(self.watermark);
-        let mut finished = Vec::new();
-        while let Some(done) = self.pending.pop_front_if(|front| front.next <= self.watermark) {
-            let stamp = done.bookmark.as_ref().and_then(|bookmark| bookmark.complete);
-            finished.extend(stamp.map(|stamp| (done.id.clone(), stamp)));
-            self.unsaved.insert(done.id, done.bookmark);
-        }
-        if let Some(Pending { id, first, next, bookmark: Some(bookmark) }) = self.pending.front()
-            && watermark.is_some_and(|watermark| watermark > *first)
-        {
-            let offset = bookmark.offset - (next.0 - self.watermark.0);
-            let partial = Bookmark { offset, complete: None, ..bookmark.clone() };
-            self.unsaved.insert(id.clone(), Some(partial));
-        }
-        finished
+    /// Takes the flow's next cut, if there is one. Returns the files whose records have all finished.
+    pub fn advance(&mut self, cut: Option<&Cut>) -> Vec<(FileId, Stamp)> {
+        self.being_stored.take_if(|number| cut.is_some_and(|cut| cut.number >= *number));
+        let stored = match (self.being_stored, cut) {
+            (None, cut) => {
+                self.reach(&cut.map_or(&self.finished, |cut| &cut.finished).clone());
+                self.finished.position()
+            }
+            (Some(_), Some(earlier)) => earlier.finished.position(),
+            (Some(_), None) => return Vec::new(),
+        };
+        let next = || self.completed.pop_front_if(|(end, ..)| *end <= stored);
+        std::iter::from_fn(next).map(|(_, id, stamp)| (id, stamp)).collect()
     }
 
     /// When to call [`save`](Self::save), if there is anything to save.
     pub fn due(&self) -> Option<Instant> {
-        (!self.unsaved.is_empty()).then_some(self.save_after)
+        let has_changes =
+            !self.unsaved.is_empty() || self.ahead.has_changes() || self.following_is_unsaved;
+        (has_changes && self.being_stored.is_none()).then_some(self.save_after)
     }
 
     pub fn save(&mut self) -> Result<(), HostFault> {
-        if self.unsaved.is_empty() {
+        if self.due().is_none() {
             return Ok(());
         }
-        let change = |(id, bookmark): (&FileId, &Option<Bookmark>)| {
-            Ok((id.0.clone(), bookmark.as_ref().map(serde_json::to_vec).transpose()?))
-        };
-        let changes: std::io::Result<Vec<_>> = self.unsaved.iter().map(change).collect();
         self.save_after = Instant::now() + RETRY_AFTER;
-        self.bookmarks.save(&changes?)?;
-        self.save_after = Instant::now() + SAVE_EVERY;
-        self.unsaved.clear();
+        self.bookmarks.save(&self.changes())?;
+        self.mark_saved();
         Ok(())
     }
+
+    /// Works out the bookmarks that hold when this set has finished.
+    fn reach(&mut self, finished: &Finished) {
+        let (before, position) = (std::mem::take(&mut self.finished), finished.position());
+        while let Some(done) = self.pending.pop_front_if(|front| front.next <= position) {
+            match &done.bookmark {
+                Some(bookmark) => {
+                    self.ahead.pass(&done.id, done.text, bookmark.offset);
+                    let completed = |stamp| (done.next, done.id.clone(), stamp);
+                    self.completed.extend(bookmark.complete.map(completed));
+                }
+                None => {
+                    self.texts.remove(&done.id);
+                    self.ahead.forget(&done.id);
+                }
+            }
+            self.unsaved.insert(done.id, done.bookmark);
+        }
+        if let Some(Pending { id, first, next, bookmark: Some(bookmark), .. }) =
+            self.pending.front()
+            && position > before.position().max(*first)
+        {
+            let offset = bookmark.offset - (next.0 - position.0);
+            let partial = Bookmark { offset, complete: None, ..bookmark.clone() };
+            self.unsaved.insert(id.clone(), Some(partial));
+        }
+        let new = finished.ranges().iter().flat_map(|range| before.gaps_in(range.clone()));
+        self.add_ahead(&Finished::new(Position(0), new));
+        self.finished = finished.clone();
+    }
+
+    /// Turns positions that have finished beyond the lane's position into offsets of their files.
+    fn add_ahead(&mut self, new: &Finished) {
+        let Some(start) = new.ranges().first().map(|range| range.start) else { return };
+        let first = self.pending.partition_point(|pending| pending.next <= start);
+        for pending in self.pending.range(first..).take_while(|it| it.first < new.end()) {
+            let Some(bookmark) = &pending.bookmark else { continue };
+            let offset = |at: Position| Position(bookmark.offset - (pending.next.0 - at.0));
+            let in_file = |part: Range<Position>| offset(part.start)..offset(part.end);
+            let ends: Vec<_> = new.parts_in(pending.first..pending.next).map(in_file).collect();
+            if !ends.is_empty() {
+                self.ahead.add(&pending.id, pending.text, bookmark.digest, ends);
+            }
+        }
+    }
+
+    fn changes(&self) -> Vec<BookmarkChange> {
+        let files = self.unsaved.iter().map(|(id, bookmark)| (id.0.clone(), json(bookmark)));
+        let following =
+            self.following_is_unsaved.then(|| (FOLLOWING.into(), json(&self.following)));
+        files.chain(self.ahead.changes()).chain(following).collect()
+    }
+
+    fn mark_saved(&mut self) {
+        self.save_after = Instant::now() + SAVE_EVERY;
+        self.unsaved.clear();
+        self.ahead.mark_saved();
+        self.following_is_unsaved = false;
+    }
+}
+
+fn json(value: &Option<impl Serialize>) -> Option<Vec<u8>> {
+    value.as_ref().map(|value| serde_json::to_vec(value).expect("its paths are UTF-8"))
 }

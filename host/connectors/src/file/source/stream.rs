@@ -5,10 +5,9 @@ use std::io::{self, Cursor, ErrorKind, Read};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
-use std::thread;
 
 use anyhow::Context;
-use headrace_core::Position;
+use headrace_core::{LaneSetup, Position};
 
 use super::Setup;
 use crate::file::read::{Gather, Status};
@@ -21,12 +20,12 @@ pub fn run(path: Option<&Path>, setup: &Setup, intake: &Arc<dyn Intake>) -> anyh
     let name = path.unwrap_or(Path::new("stdin"));
     let label = setup.label(name);
     let mut reader = Some(setup.options.reader(Box::new(pump(path, name, setup, intake)?)));
-    let lane = intake.open("");
+    let lane = intake.open("", LaneSetup::default());
     intake.exhausted();
 
     let (mut next, mut outcome) = (Position(0), Ok(()));
     while !matches!(intake.phase(), Phase::Stopping { .. }) {
-        intake.watermarks();
+        intake.cuts();
         let room = intake.room(lane);
         if let Some(open) = reader.as_mut().filter(|_| !room.is_empty()) {
             let mut gather = Gather::new(&label, room, next.0, next);
@@ -65,7 +64,7 @@ fn pump(
     let (compression, factor) = (setup.compression(name), setup.max_expansion);
     let (path, intake) = (path.map(Path::to_owned), Arc::downgrade(intake));
     let wake = move || intake.upgrade().iter().for_each(|intake| intake.wake());
-    thread::Builder::new().name("pipe".into()).spawn(move || {
+    headrace_threads::spawn("pipe", move || {
         let input = match path {
             Some(path) => File::open(path).and_then(|pipe| compression.decode(pipe, factor)),
             None => compression.decode(io::stdin(), factor),

@@ -13,13 +13,17 @@ use super::{Notice, PartitionId, Queue, bytes, owned};
 
 /// The most messages taken at once. A flow admits so many at a time, and a longer run would be split.
 const TAKE: usize = 1000;
-/// A run ends at this many bytes of content, so that one record which is held up pins little.
+/// A run ends at this many bytes of content, so that one record which is held up keeps only a small
+/// batch in memory.
 const RUN_BYTES: usize = 1024 * 1024;
 
 pub enum Fetched {
     Records(PartitionId, Run),
-    /// The partition has nothing more to read before this offset, and for now nothing after it.
+    /// The consumer has reached the partition's current end, which is this offset.
     End(PartitionId, u64),
+    /// A batch is damaged, for the reason given. librdkafka goes on past it, so nothing that follows
+    /// from this partition may be used.
+    Unreadable(PartitionId, String),
     Notice(Notice),
 }
 
@@ -34,7 +38,7 @@ pub struct Run {
 struct Message(*mut sys::rd_kafka_message_t);
 
 impl Queue {
-    /// Takes some of what has been fetched, without waiting. It is empty only if the queue is.
+    /// Takes some of what has been fetched, without waiting. The result is empty only if the queue is.
     pub fn fetch(&self) -> Vec<Fetched> {
         let mut messages = Vec::<Message>::with_capacity(TAKE);
         // SAFETY: there is room for TAKE pointers, and the call says how many it wrote.
@@ -59,6 +63,9 @@ impl Queue {
                 }
                 Err(Code::PartitionEOF) => {
                     Fetched::End(first.partition(), first.fields().offset as u64)
+                }
+                Err(Code::BadMessage | Code::BadCompression | Code::NotImplemented) => {
+                    Fetched::Unreadable(first.partition(), first.error())
                 }
                 Err(code) => Fetched::Notice(Notice::Error { code, text: first.error() }),
             });

@@ -8,7 +8,9 @@
 
 #![allow(unsafe_code)]
 
+mod admin;
 mod fetch;
+mod group;
 mod produce;
 mod queue;
 
@@ -17,6 +19,7 @@ use std::ptr;
 use std::sync::Arc;
 
 pub use fetch::{Fetched, Run};
+pub use group::{Group, GroupMember};
 pub use produce::{Message, Reports, Topic};
 pub use queue::{Event, Notice, Queue};
 use rdkafka::admin::AdminClient;
@@ -46,18 +49,26 @@ impl Handle {
         }
     }
 
-    pub fn set_token(&self, token: &str, expires_ms: i64) -> anyhow::Result<()> {
+    pub fn set_token<'a>(
+        &self,
+        token: &str,
+        expires_ms: i64,
+        extensions: impl Iterator<Item = (&'a str, &'a str)>,
+    ) -> anyhow::Result<()> {
         let token = CString::new(token)?;
+        let extensions: Vec<_> =
+            extensions.flat_map(|(name, value)| [name, value]).map(c_text).collect();
+        let mut names_and_values: Vec<_> = extensions.iter().map(|text| text.as_ptr()).collect();
         let mut error: [c_char; 256] = [0; 256];
-        // SAFETY: the strings outlive the call, which copies them, and `error` has the given length.
+        // SAFETY: the strings outlive the call, which copies them, and both arrays have the given lengths.
         let code = unsafe {
             sys::rd_kafka_oauthbearer_set_token(
                 self.raw(),
                 token.as_ptr(),
                 expires_ms,
                 c"headrace".as_ptr(),
-                ptr::null_mut(),
-                0,
+                names_and_values.as_mut_ptr(),
+                names_and_values.len(),
                 error.as_mut_ptr(),
                 error.len(),
             )
@@ -72,9 +83,9 @@ impl Handle {
         unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.raw(), c_text(reason).as_ptr()) };
     }
 
-    /// Helps a new producer to its id. Its first try comes between leaving the broker that it was
-    /// given and reaching one that it has learned of, and the next waits for half a second or for
-    /// more metadata. So this asks for metadata twice, in the background.
+    /// Speeds up a new producer's request for its producer id. Its first try comes after it has
+    /// left the bootstrap broker and before it has reached another, and the next try waits for half
+    /// a second or for more metadata. So this asks for metadata twice, in the background.
     pub fn introduce(&self) {
         let client = self.clone();
         let ask = move || {
@@ -88,11 +99,11 @@ impl Handle {
             }
         };
         let twice = move || (0..2).for_each(|_| ask());
-        let _ = std::thread::Builder::new().name("kafka-introduce".into()).spawn(twice);
+        let _ = headrace_threads::spawn("kafka-introduce", twice);
     }
 
-    /// For a millisecond, has a producer send what would linger. Unlike the crate's `flush`, it
-    /// takes no events.
+    /// Makes a producer send its lingering messages, by flushing it for a millisecond. Unlike the
+    /// crate's `flush`, this takes no events off the queue.
     pub fn hurry(&self) {
         // SAFETY: the client is alive.
         unsafe { sys::rd_kafka_flush(self.raw(), 1) };
@@ -115,7 +126,7 @@ impl Handle {
     }
 }
 
-/// No name of a topic holds a NUL.
+/// Converts text to a C string. Text that holds a NUL, as no topic's name does, becomes empty.
 fn c_text(text: &str) -> CString {
     CString::new(text).unwrap_or_default()
 }

@@ -25,11 +25,11 @@ unsafe impl Send for Topic {}
 pub struct Message<'a> {
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
-    /// Now, if there is none.
+    /// The time in milliseconds since 1970. `None` means the time of sending.
     pub timestamp: Option<i64>,
-    /// The partitioner's choice, if there is none.
+    /// The partition to write to. `None` lets the partitioner choose.
     pub partition: Option<i32>,
-    /// Comes back in the message's report.
+    /// A number of the caller's choice, which comes back in the message's report.
     pub tag: usize,
 }
 
@@ -60,13 +60,15 @@ impl Topic {
             },
         };
         let headers = copy_headers(headers);
+        // librdkafka takes 0 to mean the present, so the nearest time stands in for a real 0.
+        let timestamp = message.timestamp.map_or(0, |millis| if millis == 0 { 1 } else { millis });
         let arguments = [
             (Kind::RD_KAFKA_VTYPE_RKT, Argument { rkt: self.raw }),
             (Kind::RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: sys::RD_KAFKA_MSG_F_COPY }),
             (Kind::RD_KAFKA_VTYPE_PARTITION, Argument { i32_: message.partition.unwrap_or(-1) }),
             (Kind::RD_KAFKA_VTYPE_KEY, memory(message.key)),
             (Kind::RD_KAFKA_VTYPE_VALUE, memory(message.value)),
-            (Kind::RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: message.timestamp.unwrap_or(0) }),
+            (Kind::RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: timestamp }),
             (
                 Kind::RD_KAFKA_VTYPE_OPAQUE,
                 Argument { ptr: ptr::without_provenance_mut(message.tag) },
@@ -103,7 +105,7 @@ fn start(bytes: Option<&[u8]>) -> *const c_void {
     bytes.map_or(ptr::null(), |bytes| bytes.as_ptr().cast())
 }
 
-/// Null if there are none.
+/// Copies the headers into a list for librdkafka. Returns null if there are none.
 #[inline]
 fn copy_headers<'a>(
     headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
@@ -128,7 +130,8 @@ fn copy_headers<'a>(
     list
 }
 
-/// What became of messages that went to one partition together. They share one fate.
+/// The delivery reports of messages that went to one partition together, and were all written or
+/// all failed.
 pub struct Reports<'a> {
     messages: Vec<*const sys::rd_kafka_message_t>,
     /// Owns the messages.

@@ -17,7 +17,7 @@ type Waker = Box<dyn Fn() + Send + Sync>;
 
 pub struct Queue {
     pub(super) raw: *mut sys::rd_kafka_queue_t,
-    /// Boxed again, to have a thin pointer that does not move.
+    /// The waker is boxed twice, so that librdkafka gets a thin pointer that does not move.
     waker: Option<Box<Waker>>,
     client: Handle,
 }
@@ -38,14 +38,14 @@ pub enum Event<'a> {
     Delivered(Reports<'a>),
 }
 
-/// What any client may be told.
+/// An event that any kind of client can get, whether it consumes or produces.
 pub enum Notice {
     Log { facility: String, text: String },
     Error { code: Code, text: String },
     TokenWanted,
 }
 
-/// Destroys an event.
+/// An event that we own, and destroy when this is dropped.
 pub(super) struct RawEvent(pub *mut sys::rd_kafka_event_t);
 
 impl Drop for RawEvent {
@@ -92,12 +92,13 @@ impl Queue {
         self
     }
 
-    /// Has the records of the partitions that `assign` assigns come here and not among the events.
+    /// Runs `assign`, and makes the records of these partitions come to this queue and not to the
+    /// consumer's queue of events.
     pub fn receive<T>(&self, partitions: &[PartitionId], assign: impl FnOnce() -> T) -> T {
         partitions.iter().for_each(|partition| self.forward(partition));
         let assigned = assign();
-        // Unassigning ends the forwarding a moment after it has returned, and the records would
-        // then go nowhere. librdkafka has done that by the time it answers the next call.
+        // Forward again, because an earlier unassign ends the forwarding a moment after it has returned,
+        // and the records would then go nowhere. librdkafka has done that by the time `assign` returns.
         partitions.iter().for_each(|partition| self.forward(partition));
         assigned
     }
@@ -223,6 +224,6 @@ pub(super) fn result(code: sys::rd_kafka_resp_err_t) -> Result<(), Code> {
     if code == NO_ERROR { Ok(()) } else { Err(code.into()) }
 }
 
-fn millis(timeout: Duration) -> i32 {
+pub(super) fn millis(timeout: Duration) -> i32 {
     i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
 }

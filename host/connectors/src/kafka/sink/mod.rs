@@ -2,16 +2,16 @@
 //!
 //! Kafka refuses a whole batch for one bad record, and a plain producer then goes on with later
 //! batches, which overtake the good records of the refused one. So the usual writer is *gapless*:
-//! it stops for good at the first refusal. The lane's next records go through a *careful* writer,
+//! it stops for good at the first refusal. The lane's next records go through a *one-by-one* writer,
 //! with a batch for each record, until the one at fault has been refused alone.
 //!
 //! A broker takes any sequence number from a producer that is new to a partition, so there a batch
 //! that is on its way already would overtake a refused one. librdkafka holds a partition's next
 //! batch back, but only while five *records* are in flight. So a record that is large enough to
-//! leave a batch with fewer goes through the careful writer too.
+//! leave a batch with fewer goes through the one-by-one writer too.
 //!
 //! A lane has one delivery at a time, so a record lingers twice: in the queue behind the last
-//! delivery, and then in its own. A delivery that fits one batch therefore goes through a *brisk*
+//! delivery, and then in its own. A delivery that fits one batch therefore goes through a *low-latency*
 //! writer, which lingers less. For a larger one that would only make librdkafka spin.
 
 mod writer;
@@ -26,26 +26,27 @@ use rdkafka::ClientConfig;
 use rdkafka::producer::BaseProducer;
 use writer::Writer;
 
-use super::letter::BatchLimit;
+use super::message::BatchLimit;
 use super::properties::Connection;
 use super::transaction::StagingSink;
 use super::{KafkaSinkConfig, check_topic};
 use crate::{Context, Delivery, Sink, Template};
 
-/// How many records of a lane are sent carefully after a refusal. Refusals come in runs, and each
+/// How many records of a lane are sent one by one after a refusal. Refusals come in runs, and each
 /// one that the usual writer meets costs a new connection.
-const WARY_RECORDS: usize = 1000;
-/// The most that the careful writer takes of one delivery, which must finish within seconds.
-const CAREFUL_RECORDS: usize = 500;
+const RECORDS_AFTER_REFUSAL: usize = 1000;
+/// The most that the one-by-one writer takes of one delivery, which must finish within seconds.
+const ONE_BY_ONE_RECORDS: usize = 500;
 /// With this many records of a partition in flight, librdkafka sends no more.
 const RECORDS_IN_FLIGHT: usize = 5;
-/// Fewer records than this before a large one go with it, and save a delivery of their own.
+/// If a large record is among this many first records of a delivery, the records before it are sent
+/// one by one with it, which saves a separate delivery for them.
 const FEW_RECORDS: usize = 64;
 
-/// The most that a delivery for the brisk writer weighs.
-const BRISK_WEIGHT: usize = 256 * 1024;
-/// How long that one lingers, unless `config` has a `linger.ms`.
-const BRISK_LINGER_MS: f64 = 2.0;
+/// The most that a delivery for the low-latency writer weighs.
+const LOW_LATENCY_WEIGHT: usize = 256 * 1024;
+/// How long the low-latency writer lingers, unless `config` has a `linger.ms`.
+const LOW_LATENCY_LINGER_MS: f64 = 2.0;
 
 impl KafkaSinkConfig {
     pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
@@ -54,17 +55,17 @@ impl KafkaSinkConfig {
             .map_or(Ok(()), check_topic)
             .map_err(|cause| anyhow!("`topic`: {cause}"))?;
         let connection = Connection::of_sink(self, context)?;
-        Connection::rehearse::<BaseProducer>(connection.producer())?;
+        Connection::check_config::<BaseProducer>(connection.producer())?;
         if let Some(staging) = self.staging.clone() {
             let (node, topic) = (context.node.clone(), Arc::new(self.topic.clone()));
             return Ok(Box::new(StagingSink { node, topic, staging }));
         }
-        let (topic, lessons) = (self.topic.clone(), Arc::default());
+        let (topic, refusals) = (self.topic.clone(), Arc::default());
         let producer = connection.producer().create_native_config()?;
         let batch_size = producer.get("batch.size")?.parse()?;
         let batch_records = producer.get("batch.num.messages")?.parse()?;
         let writers = HashMap::new();
-        Ok(Box::new(KafkaSink { connection, topic, batch_size, batch_records, lessons, writers }))
+        Ok(Box::new(KafkaSink { connection, topic, batch_size, batch_records, refusals, writers }))
     }
 }
 
@@ -74,48 +75,49 @@ struct KafkaSink {
     /// The producer's `batch.size` and `batch.num.messages`.
     batch_size: usize,
     batch_records: usize,
-    lessons: Arc<Mutex<Lessons>>,
-    writers: HashMap<Manner, Writer>,
+    refusals: Arc<Mutex<RefusalHistory>>,
+    writers: HashMap<ProducerMode, Writer>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Manner {
+enum ProducerMode {
     Usual,
-    Brisk,
-    Careful,
+    LowLatency,
+    OneByOne,
 }
 
-/// What refusals have taught the sink.
+/// What the sink does differently because Kafka has refused batches.
 #[derive(Default)]
-struct Lessons {
-    /// How many of a lane's next records must go through the careful writer.
-    wary: HashMap<LaneId, usize>,
+struct RefusalHistory {
+    /// How many of a lane's next records must go through the one-by-one writer.
+    suspects: HashMap<LaneId, usize>,
     batch_limit: BatchLimit,
 }
 
-impl Lessons {
-    /// The record at fault is among the lane's next `within`.
+impl RefusalHistory {
+    /// Notes that Kafka refused a batch, and that the record at fault is among the lane's next
+    /// `within` records.
     fn refused(&mut self, lane: LaneId, within: usize) {
-        self.wary.insert(lane, within.max(WARY_RECORDS));
+        self.suspects.insert(lane, within.max(RECORDS_AFTER_REFUSAL));
     }
 }
 
 impl Sink for KafkaSink {
     fn write(&mut self, deliveries: Vec<Delivery>) {
         for mut delivery in deliveries {
-            let (manner, rows) = self.plan(&delivery);
-            let writer = self.writers.remove(&manner).filter(Writer::is_usable).map_or_else(
+            let (mode, rows) = self.plan(&delivery);
+            let writer = self.writers.remove(&mode).filter(Writer::is_usable).map_or_else(
                 || {
-                    let limit = self.lessons.lock().batch_limit;
-                    let config = configure(&self.connection, manner, limit);
-                    Writer::start(&self.connection, &config, self.lessons.clone())
+                    let limit = self.refusals.lock().batch_limit;
+                    let config = configure(&self.connection, mode, limit);
+                    Writer::start(&self.connection, &config, self.refusals.clone())
                 },
                 Ok,
             );
             match writer {
                 Ok(mut writer) => {
                     writer.send(delivery, rows, &self.topic);
-                    self.writers.insert(manner, writer);
+                    self.writers.insert(mode, writer);
                 }
                 Err(error) => delivery.unavailable(&format!("{error:#}"), None),
             }
@@ -125,34 +127,41 @@ impl Sink for KafkaSink {
 
 impl KafkaSink {
     /// Which writer takes the delivery's first rows, and how many.
-    fn plan(&self, delivery: &Delivery) -> (Manner, usize) {
+    fn plan(&self, delivery: &Delivery) -> (ProducerMode, usize) {
         let (batch, largest) = (delivery.batch(), self.largest_to_batch());
         let is_large = |it: Record<'_>| it.content().size().max(it.weight() as u64) > largest;
         let last_large = batch.iter().take(FEW_RECORDS).rposition(is_large);
-        if let Some(rows) = self.careful_rows(delivery, last_large) {
-            return (Manner::Careful, rows);
+        if let Some(rows) = self.rows_one_by_one(delivery, last_large) {
+            return (ProducerMode::OneByOne, rows);
         }
         let rows = batch.iter().position(is_large).unwrap_or(batch.len());
         let weight: usize = batch.iter().take(rows).map(Record::weight).sum();
-        (if weight <= BRISK_WEIGHT { Manner::Brisk } else { Manner::Usual }, rows)
+        (
+            if weight <= LOW_LATENCY_WEIGHT {
+                ProducerMode::LowLatency
+            } else {
+                ProducerMode::Usual
+            },
+            rows,
+        )
     }
 
-    /// The weight of record up to which a full batch has [`RECORDS_IN_FLIGHT`].
+    /// The largest record weight at which a full batch still holds [`RECORDS_IN_FLIGHT`] records.
     fn largest_to_batch(&self) -> u64 {
-        let size = self.lessons.lock().batch_limit.within(self.batch_size);
+        let size = self.refusals.lock().batch_limit.within(self.batch_size);
         // A record's weight covers its framing, and one more share covers the batch's.
         let share = size / (RECORDS_IN_FLIGHT + 1);
         if self.batch_records < RECORDS_IN_FLIGHT { 0 } else { share as u64 }
     }
 
-    /// How many of the first rows to send carefully, if any.
-    fn careful_rows(&self, delivery: &Delivery, last_large: Option<usize>) -> Option<usize> {
+    /// How many of the first rows to send one by one, if any.
+    fn rows_one_by_one(&self, delivery: &Delivery, last_large: Option<usize>) -> Option<usize> {
         let (session, batch) = (delivery.session(), delivery.batch());
-        let mut lessons = self.lessons.lock();
+        let mut refusals = self.refusals.lock();
         let retried = !batch.is_empty() && session.history(0).attempts > 0;
         let needed = last_large.map(|row| row + 1).or(retried.then_some(1));
-        let wary = lessons.wary.remove(&session.lane()).or(needed)?;
-        let mut rows = wary.min(batch.len()).min(CAREFUL_RECORDS);
+        let suspects = refusals.suspects.remove(&session.lane()).or(needed)?;
+        let mut rows = suspects.min(batch.len()).min(ONE_BY_ONE_RECORDS);
 
         // A refused record that will be tried again must not be overtaken by one with its key.
         let settings = &session.node().settings;
@@ -164,20 +173,23 @@ impl KafkaSink {
                 .position(|it| it.key().is_some_and(|key| !keys.insert(key)));
             rows = repeat.unwrap_or(rows);
         }
-        if wary > rows {
-            lessons.wary.insert(session.lane(), wary - rows);
+        if suspects > rows {
+            refusals.suspects.insert(session.lane(), suspects - rows);
         }
         Some(rows)
     }
 }
 
-fn configure(connection: &Connection, manner: Manner, limit: BatchLimit) -> ClientConfig {
+fn configure(connection: &Connection, mode: ProducerMode, limit: BatchLimit) -> ClientConfig {
     let mut config = connection.producer();
-    if manner == Manner::Brisk {
+    if mode == ProducerMode::LowLatency {
         let given = connection.given.get("linger.ms").and_then(|millis| millis.parse::<f64>().ok());
-        config.set("linger.ms", given.map_or(BRISK_LINGER_MS, |millis| millis / 2.0).to_string());
+        config.set(
+            "linger.ms",
+            given.map_or(LOW_LATENCY_LINGER_MS, |millis| millis / 2.0).to_string(),
+        );
     }
-    if manner == Manner::Careful {
+    if mode == ProducerMode::OneByOne {
         config.set("batch.num.messages", "1").set("linger.ms", "0");
     } else {
         config.set("enable.gapless.guarantee", "true");

@@ -12,9 +12,9 @@ use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 
-use super::Lessons;
+use super::RefusalHistory;
 use crate::kafka::health::Health;
-use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_hint};
+use crate::kafka::message::{Sender, Unsent, classify, oversize, with_hint};
 use crate::kafka::native::{Event, Handle, Queue, Reports};
 use crate::kafka::properties::{Connection, describe};
 use crate::{Delivery, Template};
@@ -24,30 +24,32 @@ use crate::{Delivery, Template};
 const PATIENCE: Duration = Duration::from_secs(30);
 const PATIENCE_IN_TROUBLE: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_secs(1);
-/// The most content taken of one delivery. Blobs count in no budget, and here they are in memory.
+/// The most bytes of content that are sent from one delivery. Blobs count in no budget, and sending
+/// loads them into memory.
 const MAX_CONTENT: u64 = 32 * 1024 * 1024;
 /// A producer never forgets a topic, so it is replaced when a template has named this many.
 const MAX_TOPICS: usize = 10_000;
-/// A message's tag is its delivery's number, and in these low bits its row.
+/// A message's tag holds its row in this many low bits, and its delivery's number in the bits above.
 const ROW_BITS: u32 = 24;
 
 pub struct Writer {
     sender: Sender,
-    shared: Arc<Shared>,
+    reader: Arc<ReportReader>,
     numbered: usize,
 }
 
-struct Shared {
+struct ReportReader {
     producer: Arc<BaseProducer>,
     events: Queue,
     ledger: Mutex<Ledger>,
-    lessons: Arc<Mutex<Lessons>>,
+    refusals: Arc<Mutex<RefusalHistory>>,
 }
 
 #[derive(Default)]
 struct Ledger {
     pending: HashMap<usize, Pending>,
-    /// Something failed that a new producer gets over sooner than this one, or that stopped it.
+    /// The producer must be replaced: it has stopped, or has met a failure that a new producer
+    /// recovers from sooner.
     spent: bool,
     /// The [`Writer`] is gone, so nothing more will be sent.
     abandoned: bool,
@@ -55,7 +57,7 @@ struct Ledger {
 
 struct Pending {
     delivery: Delivery,
-    /// How many messages were queued. It is known only when all have been.
+    /// How many messages were queued, or `None` while they are still being queued.
     queued: Option<usize>,
     reported: usize,
     /// How many rows are written or refused.
@@ -70,30 +72,29 @@ impl Writer {
     pub fn start(
         connection: &Connection,
         config: &ClientConfig,
-        lessons: Arc<Mutex<Lessons>>,
+        refusals: Arc<Mutex<RefusalHistory>>,
     ) -> anyhow::Result<Self> {
         let producer: Arc<BaseProducer> =
             Arc::new(config.create().map_err(|it| anyhow!(describe(it)))?);
         let client = Handle::Producer(producer.clone());
         client.introduce();
         let events = Queue::events(&client);
-        let shared = Arc::new(Shared { producer, events, ledger: Mutex::default(), lessons });
-        let (reader, health) = (shared.clone(), Health::new(connection, client.clone()));
-        std::thread::Builder::new()
-            .name("kafka-reports".into())
-            .spawn(move || reader.serve(health))?;
-        Ok(Self { sender: Sender::new(client, config), shared, numbered: 0 })
+        let reader =
+            Arc::new(ReportReader { producer, events, ledger: Mutex::default(), refusals });
+        let (own, health) = (reader.clone(), Health::new(connection, client.clone()));
+        headrace_threads::spawn("kafka-reports", move || own.serve(health))?;
+        Ok(Self { sender: Sender::new(client, config), reader, numbered: 0 })
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.shared.ledger.lock().spent && self.sender.topic_count() < MAX_TOPICS
+        !self.reader.ledger.lock().spent && self.sender.topic_count() < MAX_TOPICS
     }
 
-    /// Sends up to the first `rows`. The others stay queued.
+    /// Sends at most the first `rows` records of the delivery. The others stay in the flow's queue.
     pub fn send(&mut self, delivery: Delivery, rows: usize, topic: &Template) {
         self.numbered = (self.numbered + 1) & (usize::MAX >> ROW_BITS);
-        let (number, shared, batch) = (self.numbered, &*self.shared, delivery.batch().clone());
-        shared.ledger.lock().pending.insert(number, Pending::new(delivery));
+        let (number, reader, batch) = (self.numbered, &*self.reader, delivery.batch().clone());
+        reader.ledger.lock().pending.insert(number, Pending::new(delivery));
 
         let mut content = 0;
         let records = batch.iter().take(rows.min(1 << ROW_BITS)).take_while(|record| {
@@ -102,25 +103,25 @@ impl Writer {
             fits
         });
         let queued = self.sender.send((number << ROW_BITS..).zip(records), topic, |tag, why| {
-            shared.ledger.lock().unsent(tag, why)
+            reader.ledger.lock().unsent(tag, why)
         });
 
-        let mut ledger = shared.ledger.lock();
+        let mut ledger = reader.ledger.lock();
         ledger.pending.entry(number).and_modify(|pending| pending.queued = Some(queued));
         let finished = ledger.take_if_finished(number);
         drop(ledger);
-        finished.into_iter().for_each(|pending| shared.finish(pending));
+        finished.into_iter().for_each(|pending| reader.finish(pending));
     }
 }
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.shared.ledger.lock().abandoned = true;
-        self.shared.events.interrupt();
+        self.reader.ledger.lock().abandoned = true;
+        self.reader.events.interrupt();
     }
 }
 
-impl Shared {
+impl ReportReader {
     fn serve(&self, health: Health) {
         let mut checked = Instant::now();
         loop {
@@ -129,7 +130,7 @@ impl Shared {
                     if reports.outcome().is_ok() {
                         health.trouble.clear();
                     }
-                    let finished = self.ledger.lock().apply(&reports, &self.lessons);
+                    let finished = self.ledger.lock().apply(&reports, &self.refusals);
                     finished.into_iter().for_each(|pending| self.finish(pending));
                 }
                 Some(Event::Notice(notice)) => health.notice(notice),
@@ -148,7 +149,8 @@ impl Shared {
         }
     }
 
-    /// Purging makes librdkafka report every message, which finishes the deliveries.
+    /// Gives up on deliveries that have had no report for too long. It purges the producer, which
+    /// makes librdkafka report every message and so finishes the deliveries.
     fn give_up_if_stalled(&self, trouble: Option<&str>) {
         let patience = if trouble.is_some() { PATIENCE_IN_TROUBLE } else { PATIENCE };
         let mut ledger = self.ledger.lock();
@@ -161,7 +163,8 @@ impl Shared {
         }
         ledger.spent |= any;
         drop(ledger);
-        // Requests that are on their way get one more tick, since their outcome would be unknown.
+        // Requests that are already in flight are purged only at the next tick, because purging
+        // leaves their outcome unknown.
         if again {
             self.producer.purge(PurgeConfig::default().queue().inflight());
         } else if any {
@@ -172,7 +175,7 @@ impl Shared {
     fn finish(&self, pending: Pending) {
         let Pending { mut delivery, decided, last_refused, trouble, .. } = pending;
         if let Some(row) = last_refused {
-            self.lessons.lock().refused(delivery.session().lane(), row + 1);
+            self.refusals.lock().refused(delivery.session().lane(), row + 1);
         }
         if decided == delivery.batch().len() {
             return;
@@ -182,7 +185,8 @@ impl Shared {
         let fatal = fatal.filter(|(code, _)| *code != Code::GaplessGuarantee);
         match trouble.or(fatal.map(|(_, text)| format!("the producer stopped: {text}"))) {
             Some(reason) => delivery.unavailable(&reason, None),
-            // A batch was refused, here or in another lane, and the way is clear to go on.
+            // Nothing was decided, because a batch of this lane or another was refused. There is no
+            // outage, so try again almost at once.
             None if decided == 0 => delivery.unavailable("", Some(Duration::from_millis(5))),
             None => {}
         }
@@ -206,13 +210,16 @@ impl Ledger {
     }
 
     /// Returns the deliveries that these reports finish.
-    fn apply(&mut self, reports: &Reports<'_>, lessons: &Mutex<Lessons>) -> Vec<Pending> {
+    fn apply(&mut self, reports: &Reports<'_>, refusals: &Mutex<RefusalHistory>) -> Vec<Pending> {
         let failure = reports.outcome().err().map(|code| classify(code, &reports.topic()));
-        // With others in its batch a record waits its turn, so that dead letters keep their order.
+        // A record is blamed only if it was alone in its batch. Otherwise it is found when the
+        // batch is sent again one by one, so that dead letters keep their order.
         let alone = (failure.is_some() && reports.tags().len() == 1)
             .then(|| reports.blamed().pop())
             .flatten();
-        oversize(reports).into_iter().for_each(|bytes| lessons.lock().batch_limit.too_large(bytes));
+        oversize(reports)
+            .into_iter()
+            .for_each(|bytes| refusals.lock().batch_limit.too_large(bytes));
         self.spent |= matches!(failure, Some(Unsent::Unavailable(_)));
 
         let (now, mut finished) = (Instant::now(), Vec::new());
@@ -265,7 +272,8 @@ impl Pending {
         }
     }
 
-    /// Breaks if no later row may be sent.
+    /// Marks a row as refused. Returns `Break` if the delivery's later rows must not be sent,
+    /// because they could overtake this one.
     fn refuse(&mut self, row: usize, error: RecordError) -> ControlFlow<()> {
         self.decided += 1;
         if self.delivery.refuse(row, error) {

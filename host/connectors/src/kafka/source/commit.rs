@@ -1,76 +1,123 @@
 //! Committing offsets: one request at a time, and again until each partition has succeeded.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_core::Finished;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::kafka::PartitionId;
 use crate::kafka::health::{STALL, text};
 use crate::kafka::native::{Event, Queue};
-use crate::kafka::offsets::{self, Offsets};
+use crate::kafka::offsets::{self, Commit};
+use crate::kafka::stamp::Stamp;
 
-/// The least time between commits, and so about what a crash makes a busy flow read again.
+/// The least time between commits. After a crash, a busy flow reads about this much again.
 const INTERVAL: Duration = Duration::from_millis(200);
-/// The rest between tries when someone is waiting for the commit.
+/// The pause between tries during a flush, when a stop or a rebalance is waiting for the commit.
 const HURRIED: Duration = Duration::from_millis(50);
 
-pub struct Committer {
+/// For which partitions a commit includes the finished ranges beyond the offset.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Ranges {
+    /// Only the partitions whose offsets have not moved since the last commit. Records of a busy
+    /// flow often finish out of order, and ranges in every commit would only burden the broker.
+    WhereHeldUp,
+    All,
+}
+
+pub struct OffsetCommitter {
     node: Arc<str>,
     results: Queue,
-    /// Offsets of partitions that we own, which the broker has not confirmed.
-    wanted: Offsets,
-    in_flight: bool,
+    /// For each partition that we own, the stamp that its offsets are committed with, and the last
+    /// offset that the broker has confirmed.
+    owned: BTreeMap<PartitionId, (Stamp, Option<u64>)>,
+    /// Each partition's latest finished set, until the broker has confirmed it.
+    wanted: BTreeMap<PartitionId, Finished>,
+    /// The finished sets in the request that has no answer yet, except those of partitions that
+    /// were forgotten since.
+    in_flight: Option<BTreeMap<PartitionId, Finished>>,
+    /// The broker allows too little metadata for ranges.
+    omits_ranges: bool,
     not_before: Instant,
     /// Why the last commit failed. A run of failures with one cause is reported once.
     failure: Option<Code>,
 }
 
-impl Committer {
+impl OffsetCommitter {
     pub fn new(node: Arc<str>, results: Queue) -> Self {
         Self {
             node,
             results,
-            wanted: Offsets::new(),
-            in_flight: false,
+            owned: BTreeMap::new(),
+            wanted: BTreeMap::new(),
+            in_flight: None,
+            omits_ranges: false,
             not_before: Instant::now(),
             failure: None,
         }
     }
 
-    pub fn want(&mut self, partition: PartitionId, offset: u64) {
-        self.wanted.insert(partition, offset);
+    /// Starts to commit for a partition. `is_committed` says whether the group already has `start`
+    /// with this stamp. If not, the next commit includes it.
+    pub fn open(
+        &mut self,
+        partition: &PartitionId,
+        stamp: Stamp,
+        start: &Finished,
+        is_committed: bool,
+    ) {
+        self.owned.insert(partition.clone(), (stamp, is_committed.then_some(start.position().0)));
+        if !is_committed {
+            self.want(partition, start.clone());
+        }
     }
 
-    /// Nobody else checks that a member commits only what it owns.
+    /// Whether the group has an offset with the partition's stamp.
+    pub fn has_stamped(&self, partition: &PartitionId) -> bool {
+        self.owned.get(partition).is_some_and(|(_, confirmed)| confirmed.is_some())
+    }
+
+    pub fn want(&mut self, partition: &PartitionId, finished: Finished) {
+        if self.owned.contains_key(partition) {
+            self.wanted.insert(partition.clone(), finished);
+        }
+    }
+
+    /// Stops committing for a partition. The broker does not check that a member owns the
+    /// partitions that it commits, so a late commit could overwrite the next owner's.
     pub fn forget(&mut self, partition: &PartitionId) {
+        self.owned.remove(partition);
         self.wanted.remove(partition);
+        self.in_flight.iter_mut().for_each(|sent| drop(sent.remove(partition)));
     }
 
     /// Takes a result and starts a commit, as far as either is due. Returns when to call again.
     pub fn advance(&mut self) -> Option<Instant> {
         self.take_result(Duration::ZERO);
         if Instant::now() >= self.not_before {
-            self.start();
+            self.start(Ranges::WhereHeldUp);
         }
-        (!self.in_flight && !self.wanted.is_empty()).then_some(self.not_before)
+        (self.in_flight.is_none() && !self.wanted.is_empty()).then_some(self.not_before)
     }
 
-    /// A commit that fails is logged, and this tells of one that gets no answer.
+    /// Describes a commit that has had no answer for too long. One that fails is logged instead.
     pub fn trouble(&self) -> Option<String> {
-        (self.in_flight && self.not_before.elapsed() >= STALL)
+        (self.in_flight.is_some() && self.not_before.elapsed() >= STALL)
             .then(|| format!("Kafka has not answered an offset commit for {STALL:?}"))
     }
 
-    /// Tries until all is committed or the deadline has come, and says if any is left.
+    /// Tries until everything is committed or the deadline has come, and logs a warning if anything
+    /// is left.
     pub fn flush(&mut self, deadline: Instant) {
         while !self.wanted.is_empty()
             && let Some(left) = deadline.checked_duration_since(Instant::now())
         {
-            self.start();
+            self.start(Ranges::All);
             self.take_result(left.min(HURRIED));
             match self.failure {
-                _ if self.in_flight => {}
+                _ if self.in_flight.is_some() => {}
                 // The group has moved on without us, and trying again will not change that.
                 Some(Code::UnknownMemberId | Code::FencedInstanceId | Code::AssignmentLost) => {
                     break;
@@ -90,34 +137,51 @@ impl Committer {
         }
     }
 
-    fn start(&mut self) {
-        if self.in_flight || self.wanted.is_empty() {
+    fn start(&mut self, ranges: Ranges) {
+        if self.in_flight.is_some() || self.wanted.is_empty() {
             return;
         }
         self.not_before = Instant::now() + INTERVAL;
-        let list = offsets::list(self.wanted.iter().map(|(id, &offset)| (id, offsets::at(offset))));
-        match self.results.commit(&list) {
-            Ok(()) => self.in_flight = true,
+        let (mut sent, mut commits) = (BTreeMap::new(), BTreeMap::new());
+        for (partition, wanted) in &mut self.wanted {
+            let (stamp, confirmed) = &self.owned[partition];
+            let offset_alone = Finished::before(wanted.position());
+            if self.omits_ranges {
+                *wanted = offset_alone.clone();
+            }
+            let has_moved = confirmed.is_some_and(|offset| offset != wanted.position().0);
+            let set =
+                if has_moved && ranges != Ranges::All { offset_alone } else { wanted.clone() };
+            commits.insert(partition.clone(), Commit::new(stamp, &set));
+            sent.insert(partition.clone(), set);
+        }
+        match self.results.commit(&offsets::stamped(&commits)) {
+            Ok(()) => self.in_flight = Some(sent),
             Err(code) => self.note(Some(code)),
         }
     }
 
     fn take_result(&mut self, timeout: Duration) {
-        if !self.in_flight {
+        if self.in_flight.is_none() {
             return;
         }
         let Some(Event::Committed(results)) = self.results.poll(timeout) else { return };
-        let mut failure = None;
+        let (mut sent, mut failure) = (self.in_flight.take().unwrap_or_default(), None);
         for (partition, result) in results {
-            match result {
-                Ok(offset) if self.wanted.get(&partition) == Some(&offset) => {
-                    self.forget(&partition)
+            match (result, sent.remove(&partition)) {
+                (Ok(offset), Some(set)) => {
+                    if self.wanted.get(&partition) == Some(&set) {
+                        self.wanted.remove(&partition);
+                    }
+                    self.owned.entry(partition).and_modify(|(_, last)| *last = Some(offset));
                 }
-                Ok(_) => {}
-                Err(code) => failure = Some(code),
+                (Ok(_), None) => {}
+                (Err(code), _) => {
+                    self.omits_ranges |= code == Code::OffsetMetadataTooLarge;
+                    failure = Some(code);
+                }
             }
         }
-        self.in_flight = false;
         self.note(failure);
     }
 

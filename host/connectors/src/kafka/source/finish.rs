@@ -30,7 +30,8 @@ impl FinishLine {
         Self { unmeasured, ends: Offsets::new(), not_before: Instant::now() }
     }
 
-    /// Learns the ends of the named topics, and of those that a pattern has brought.
+    /// Looks up the end offsets that are not known yet: those of the named topics, and of assigned
+    /// topics that matched a pattern.
     pub fn measure(
         &mut self,
         consumer: &BaseConsumer,
@@ -51,7 +52,8 @@ impl FinishLine {
         self.ends.get(partition).copied()
     }
 
-    /// Ask when this member's own partitions are done.
+    /// Whether the group has committed up to the end of every partition that this member does not
+    /// read. Call this only once the member's own partitions are done.
     pub fn is_reached(&mut self, consumer: &BaseConsumer, lanes: &Lanes) -> bool {
         if self.ends.is_empty() {
             return false;
@@ -63,7 +65,9 @@ impl FinishLine {
         }
         self.not_before = Instant::now() + INTERVAL;
         offsets::committed(consumer, &others).is_ok_and(|committed| {
-            others.iter().all(|partition| committed.get(partition) >= self.ends.get(partition))
+            others
+                .iter()
+                .all(|id| committed.get(id).map(|it| it.finished.position().0) >= self.end(id))
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headrace_core::{LaneId, Position};
+use headrace_core::{LaneId, LaneSetup, Position};
 
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -19,6 +19,9 @@ const BACKLOG: usize = 8 * 1024 * 1024;
 /// How long one lane may keep the others from being read. Pausing it costs a second fetch of the
 /// same records, so short pressure is ridden out.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How often a damaged batch is fetched again. The network may have been at fault, or another
+/// replica may have become the leader.
+const REFETCH: Duration = Duration::from_secs(2);
 
 pub struct Lanes {
     consumer: Arc<BaseConsumer>,
@@ -35,25 +38,29 @@ pub struct Lanes {
 
 struct Lane {
     id: LaneId,
-    /// Where fetching goes on: after the backlog.
+    /// The offset after the last record that was fetched, which is where fetching resumes.
     next: u64,
     /// With `until: end`, the first offset that is not to be read.
     end: Option<u64>,
-    /// Where the flow's unfinished records begin.
+    /// The offset of the first record that the flow has not finished.
     finished: u64,
     backlog: VecDeque<Arrival>,
-    /// Since when the first arrival of the backlog has been first.
+    /// When the arrival at the front of the backlog got there.
     stuck_since: Instant,
     fetching: Fetching,
     /// Whether it is in [`Lanes::waiting`].
     waiting: bool,
+    /// Why the batch at `next` could not be read when it was last fetched.
+    damage: Option<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Fetching {
     On,
-    /// Until the lane has room. It then goes on from `next`.
+    /// Fetching is paused until the lane has room, and then resumes from `next`.
     Paused,
+    /// Fetching is paused at a damaged batch, which is fetched again at this time.
+    Blocked(Instant),
     /// All that is to be read has been fetched.
     Done,
 }
@@ -74,11 +81,12 @@ impl Lanes {
     pub fn open(
         &mut self,
         partition: &PartitionId,
-        start: u64,
+        setup: LaneSetup,
         end: Option<u64>,
         fetching: Fetching,
     ) -> LaneId {
-        let id = self.intake.open(&partition.to_string());
+        let start = setup.finished.position().0;
+        let id = self.intake.open(&partition.to_string(), setup);
         let fetching = if end.is_some_and(|end| end == start) { Fetching::Done } else { fetching };
         if fetching == Fetching::Done {
             pause(&self.consumer, [partition]);
@@ -92,6 +100,7 @@ impl Lanes {
             stuck_since: Instant::now(),
             fetching,
             waiting: true,
+            damage: None,
         };
         self.partitions.insert(id, partition.clone());
         self.lanes.insert(partition.clone(), lane);
@@ -111,6 +120,10 @@ impl Lanes {
         self.lanes.get(partition).map(|lane| lane.id)
     }
 
+    pub fn partition(&self, lane: LaneId) -> Option<&PartitionId> {
+        self.partitions.get(&lane)
+    }
+
     pub fn owned(&self) -> Vec<PartitionId> {
         self.lanes.keys().cloned().collect()
     }
@@ -120,7 +133,7 @@ impl Lanes {
         self.lanes.values().all(|lane| lane.fetching == Fetching::Done && !lane.waiting)
     }
 
-    /// Notes a watermark, and returns whose it is. That of a closed lane is nobody's.
+    /// Notes how far a lane has finished. Returns its partition, unless the lane is closed.
     pub fn finished(&mut self, lane: LaneId, position: Position) -> Option<&PartitionId> {
         let partition = self.partitions.get(&lane)?;
         self.lanes.get_mut(partition)?.finished = position.0;
@@ -150,7 +163,8 @@ impl Lanes {
         self.push(partition, Arrival { batch, positions, next, ..Arrival::default() });
     }
 
-    /// Moves the lane over what holds no record for us, such as the marker that ends a transaction.
+    /// Advances the lane to `offset`, past offsets that hold no record for us, such as the marker
+    /// that ends a transaction.
     pub fn push_end(&mut self, partition: &PartitionId, offset: u64) {
         if self
             .lanes
@@ -159,6 +173,55 @@ impl Lanes {
         {
             self.push(partition, Arrival { next: Position(offset), ..Arrival::default() });
         }
+    }
+
+    /// Has every lane that is fetching seek to where it is, at the next [`admit`](Self::admit).
+    ///
+    /// Before a rebalance, librdkafka pauses all partitions at the positions that it last noted. It
+    /// notes one only after a batch has been taken, so a partition that this member keeps could
+    /// otherwise fetch its last batch again, and seem to have gone back.
+    pub fn reposition(&mut self) {
+        let mut paused = Vec::new();
+        for (partition, lane) in self.lanes.iter_mut().filter(|it| it.1.fetching == Fetching::On) {
+            lane.fetching = Fetching::Paused;
+            if !std::mem::replace(&mut lane.waiting, true) {
+                self.waiting.push_back(partition.clone());
+            }
+            paused.push(partition);
+        }
+        pause(&self.consumer, paused);
+    }
+
+    /// Stops the lane before a damaged batch. What it has fetched so far still goes to the flow.
+    pub fn block(&mut self, partition: &PartitionId, cause: &str) {
+        if let Some(lane) = self.lanes.get_mut(partition).filter(|it| it.fetching == Fetching::On) {
+            pause(&self.consumer, [partition]);
+            lane.fetching = Fetching::Blocked(Instant::now() + REFETCH);
+            lane.damage = Some(format!(
+                "Kafka sent a batch that cannot be read ({cause}). The partition stops at offset \
+                 {} until the batch is intact, or the group's offset is moved past it",
+                lane.next
+            ));
+        }
+    }
+
+    /// Lets each blocked lane fetch its damaged batch again, once its wait is over.
+    pub fn unblock(&mut self) {
+        for (partition, lane) in &mut self.lanes {
+            if matches!(lane.fetching, Fetching::Blocked(until) if until <= Instant::now()) {
+                lane.fetching = Fetching::Paused;
+                if !std::mem::replace(&mut lane.waiting, true) {
+                    self.waiting.push_back(partition.clone());
+                }
+            }
+        }
+    }
+
+    /// Describes the damaged batch that a lane is stopped at, once the lane has handed the flow all
+    /// the records before it.
+    pub fn damage(&self) -> Option<&str> {
+        let stopped = self.lanes.values().filter(|lane| lane.backlog.is_empty());
+        stopped.filter_map(|lane| lane.damage.as_deref()).min()
     }
 
     fn push(&mut self, partition: &PartitionId, mut arrival: Arrival) {
@@ -176,7 +239,7 @@ impl Lanes {
         if lane.backlog.is_empty() {
             lane.stuck_since = Instant::now();
         }
-        lane.next = arrival.next.0;
+        (lane.next, lane.damage) = (arrival.next.0, None);
         self.weight += arrival.batch.weight();
         lane.backlog.push_back(arrival);
         if !std::mem::replace(&mut lane.waiting, true) {
@@ -193,7 +256,7 @@ impl Lanes {
             self.weight -= admitted;
             if lane.backlog.is_empty() {
                 match lane.fetching {
-                    Fetching::On => {}
+                    Fetching::On | Fetching::Blocked(_) => {}
                     Fetching::Done => self.intake.end(lane.id),
                     Fetching::Paused if self.intake.room(lane.id).is_empty() => {}
                     Fetching::Paused => lane.resume(&self.consumer, &partition),
@@ -221,7 +284,7 @@ impl Lanes {
         if !self.lanes.values().any(starved) {
             return;
         }
-        // What paused lanes keep can never fill the backlog.
+        // Paused lanes keep at most half of the backlog's limit between them, so they can never fill it.
         let share = BACKLOG / 2 / self.lanes.len();
         for (partition, lane) in &mut self.lanes {
             if !lane.backlog.is_empty() && lane.stuck_since.elapsed() >= PATIENCE {
@@ -232,7 +295,7 @@ impl Lanes {
 }
 
 impl Lane {
-    /// Returns the weight that left the backlog.
+    /// Gives the flow as much of the backlog as it has room for, and returns the weight of that.
     fn admit(&mut self, intake: &dyn Intake) -> usize {
         let mut admitted = 0;
         while let Some(first) = self.backlog.front_mut() {
@@ -267,12 +330,12 @@ impl Lane {
         if self.fetching == Fetching::On {
             pause(consumer, [partition]);
         }
-        self.fetching = Fetching::Paused;
+        (self.fetching, self.damage) = (Fetching::Paused, None);
         self.next = self.backlog[first].positions[0].0;
         self.backlog.drain(first..).map(|arrival| arrival.batch.weight()).sum()
     }
 
-    /// The lane stays paused if this fails, and it is tried again.
+    /// Resumes fetching at `next`. If this fails, the lane stays paused and the next `admit` tries again.
     fn resume(&mut self, consumer: &BaseConsumer, partition: &PartitionId) {
         let seek = |to| consumer.seek(&partition.topic, partition.number, to, offsets::TIMEOUT);
         let resumed = seek(offsets::at(self.next))
@@ -288,7 +351,8 @@ impl Lane {
     }
 }
 
-/// If this fails the records still come, and are passed over.
+/// Pauses fetching. A failure is harmless, because a lane that is not fetching ignores the records
+/// that still arrive.
 pub fn pause<'a>(consumer: &BaseConsumer, partitions: impl IntoIterator<Item = &'a PartitionId>) {
     if let Err(error) = consumer.pause(&offsets::list_of(partitions)) {
         tracing::debug!("cannot pause partitions: {error}");
@@ -309,7 +373,7 @@ fn rows_within(arrival: &Arrival, room: Room) -> usize {
     filled.map_or(rows, |last| last + 1)
 }
 
-/// Takes the first `rows` records.
+/// Removes the first `rows` records from `arrival`, and returns them as an arrival of their own.
 fn split_off(arrival: &mut Arrival, rows: usize) -> Arrival {
     let next = arrival.positions.get(rows).copied().unwrap_or(arrival.next);
     let positions = arrival.positions.drain(..rows).collect();

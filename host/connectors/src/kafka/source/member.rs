@@ -3,35 +3,52 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, anyhow, bail};
+use anyhow::{Context as _, anyhow, bail, ensure};
 use rdkafka::TopicPartitionList;
 use rdkafka::consumer::{BaseConsumer, Consumer, RebalanceProtocol};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::KafkaSource;
 use super::finish::FinishLine;
 use super::lanes::{Fetching, pause};
-use super::progress::{Placement, Placements, Progress};
+use super::latest::{Ends, FirstRun};
+use super::other_flows::OtherFlows;
+use super::placement::{Placements, Placer, Replaced};
+use super::progress::{LastCommit, Next, Progress};
+use super::subscription::Subscription;
 use crate::kafka::PartitionId;
 use crate::kafka::config::Start;
-use crate::kafka::health::Health;
+use crate::kafka::health::{Health, text};
 use crate::kafka::native::{Event, Fetched, Handle, Notice, Queue};
 use crate::kafka::offsets::{self, Offsets};
 use crate::kafka::properties::describe;
-use crate::kafka::transaction::Next;
-use crate::{Intake, Phase};
+use crate::kafka::refresh_interval;
+use crate::{Intake, Phase, SourceConfig};
 
 /// How long the records of a revoked partition get to finish. The group waits meanwhile.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long the group is kept waiting for the commit that follows.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
-/// How long to wait for the broker's goodbye. Without one, the session's timeout frees the partitions.
+/// How long to wait for the broker to confirm that the member has left. If it does not, the
+/// partitions are freed when the session times out.
 const LEAVING: Duration = Duration::from_millis(500);
+/// How long to wait for that confirmation before joining again. A static member's place must be
+/// free before its successor joins.
+const LEAVING_TO_RETURN: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Ending {
+    /// The flow is stopping, and the process exits at this time.
+    Stop(Instant),
+    /// The source needs a new member with new clients. Either a topic or a changelog was replaced,
+    /// and librdkafka would keep what it knew of the old one, such as offsets and leader epochs, or a
+    /// transaction of this member must be kept from landing.
+    StartAgain,
+}
 
 pub struct Member {
     node: Arc<str>,
-    start: Start,
     intake: Arc<dyn Intake>,
     consumer: Arc<BaseConsumer>,
     events: Arc<Queue>,
@@ -39,30 +56,44 @@ pub struct Member {
     health: Health,
     /// What the flow has been told that we are waiting for.
     announced: Option<String>,
+    subscription: Subscription,
+    other_flows: OtherFlows,
+    /// With `start: latest`, until the ends that it needs are committed.
+    first_run: Option<FirstRun>,
+    /// Whether the member may join the group. With `start: latest`, it must first try to commit the
+    /// end offsets.
+    may_join: bool,
+    next_try_to_join: Instant,
+    placer: Placer,
     progress: Progress,
     /// Partitions that are ours and paused, whose offsets have still to be looked up.
     unplaced: Vec<PartitionId>,
-    /// Where each partition began that had no offset. A rewind must not choose anew.
-    chosen: Offsets,
     finish: Option<FinishLine>,
     exhausted: bool,
 }
 
 impl Member {
-    pub fn join(source: &KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Self> {
-        let KafkaSource { config, connection, .. } = source;
+    pub fn new(source: &KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Self> {
+        let KafkaSource { config, connection, topics, .. } = source;
         let consumer = source.consumer().create::<BaseConsumer>();
         let consumer = Arc::new(consumer.map_err(|error| anyhow!(describe(error)))?);
         let client = Handle::Consumer(consumer.clone());
-        let waking = |queue: Queue| {
-            let intake = intake.clone();
-            queue.waking(move || intake.wake())
-        };
-        let topics: Vec<_> = config.topics.iter().map(String::as_str).collect();
-        consumer.subscribe(&topics).with_context(|| format!("`topics` {topics:?}"))?;
+        let waking = |queue| waking(queue, &intake);
+        let interval = refresh_interval(&source.consumer());
+        let is_latest = config.start == Start::Latest;
         Ok(Self {
             node: connection.node.clone(),
-            start: config.start,
+            subscription: Subscription::new(
+                topics.clone(),
+                consumer.clone(),
+                intake.clone(),
+                interval,
+            ),
+            other_flows: OtherFlows::watch(config, connection.node.clone(), client.clone())?,
+            first_run: is_latest.then(|| FirstRun::new(source, consumer.clone())),
+            may_join: !is_latest,
+            next_try_to_join: Instant::now(),
+            placer: Placer::new(source, consumer.clone()),
             events: Arc::new(waking(Queue::events(&client))),
             records: waking(Queue::new(&client)),
             progress: Progress::new(
@@ -74,52 +105,70 @@ impl Member {
             health: Health::new(connection, client),
             announced: None,
             unplaced: Vec::new(),
-            chosen: Offsets::new(),
-            finish: config.until.map(|_| FinishLine::new(config.named_topics())),
+            finish: config.until.map(|_| FinishLine::new(topics.names())),
             exhausted: false,
             intake,
             consumer,
         })
     }
 
-    pub fn run(mut self) -> anyhow::Result<()> {
-        let outcome = self.read();
+    /// Reads until the flow stops or a new member is needed, and then commits and leaves the group.
+    /// A reload may replace the settings in `source` meanwhile.
+    pub fn run(mut self, source: &mut KafkaSource) -> anyhow::Result<Ending> {
+        let outcome = self.read(source);
         let owned = self.progress.lanes.owned();
-        if let Ok(deadline) = outcome {
+        if let Ok(Ending::Stop(deadline)) = outcome {
             let commit_by = deadline.checked_sub(2 * LEAVING).unwrap_or(deadline);
             self.progress.settle(&owned, Duration::ZERO, commit_by);
             self.progress.forget(&owned);
         } else {
             self.release(&owned);
         }
-        self.leave();
-        outcome.map(drop)
+        if let Ok(Ending::StartAgain) = outcome {
+            self.progress.retire(self.placer.ids.replaced.as_deref());
+            self.leave(LEAVING_TO_RETURN);
+        } else {
+            self.leave(LEAVING);
+        }
+        outcome
     }
 
-    /// Returns the deadline for stopping.
-    fn read(&mut self) -> anyhow::Result<Instant> {
+    fn read(&mut self, source: &mut KafkaSource) -> anyhow::Result<Ending> {
         let mut next_tick = Instant::now();
         loop {
             if let Phase::Stopping { deadline } = self.intake.phase() {
-                return Ok(deadline);
+                return Ok(Ending::Stop(deadline));
             }
-            self.serve_group()?;
+            if let Some((SourceConfig::Kafka(config), context)) = self.intake.take_update() {
+                *source = config.source(&context)?;
+                if let Some(ending) = self.update(source)? {
+                    return Ok(ending);
+                }
+            }
+            // What has been fetched goes to the flow only after the events that came before it
+            // have been served, since one of them may say that it is from a new topic.
             let may_have_more = self.fetch()?;
+            self.serve_group()?;
+            if self.must_start_again() {
+                return Ok(Ending::StartAgain);
+            }
+            self.subscribe()?;
             let due = match self.progress.advance() {
                 Next::Wait(due) => due,
-                Next::Rewind(reason) => {
+                Next::Rewind(partitions, reason) => {
                     tracing::warn!(
                         node = &*self.node,
-                        "reading again from the committed offsets: {reason}"
+                        "reading {} again from the committed offsets: {reason}",
+                        summary(&partitions)
                     );
-                    self.rewind();
+                    self.rewind(partitions)?;
                     continue;
                 }
             };
             self.progress.lanes.make_way();
-            self.check_finish();
+            self.check_finish()?;
             if Instant::now() >= next_tick {
-                self.tick();
+                self.tick()?;
                 next_tick = Instant::now() + TICK;
             }
             self.announce();
@@ -130,14 +179,78 @@ impl Member {
         }
     }
 
+    /// Commits what has finished, and begins each partition again under the new settings, which may
+    /// have other stateful nodes. The group notices nothing, unless the commit is not confirmed.
+    fn update(&mut self, source: &KafkaSource) -> anyhow::Result<Option<Ending>> {
+        let partitions = self.progress.partitions();
+        pause(&self.consumer, &partitions);
+        if self.release(&partitions) == LastCommit::MayStillLand {
+            // It would land after the partitions had been placed at their old offsets. Kafka refuses
+            // it once this member has left the group.
+            self.intake.updated();
+            return Ok(Some(Ending::StartAgain));
+        }
+        self.progress.retire(None);
+        let (consumer, intake) = (self.consumer.clone(), self.intake.clone());
+        let results = waking(Queue::new(&Handle::Consumer(consumer.clone())), &intake);
+        self.progress = Progress::new(source, consumer, intake, results)?;
+        self.placer.update(source);
+        self.intake.updated();
+        self.unplaced.extend(partitions);
+        self.place().map(|()| None)
+    }
+
+    fn must_start_again(&self) -> bool {
+        let node = &*self.node;
+        if let Some(topic) = &self.placer.ids.replaced {
+            tracing::warn!(node, "the topic {topic} has a new id, so the source starts again");
+        } else if let Some(log) = self.progress.deleted_changelog() {
+            tracing::error!(
+                node,
+                "the changelog topic {log} was deleted, and its state is forgotten"
+            );
+        } else {
+            return false;
+        }
+        true
+    }
+
+    /// Joins the group as soon as it may, and follows the topics that come and go.
+    fn subscribe(&mut self) -> anyhow::Result<()> {
+        let unmatched = self.subscription.refresh();
+        if !unmatched.is_empty() {
+            let text = format!("none matches {}", unmatched.join(" or "));
+            self.notice(Notice::Error { code: Code::UnknownTopicOrPartition, text })?;
+        }
+        if !self.may_join && Instant::now() >= self.next_try_to_join {
+            self.commit_ends().or_else(|error| {
+                self.next_try_to_join = Instant::now() + TICK;
+                self.look_up_failed(error)
+            })?;
+        }
+        if self.may_join {
+            self.subscription.apply().context("cannot subscribe to `topics`")?;
+        }
+        Ok(())
+    }
+
+    /// Does what `start: latest` needs on the group's first run, if the topics are known yet.
+    fn commit_ends(&mut self) -> anyhow::Result<()> {
+        if let (Some(first_run), Some(topics)) = (&mut self.first_run, self.subscription.wanted()) {
+            if first_run.commit_ends(topics)? == Ends::Committed {
+                self.first_run = None;
+            }
+            self.may_join = true;
+        }
+        Ok(())
+    }
+
     fn serve_group(&mut self) -> anyhow::Result<()> {
         let events = self.events.clone();
         while let Some(event) = events.poll(Duration::ZERO) {
             match event {
                 Event::Notice(notice) => self.notice(notice)?,
-                Event::Assign(partitions) => {
-                    self.take_up(partitions).context("cannot take up partitions")?
-                }
+                Event::Assign(partitions) => self.take_up(partitions)?,
                 Event::Revoke(partitions) => {
                     self.give_up(&partitions).context("cannot give up partitions")?
                 }
@@ -147,7 +260,8 @@ impl Member {
         Ok(())
     }
 
-    /// Returns false if the queue was seen to be empty. Only then will it wake the thread.
+    /// Moves fetched records into their lanes' backlogs. Returns false if the fetch queue was empty. The
+    /// caller may sleep only then, because the queue wakes the thread only when it stops being empty.
     fn fetch(&mut self) -> anyhow::Result<bool> {
         if self.progress.lanes.is_full() {
             return Ok(true);
@@ -160,6 +274,10 @@ impl Member {
             let (partition, offset, run) = match item {
                 Fetched::Records(partition, run) => (partition, run.offsets[0].0, Some(run)),
                 Fetched::End(partition, offset) => (partition, offset, None),
+                Fetched::Unreadable(partition, cause) => {
+                    lanes.block(&partition, &cause);
+                    continue;
+                }
                 Fetched::Notice(notice) => {
                     self.notice(notice)?;
                     continue;
@@ -173,16 +291,17 @@ impl Member {
                 lanes.push_end(&partition, offset);
             }
         }
-        went_back.into_iter().for_each(|(partition, offset)| self.start_again(partition, offset));
+        went_back.into_iter().for_each(|(partition, offset)| self.go_back(partition, offset));
         Ok(may_have_more)
     }
 
     /// A lane's positions only rise, so a partition whose offsets start again needs a new lane.
-    fn start_again(&mut self, partition: PartitionId, start: u64) {
+    fn go_back(&mut self, partition: PartitionId, start: u64) {
         tracing::warn!(node = &*self.node, "{partition} went back to offset {start}");
         pause(&self.consumer, [&partition]);
         self.release(std::slice::from_ref(&partition));
-        let placement = Placement { start, committed: false, end: self.end(&partition) };
+        let mut placement = self.placer.place_again(&partition, start);
+        placement.end = self.end(&partition);
         self.progress.begin([(partition, placement)].into(), Fetching::Paused);
     }
 
@@ -191,13 +310,14 @@ impl Member {
             Notice::Error { code, .. } => Some(*code),
             _ => None,
         };
+        self.placer.ids.notice(&notice);
         self.health.notice(notice);
         if let Some((_, text)) = code.and_then(|_| self.consumer.client().fatal_error()) {
             bail!("the Kafka consumer cannot go on: {text}");
         }
         let hopeless = match code {
-            Some(Code::AutoOffsetReset | Code::BadCompression | Code::NotImplemented) => true,
-            // There is no end to read up to.
+            Some(Code::AutoOffsetReset) => true,
+            // With `until: end`, a topic that is missing or denied has no end to read up to.
             Some(Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed) => {
                 self.finish.is_some()
             }
@@ -209,21 +329,27 @@ impl Member {
         }
     }
 
-    /// The group is always answered at once. What cannot be read yet is assigned paused.
-    fn take_up(&mut self, partitions: Vec<PartitionId>) -> KafkaResult<()> {
+    /// Accepts an assignment. The group must not be kept waiting, so partitions whose offsets or
+    /// state are not ready yet are assigned paused.
+    fn take_up(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
+        self.other_flows.look_now();
         if !partitions.is_empty() {
             self.health.trouble.clear();
             tracing::info!(node = &*self.node, "reading {}", summary(&partitions));
         }
-        let placements = if self.exhausted { None } else { self.look_up(&partitions) };
-        let start = |id| placements.as_ref().and_then(|all| all.get(id)).map_or(0, |it| it.start);
+        self.progress.lanes.reposition();
+        let placements = if self.exhausted { None } else { self.look_up(&partitions)? };
+        let start = |id| placements.as_ref().and_then(|all| all.get(id)).map_or(0, |it| it.start());
         let list = offsets::list(partitions.iter().map(|id| (id, offsets::at(start(id)))));
-        // A pause outlasts the assignment that it was made in.
+        // librdkafka keeps a partition paused across assignments, so a partition that is ready must
+        // be resumed explicitly.
         let ready = placements.is_some() && !self.progress.restores();
-        self.records.receive(&partitions, || {
-            if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
-            self.assign(&list)
-        })?;
+        self.records
+            .receive(&partitions, || {
+                if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
+                self.assign(&list)
+            })
+            .context("cannot take up partitions")?;
         match placements {
             Some(placements) => self.progress.begin(placements, Fetching::On),
             None => self.unplaced.extend(partitions),
@@ -238,9 +364,11 @@ impl Member {
                 "the group went on without this host, which will join again"
             );
         }
+        self.other_flows.look_now();
         self.release(partitions);
+        self.progress.lanes.reposition();
         self.unplaced.retain(|partition| !partitions.contains(partition));
-        self.chosen.retain(|partition, _| !partitions.contains(partition));
+        self.placer.forget(partitions);
         if !partitions.is_empty() {
             tracing::info!(node = &*self.node, "gave up {}", summary(partitions));
         }
@@ -248,67 +376,78 @@ impl Member {
     }
 
     /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
-    fn release(&mut self, partitions: &[PartitionId]) {
-        self.progress.settle(partitions, GRACE, Instant::now() + GRACE + LAST_COMMIT);
+    fn release(&mut self, partitions: &[PartitionId]) -> LastCommit {
+        let commit = self.progress.settle(partitions, GRACE, Instant::now() + GRACE + LAST_COMMIT);
         self.progress.withdraw(partitions);
+        commit
     }
 
-    fn rewind(&mut self) {
-        let owned = self.progress.lanes.owned();
-        pause(&self.consumer, &owned);
-        self.progress.withdraw(&owned);
-        self.unplaced.extend(owned);
-        self.place();
+    fn rewind(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
+        pause(&self.consumer, &partitions);
+        self.progress.withdraw(&partitions);
+        self.unplaced.extend(partitions);
+        self.place()
     }
 
-    fn place(&mut self) {
+    fn place(&mut self) -> anyhow::Result<()> {
         if !self.exhausted
             && !self.unplaced.is_empty()
-            && let Some(placements) = self.look_up(&self.unplaced.clone())
+            && let Some(placements) = self.look_up(&self.unplaced.clone())?
         {
             self.unplaced.clear();
             self.health.trouble.clear();
             self.progress.begin(placements, Fetching::Paused);
         }
+        Ok(())
     }
 
-    fn look_up(&mut self, partitions: &[PartitionId]) -> Option<Placements> {
+    /// Finds where each partition's lane begins. Returns `None` if the look-up failed and must be
+    /// tried again.
+    fn look_up(&mut self, partitions: &[PartitionId]) -> anyhow::Result<Option<Placements>> {
         let mut ask = || {
+            self.commit_ends()?;
+            ensure!(self.first_run.is_none(), "the group has not taken its first offsets yet");
             if let Some(finish) = &mut self.finish {
                 finish.measure(&self.consumer, partitions)?;
             }
-            let committed = offsets::committed(&self.consumer, partitions)?;
-            let is_new =
-                |id: &&PartitionId| !committed.contains_key(id) && !self.chosen.contains_key(id);
-            let new: Vec<_> = partitions.iter().filter(is_new).cloned().collect();
-            self.chosen.extend(offsets::starts(&self.consumer, &new, self.start)?);
-            KafkaResult::Ok(committed)
+            let mut placements = self.placer.place(partitions)?;
+            placements.iter_mut().for_each(|(id, placement)| placement.end = self.end(id));
+            Ok(placements)
         };
-        let committed = ask().map_err(|error| {
-            let cause = match error.rdkafka_error_code() {
-                // The client has said why, or the answer waits for another host's transaction.
-                Some(Code::OperationTimedOut) if self.health.trouble.get().is_some() => return,
-                Some(Code::OperationTimedOut) => "no answer, or a transaction is still open".into(),
-                _ => describe(error),
-            };
-            self.health.trouble.set(format!("cannot look up offsets: {cause}"));
-        });
-        let committed = committed.ok()?;
-        let placement = |id: &PartitionId| {
-            let start = *committed.get(id).or(self.chosen.get(id))?;
-            Some((
-                id.clone(),
-                Placement { start, committed: committed.contains_key(id), end: self.end(id) },
-            ))
+        ask().map(Some).or_else(|error| self.look_up_failed(error).map(|()| None))
+    }
+
+    /// Reports the error, or returns it if trying again is of no use.
+    fn look_up_failed(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
+        if error.is::<Replaced>() {
+            return Err(error);
+        }
+        let kafka = error.downcast_ref::<KafkaError>();
+        let cause = match kafka.and_then(KafkaError::rdkafka_error_code) {
+            // The client has already reported why it gets no answer. If it has not, the broker may
+            // be waiting for another host's transaction.
+            Some(Code::OperationTimedOut) if self.health.trouble.get().is_some() => return Ok(()),
+            Some(Code::OperationTimedOut) => "no answer, or a transaction is still open".into(),
+            Some(code @ (Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed)) => {
+                return self.notice(Notice::Error { code, text: error.to_string() });
+            }
+            Some(code) => text(code),
+            None => format!("{error:#}"),
         };
-        partitions.iter().map(placement).collect()
+        self.health.trouble.set(format!("cannot look up offsets: {cause}"));
+        Ok(())
     }
 
     fn end(&self, partition: &PartitionId) -> Option<u64> {
         self.finish.as_ref()?.end(partition)
     }
 
-    fn check_finish(&mut self) {
+    fn check_finish(&mut self) -> anyhow::Result<()> {
+        // With `until: end`, a lane that is stopped at a damaged batch cannot reach its end, so the
+        // run fails.
+        if let Some(damage) = self.finish.as_ref().and_then(|_| self.progress.lanes.damage()) {
+            bail!("{damage}");
+        }
         if let Some(finish) =
             self.finish.as_mut().filter(|_| !self.exhausted && self.unplaced.is_empty())
             && self.progress.has_finished()
@@ -317,10 +456,12 @@ impl Member {
             self.exhausted = true;
             self.intake.exhausted();
         }
+        Ok(())
     }
 
-    fn tick(&mut self) {
-        self.place();
+    fn tick(&mut self) -> anyhow::Result<()> {
+        self.place()?;
+        self.progress.lanes.unblock();
         let client = Handle::Consumer(self.consumer.clone());
         self.progress.lanes.report_lag(|partition| client.known_end(partition));
         // librdkafka says when a connection fails, and not when it is back.
@@ -331,6 +472,7 @@ impl Member {
         {
             self.health.trouble.clear();
         }
+        Ok(())
     }
 
     fn announce(&mut self) {
@@ -342,8 +484,8 @@ impl Member {
     }
 
     /// Leaves the group, so that the others need not wait for our session to end.
-    fn leave(self) {
-        let deadline = Instant::now() + LEAVING;
+    fn leave(self, patience: Duration) {
+        let deadline = Instant::now() + patience;
         let closing = self.consumer.close_queue().is_ok();
         while closing && !self.consumer.closed() && Instant::now() < deadline {
             let _ = match self.events.poll(Duration::from_millis(5)) {
@@ -353,7 +495,7 @@ impl Member {
             };
         }
         // Destroying a consumer has no deadline, and can hang while its broker is down.
-        let _ = std::thread::Builder::new().name("kafka-close".into()).spawn(move || drop(self));
+        let _ = headrace_threads::spawn("kafka-close", move || drop(self));
     }
 
     fn assign(&self, partitions: &TopicPartitionList) -> KafkaResult<()> {
@@ -371,6 +513,12 @@ impl Member {
             _ => self.consumer.unassign(),
         }
     }
+}
+
+/// Has the queue wake the source's thread.
+fn waking(queue: Queue, intake: &Arc<dyn Intake>) -> Queue {
+    let intake = intake.clone();
+    queue.waking(move || intake.wake())
 }
 
 fn summary(partitions: &[PartitionId]) -> String {

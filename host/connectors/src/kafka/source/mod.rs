@@ -7,54 +7,67 @@
 mod commit;
 mod finish;
 mod lanes;
+mod latest;
+mod local_cuts;
 mod member;
+mod other_flows;
+mod placement;
 mod progress;
+mod replacement;
+mod state;
+mod subscription;
+mod topics;
 
 use std::sync::Arc;
 
-use anyhow::{anyhow, ensure};
-use member::Member;
+use anyhow::ensure;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseProducer;
 
+use self::member::{Ending, Member};
+use self::replacement::KnownIds;
+use self::topics::Topics;
+use super::KafkaSourceConfig;
 use super::properties::{Connection, TRANSACTIONAL_ID};
-use super::transaction::changelog;
-use super::{KafkaSourceConfig, check_topic};
 use crate::{Bookmarks, Context, Intake, Source};
+
+/// The bookmark that holds the random part of this host's transactional id.
+const HOST: &str = "host";
 
 struct KafkaSource {
     config: KafkaSourceConfig,
+    topics: Topics,
     connection: Connection,
-    /// For transactions, if the source commits in them.
+    /// The connection of the transactional producer, if the source commits in transactions.
     producer: Option<Connection>,
     bookmarks: Arc<dyn Bookmarks>,
 }
 
 impl KafkaSourceConfig {
     pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
-        ensure!(!self.group.trim().is_empty(), "`group` is empty");
-        ensure!(!self.topics.is_empty(), "`topics` is empty");
-        for (index, topic) in self.topics.iter().enumerate() {
-            ensure!(!self.topics[..index].contains(topic), "`topics` has {topic} twice");
-        }
-        self.named_topics().try_for_each(check_topic).map_err(|cause| {
-            anyhow!("`topics`: {cause}. Give several topics as a list; a pattern starts with `^`")
-        })?;
-        let connection = Connection::of_source(self, context)?;
-        let producer = match &self.duties.sink {
-            Some(sink) => Some(Connection::of_sink(sink, context)?),
-            None => self.duties.are_transactional().then(|| connection.clone()),
-        };
-        let bookmarks = context.bookmarks.clone();
-        let source = KafkaSource { config: self.clone(), connection, producer, bookmarks };
-        source.check()?;
-        Ok(Box::new(source))
+        Ok(Box::new(self.source(context)?))
     }
 
-    /// Those that are not patterns.
-    fn named_topics(&self) -> impl Iterator<Item = &str> {
-        self.topics.iter().map(String::as_str).filter(|topic| !topic.starts_with('^'))
+    /// Whether a running source can take the new settings and stay in its group, with its
+    /// partitions. It can if only `needs` differs, which comes from the rest of the flow.
+    pub(crate) fn can_update_to(&self, new: &Self) -> bool {
+        *new == Self { needs: new.needs.clone(), ..self.clone() }
+    }
+
+    fn source(&self, context: &Context) -> anyhow::Result<KafkaSource> {
+        ensure!(!self.group.trim().is_empty(), "`group` is empty");
+        let connection = Connection::of_source(self, context)?;
+        let blacklist = connection.given.get("topic.blacklist").map_or("", String::as_str);
+        let topics = Topics::parse(&self.topics, blacklist)?;
+        let producer = match &self.needs.sink {
+            Some(sink) => Some(Connection::of_sink(sink, context)?),
+            None => self.needs.include_transactions().then(|| connection.clone()),
+        };
+        let bookmarks = context.bookmarks.clone();
+        let source = KafkaSource { config: self.clone(), topics, connection, producer, bookmarks };
+        source.check()?;
+        Ok(source)
     }
 }
 
@@ -62,57 +75,63 @@ impl KafkaSource {
     fn check(&self) -> anyhow::Result<()> {
         let mut without_group = self.consumer();
         without_group.remove("group.id");
-        Connection::rehearse::<BaseConsumer>(without_group)?;
+        Connection::check_config::<BaseConsumer>(without_group)?;
         let Some(producer) = &self.producer else { return Ok(()) };
         ensure!(
             !self.connection.is("isolation.level", "read_uncommitted"),
             "`config` may not set `isolation.level` to read_uncommitted: this source commits in \
              transactions, and would take aborted ones for real"
         );
-        let logged = self.config.named_topics().filter(|_| !self.config.duties.logged.is_empty());
-        for input in logged {
-            let name = changelog::topic(&self.config.group, input);
-            check_topic(&name)
-                .map_err(|cause| anyhow!("the changelog needs a shorter `group`: {cause}"))?;
-        }
-        Connection::rehearse::<BaseProducer>(producer.transactional_producer("rehearsal"))
+        Connection::check_config::<BaseProducer>(producer.transactional_producer("check"))
     }
 
     fn consumer(&self) -> ClientConfig {
         let mut config = self.connection.consumer(&self.config.group);
-        if self.config.named_topics().count() < self.config.topics.len() {
-            let own = config.get("topic.blacklist").into_iter();
-            let hidden: Vec<_> = own.chain([changelog::PATTERN]).collect();
-            config.set("topic.blacklist", hidden.join(","));
+        KnownIds::enable(&mut config);
+        if !self.connection.given.contains_key("client.id") {
+            config.set("client.id", other_flows::client_id(&self.config.flow_name));
         }
         config
     }
 
-    /// It is this host's own, and the same after a restart, which then ends at once a transaction
-    /// that a crash left open.
+    /// The source's transactional id on this host. It stays the same after a restart, so that the
+    /// new producer at once ends any transaction that a crash left open.
     fn transactional_id(&self, producer: &Connection) -> anyhow::Result<String> {
-        const BOOKMARK: &str = "host";
-        let given =
-            [&self.connection, producer].into_iter().find_map(|it| it.given.get(TRANSACTIONAL_ID));
-        if let Some(given) = given {
-            let suffix = self.config.duties.shares_id.then(|| format!("-{}", self.connection.node));
+        if let Some(given) = self.given_id(producer) {
+            let suffix = self.config.needs.shares_id.then(|| format!("-{}", self.connection.node));
             return Ok(format!("{given}{}", suffix.unwrap_or_default()));
         }
-        let kept = self.bookmarks.load()?.into_iter().find(|(name, _)| name == BOOKMARK);
-        let host = match kept {
-            Some((_, host)) => String::from_utf8_lossy(&host).into_owned(),
+        let host = match self.kept_host()? {
+            Some(host) => host,
             None => {
                 let host = format!("{:016x}", fastrand::u64(..));
-                self.bookmarks.save(&[(BOOKMARK.to_owned(), Some(host.clone().into_bytes()))])?;
+                self.bookmarks.save(&[(HOST.to_owned(), Some(host.clone().into_bytes()))])?;
                 host
             }
         };
         Ok(format!("{}-{host}", self.config.group))
     }
+
+    /// Whether the source may have committed in transactions from this data directory before.
+    fn may_have_transacted(&self, producer: &Connection) -> anyhow::Result<bool> {
+        Ok(self.given_id(producer).is_some() || self.kept_host()?.is_some())
+    }
+
+    fn given_id<'a>(&'a self, producer: &'a Connection) -> Option<&'a String> {
+        [&self.connection, producer].into_iter().find_map(|it| it.given.get(TRANSACTIONAL_ID))
+    }
+
+    fn kept_host(&self) -> anyhow::Result<Option<String>> {
+        let kept = self.bookmarks.load()?.into_iter().find(|(name, _)| name == HOST);
+        Ok(kept.map(|(_, host)| String::from_utf8_lossy(&host).into_owned()))
+    }
 }
 
 impl Source for KafkaSource {
-    fn run(self: Box<Self>, intake: Arc<dyn Intake>) -> anyhow::Result<()> {
-        Member::join(&self, intake)?.run()
+    fn run(mut self: Box<Self>, intake: Arc<dyn Intake>) -> anyhow::Result<()> {
+        while Member::new(&self, intake.clone())?.run(&mut self)? == Ending::StartAgain {
+            intake.waiting_for(None);
+        }
+        Ok(())
     }
 }

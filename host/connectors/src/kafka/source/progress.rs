@@ -1,50 +1,58 @@
-//! A partition's tenure: opening its lane, committing its progress, and letting it go.
+//! A partition's time with this member: opening its lane, committing its cuts, and letting it go.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Context as _;
-use headrace_core::LaneId;
+use headrace_core::{LaneId, LaneSetup};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::KafkaSource;
-use super::commit::Committer;
+use super::commit::OffsetCommitter;
 use super::lanes::{Fetching, Lanes};
+use super::local_cuts::LocalCuts;
+use super::placement::{Placement, Placements};
+use super::state::StateLoader;
+use crate::Intake;
 use crate::kafka::PartitionId;
-use crate::kafka::health::STALL;
 use crate::kafka::native::Queue;
-use crate::kafka::offsets::Offsets;
-use crate::kafka::transaction::{Next, Restorer, Transactions};
-use crate::{Intake, Watermark};
-
-/// Where a lane is to begin and end.
-#[derive(Clone, Copy)]
-pub struct Placement {
-    pub start: u64,
-    /// Whether `start` is the group's offset. If not it must become so, or a restart would choose
-    /// a later `latest` and skip what came in between.
-    pub committed: bool,
-    pub end: Option<u64>,
-}
-
-pub type Placements = BTreeMap<PartitionId, Placement>;
+use crate::kafka::stamp::MAX_RANGES;
+use crate::kafka::transaction::{Tenure, TransactionalCommitter};
 
 pub struct Progress {
     pub lanes: Lanes,
     node: Arc<str>,
     consumer: Arc<BaseConsumer>,
     intake: Arc<dyn Intake>,
-    commits: Commits,
-    restorer: Option<Restorer>,
-    /// Paused partitions whose lanes open when their state is there.
-    restoring: Placements,
-    last_restore: Instant,
+    committer: Committer,
+    /// Gets each partition's state ready. It is `None` unless the source feeds stateful nodes.
+    state: Option<StateLoader>,
+    /// The nodes whose state goes to the changelog.
+    logged: Vec<Arc<str>>,
+    local_cuts: Arc<LocalCuts>,
+    /// With `state: local`, the partitions whose lanes open when Kafka has confirmed their stamps.
+    unstamped: Placements,
 }
 
-enum Commits {
-    Plain(Committer),
-    Transactional(Box<Transactions>),
+enum Committer {
+    Offsets(OffsetCommitter),
+    Transactions(Box<TransactionalCommitter>),
+}
+
+/// What the member must do after [`Progress::advance`].
+pub enum Next {
+    /// Call again when woken, or at this time.
+    Wait(Option<Instant>),
+    /// Close these partitions' lanes, and open them again at their committed offsets, for this reason.
+    Rewind(Vec<PartitionId>, String),
+}
+
+/// What became of the commit that [`Progress::settle`] tried.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LastCommit {
+    /// It is done or has failed, or it has only offsets, which do no harm if they are late.
+    Settled,
+    /// It is a transaction that was not confirmed in time, and that Kafka may yet accept.
+    MayStillLand,
 }
 
 impl Progress {
@@ -55,53 +63,58 @@ impl Progress {
         intake: Arc<dyn Intake>,
         results: Queue,
     ) -> anyhow::Result<Self> {
-        let KafkaSource { config, connection, bookmarks, producer } = source;
-        let (node, logged) = (connection.node.clone(), &config.duties.logged);
-        let (mut commits, mut restorer) =
-            (Commits::Plain(Committer::new(node.clone(), results)), None);
+        let KafkaSource { config, connection, producer, .. } = source;
+        let node = connection.node.clone();
+        // The loader must be made first. It checks whether a transactional id is stored yet, and
+        // `transactional_id` below stores one.
+        let mut state = StateLoader::new(source, intake.clone())?;
+        let mut committer = Committer::Offsets(OffsetCommitter::new(node.clone(), results));
         if let Some(producer) = producer {
-            let intake =
-                intake.clone().cutting().context("this command cannot run transactions")?;
-            if !logged.is_empty() {
-                restorer = Some(Restorer::start(
-                    connection,
-                    &config.group,
-                    logged,
-                    bookmarks.clone(),
-                    intake.clone(),
-                )?);
-            }
-            let id = source.transactional_id(producer)?;
-            let transactions =
-                Transactions::start(producer.clone(), id, config, consumer.clone(), intake)?;
-            commits = Commits::Transactional(Box::new(transactions));
+            let transactions = TransactionalCommitter::start(
+                (producer.clone(), source.transactional_id(producer)?),
+                config.needs.staging.clone(),
+                state.as_ref().map(StateLoader::cache),
+                consumer.clone(),
+                intake.clone(),
+            )?;
+            state.iter_mut().for_each(|state| state.upload_through(&transactions));
+            committer = Committer::Transactions(Box::new(transactions));
         }
-        let lanes = Lanes::new(consumer.clone(), intake.clone());
+        let local_cuts = Arc::<LocalCuts>::default();
+        intake.commit_with(local_cuts.clone());
         Ok(Self {
-            lanes,
+            lanes: Lanes::new(consumer.clone(), intake.clone()),
             node,
             consumer,
             intake,
-            commits,
-            restorer,
-            restoring: Placements::new(),
-            last_restore: Instant::now(),
+            committer,
+            state,
+            logged: config.needs.logged.clone(),
+            local_cuts,
+            unstamped: Placements::new(),
         })
     }
 
-    /// Whether a partition must be paused until its state is restored.
-    pub fn restores(&self) -> bool {
-        self.restorer.is_some()
+    /// The partitions that have a lane, and those that are about to get one.
+    pub fn partitions(&self) -> Vec<PartitionId> {
+        let loading = self.state.iter().flat_map(StateLoader::loading);
+        loading.chain(self.unstamped.keys()).cloned().chain(self.lanes.owned()).collect()
     }
 
-    /// `fetching` says whether the consumer is at each start, or paused.
+    /// Whether a partition must be paused until its state is ready.
+    pub fn restores(&self) -> bool {
+        self.state.is_some()
+    }
+
+    pub fn deleted_changelog(&self) -> Option<&str> {
+        self.state.as_ref()?.deleted_changelog()
+    }
+
+    /// Opens a lane for each placement, or first loads its state if the source has any. `fetching`
+    /// says whether the consumer is already fetching from each start, or is paused.
     pub fn begin(&mut self, placements: Placements, fetching: Fetching) {
-        match &mut self.restorer {
-            Some(restorer) => {
-                restorer.restore(placements.keys().cloned().collect());
-                self.restoring.extend(placements);
-                self.last_restore = Instant::now();
-            }
+        match &mut self.state {
+            Some(state) => state.load(placements),
             None => placements
                 .into_iter()
                 .for_each(|(id, placement)| self.open(id, placement, fetching)),
@@ -109,127 +122,169 @@ impl Progress {
     }
 
     fn open(&mut self, partition: PartitionId, placement: Placement, fetching: Fetching) {
-        let Placement { start, committed, end } = placement;
-        let lane = self.lanes.open(&partition, start, end, fetching);
-        match &mut self.commits {
-            Commits::Transactional(transactions) => {
-                transactions.open(lane, &partition, start, committed)
+        let Placement { finished, stamp, committed, end, .. } = placement.clone();
+        let setup = |max_ranges| LaneSetup {
+            finished: finished.clone(),
+            max_ranges,
+            logged: self.logged.clone(),
+        };
+        match &mut self.committer {
+            Committer::Transactions(transactions) => {
+                let setup = setup(transactions.max_ranges());
+                let lane = self.lanes.open(&partition, setup, end, fetching);
+                let log = self.state.as_ref().and_then(|state| state.log_of(&partition));
+                transactions.open(lane, Tenure { partition, stamp, log }, finished, committed);
             }
-            Commits::Plain(committer) if !committed => committer.want(partition, start),
-            Commits::Plain(_) => {}
+            Committer::Offsets(offsets) => {
+                let is_local = stamp.series.is_some();
+                offsets.open(&partition, stamp, &finished, committed);
+                if is_local {
+                    self.unstamped.insert(partition, placement);
+                } else {
+                    self.lanes.open(&partition, setup(MAX_RANGES), end, fetching);
+                }
+            }
         }
     }
 
     /// Gives the flow what it has room for, and commits what it has finished.
     pub fn advance(&mut self) -> Next {
-        let (restored, deletions) = self.restorer.as_mut().map(Restorer::take).unwrap_or_default();
-        for partition in restored {
-            if let Some(placement) = self.restoring.remove(&partition) {
-                self.open(partition, placement, Fetching::Paused);
+        let (ready, deletions) = self.state.as_mut().map(StateLoader::advance).unwrap_or_default();
+        for (partition, placement) in ready {
+            self.open(partition, placement, Fetching::Paused);
+        }
+        // The deletions go before the cuts, which may have written the same keys again by now.
+        for (partition, writes) in deletions {
+            if let (Committer::Transactions(transactions), Some(lane)) =
+                (&mut self.committer, self.lanes.id(&partition))
+            {
+                transactions.add_writes(lane, writes);
             }
         }
+        self.take_cuts();
         let lanes = &mut self.lanes;
-        match &mut self.commits {
-            Commits::Plain(committer) => {
+        match &mut self.committer {
+            Committer::Offsets(offsets) => {
+                let due = offsets.advance();
+                let stamped = self.unstamped.extract_if(.., |id, _| offsets.has_stamped(id));
+                for (partition, Placement { finished, stamp, end, .. }) in stamped {
+                    let setup = LaneSetup { finished, max_ranges: MAX_RANGES, logged: Vec::new() };
+                    let lane = lanes.open(&partition, setup, end, Fetching::Paused);
+                    stamp
+                        .series
+                        .into_iter()
+                        .for_each(|it| self.local_cuts.open(lane, &partition, it));
+                }
                 lanes.admit();
-                want(committer, lanes, &self.intake.watermarks());
-                Next::Wait(committer.advance())
+                Next::Wait(due)
             }
-            Commits::Transactional(transactions) => {
-                transactions.log(deletions);
-                let next = transactions.advance();
-                transactions.positions().for_each(|it| _ = lanes.finished(it.lane, it.position));
+            Committer::Transactions(transactions) => {
+                let due = transactions.advance();
+                if let Some((rewinding, reason)) = transactions.rewinding() {
+                    let partitions = rewinding.iter().filter_map(|&lane| lanes.partition(lane));
+                    return Next::Rewind(partitions.cloned().collect(), reason.to_owned());
+                }
                 if !transactions.is_full() {
                     lanes.admit();
                 }
-                next
+                Next::Wait(due)
             }
         }
     }
 
     /// Whether every partition that we have has been read to its end, and none can be rewound.
-    pub fn has_finished(&mut self) -> bool {
-        self.restoring.is_empty()
+    pub fn has_finished(&self) -> bool {
+        !self.state.as_ref().is_some_and(StateLoader::is_loading)
+            && self.unstamped.is_empty()
             && self.lanes.have_ended()
-            && match &mut self.commits {
-                Commits::Plain(_) => true,
-                Commits::Transactional(transactions) => transactions.has_finished(),
+            && match &self.committer {
+                Committer::Offsets(_) => true,
+                Committer::Transactions(transactions) => transactions.has_finished(),
             }
     }
 
     pub fn trouble(&self) -> Option<String> {
-        let restoring = self.restorer.as_ref().filter(|_| !self.restoring.is_empty());
-        let slow = self.last_restore.elapsed() >= STALL;
-        let slow = || slow.then(|| "state is still being read from the changelog".to_owned());
-        let restoring = restoring.and_then(|restorer| restorer.trouble.get().or_else(slow));
-        restoring.or_else(|| match &self.commits {
-            Commits::Plain(committer) => committer.trouble(),
-            Commits::Transactional(transactions) => transactions.trouble(),
+        let damage = self.lanes.damage().map(str::to_owned);
+        damage.or_else(|| self.state.as_ref()?.trouble()).or_else(|| match &self.committer {
+            Committer::Offsets(offsets) => offsets.trouble(),
+            Committer::Transactions(transactions) => transactions.trouble(),
         })
     }
 
-    /// Gives these partitions' records `grace` to finish, and commits what has.
-    pub fn settle(&mut self, partitions: &[PartitionId], grace: Duration, deadline: Instant) {
-        // Another member may be reading them already, and a commit would set it back.
+    /// Gives these partitions' records `grace` to finish, and then commits those that have, trying
+    /// until `deadline`.
+    pub fn settle(
+        &mut self,
+        partitions: &[PartitionId],
+        grace: Duration,
+        deadline: Instant,
+    ) -> LastCommit {
+        // If the assignment is lost, another member may be reading the partitions already, and a
+        // commit would set its offsets back.
         if self.consumer.assignment_lost() {
-            return;
+            return LastCommit::Settled;
         }
         let lanes = self.lanes_of(partitions);
-        match &mut self.commits {
-            Commits::Plain(committer) => {
-                // Once the run has stopped the watermarks are final, and the lanes are left for its summary.
-                let last =
-                    if grace.is_zero() { Vec::new() } else { self.intake.revoke(&lanes, grace) };
-                want(committer, &mut self.lanes, &self.intake.watermarks());
-                want(committer, &mut self.lanes, &last);
-                committer.flush(deadline);
-            }
-            Commits::Transactional(transactions) => {
-                if !transactions.flush(&lanes, grace, deadline) {
+        self.intake.finish(&lanes, grace);
+        self.take_cuts();
+        match &mut self.committer {
+            Committer::Offsets(offsets) => offsets.flush(deadline),
+            Committer::Transactions(transactions) => {
+                if !transactions.flush(&lanes, deadline) {
                     tracing::warn!(
                         node = &*self.node,
                         "the last transaction was not confirmed, so its records may be read again"
                     );
+                    return LastCommit::MayStillLand;
                 }
             }
         }
+        LastCommit::Settled
     }
 
     /// Withdraws these partitions' records from the flow, and forgets the partitions.
     pub fn withdraw(&mut self, partitions: &[PartitionId]) {
-        self.intake.revoke(&self.lanes_of(partitions), Duration::ZERO);
+        self.intake.withdraw(&self.lanes_of(partitions));
         self.forget(partitions);
     }
 
-    /// No more of their state may be stored.
     pub fn forget(&mut self, partitions: &[PartitionId]) {
-        let mut clean = Offsets::new();
         for partition in partitions {
-            match (&mut self.commits, self.lanes.id(partition)) {
-                (Commits::Plain(committer), _) => committer.forget(partition),
-                (Commits::Transactional(transactions), Some(lane)) => {
-                    clean.extend(transactions.close(lane).map(|end| (partition.clone(), end)));
-                }
-                (Commits::Transactional(_), None) => {}
+            match (&mut self.committer, self.lanes.id(partition)) {
+                (Committer::Offsets(offsets), _) => offsets.forget(partition),
+                (Committer::Transactions(transactions), Some(lane)) => transactions.close(lane),
+                (Committer::Transactions(_), None) => {}
             }
+            self.unstamped.remove(partition);
             self.lanes.close(partition);
-            self.restoring.remove(partition);
         }
-        if let Some(restorer) = self.restorer.as_mut() {
-            restorer.keep(&clean);
-            partitions.iter().for_each(|partition| restorer.cancel(partition));
+        self.state.iter_mut().for_each(|state| state.forget(partitions));
+    }
+
+    /// Stops restoring state, so that a successor in this source can take over. `replaced` names a
+    /// topic whose offsets start again, so that the refusals remembered by offset no longer apply.
+    pub fn retire(&mut self, replaced: Option<&str>) {
+        self.state.take().into_iter().for_each(StateLoader::stop);
+        if let (Committer::Transactions(transactions), Some(topic)) = (&self.committer, replaced) {
+            transactions.forget_refusals(topic);
+        }
+    }
+
+    fn take_cuts(&mut self) {
+        let cuts = self.intake.cuts();
+        for cut in &cuts {
+            let partition = self.lanes.finished(cut.lane, cut.finished.position());
+            if let (Committer::Offsets(offsets), Some(partition)) = (&mut self.committer, partition)
+            {
+                offsets.want(partition, cut.finished.clone());
+            }
+        }
+        if let Committer::Transactions(transactions) = &mut self.committer {
+            transactions.add_cuts(cuts);
         }
     }
 
     fn lanes_of(&self, partitions: &[PartitionId]) -> Vec<LaneId> {
         partitions.iter().filter_map(|partition| self.lanes.id(partition)).collect()
-    }
-}
-
-fn want(committer: &mut Committer, lanes: &mut Lanes, watermarks: &[Watermark]) {
-    for &Watermark { lane, position } in watermarks {
-        if let Some(partition) = lanes.finished(lane, position) {
-            committer.want(partition.clone(), position.0);
-        }
     }
 }

@@ -7,31 +7,66 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
-use anyhow::{anyhow, bail};
 use bytes::Bytes;
-use futures::executor::block_on;
 use headrace_core::{Content, Record, Write};
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::ClientConfig;
 
-use crate::kafka::PartitionId;
-use crate::kafka::health::{Health, Trouble, text};
-use crate::kafka::native::{Handle, Notice};
-use crate::kafka::properties::{Connection, describe};
+use crate::kafka::properties::Connection;
+use crate::kafka::topic_id::TopicId;
+use crate::kafka::{PartitionId, digest};
 
 const PREFIX: &str = "headrace.state.";
-/// Keeps a source's pattern from matching changelogs.
-pub const PATTERN: &str = r"^headrace\.state\.";
+/// The most characters in a topic's name.
+const LONGEST_NAME: usize = 249;
 
-pub fn topic(group: &str, input: &str) -> String {
+/// A changelog that has been found.
+#[derive(Clone, Debug)]
+pub struct Changelog {
+    pub name: Arc<str>,
+    pub id: TopicId,
+    /// For how long a clean cache of it can be trusted.
+    pub cache_life_ms: i64,
+}
+
+impl Changelog {
+    pub fn partition(&self, input: &PartitionId) -> PartitionId {
+        PartitionId { topic: self.name.clone(), number: input.number }
+    }
+}
+
+pub fn is_one(topic: &str) -> bool {
+    topic.starts_with(PREFIX)
+}
+
+/// The name that a changelog has unless another flow's has it.
+pub fn usual_name(group: &str, input: &str) -> String {
     let legal = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
     format!("{PREFIX}{}.{input}", group.chars().map(legal).collect::<String>())
 }
 
-pub fn partition(group: &str, input: &PartitionId) -> PartitionId {
-    PartitionId { topic: topic(group, &input.topic).into(), number: input.number }
+/// Whether another group or input has the same usual name. An underscore may stand for another
+/// character, and with a second dot it is not clear where the group ends.
+pub fn is_ambiguous(group: &str, input: &str) -> bool {
+    input.contains('.') || !group.chars().all(|c| c.is_ascii_alphanumeric() || c == '-')
+}
+
+/// A name that no other group and input have. It begins as the usual one does, so that rights which
+/// are given on a prefix cover both.
+pub fn unique_name(group: &str, input: &str) -> String {
+    let suffix = format!("-{}", digest([group, input]));
+    let mut name = usual_name(group, input);
+    name.truncate(LONGEST_NAME - suffix.len());
+    name + &suffix
+}
+
+/// The properties of a consumer that reads changelogs.
+pub fn consumer(connection: &Connection, group: &str) -> ClientConfig {
+    let mut config = connection.consumer(group);
+    // This consumer never joins the group, and must not take the source's place as a static member.
+    config.remove("group.instance.id").set("auto.offset.reset", "earliest");
+    config.set("fetch.wait.max.ms", "20").set("topic.metadata.propagation.max.ms", "0");
+    config
 }
 
 /// Fills the two buffers, and returns the message's key and value.
@@ -50,7 +85,8 @@ pub fn encode<'a>(
     (key, write.value.as_ref().map(|_| &value[..]))
 }
 
-/// Returns the node and its write, unless someone else wrote this message.
+/// Decodes a changelog message into its node's name and its write. Returns `None` if the message is
+/// not in this format.
 pub fn read(record: Record<'_>) -> Option<(&str, Write)> {
     match record.content() {
         Content::Bytes(value) => decode(record.key(), Some(value)),
@@ -69,46 +105,6 @@ fn decode<'a>(key: Option<&'a [u8]>, value: Option<&[u8]>) -> Option<(&'a str, W
     Some((str::from_utf8(node).ok()?, write))
 }
 
-/// Creates a changelog, or adds partitions to it, so that it has as many as its input.
-pub fn provide(
-    connection: &Connection,
-    name: &str,
-    partitions: usize,
-    exists: bool,
-) -> anyhow::Result<()> {
-    let admin: Arc<AdminClient<_>> =
-        Arc::new(connection.admin().create().map_err(|it| anyhow!(describe(it)))?);
-    Health::quiet(connection, Handle::Admin(admin.clone()), Trouble::default())
-        .notice(Notice::TokenWanted);
-    let timeout = Some(Duration::from_secs(10));
-    let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
-    let (results, right) = if exists {
-        (
-            block_on(admin.create_partitions([&NewPartitions::new(name, partitions)], &options)),
-            "Alter",
-        )
-    } else {
-        // As many replicas as the cluster gives by default.
-        let topic = NewTopic::new(name, partitions as i32, TopicReplication::Fixed(-1));
-        let topic = topic.set("cleanup.policy", "compact");
-        (block_on(admin.create_topics([&topic], &options)), "Create")
-    };
-    let cause = match results.map(|mut results| results.pop()) {
-        Ok(None | Some(Ok(_))) => return Ok(()),
-        // Another host was quicker.
-        Ok(Some(Err((_, Code::TopicAlreadyExists | Code::InvalidPartitions)))) => return Ok(()),
-        Ok(Some(Err((_, Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed)))) => {
-            format!("this login lacks the right {right} on it")
-        }
-        Ok(Some(Err((_, code)))) => text(code),
-        Err(error) => describe(error),
-    };
-    bail!(
-        "cannot make the changelog topic {name}: {cause}. It needs {partitions} partitions and \
-         `cleanup.policy=compact`"
-    )
-}
-
 /// Groups a changelog's writes by node, in their order.
 pub fn by_node<'a>(
     writes: impl Iterator<Item = (&'a str, Write)>,
@@ -121,6 +117,29 @@ pub fn by_node<'a>(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn flows_with_one_usual_name_know_it_and_have_unique_names() {
+        for [a, b] in [
+            [("billing:v1", "orders"), ("billing_v1", "orders")],
+            [("billing", "eu.orders"), ("billing.eu", "orders")],
+        ] {
+            assert_eq!(usual_name(a.0, a.1), usual_name(b.0, b.1));
+            assert!(is_ambiguous(a.0, a.1) && is_ambiguous(b.0, b.1));
+            assert_ne!(unique_name(a.0, a.1), unique_name(b.0, b.1));
+        }
+        assert!(!is_ambiguous("billing-v1", "eu_orders"));
+    }
+
+    #[test]
+    fn a_unique_name_is_fixed_and_never_too_long() {
+        // The digits are those of `printf 'billing:v1\0orders\0' | sha256sum`.
+        assert_eq!(
+            unique_name("billing:v1", "orders"),
+            "headrace.state.billing_v1.orders-ecb98675e4f87be7"
+        );
+        assert_eq!(crate::kafka::check_topic(&unique_name(&"é".repeat(300), "orders")), Ok(()));
+    }
 
     #[test]
     fn the_stored_format_is_fixed_and_reads_back() {

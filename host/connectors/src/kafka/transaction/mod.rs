@@ -1,39 +1,48 @@
 //! Committing outputs, state and offsets together.
 //!
-//! A source that has a changelog, or whose flow is exactly-once, turns each lane's progress into
-//! [`Cut`]s, and a thread of its own commits them in Kafka transactions. Every transaction carries
-//! the offsets of its cuts, so the group refuses that of a member which has lost the partition.
-//!
-//! An aborted transaction is tried again as it is, as long as its lanes are still ours. The source
-//! rewinds only when the outcome is unknown, or when a record must take another way.
+//! A source that has a changelog, or whose flow is exactly-once, commits its cuts in Kafka
+//! transactions, on a thread of its own. Every transaction carries the offsets of its cuts, so the
+//! group refuses that of a member which has lost the partition. The protocol is the core's
+//! [`Transactions`](headrace_core::Transactions).
 
+mod cache;
 pub mod changelog;
-mod cuts;
+mod claim;
+mod committer;
+mod locate;
 mod producer;
 mod reader;
 mod restore;
+mod retention;
 mod staging;
 mod sweep;
+mod upload;
 mod worker;
 
 use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
-pub use cuts::{Next, Transactions};
-use headrace_core::{Batch, LaneId, Scope, Writes};
+pub use cache::Cache;
+pub use changelog::Changelog;
+pub use committer::{Tenure, TransactionalCommitter};
+use headrace_core::{Batch, Scope, SealedCut};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
+pub use reader::Restored;
 pub use restore::Restorer;
 pub use staging::{Staging, StagingSink};
+pub use upload::{Upload, Uploader};
 
 use super::PartitionId;
+use super::offsets::Commit;
 use crate::Template;
 
-/// What one lane did up to an offset.
-struct Cut {
-    lane: LaneId,
+/// A lane's sealed cut, and where in Kafka its parts go.
+struct PartitionCut {
     partition: PartitionId,
-    offset: u64,
-    outputs: Vec<Output>,
-    writes: Vec<Writes>,
+    commit: Commit,
+    /// The partition of the changelog that the cut's writes go to, if the flow has state.
+    log: Option<PartitionId>,
+    sealed: Arc<SealedCut<Output>>,
 }
 
 /// Records that a sink has staged.
@@ -43,13 +52,11 @@ struct Output {
     batch: Batch,
 }
 
-impl Cut {
-    fn weight(&self) -> usize {
-        let writes = self.writes.iter().flat_map(|writes| &writes.writes);
-        let writes = writes
-            .map(|write| 128 + write.key.len() + write.value.as_ref().map_or(0, |it| it.len()));
-        self.outputs.iter().map(|output| output.batch.weight()).chain(writes).sum()
-    }
+/// The identity that a transaction commits offsets under, unless the member has lost its place.
+fn membership(consumer: &BaseConsumer) -> Option<Arc<ConsumerGroupMetadata>> {
+    // A member that has lost its place has no id, and the broker lets anyone without one commit.
+    // So the order matters: first the identity, then the check that it was still good.
+    consumer.group_metadata().filter(|_| !consumer.assignment_lost()).map(Arc::new)
 }
 
 fn scope(node: &str, input: &PartitionId) -> Scope {

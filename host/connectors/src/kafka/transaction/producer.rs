@@ -1,6 +1,6 @@
 //! One transactional producer, and the steps of a transaction on it.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError, channel};
@@ -13,24 +13,25 @@ use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
 
-use super::{Cut, Output, changelog, now_ms};
+use super::{Output, PartitionCut, changelog, now_ms};
 use crate::kafka::health::{Health, Trouble, topic_trouble};
-use crate::kafka::letter::{Sender, Unsent, classify, oversize, with_hint};
+use crate::kafka::message::{Sender, Unsent, classify, oversize, with_hint};
 use crate::kafka::native::{Event, Handle, Message, Queue, Reports};
 use crate::kafka::offsets::{self, Offsets};
 use crate::kafka::properties::Connection;
 
-/// The longest that one call blocks, between which the producer's events are served.
+/// The longest that one call to librdkafka blocks. The producer's events are served between calls.
 const STEP: Duration = Duration::from_millis(500);
-/// Full batches go by themselves. When no report comes for this long, the others are hurried.
+/// librdkafka sends full batches at once. When no report comes for this long, it is told to send
+/// the partial ones too.
 const LULL: Duration = Duration::from_millis(2);
 /// How long a step that keeps timing out is tried.
 const PATIENCE: Duration = Duration::from_secs(15);
 
-/// About the most memory that librdkafka's copies of messages take. Those of a whole transaction
-/// would take more than its cuts do.
+/// Roughly the most memory that librdkafka's copies of messages may take at once. Without this
+/// limit, the copies of a whole transaction would take more than its cuts do.
 const WINDOW: usize = 8 * 1024 * 1024;
-/// What it keeps for a message, besides the bytes.
+/// The memory that librdkafka uses for each message, besides the message's own bytes.
 const MESSAGE_WEIGHT: usize = 200;
 
 /// Names one staged record: its output's index among those of all the cuts, and its row.
@@ -39,13 +40,13 @@ const ROW_BITS: u32 = 24;
 const CHANGELOG: Tag = Tag::MAX;
 
 /// The staged records of some cuts.
-pub struct Outputs<'a>(Vec<(&'a Cut, &'a Output)>);
+pub struct Outputs<'a>(Vec<(&'a PartitionCut, &'a Output)>);
 
 impl<'a> Outputs<'a> {
-    pub fn of(cuts: &'a [Cut]) -> Self {
+    pub fn of(cuts: &'a [PartitionCut]) -> Self {
         Self(
             cuts.iter()
-                .flat_map(|cut| cut.outputs.iter().map(move |output| (cut, output)))
+                .flat_map(|cut| cut.sealed.outputs.iter().map(move |output| (cut, output)))
                 .collect(),
         )
     }
@@ -57,7 +58,7 @@ impl<'a> Outputs<'a> {
         self.0.iter().enumerate().flat_map(rows).collect()
     }
 
-    pub fn get(&self, tag: Tag) -> (&'a Cut, &'a Output, Record<'a>) {
+    pub fn get(&self, tag: Tag) -> (&'a PartitionCut, &'a Output, Record<'a>) {
         let (cut, output) = self.0[tag >> ROW_BITS];
         (cut, output, output.batch.get(tag & ((1 << ROW_BITS) - 1)))
     }
@@ -70,13 +71,13 @@ pub struct Faults {
     pub culprits: Vec<(Tag, (Code, RecordError))>,
     /// Batches that were refused for a record that is not known, or for their size.
     pub suspects: Vec<Vec<Tag>>,
-    /// Records that failed with a refused one, or never went.
+    /// Records that failed only because another was refused, or that were never sent.
     pub untried: Vec<Tag>,
     /// The size of the smallest batch of several messages that was too large.
     pub too_large: Option<usize>,
-    /// What is no record's fault.
+    /// A failure that is not the fault of any record.
     pub trouble: Option<String>,
-    /// The trouble is with a topic, and a changed flow could end it.
+    /// The trouble is a topic that cannot be used, which an edit of the flow could fix.
     pub topic_unusable: bool,
     pub any: bool,
 }
@@ -90,14 +91,15 @@ pub struct Transactor {
     /// Where the transaction's state ends in each changelog partition.
     logged: Offsets,
     faults: Faults,
-    /// When the broker aborts a transaction by itself.
+    /// How long the broker lets a transaction stay open before it aborts it.
     timeout: Duration,
-    /// The result of a call that has not returned in time. No other may be made.
+    /// Where the result will arrive of a `send_offsets` call that timed out. While that call is
+    /// stuck, no other transactional call may be made.
     stuck: Option<Receiver<KafkaResult<()>>>,
 }
 
 impl Transactor {
-    /// It ends any transaction that an earlier producer with this id left open.
+    /// Makes the producer, which ends any transaction that an earlier producer with this id left open.
     pub fn connect(
         connection: &Connection,
         config: &ClientConfig,
@@ -127,7 +129,7 @@ impl Transactor {
         self.producer.begin_transaction()
     }
 
-    /// `tags` rise.
+    /// Sends the staged records that `tags` name. The tags must be in ascending order.
     pub fn send(&mut self, outputs: &Outputs<'_>, tags: &[Tag]) {
         let mut stopped_at = None;
         for run in tags.chunk_by(|a, b| a >> ROW_BITS == b >> ROW_BITS) {
@@ -157,16 +159,13 @@ impl Transactor {
         }
     }
 
-    /// Sends the last write to each key of each cut.
-    pub fn send_state(&mut self, group: &str, cut: &Cut) {
-        if cut.writes.is_empty() || self.faults.any {
-            return;
-        }
-        let log = changelog::partition(group, &cut.partition);
-        let count = cut.writes.iter().map(|writes| writes.writes.len()).sum();
+    /// Sends the cut's state writes to its changelog. Of several writes to one key, only the last is sent.
+    pub fn send_state(&mut self, cut: &PartitionCut) {
+        let Some(log) = cut.log.as_ref().filter(|_| !self.faults.any) else { return };
+        let count = cut.sealed.writes.iter().map(|writes| writes.writes.len()).sum();
         let mut sent = HashSet::with_capacity_and_hasher(count, RandomState::default());
         let (mut buffers, timestamp) = (Default::default(), Some(now_ms()));
-        for writes in cut.writes.iter().rev() {
+        for writes in cut.sealed.writes.iter().rev() {
             self.await_room(0);
             let Ok(topic) = self.sender.topic(&log.topic) else {
                 return self.faults.state_failed(Code::InvalidTopic, &log.topic);
@@ -195,16 +194,18 @@ impl Transactor {
     /// call is made on a thread that can be left behind.
     pub fn send_offsets(
         &mut self,
-        offsets: &Offsets,
+        cuts: &[PartitionCut],
         member: &Arc<ConsumerGroupMetadata>,
     ) -> KafkaResult<()> {
-        let list = offsets::list(offsets.iter().map(|(id, &offset)| (id, offsets::at(offset))));
+        // A partition's last cut has its highest offset.
+        let last: BTreeMap<_, _> = cuts.iter().map(|cut| (&cut.partition, &cut.commit)).collect();
+        let list = offsets::stamped(last);
         let (producer, member, timeout) = (self.producer.clone(), member.clone(), self.timeout);
         let (answer, result) = channel();
         let call =
             move || _ = answer.send(producer.send_offsets_to_transaction(&list, &member, timeout));
         // Without a thread the channel closes, which counts as no answer.
-        let _ = std::thread::Builder::new().name("kafka-offsets".into()).spawn(call);
+        let _ = headrace_threads::spawn("kafka-offsets", call);
         let deadline = Instant::now() + timeout;
         loop {
             match result.recv_timeout(STEP) {
@@ -257,21 +258,22 @@ impl Transactor {
         }
     }
 
-    /// Returns where the transaction's state ends in each changelog partition.
+    /// Commits the transaction, and returns the offset at which its state ends in each changelog partition.
     pub fn commit(&mut self) -> KafkaResult<Offsets> {
         self.persist(|producer| producer.commit_transaction(STEP))?;
         Ok(std::mem::take(&mut self.logged))
     }
 
-    /// Gives the producer back if it can begin another transaction.
+    /// Aborts the transaction, and returns the producer if it can begin another.
     pub fn abort(mut self) -> Option<Self> {
         let Some(call) = self.stuck.take() else {
             return self.persist(|producer| producer.abort_transaction(STEP)).ok().map(|()| self);
         };
-        // The call returns, and frees the client, when one of its connections next changes state.
-        // Until then it needs its tokens. The next producer fences it.
+        // The stuck call returns, and frees the client, when one of the client's connections next
+        // changes state. Until then a thread serves its events, since it may need login tokens. The
+        // next producer fences this one.
         self.health.trouble = Trouble::default();
-        let _ = std::thread::Builder::new().name("kafka-stuck".into()).spawn(move || {
+        let _ = headrace_threads::spawn("kafka-stuck", move || {
             while matches!(call.try_recv(), Err(TryRecvError::Empty)) {
                 self.serve(STEP);
             }
@@ -279,7 +281,7 @@ impl Transactor {
         None
     }
 
-    /// Serves what has come, after waiting up to `timeout` for the first event.
+    /// Handles the producer's pending events, after waiting up to `timeout` for the first.
     pub fn serve(&mut self, mut timeout: Duration) {
         while let Some(event) = self.events.poll(std::mem::take(&mut timeout)) {
             match event {

@@ -1,87 +1,110 @@
 //! The thread that reads changelogs, to restore state and to find what has expired.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail};
-use headrace_core::{StateStore, Write, Writes};
+use bytes::Bytes;
+use headrace_core::{Write, Writes};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+use rdkafka::error::KafkaError;
 
-use super::restore::Cache;
+use super::cache::{Cache, Plan, Situation};
+use super::changelog::{self, Changelog};
+use super::locate::{Locator, asked};
 use super::sweep::{Expired, Sweeper};
-use super::{changelog, now_ms, scope};
-use crate::CuttingIntake;
-use crate::kafka::health::{Health, Trouble, topic_trouble};
+use super::{now_ms, scope};
+use crate::Intake;
+use crate::kafka::health::{Health, Trouble};
 use crate::kafka::native::{Event, Fetched, Handle, Queue, Run};
 use crate::kafka::properties::{Connection, describe};
-use crate::kafka::{PartitionId, offsets};
+use crate::kafka::{PartitionId, StateHome, offsets, refresh_interval};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Each store costs a sync, so this much is gathered for one.
 const STORE_BYTES: usize = 16 * 1024 * 1024;
-const WIPE_PAGE: usize = 50_000;
 
-/// Partitions here are those of the input.
+/// What the source asks of the reader. Each partition here is one of an input topic, not of a changelog.
 pub enum Command {
-    /// With the number of the request.
-    Restore(Vec<PartitionId>, u64),
+    Restore(Vec<(PartitionId, Request)>),
     Cancel(PartitionId),
     Wake,
     Stop,
 }
 
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub number: u64,
+    /// Where the partition's last owner kept its state, if that is known.
+    pub last_state: Option<StateHome>,
+}
+
 pub enum Found {
-    /// With the changelog's offset up to which it was read.
-    Restored {
-        input: PartitionId,
-        request: u64,
-        offset: u64,
-    },
+    /// A partition's state is ready. The number is that of the request which this answers.
+    Restored(Restored, u64),
     Expired(Expired),
+    /// The changelog of this name is gone, or is another topic now.
+    Deleted(Arc<str>),
+}
+
+/// A partition whose stored state is ready.
+pub struct Restored {
+    pub input: PartitionId,
+    /// Its changelog, and the offset up to which that was read. With `state: local` there may be none.
+    pub read: Option<(Changelog, u64)>,
+    /// If the stored state has entries that the changelog lacks, it must be uploaded, along with
+    /// these deletions.
+    pub upload: Option<Vec<Writes>>,
 }
 
 pub struct Reader {
-    connection: Connection,
+    /// This field is declared first so that it is dropped first. `Restorer::stop` waits for that,
+    /// and destroying a consumer can hang.
+    found: Sender<Found>,
     consumer: Arc<BaseConsumer>,
     events: Queue,
     records: Queue,
     health: Health,
     cache: Cache,
-    state: Arc<dyn StateStore>,
-    intake: Arc<dyn CuttingIntake>,
-    found: Sender<Found>,
+    locator: Locator,
+    intake: Arc<dyn Intake>,
     sweeper: Sweeper,
+    /// The changelog of each input topic.
+    logs: HashMap<Arc<str>, Changelog>,
+    /// How often, and when next, to check that those changelogs still exist.
+    watch: (Duration, Instant),
     /// Input partitions that are not being read yet, with their requests.
-    waiting: BTreeMap<PartitionId, u64>,
-    /// By changelog partition.
+    waiting: BTreeMap<PartitionId, Request>,
+    /// The restores that are under way, by changelog partition.
     reading: HashMap<PartitionId, Reading>,
 }
 
 struct Reading {
     input: PartitionId,
-    request: u64,
-    /// The high watermark. A transaction that is still open hides all after it, committed or not,
-    /// so the end that a reader is first shown may be too early.
+    request: Request,
+    plan: Plan,
+    /// The high watermark, up to which the restore must read. An open transaction hides all messages after
+    /// its start, committed or not, so the first end that the consumer reports may be too early.
     end: Option<u64>,
     unstored: Vec<Run>,
+    /// With [`Plan::Overwrite`], each node's keys that have a value in the changelog but none in
+    /// the stored state.
+    obsolete: BTreeMap<String, BTreeSet<Bytes>>,
 }
 
 impl Reader {
     pub fn new(
         connection: &Connection,
+        writer: Option<&Connection>,
         cache: Cache,
-        intake: Arc<dyn CuttingIntake>,
+        intake: Arc<dyn Intake>,
         trouble: Trouble,
         (commands, found): (&Sender<Command>, Sender<Found>),
     ) -> anyhow::Result<Self> {
-        let mut config = connection.consumer(&cache.group);
-        // It never joins the group, and must not take this member's place there.
-        config.remove("group.instance.id").set("auto.offset.reset", "earliest");
-        config.set("fetch.wait.max.ms", "20").set("topic.metadata.propagation.max.ms", "0");
+        let config = changelog::consumer(connection, &cache.group);
         let consumer: Arc<BaseConsumer> =
             Arc::new(config.create().map_err(|it| anyhow!(describe(it)))?);
         let client = Handle::Consumer(consumer.clone());
@@ -89,17 +112,24 @@ impl Reader {
             let commands = commands.clone();
             queue.waking(move || _ = commands.send(Command::Wake))
         };
-        Ok(Self {
+        let locator = Locator {
             connection: connection.clone(),
+            writer: writer.cloned(),
+            consumer: consumer.clone(),
+            cache: cache.clone(),
+        };
+        Ok(Self {
             events: waking(Queue::events(&client)),
             records: waking(Queue::new(&client)),
             health: Health::quiet(connection, client, trouble),
             consumer,
             cache,
-            state: intake.state(),
+            locator,
             intake,
             found,
             sweeper: Sweeper::default(),
+            logs: HashMap::new(),
+            watch: (refresh_interval(&config), Instant::now()),
             waiting: BTreeMap::new(),
             reading: HashMap::new(),
         })
@@ -111,17 +141,8 @@ impl Reader {
             let first = inbox.recv_timeout(rest);
             for command in first.into_iter().chain(inbox.try_iter()) {
                 match command {
-                    Command::Restore(inputs, request) => {
-                        self.waiting.extend(inputs.into_iter().map(|input| (input, request)));
-                    }
-                    Command::Cancel(input) => {
-                        self.waiting.remove(&input);
-                        if self.sweeper.current() == Some(&input) {
-                            self.unassign(&changelog::partition(&self.cache.group, &input));
-                        }
-                        self.sweeper.remove(&input);
-                        self.stop_reading(&changelog::partition(&self.cache.group, &input));
-                    }
+                    Command::Restore(requests) => self.waiting.extend(requests),
+                    Command::Cancel(input) => self.cancel(&input),
                     Command::Wake => {}
                     Command::Stop => return,
                 }
@@ -134,7 +155,7 @@ impl Reader {
             let begun = if Instant::now() < not_before { Ok(()) } else { self.begin() };
             match begun.and_then(|()| self.read()) {
                 Ok(true) => rest = Duration::ZERO,
-                Ok(false) => rest = self.sweep(),
+                Ok(false) => rest = self.sweep().min(self.watch()),
                 Err(error) => {
                     self.health.trouble.set(format!("{error:#}"));
                     self.start_over();
@@ -147,92 +168,102 @@ impl Reader {
         }
     }
 
+    fn cancel(&mut self, input: &PartitionId) {
+        self.waiting.remove(input);
+        if let Some(log) = self.log_of(input) {
+            if self.sweeper.current() == Some(input) {
+                self.unassign(&log);
+            }
+            self.stop_reading(&log);
+        }
+        self.sweeper.remove(input);
+    }
+
     /// Starts to read the changelogs of the waiting partitions.
     fn begin(&mut self) -> anyhow::Result<()> {
+        let topics: BTreeSet<_> = self.waiting.keys().map(|input| input.topic.clone()).collect();
+        topics.iter().try_for_each(|topic| self.locate(topic))?;
         if self.waiting.is_empty() {
             return Ok(());
         }
-        let inputs: HashSet<_> = self.waiting.keys().map(|input| input.topic.clone()).collect();
-        inputs.iter().try_for_each(|input| self.provide(input))?;
-        let logs: Vec<_> =
-            self.waiting.keys().map(|it| changelog::partition(&self.cache.group, it)).collect();
-        let ends = offsets::ends(&self.consumer, &logs).map_err(|it| anyhow!(describe(it)));
-        let ends = ends.context("cannot read a changelog")?;
-
-        let mut starts = Vec::new();
-        for (input, trusted) in self.waiting.keys().zip(self.cache.claim(&logs, &ends)?) {
-            if trusted.is_none() {
-                self.wipe(input)?;
-            }
-            starts.push(trusted.map_or(Offset::Beginning, offsets::at));
+        let logs: Vec<_> = self.waiting.keys().filter_map(|input| self.log_of(input)).collect();
+        let ends = asked(offsets::ends(&self.consumer, &logs))?;
+        let mut situations = Vec::new();
+        for ((input, request), log) in self.waiting.iter().zip(&logs) {
+            let (end, last_state) = (ends.get(log).copied().unwrap_or(0), request.last_state);
+            situations.push(Situation { input, log: &self.logs[&input.topic], end, last_state });
         }
-        self.assign(&logs, starts)?;
-        for ((input, request), log) in std::mem::take(&mut self.waiting).into_iter().zip(logs) {
-            self.reading.insert(log, Reading { input, request, end: None, unstored: Vec::new() });
+        let plans = self.cache.prepare(&situations)?;
+        let start = |plan: &Plan| match *plan {
+            Plan::Resume(offset) => offsets::at(offset),
+            Plan::Reload | Plan::Merge | Plan::Overwrite => Offset::Beginning,
+        };
+        self.assign(&logs, plans.iter().map(start).collect())?;
+        let waiting = std::mem::take(&mut self.waiting).into_iter();
+        for (((input, request), log), plan) in waiting.zip(logs).zip(plans) {
+            let (unstored, obsolete) = Default::default();
+            self.reading
+                .insert(log, Reading { input, request, plan, end: None, unstored, obsolete });
         }
         self.health.trouble.clear();
         Ok(())
     }
 
-    /// Makes sure that the input's changelog is there, with enough partitions.
-    fn provide(&self, input: &str) -> anyhow::Result<()> {
-        let name = changelog::topic(&self.cache.group, input);
-        let count = |topic: &str| match offsets::partitions_of(&self.consumer, topic) {
-            Ok(partitions) => Ok(partitions.len()),
-            Err(KafkaError::MetadataFetch(Code::UnknownTopicOrPartition)) => Ok(0),
-            Err(error) => {
-                let code = error.rdkafka_error_code().unwrap_or(Code::Unknown);
-                Err(anyhow!(topic_trouble(
-                    code,
-                    topic,
-                    "Read and Write (and Create, if it is missing)"
-                )))
+    /// Finds the changelog of an input topic. Afterwards, each of the topic's partitions that is
+    /// still in `waiting` has one.
+    fn locate(&mut self, topic: &Arc<str>) -> anyhow::Result<()> {
+        let found = self.locator.locate(topic)?;
+        let known = self.logs.get(topic).filter(|_| self.is_logging());
+        match (known, found) {
+            // The changelog was replaced. The source starts again when it hears of this, and sends
+            // its requests to a new reader.
+            (Some(known), Some(found)) if found.id.replaces(&known.id) => {
+                self.tell(Found::Deleted(known.name.clone()));
+                self.waiting.retain(|input, _| input.topic != *topic);
             }
-        };
-        let (needed, present) = (count(input)?, count(&name)?);
-        if present >= needed {
-            return Ok(());
-        }
-        changelog::provide(&self.connection, &name, needed, present > 0)?;
-        let deadline = Instant::now() + offsets::TIMEOUT;
-        // A new partition is listed before its leader serves it.
-        let all: Vec<_> = (0..needed as i32)
-            .map(|number| PartitionId { topic: name.as_str().into(), number })
-            .collect();
-        while count(&name)? < needed || offsets::ends(&self.consumer, &all).is_err() {
-            if Instant::now() > deadline {
-                bail!("the changelog topic {name} is not ready yet");
+            (_, Some(found)) => drop(self.logs.insert(topic.clone(), found)),
+            (_, None) => {
+                let waiting = self.waiting.extract_if(.., |input, _| input.topic == *topic);
+                for (input, request) in waiting.collect::<Vec<_>>() {
+                    let restored = Restored { input, read: None, upload: None };
+                    self.tell(Found::Restored(restored, request.number));
+                }
             }
-            std::thread::sleep(Duration::from_millis(20));
         }
-        tracing::info!(node = &*self.connection.node, "state is kept in the topic {name}");
         Ok(())
     }
 
-    fn wipe(&self, input: &PartitionId) -> anyhow::Result<()> {
-        for node in &self.cache.nodes {
-            let (scope, mut after) = (scope(node, input), None::<bytes::Bytes>);
-            loop {
-                // At time 0 nothing has expired, so a clock that is set back brings nothing back.
-                let page = self.state.scan(&scope, &[], after.as_deref(), WIPE_PAGE, 0)?;
-                let Some((last, _)) = page.last() else { break };
-                after = Some(last.clone());
-                let delete = |(key, _)| Write { key, value: None, expires_ms: None };
-                let writes = page.into_iter().map(delete).collect();
-                self.state.store(&[Writes { scope: scope.clone(), writes }], now_ms())?;
+    /// Looks for deleted changelogs if that is due. Returns how long to rest.
+    fn watch(&mut self) -> Duration {
+        let (interval, due) = self.watch;
+        if Instant::now() >= due {
+            let mut used = self.logs.values().filter(|_| self.is_logging());
+            if let Some(log) = used.find(|log| self.locator.is_gone(log)) {
+                self.tell(Found::Deleted(log.name.clone()));
             }
+            self.watch.1 = Instant::now() + interval;
         }
-        Ok(())
+        self.watch.1.saturating_duration_since(Instant::now())
+    }
+
+    /// With `state: local`, a changelog is read once and then left alone.
+    fn is_logging(&self) -> bool {
+        self.locator.writer.is_some()
+    }
+
+    fn log_of(&self, input: &PartitionId) -> Option<PartitionId> {
+        self.logs.get(&input.topic).map(|log| log.partition(input))
     }
 
     /// Returns whether there may be more to read at once.
     fn read(&mut self) -> anyhow::Result<bool> {
         let fetched = self.records.fetch();
         let (more, mut finished) = (!fetched.is_empty(), Vec::new());
+        let mut damage = None;
         for item in fetched {
             match item {
                 Fetched::Records(log, run) if self.is_swept(&log) => {
-                    let expired = self.sweeper.read(&run);
+                    let expired = self.sweeper.read(&run, now_ms());
                     self.end_sweep(&log, expired);
                 }
                 Fetched::End(log, offset) if self.is_swept(&log) => {
@@ -250,8 +281,16 @@ impl Reader {
                         finished.push((log, offset));
                     }
                 }
+                Fetched::Unreadable(log, cause) if self.reading.contains_key(&log) => {
+                    damage = Some(cause)
+                }
+                // A sweep that passes over some keys does no harm.
+                Fetched::Unreadable(..) => {}
                 Fetched::Notice(notice) => self.health.notice(notice),
             }
+        }
+        if let Some(cause) = damage {
+            bail!("Kafka sent a batch of a changelog that cannot be read ({cause})");
         }
         let unstored = || self.reading.values().flat_map(|reading| &reading.unstored);
         if !finished.is_empty()
@@ -260,28 +299,56 @@ impl Reader {
             self.store()?;
         }
         for (log, offset) in finished {
-            if let Some(Reading { input, request, .. }) = self.stop_reading(&log) {
-                self.sweeper.add(input.clone());
-                self.tell(Found::Restored { input, request, offset });
+            if let Some(reading) = self.stop_reading(&log) {
+                self.finish(reading, offset);
             }
         }
         Ok(more)
     }
 
     fn store(&mut self) -> anyhow::Result<()> {
-        let mut all = Vec::new();
-        for Reading { input, unstored, .. } in self.reading.values_mut() {
+        let (mut all, state) = (Vec::new(), &self.cache.state);
+        for Reading { input, plan, unstored, obsolete, .. } in self.reading.values_mut() {
             let records = unstored.iter().flat_map(|run| run.batch.iter());
-            let writes = records.filter_map(changelog::read);
-            let own = changelog::by_node(writes).into_iter();
-            let own = own.filter(|(node, _)| self.cache.nodes.iter().any(|known| known == node));
-            all.extend(own.map(|(node, writes)| Writes { scope: scope(node, input), writes }));
+            let by_node = changelog::by_node(records.filter_map(changelog::read));
+            for (node, writes) in by_node.into_iter().filter(|(it, _)| self.cache.has_node(it)) {
+                let scope = scope(node, input);
+                if *plan != Plan::Overwrite {
+                    all.push(Writes { scope, writes });
+                    continue;
+                }
+                let (obsolete, now) = (obsolete.entry(node.to_owned()).or_default(), now_ms());
+                let keys: Vec<_> = writes.iter().map(|write| &write.key[..]).collect();
+                for (write, stored) in writes.iter().zip(state.get(&scope, &keys, now)?) {
+                    match (write.value_at(now), stored) {
+                        (Some(_), None) => obsolete.insert(write.key.clone()),
+                        _ => obsolete.remove(&write.key),
+                    };
+                }
+            }
             unstored.clear();
         }
         if !all.is_empty() {
-            self.state.store(&all, now_ms()).context("cannot store restored state")?;
+            state.store(&all, now_ms()).context("cannot store restored state")?;
         }
         Ok(())
+    }
+
+    fn finish(&mut self, Reading { input, request, plan, obsolete, .. }: Reading, offset: u64) {
+        let deletions = |(node, keys): (String, BTreeSet<Bytes>)| Writes {
+            scope: scope(&node, &input),
+            writes: keys
+                .into_iter()
+                .map(|key| Write { key, value: None, expires_ms: None })
+                .collect(),
+        };
+        let upload = matches!(plan, Plan::Merge | Plan::Overwrite)
+            .then(|| obsolete.into_iter().map(deletions).collect());
+        if self.is_logging() {
+            self.sweeper.add(input.clone());
+        }
+        let read = self.logs.get(&input.topic).map(|log| (log.clone(), offset));
+        self.tell(Found::Restored(Restored { input, read, upload }, request.number));
     }
 
     fn stop_reading(&mut self, log: &PartitionId) -> Option<Reading> {
@@ -305,20 +372,19 @@ impl Reader {
         if !self.waiting.is_empty() || !self.reading.is_empty() {
             return RETRY;
         }
-        if let Some((input, offset)) = self.sweeper.start() {
-            let log = changelog::partition(&self.cache.group, &input);
+        if let Some((input, offset)) = self.sweeper.start(now_ms())
+            && let Some(log) = self.log_of(&input)
+        {
             let start = if offset == 0 { Offset::Beginning } else { offsets::at(offset) };
             if self.assign(&[log], vec![start]).is_err() {
-                self.sweeper.reached_end(0);
+                self.sweeper.postpone();
             }
         }
         self.sweeper.due().map_or(RETRY, |due| due.saturating_duration_since(Instant::now()))
     }
 
     fn is_swept(&self, log: &PartitionId) -> bool {
-        self.sweeper
-            .current()
-            .is_some_and(|input| changelog::partition(&self.cache.group, input) == *log)
+        self.sweeper.current().and_then(|input| self.log_of(input)).as_ref() == Some(log)
     }
 
     fn end_sweep(&self, log: &PartitionId, expired: Option<Expired>) {

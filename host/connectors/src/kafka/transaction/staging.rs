@@ -29,18 +29,18 @@ struct Stages {
 
 struct Stage {
     partition: PartitionId,
-    /// Of the lane's source.
+    /// The intake of the lane's source, which is woken to take the outputs.
     intake: Arc<dyn Intake>,
     outputs: Vec<Output>,
-    weight: usize,
 }
 
 /// What the broker has refused of one partition's records.
 struct Refusals {
-    /// By source offset: all that the sink gets from there goes to `failure`.
+    /// The refusals by source offset, each with its sink. That sink sends all that it gets from the
+    /// offset to `failure`.
     by_offset: HashMap<u64, Vec<(Arc<str>, RecordError)>>,
-    /// A merge or a tick has no offset and need not come out the same twice, so it is known by
-    /// what was wrong with it.
+    /// The refusals of merges and ticks. These have no offset and may come out differently when the
+    /// partition is read again, so they are recognized by what was wrong with them.
     by_flaw: Vec<(Arc<str>, Flaw, RecordError)>,
     until: Instant,
 }
@@ -55,10 +55,7 @@ enum Flaw {
 
 impl Staging {
     pub(super) fn open(&self, lane: LaneId, partition: PartitionId, intake: Arc<dyn Intake>) {
-        self.0
-            .lock()
-            .lanes
-            .insert(lane, Stage { partition, intake, outputs: Vec::new(), weight: 0 });
+        self.0.lock().lanes.insert(lane, Stage { partition, intake, outputs: Vec::new() });
     }
 
     pub(super) fn close(&self, lane: LaneId) {
@@ -67,15 +64,12 @@ impl Staging {
         stages.refusals.retain(|_, refusals| Instant::now() < refusals.until);
     }
 
-    pub(super) fn weight(&self, lane: LaneId) -> usize {
-        self.0.lock().lanes.get(&lane).map_or(0, |stage| stage.weight)
-    }
-
-    pub(super) fn take(&self, lane: LaneId) -> Vec<Output> {
+    /// Takes the output of one source's lanes, in the order staged within each.
+    pub(super) fn take(&self, is_own: impl Fn(LaneId) -> bool) -> Vec<(LaneId, Output)> {
         let mut stages = self.0.lock();
-        let Some(stage) = stages.lanes.get_mut(&lane) else { return Vec::new() };
-        stage.weight = 0;
-        std::mem::take(&mut stage.outputs)
+        let staged = stages.lanes.iter_mut().filter(|(_, stage)| !stage.outputs.is_empty());
+        let own = staged.filter(|(lane, _)| is_own(**lane));
+        own.flat_map(|(&lane, stage)| stage.outputs.drain(..).map(move |it| (lane, it))).collect()
     }
 
     /// Has the sink refuse this record when the partition is read again.
@@ -100,7 +94,13 @@ impl Staging {
         }
     }
 
-    /// The partition is committed up to `offset`, so nothing before it will be read again.
+    /// Forgets the refusals of a topic that was replaced, since its offsets now stand for other records.
+    pub(super) fn forget_refusals(&self, topic: &str) {
+        self.0.lock().refusals.retain(|partition, _| *partition.topic != *topic);
+    }
+
+    /// Forgets the refusals before `offset`. The partition is committed up to there, so those
+    /// records will not be read again.
     pub(super) fn committed(&self, partition: &PartitionId, offset: u64) {
         let mut stages = self.0.lock();
         if let Some(refusals) = stages.refusals.get_mut(partition) {
@@ -192,11 +192,13 @@ impl Sink for StagingSink {
 }
 
 impl StagingSink {
-    /// Returns the lane's source if this is the first output of a cut.
+    /// Stages the delivery's records. Returns the intake of the lane's source if the source must be
+    /// woken to take them.
     fn stage(&self, delivery: &mut Delivery) -> Option<Arc<dyn Intake>> {
         let Stages { lanes, refusals } = &mut *self.staging.0.lock();
         let Some(stage) = lanes.get_mut(&delivery.session().lane()) else {
-            // Either the lane has just been withdrawn, or these were stored by an earlier run.
+            // Either the lane has just been withdrawn, or these records come from the data
+            // directory, where an earlier run stored them.
             delivery
                 .unavailable("only records of a Kafka source can be written exactly once", None);
             return None;
@@ -208,7 +210,8 @@ impl StagingSink {
         } else {
             let mut rows = Vec::new();
             for (row, record) in all.iter().enumerate() {
-                // A record that is held gets a real try after each penalty.
+                // A remembered refusal applies only to a record's first attempt, so a held record
+                // is sent to Kafka again after each penalty.
                 let first_try = delivery.session().history(row).attempts == 0;
                 match self.objection(record, refusals.filter(|_| first_try)) {
                     None => rows.push(row),
@@ -225,7 +228,6 @@ impl StagingSink {
         if batch.is_empty() {
             return None;
         }
-        stage.weight += batch.weight();
         stage.outputs.push(Output { sink: self.node.clone(), topic: self.topic.clone(), batch });
         (stage.outputs.len() == 1).then(|| stage.intake.clone())
     }

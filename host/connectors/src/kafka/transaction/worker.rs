@@ -4,69 +4,75 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use headrace_core::{LaneId, Outcome};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::producer::{Faults, Outputs, Tag, Transactor};
-use super::{Cut, Staging};
+use super::{PartitionCut, Staging};
 use crate::Intake;
 use crate::kafka::health::Trouble;
-use crate::kafka::letter::BatchLimit;
+use crate::kafka::message::BatchLimit;
 use crate::kafka::offsets::Offsets;
 use crate::kafka::properties::{Connection, describe};
 
 const IDLE: Duration = Duration::from_secs(1);
-/// Once one record is known to be at fault, how long the search for more goes on. Each that it
-/// finds saves a rewind.
+/// Once one record is known to be at fault, how long the search for more goes on. Each further
+/// record that is found saves a rewind.
 const SEARCH: Duration = Duration::from_secs(3);
 
 pub struct Job {
-    pub cuts: Vec<Cut>,
-    /// Taken while all the cuts' partitions were ours.
+    pub cuts: Vec<PartitionCut>,
+    /// The member's identity in the group, taken while it still owned all the cuts' partitions.
     pub member: Arc<ConsumerGroupMetadata>,
+    pub reply: Sender<Reply>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-pub enum Outcome {
-    /// With the offsets at which its state ends in the changelogs.
-    Committed(Offsets),
-    /// Nothing of it will ever be seen, and it may be tried again.
-    Aborted { topic_unusable: bool },
-    /// The lanes must be read again from what is committed, for this reason.
-    Rewind(String),
+pub struct Reply {
+    pub outcome: Outcome,
+    /// After a commit, the offset at which the transaction's state ends in each changelog partition.
+    pub logged_to: Offsets,
+    /// The broker allows too little metadata for ranges.
+    pub metadata_too_large: bool,
+}
+
+impl From<Outcome> for Reply {
+    fn from(outcome: Outcome) -> Self {
+        Self { outcome, logged_to: Offsets::new(), metadata_too_large: false }
+    }
 }
 
 pub struct Worker {
     pub connection: Connection,
     pub transactional_id: String,
-    pub group: String,
     pub staging: Staging,
     pub trouble: Trouble,
     pub intake: Arc<dyn Intake>,
 }
 
 impl Worker {
-    pub fn run(self, jobs: &Receiver<Job>, outcomes: &Sender<(Vec<Cut>, Outcome)>) {
+    pub fn run(self, jobs: &Receiver<Job>) {
         let mut state = Attempts { worker: &self, transactor: None, limit: BatchLimit::default() };
-        let mut last_job = Instant::now();
+        let (mut last_job, mut rest) = (Instant::now(), Duration::ZERO);
         loop {
-            let idle = last_job.elapsed() > 5 * IDLE;
-            // Connecting ends the transaction that a crash left open, which others may be waiting for.
-            if let Some(mut transactor) = state.connect() {
-                transactor.serve(Duration::ZERO);
-                state.transactor = Some(transactor);
-                if idle {
-                    self.trouble.clear();
-                }
-            }
-            match jobs.recv_timeout(IDLE) {
+            match jobs.recv_timeout(std::mem::replace(&mut rest, IDLE)) {
                 Ok(job) => {
-                    let outcome = state.attempt(&job);
-                    let _ = outcomes.send((job.cuts, outcome));
+                    let _ = job.reply.send(state.attempt(&job));
                     self.intake.wake();
                     last_job = Instant::now();
                 }
-                Err(RecvTimeoutError::Timeout) => {}
+                // Connect even without a job, because that ends a transaction that a crash left
+                // open, which other hosts may be waiting for. Connecting would also fence a
+                // successor, so it is done only while the source holds the channel open.
+                Err(RecvTimeoutError::Timeout) => {
+                    if let Some(mut transactor) = state.connect() {
+                        transactor.serve(Duration::ZERO);
+                        state.transactor = Some(transactor);
+                        if last_job.elapsed() > 5 * IDLE {
+                            self.trouble.clear();
+                        }
+                    }
+                }
                 Err(RecvTimeoutError::Disconnected) => return,
             }
         }
@@ -75,7 +81,7 @@ impl Worker {
 
 struct Attempts<'a> {
     worker: &'a Worker,
-    /// Only one that has no transaction open is kept.
+    /// The producer, which is kept between attempts only if it has no open transaction.
     transactor: Option<Transactor>,
     limit: BatchLimit,
 }
@@ -92,8 +98,8 @@ impl Attempts<'_> {
         })
     }
 
-    fn attempt(&mut self, Job { cuts, member }: &Job) -> Outcome {
-        let aborted = Outcome::Aborted { topic_unusable: false };
+    fn attempt(&mut self, Job { cuts, member, .. }: &Job) -> Reply {
+        let aborted = Outcome::Aborted { is_destination_unusable: false }.into();
         let Some(mut transactor) = self.connect() else { return aborted };
         if let Err(error) = transactor.begin() {
             self.report(error);
@@ -101,35 +107,47 @@ impl Attempts<'_> {
         }
         let outputs = Outputs::of(cuts);
         transactor.send(&outputs, &outputs.tags());
-        cuts.iter().for_each(|cut| transactor.send_state(&self.worker.group, cut));
-        let offsets = cuts.iter().map(|cut| (cut.partition.clone(), cut.offset)).collect();
-        let offsets_sent = transactor.send_offsets(&offsets, member);
+        cuts.iter().for_each(|cut| transactor.send_state(cut));
+        let offsets_sent = transactor.send_offsets(cuts, member);
         let faults = transactor.await_reports();
 
         if !faults.any && offsets_sent.is_ok() {
             return match transactor.commit().map_err(explain) {
-                Ok(logged) => {
+                Ok(logged_to) => {
                     self.transactor = Some(transactor);
                     self.worker.trouble.clear();
-                    Outcome::Committed(logged)
+                    Reply { logged_to, ..Outcome::Committed.into() }
                 }
                 Err(cause) => {
-                    Outcome::Rewind(format!("a transaction's outcome is unknown ({cause})"))
+                    let reason = format!("a transaction's outcome is unknown ({cause})");
+                    Outcome::Unknown { reason }.into()
                 }
             };
         }
+        let code = offsets_sent.as_ref().err().and_then(KafkaError::rdkafka_error_code);
         if let (false, Err(error)) = (faults.any, offsets_sent) {
             self.report(error);
         }
-        let topic_unusable = faults.topic_unusable;
+        let is_destination_unusable = faults.topic_unusable;
         self.abort(transactor, &faults);
-        match self.find_culprits(&outputs, faults) {
-            0 => Outcome::Aborted { topic_unusable },
-            count => Outcome::Rewind(format!("Kafka refused {count} of a transaction's records")),
+        let with_ranges = cuts.iter().filter(|cut| !cut.sealed.finished.ranges().is_empty());
+        let lanes: Vec<_> = with_ranges.map(|cut| cut.sealed.lane).collect();
+        if code == Some(Code::OffsetMetadataTooLarge) && !lanes.is_empty() {
+            let reason = "the broker's `offset.metadata.max.bytes` has no room for ranges".into();
+            return Reply { metadata_too_large: true, ..Outcome::Refused { lanes, reason }.into() };
         }
+        let mut lanes = self.find_culprits(&outputs, faults);
+        if lanes.is_empty() {
+            return Outcome::Aborted { is_destination_unusable }.into();
+        }
+        let reason = format!("Kafka refused {} of a transaction's records", lanes.len());
+        lanes.sort_unstable();
+        lanes.dedup();
+        Outcome::Refused { lanes, reason }.into()
     }
 
-    /// Without its producer a transaction cannot be committed, and the next producer aborts it.
+    /// Aborts the transaction, and keeps the producer only if it is fit for the next one. Dropping
+    /// it is safe: nobody else can commit its transaction, and the next producer aborts that.
     fn abort(&mut self, transactor: Transactor, faults: &Faults) {
         let usable = transactor.abort();
         faults.too_large.into_iter().for_each(|bytes| self.limit.too_large(bytes));
@@ -141,15 +159,16 @@ impl Attempts<'_> {
     }
 
     /// Sends ever smaller parts of the refused batches, in transactions that are never committed,
-    /// and has the sinks remember each record that is refused for its own fault.
-    fn find_culprits(&mut self, outputs: &Outputs<'_>, mut faults: Faults) -> usize {
-        let (started, mut found, mut groups) = (Instant::now(), 0, Vec::<Vec<Tag>>::new());
+    /// and has the sinks remember each record that is refused for its own fault. Returns the lane of
+    /// each such record.
+    fn find_culprits(&mut self, outputs: &Outputs<'_>, mut faults: Faults) -> Vec<LaneId> {
+        let (started, mut found, mut groups) = (Instant::now(), Vec::new(), Vec::<Vec<Tag>>::new());
         loop {
             let was_refused = !faults.culprits.is_empty() || !faults.suspects.is_empty();
-            found += faults.culprits.len();
             for (tag, refusal) in faults.culprits {
                 let (cut, output, record) = outputs.get(tag);
                 self.worker.staging.remember(&cut.partition, &output.sink, record, refusal);
+                found.push(cut.sealed.lane);
             }
             if was_refused && !faults.untried.is_empty() {
                 groups.push(faults.untried);
@@ -159,7 +178,7 @@ impl Attempts<'_> {
             }
 
             let out_of_time =
-                started.elapsed() > SEARCH && (found > 0 || faults.too_large.is_some());
+                started.elapsed() > SEARCH && (!found.is_empty() || faults.too_large.is_some());
             let next = groups.pop().filter(|_| faults.trouble.is_none() && !out_of_time);
             let Some((mut group, mut transactor)) =
                 next.and_then(|group| Some((group, self.connect()?)))
@@ -187,8 +206,13 @@ impl Attempts<'_> {
             ) => {
                 tracing::debug!("a transaction was aborted: {}", explain(error));
             }
-            // The client has said why it got no answer.
+            // The client has already reported why it got no answer, which says more than the timeout.
             Some(Code::OperationTimedOut) if self.worker.trouble.get().is_some() => {}
+            Some(Code::OffsetMetadataTooLarge) => self.worker.trouble.set(
+                "an offset's metadata was refused: set the broker's `offset.metadata.max.bytes` to \
+                 its default of 4096, or more"
+                    .to_owned(),
+            ),
             Some(Code::TransactionalIdAuthorizationFailed) => self.worker.trouble.set(format!(
                 "access to the transactional id {} is denied, and it needs Write",
                 self.worker.transactional_id

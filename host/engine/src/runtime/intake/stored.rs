@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_connectors::Phase;
-use headrace_core::{Arrival, Entry, LaneId, Unfinished};
+use headrace_core::{Arrival, Entry, LaneId, LaneSetup, Unfinished};
 
 use super::Inlet;
 use crate::runtime::Stage;
-use crate::runtime::shared::State;
+use crate::runtime::state::State;
 use crate::stored::{News, QueueKey};
 
-/// How things stand, and what is new.
+/// What the reader needs to know of the flow for one round of its work.
 pub(crate) struct View {
     pub phase: Phase,
     pub news: News,
@@ -21,25 +21,29 @@ pub(crate) struct View {
     pub stamp: Stamp,
 }
 
-/// Differs once a lane or a source has begun or ended, after a reload, or once a checkpoint is stored.
+/// Lets the reader notice a change since its last [`View`]: a lane or a source that has begun or
+/// ended, a reload, or a save that has been stored.
 #[derive(Clone, Copy)]
 pub(crate) struct Stamp {
     shape: Shape,
-    checkpoint: u64,
+    save: u64,
 }
 
 type Shape = (usize, Option<LaneId>, usize, bool, usize);
 
 fn shape(state: &State) -> Shape {
-    let reading = state.feeds.values().filter(|feed| feed.node.is_some() && !feed.exhausted);
-    let (newest, plan) = (state.lanes.keys().next_back().copied(), Arc::as_ptr(&state.plan).addr());
-    (state.lanes.len(), newest, reading.count(), state.hiring, plan)
+    let reading =
+        state.sources.feeds.values().filter(|feed| feed.node.is_some() && !feed.exhausted);
+    let (newest, plan) =
+        (state.sources.lanes.keys().next_back().copied(), Arc::as_ptr(&state.plan).addr());
+    (state.sources.lanes.len(), newest, reading.count(), state.sources.are_starting, plan)
 }
 
 /// Whether the source that the lane is named after may yet read some of it.
 fn source_is_reading(state: &State, lane: &str) -> bool {
     let source = lane.split('/').next().unwrap_or_default();
-    state.hiring || state.feeds.values().any(|feed| *feed.name == *source && !feed.exhausted)
+    state.sources.are_starting
+        || state.sources.feeds.values().any(|feed| *feed.name == *source && !feed.exhausted)
 }
 
 fn is_durable(state: &State, node: &str) -> bool {
@@ -47,47 +51,48 @@ fn is_durable(state: &State, node: &str) -> bool {
 }
 
 impl Inlet {
-    /// Takes the news. The run cannot end before [`wait_for_change`](Self::wait_for_change).
+    /// Returns the current view, and takes the news out of the state. The reader then counts as
+    /// busy, so the run cannot finish before it calls [`wait_for_change`](Self::wait_for_change).
     pub fn view(&self) -> View {
         let mut state = self.shared.lock();
         let mut phase = Phase::Stopping { deadline: std::time::Instant::now() };
-        if let Some(feed) = state.feeds.get_mut(&self.feed) {
+        if let Some(feed) = state.sources.feeds.get_mut(&self.feed) {
             (feed.exhausted, phase) = (false, feed.phase);
-            feed.watermarks.clear();
+            feed.cuts.clear();
         }
         let feeders = state.flow.queue_feeders();
         let mut expected: Vec<_> =
             feeders.map(|(_, node, lane)| QueueKey::new(node, lane)).collect();
         expected.dedup();
-        let last = state.flow.last_checkpoint();
-        let checkpoint = last + u64::from(state.flow.has_checkpointed(last));
-        let stamp = Stamp { shape: shape(&state), checkpoint };
+        let last = state.flow.last_save();
+        let save = last + u64::from(state.flow.has_saved(last));
+        let stamp = Stamp { shape: shape(&state), save };
         View { phase, news: std::mem::take(&mut state.stored), expected, stamp }
     }
 
-    /// Blocks until there is news or room, or the stamp has changed. If `all_open`, whatever waits
-    /// on disk has a lane, so the run may end when the lanes do.
+    /// Blocks until there is news or room, or the stamp has changed. `all_open` says that every
+    /// queue with records on disk has a lane, so that the run may end when the lanes do.
     pub fn wait_for_change(&self, since: Stamp, all_open: bool, timeout: Option<Duration>) {
         self.with_feed(|feed| feed.exhausted = all_open);
         let own = self.feed;
         self.wait_or(timeout, move |state| {
-            let has_lanes = || state.lanes.values().any(|lane| lane.feed == own);
+            let has_lanes = || state.sources.lanes.values().any(|lane| lane.feed == own);
             !state.stored.is_empty()
                 || shape(state) != since.shape
-                || (state.flow.has_checkpointed(since.checkpoint) && has_lanes())
+                || (state.flow.has_saved(since.save) && has_lanes())
         });
     }
 
     /// Opens a lane that enters at the queue's node, or returns `None` if there is no such node.
-    /// It gets ticks if it stands in for the source's lane, which `had_last_tick` rules out
-    /// unless that is being read again.
+    /// The lane gets ticks if the node's queue is durable, because it then continues the source's
+    /// lane. After `had_last_tick` it gets them only if the source is reading again.
     pub fn open_queue(&self, key: &QueueKey, had_last_tick: bool) -> Option<LaneId> {
         let mut state = self.shared.lock();
         let node = state.flow.node(&key.node)?;
         let ticks = is_durable(&state, &key.node)
             && (!had_last_tick || source_is_reading(&state, &key.lane));
         let entry = if ticks { Entry::Stored(node) } else { Entry::Replay(node) };
-        Some(self.open_lane(&mut state, entry, &key.lane))
+        Some(self.open_lane(&mut state, entry, &key.lane, LaneSetup::default()))
     }
 
     pub fn source_is_reading(&self, lane: &str) -> bool {
@@ -98,22 +103,22 @@ impl Inlet {
         self.shared.lock().flow.has_ended(lane)
     }
 
-    /// Returns false if the records did not get in, because the run or the node has ended. They
-    /// would otherwise look finished.
+    /// Admits stored records. Returns false if the run or the lane has ended, so that the caller
+    /// does not take records that never got in for finished ones.
     pub fn restore(&self, lane: LaneId, arrival: Arrival) -> bool {
         let mut state = self.shared.lock();
-        let is_open = state.stage < Stage::Stopping && !state.flow.has_ended(lane);
+        let is_open = state.lifecycle.stage < Stage::Stopping && !state.flow.has_ended(lane);
         if is_open {
             state.flow.admit(lane, arrival, self.shared.now());
         }
         is_open
     }
 
-    /// Ends those of the `drained` lanes, which have nothing left on disk, that can get no more.
-    /// `is_all` says that no other lane has anything on disk.
+    /// Ends each of the `drained` lanes that can get no more records. These lanes have nothing left
+    /// to read on disk, and `is_all` says that no other lane has either.
     pub fn end_queues(&self, drained: &[(LaneId, &QueueKey)], is_all: bool) {
         let mut state = self.shared.lock();
-        if !state.stored.is_empty() || state.stage != Stage::Running {
+        if !state.stored.is_empty() || state.lifecycle.stage != Stage::Running {
             return;
         }
         let fed: Vec<_> =
@@ -123,7 +128,7 @@ impl Inlet {
             let awaited = is_durable(&state, &key.node) && source_is_reading(&state, &key.lane);
             ending.extend((!awaited && !fed.contains(key)).then_some(*lane));
         }
-        // The queues on a cycle feed each other, so one has to go first.
+        // The queues on a cycle feed each other, so none would ever end unless one is ended first.
         if ending.is_empty() && is_all && self.is_settled(&state) {
             let lane_of = |key| drained.iter().find(|(_, own)| *own == key).map(|(lane, _)| *lane);
             ending.extend(fed.iter().find_map(lane_of));
@@ -133,23 +138,23 @@ impl Inlet {
 
     /// Whether the sources are done, and the only open lanes are these, empty and not ended.
     fn is_settled(&self, state: &State) -> bool {
-        !state.hiring
-            && state.feeds.iter().all(|(&id, feed)| id == self.feed || feed.exhausted)
+        !state.sources.are_starting
+            && state.sources.feeds.iter().all(|(&id, feed)| id == self.feed || feed.exhausted)
             && state.flow.lanes().into_iter().all(|lane| {
-                state.lanes.get(&lane).is_some_and(|lane| lane.feed == self.feed)
+                state.sources.lanes.get(&lane).is_some_and(|lane| lane.feed == self.feed)
                     && state.flow.is_empty(lane)
                     && !state.flow.has_ended(lane)
             })
     }
 
-    /// What the lane has not finished, and the checkpoint that must be stored before the rest may
-    /// be forgotten, since it holds their state writes.
+    /// Returns the lane's unfinished records, and the number of a save. The lane's other records
+    /// may be deleted only once that save is stored, because it may hold their state writes.
     pub fn unfinished(&self, lane: LaneId) -> (Vec<Unfinished>, u64) {
         let state = self.shared.lock();
-        (state.flow.unfinished(lane), state.flow.last_checkpoint())
+        (state.flow.unfinished(lane), state.flow.last_save())
     }
 
-    pub fn has_checkpointed(&self, checkpoint: u64) -> bool {
-        self.shared.lock().flow.has_checkpointed(checkpoint)
+    pub fn has_saved(&self, save: u64) -> bool {
+        self.shared.lock().flow.has_saved(save)
     }
 }

@@ -1,0 +1,202 @@
+//! Getting a partition's state ready, before its lane opens.
+//!
+//! With a changelog, the state is restored from it, and any that was local is then uploaded to it.
+//! With `state: local`, it is restored only if the partition's last owner used a changelog.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use headrace_core::Writes;
+
+use super::placement::Placements;
+use super::{KafkaSource, local_cuts};
+use crate::kafka::health::STALL;
+use crate::kafka::offsets::Commit;
+use crate::kafka::properties::Connection;
+use crate::kafka::stamp::Stamp;
+use crate::kafka::transaction::{
+    Cache, Changelog, Restored, Restorer, TransactionalCommitter, Upload, Uploader,
+};
+use crate::kafka::{PartitionId, StateHome};
+use crate::{Intake, SourceState};
+
+pub struct StateLoader {
+    home: StateHome,
+    connection: Connection,
+    intake: Arc<dyn Intake>,
+    state: Arc<dyn SourceState>,
+    cache: Cache,
+    /// With `state: local`, the restorer is started only when a partition needs it.
+    restorer: Option<Restorer>,
+    uploader: Option<Uploader>,
+    /// Paused partitions whose lanes open when their state is ready.
+    loading: Placements,
+    last_load: Instant,
+    /// The loading partitions that wait for the save with this number. Until that is stored, an
+    /// earlier lane of the same partition may still have writes to store.
+    unsettled: (Vec<PartitionId>, u64),
+    /// With `state: local`, the loading partitions whose state only has to be marked as local.
+    unmarked: Vec<PartitionId>,
+    /// The loading partitions that have yet to be handed to the restorer.
+    unrequested: Vec<PartitionId>,
+    /// Why the last step failed.
+    fault: Option<String>,
+}
+
+impl StateLoader {
+    /// Returns `None` if the source feeds no stateful node, or the command keeps no state.
+    pub fn new(source: &KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Option<Self>> {
+        let KafkaSource { config, connection, producer, bookmarks, .. } = source;
+        let nodes = config.needs.stateful.clone();
+        let Some(state) = intake.clone().state().filter(|_| !nodes.is_empty()) else {
+            return Ok(None);
+        };
+        let (group, bookmarks) = (config.group.clone(), bookmarks.clone());
+        let behind_queues = config.needs.behind_queues.clone();
+        let cache = Cache { group, nodes, behind_queues, state: state.clone(), bookmarks };
+        let mut restorer = None;
+        if let Some(producer) = producer {
+            if !source.may_have_transacted(producer)? {
+                cache.note_never_cached()?;
+            }
+            let started =
+                Restorer::start(connection, Some(producer), cache.clone(), intake.clone());
+            restorer = Some(started?);
+        }
+        Ok(Some(Self {
+            home: config.state,
+            connection: connection.clone(),
+            intake,
+            state,
+            cache,
+            restorer,
+            uploader: None,
+            loading: Placements::new(),
+            last_load: Instant::now(),
+            unsettled: (Vec::new(), 0),
+            unmarked: Vec::new(),
+            unrequested: Vec::new(),
+            fault: None,
+        }))
+    }
+
+    pub fn cache(&self) -> Cache {
+        self.cache.clone()
+    }
+
+    pub fn upload_through(&mut self, transactions: &TransactionalCommitter) {
+        self.uploader = Some(transactions.uploader(self.cache.clone()));
+    }
+
+    pub fn load(&mut self, placements: Placements) {
+        self.unsettled.0.extend(placements.keys().cloned());
+        self.unsettled.1 = self.state.request_save();
+        self.loading.extend(placements);
+        self.last_load = Instant::now();
+    }
+
+    /// Returns the partitions whose lanes may open, and what [`Restorer::take`] says to delete.
+    pub fn advance(&mut self) -> (Placements, Vec<(PartitionId, Writes)>) {
+        let (restored, deletions) = self.restorer.as_mut().map(Restorer::take).unwrap_or_default();
+        let mut ready: Vec<_> =
+            restored.into_iter().filter_map(|it| self.after_restore(it)).collect();
+        self.fault = self.work(&mut ready).err().map(|error| format!("{error:#}"));
+        (ready.iter().filter_map(|id| self.loading.remove_entry(id)).collect(), deletions)
+    }
+
+    /// Queues the next step for a partition whose restore has ended. Returns the partition if it
+    /// needs no further step.
+    fn after_restore(&mut self, Restored { input, read, upload }: Restored) -> Option<PartitionId> {
+        let placement = self.loading.get(&input)?;
+        match (&mut self.uploader, read.zip(upload)) {
+            (None, _) => self.unmarked.push(input),
+            (Some(uploader), Some(((log, _), deletions))) => {
+                let node = &*self.connection.node;
+                tracing::info!(node, "carrying the local state of {input} over to {}", log.name);
+                // The stamp must not say that the changelog has the state before it has all of it.
+                let series = placement.last_stamp.as_ref().and_then(|last| last.series);
+                let stamp =
+                    Stamp { state: placement.last_state(), series, ..placement.stamp.clone() };
+                let commit = Commit::new(&stamp, &placement.finished);
+                uploader.add(Upload::new(input, log, commit, deletions));
+            }
+            (Some(_), None) => return Some(input),
+        }
+        None
+    }
+
+    /// Takes the steps of loading that can fail, and adds the partitions that they complete to
+    /// `ready`. The next call repeats a step that failed.
+    fn work(&mut self, ready: &mut Vec<PartitionId>) -> anyhow::Result<()> {
+        if !self.unsettled.0.is_empty() && self.state.has_saved(self.unsettled.1) {
+            local_cuts::apply(&*self.cache.bookmarks, &mut self.loading)?;
+            for partition in std::mem::take(&mut self.unsettled.0) {
+                let homes = [Some(self.home), self.loading[&partition].last_state()];
+                let is_logged = homes.contains(&Some(StateHome::Changelog));
+                if is_logged { &mut self.unrequested } else { &mut self.unmarked }.push(partition);
+            }
+        }
+        if !self.unrequested.is_empty() {
+            let start =
+                || Restorer::start(&self.connection, None, self.cache.clone(), self.intake.clone());
+            let restorer = self.restorer.take().map_or_else(start, Ok)?;
+            let request = |id: PartitionId| {
+                let last_state = self.loading.get(&id)?.last_state();
+                Some((id, last_state))
+            };
+            self.restorer
+                .insert(restorer)
+                .restore(self.unrequested.drain(..).filter_map(request).collect());
+        }
+        self.cache.mark_local(self.unmarked.iter())?;
+        ready.append(&mut self.unmarked);
+        while let Some(uploader) = &mut self.uploader
+            && let Some(uploaded) = uploader.advance()?
+        {
+            ready.push(uploaded);
+        }
+        Ok(())
+    }
+
+    pub fn loading(&self) -> impl Iterator<Item = &PartitionId> {
+        self.loading.keys()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        !self.loading.is_empty()
+    }
+
+    /// The changelog that a ready partition's state goes to, and the offset up to which it was read.
+    pub fn log_of(&self, input: &PartitionId) -> Option<(Changelog, u64)> {
+        self.restorer.as_ref()?.log_of(input)
+    }
+
+    pub fn deleted_changelog(&self) -> Option<&str> {
+        self.restorer.as_ref()?.deleted.as_deref()
+    }
+
+    pub fn trouble(&self) -> Option<String> {
+        let slow = self.last_load.elapsed() >= STALL;
+        (self.fault.clone())
+            .or_else(|| self.restorer.as_ref()?.trouble.get())
+            .or_else(|| self.uploader.as_ref()?.trouble())
+            .or_else(|| slow.then(|| "state is still being read from the changelog".to_owned()))
+            .filter(|_| self.is_loading())
+    }
+
+    pub fn forget(&mut self, partitions: &[PartitionId]) {
+        for partition in partitions {
+            self.loading.remove(partition);
+            self.restorer.iter_mut().for_each(|restorer| restorer.cancel(partition));
+            self.uploader.iter_mut().for_each(|uploader| uploader.cancel(partition));
+        }
+        self.unsettled.0.retain(|partition| self.loading.contains_key(partition));
+        self.unmarked.retain(|partition| self.loading.contains_key(partition));
+        self.unrequested.retain(|partition| self.loading.contains_key(partition));
+    }
+
+    /// Stops the restorer, and waits until it can no longer change the stored state.
+    pub fn stop(self) {
+        self.restorer.into_iter().for_each(Restorer::stop);
+    }
+}

@@ -1,0 +1,255 @@
+//! Runs the core's [`Transactions`] protocol for one source, on the source's thread. It feeds the protocol
+//! the flow's cuts and the sinks' staged output, and hands the resulting transactions to the [`Worker`].
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, Sender, channel};
+use std::time::{Duration, Instant};
+
+use anyhow::Context as _;
+use headrace_core::{Cut, Finished, LaneId, Outcome, Sealing, Time, Transactions, Writes};
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
+use super::worker::{Job, Reply, Worker};
+use super::{Cache, Changelog, Output, PartitionCut, Staging, Uploader, membership};
+use crate::kafka::PartitionId;
+use crate::kafka::health::{STALL, Trouble};
+use crate::kafka::offsets::Commit;
+use crate::kafka::properties::Connection;
+use crate::kafka::stamp::{MAX_RANGES, Stamp};
+use crate::{BookmarkChange, Intake, SourceState};
+
+/// While waiting for the last transaction, how often to see whether the partitions are still ours.
+const MEMBERSHIP_CHECK: Duration = Duration::from_millis(100);
+
+pub struct TransactionalCommitter {
+    protocol: Transactions<Output>,
+    /// The protocol's time counts from here.
+    epoch: Instant,
+    tenures: HashMap<LaneId, Tenure>,
+    trouble: Trouble,
+    consumer: Arc<BaseConsumer>,
+    intake: Arc<dyn Intake>,
+    /// Where the sinks leave their output, if the flow is exactly-once.
+    staging: Option<Staging>,
+    /// The stored state and its marks, if the flow has state.
+    cache: Option<Cache>,
+    state: Arc<dyn SourceState>,
+    max_ranges: usize,
+    jobs: Sender<Job>,
+    reply: Sender<Reply>,
+    replies: Receiver<Reply>,
+}
+
+/// Where one lane's cuts are committed: its partition and its changelog.
+pub struct Tenure {
+    pub partition: PartitionId,
+    pub stamp: Stamp,
+    /// The changelog, if the flow has state, and the offset in it that the stored state has reached.
+    pub log: Option<(Changelog, u64)>,
+}
+
+impl TransactionalCommitter {
+    pub fn start(
+        (connection, transactional_id): (Connection, String),
+        staging: Option<Staging>,
+        cache: Option<Cache>,
+        consumer: Arc<BaseConsumer>,
+        intake: Arc<dyn Intake>,
+    ) -> anyhow::Result<Self> {
+        let state = intake.clone().state().context("this command cannot run transactions")?;
+        let ((jobs, inbox), (reply, replies), trouble) = (channel(), channel(), Trouble::default());
+        let worker = Worker {
+            connection,
+            transactional_id,
+            staging: staging.clone().unwrap_or_default(),
+            trouble: trouble.clone(),
+            intake: intake.clone(),
+        };
+        headrace_threads::spawn("kafka-commit", move || worker.run(&inbox))?;
+        let sealing = if staging.is_some() { Sealing::WhenDrained } else { Sealing::AtAnyCut };
+        Ok(Self {
+            protocol: Transactions::new(sealing, Time::default()),
+            epoch: Instant::now(),
+            tenures: HashMap::new(),
+            trouble,
+            consumer,
+            intake,
+            staging,
+            cache,
+            state,
+            max_ranges: MAX_RANGES,
+            jobs,
+            reply,
+            replies,
+        })
+    }
+
+    /// Makes an uploader whose transactions take turns with those of the lanes, on the same producer.
+    pub fn uploader(&self, cache: Cache) -> Uploader {
+        Uploader::new(cache, self.consumer.clone(), self.jobs.clone(), self.trouble.clone())
+    }
+
+    pub fn forget_refusals(&self, topic: &str) {
+        self.staging.iter().for_each(|staging| staging.forget_refusals(topic));
+    }
+
+    /// How many ranges the cuts of a new lane may have.
+    pub fn max_ranges(&self) -> usize {
+        self.max_ranges
+    }
+
+    /// Starts to commit for a lane. Call this before the lane admits a record. `is_committed` says
+    /// whether the group has `start` already.
+    pub fn open(&mut self, lane: LaneId, tenure: Tenure, start: Finished, is_committed: bool) {
+        if let Some(staging) = &self.staging {
+            staging.open(lane, tenure.partition.clone(), self.intake.clone());
+        }
+        self.protocol.open(lane, start, is_committed);
+        self.tenures.insert(lane, tenure);
+        self.mark_cache(&[lane]);
+    }
+
+    /// Forgets a lane, and all that it has not committed.
+    pub fn close(&mut self, lane: LaneId) {
+        // A cache is trusted only while its mark is recent, so renew the mark of a lane that may
+        // have written nothing for a long time.
+        self.mark_cache(&[lane]);
+        self.staging.iter().for_each(|staging| staging.close(lane));
+        self.protocol.close(lane);
+        self.tenures.remove(&lane);
+    }
+
+    pub fn add_cuts(&mut self, cuts: Vec<Cut>) {
+        // The outputs are taken after the caller took the cuts, so a complete cut finds all of its
+        // outputs here.
+        let is_own = |lane| self.tenures.contains_key(&lane);
+        for (lane, output) in self.staging.iter().flat_map(|staging| staging.take(is_own)) {
+            let weight = output.batch.weight();
+            self.protocol.handle_output(lane, output, weight);
+        }
+        let now = self.now();
+        cuts.into_iter().for_each(|cut| self.protocol.handle_cut(cut, now));
+    }
+
+    pub fn add_writes(&mut self, lane: LaneId, writes: Writes) {
+        self.protocol.handle_writes(lane, writes);
+    }
+
+    /// Does what the protocol asks for. Returns when to call again, if nothing wakes the source.
+    pub fn advance(&mut self) -> Option<Instant> {
+        self.take_reply(Duration::ZERO);
+        let resumed = self.protocol.poll_resume();
+        if !resumed.is_empty() {
+            self.intake.resume(&resumed);
+        }
+        let stopped = self.protocol.poll_stop(self.now());
+        if !stopped.is_empty() {
+            self.intake.stop(&stopped);
+        }
+        self.submit();
+        self.protocol.deadline().map(|deadline| self.epoch + deadline.since(Time::default()))
+    }
+
+    /// Commits the last cuts of lanes that are about to close. Returns whether that succeeded.
+    pub fn flush(&mut self, lanes: &[LaneId], commit_by: Instant) -> bool {
+        self.protocol.seal_for_closing(lanes, self.now());
+        while self.protocol.is_pending(lanes) && !self.consumer.assignment_lost() {
+            let Some(left) = commit_by.checked_duration_since(Instant::now()) else { break };
+            self.submit();
+            self.take_reply(left.min(MEMBERSHIP_CHECK));
+        }
+        let rewinding = self.rewinding().map(|(lanes, _)| lanes).unwrap_or_default();
+        !self.protocol.is_pending(lanes) && !lanes.iter().any(|lane| rewinding.contains(lane))
+    }
+
+    /// The lanes that must be read again from their committed offsets, and why.
+    pub fn rewinding(&self) -> Option<(Vec<LaneId>, &str)> {
+        self.protocol.rewinding()
+    }
+
+    /// Why the sealed cuts are not being committed, if there are any and something is wrong.
+    pub fn trouble(&self) -> Option<String> {
+        let stalled = self.now().since(self.protocol.pending_since()?) >= STALL;
+        let stall = || stalled.then(|| format!("no transaction has been committed for {STALL:?}"));
+        self.trouble.get().or_else(stall)
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.protocol.is_full()
+    }
+
+    pub fn has_finished(&self) -> bool {
+        self.protocol.has_finished()
+    }
+
+    fn now(&self) -> Time {
+        Time::default() + self.epoch.elapsed()
+    }
+
+    fn submit(&mut self) {
+        let Some(cuts) = self.protocol.poll_transaction(self.now()) else { return };
+        let Some(member) = membership(&self.consumer) else {
+            let aborted = Outcome::Aborted { is_destination_unusable: false };
+            self.protocol.handle_outcome(aborted, self.now());
+            return;
+        };
+        let cuts = cuts.into_iter().map(|sealed| {
+            let Tenure { partition, stamp, log } = &self.tenures[&sealed.lane];
+            PartitionCut {
+                partition: partition.clone(),
+                commit: Commit::new(stamp, &sealed.finished),
+                log: log.as_ref().map(|(log, _)| log.partition(partition)),
+                sealed,
+            }
+        });
+        self.jobs
+            .send(Job { cuts: cuts.collect(), member, reply: self.reply.clone() })
+            .expect("the worker runs as long as we do");
+    }
+
+    fn take_reply(&mut self, timeout: Duration) {
+        let Ok(Reply { outcome, logged_to, metadata_too_large }) =
+            self.replies.recv_timeout(timeout)
+        else {
+            return;
+        };
+        if metadata_too_large {
+            self.max_ranges = 0;
+        }
+        let mut grown = Vec::new();
+        for cut in self.protocol.handle_outcome(outcome, self.now()) {
+            let Some(Tenure { partition, log, .. }) = self.tenures.get_mut(&cut.lane) else {
+                continue;
+            };
+            self.staging.iter().for_each(|it| it.committed(partition, cut.finished.position().0));
+            if let Some((log, stored_to)) = log
+                && !cut.writes.is_empty()
+                && self.state.committed(cut.lane, cut.number)
+            {
+                *stored_to =
+                    logged_to.get(&log.partition(partition)).copied().unwrap_or(*stored_to);
+                grown.push(cut.lane);
+            }
+        }
+        self.mark_cache(&grown);
+    }
+
+    /// Has the data directory remember how much of each lane's changelog its state holds.
+    fn mark_cache(&self, lanes: &[LaneId]) {
+        let Some(cache) = self.cache.as_ref().filter(|_| !lanes.is_empty()) else { return };
+        let mark = |lane| -> Option<[BookmarkChange; 2]> {
+            let Tenure { partition, log, .. } = self.tenures.get(lane)?;
+            log.as_ref().map(|(log, offset)| cache.mark_of_copy(partition, log, *offset))
+        };
+        self.state.save_after_writes(lanes.iter().filter_map(mark).flatten().collect());
+    }
+}
+
+impl Drop for TransactionalCommitter {
+    fn drop(&mut self) {
+        if let Some(staging) = &self.staging {
+            self.tenures.keys().for_each(|&lane| staging.close(lane));
+        }
+    }
+}

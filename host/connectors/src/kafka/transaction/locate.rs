@@ -1,0 +1,234 @@
+//! Finding the changelog of an input topic, making it if it is missing, and checking that it is fit
+//! for use.
+//!
+//! A changelog has its [usual name](changelog::usual_name) unless another flow has that, and then
+//! its [unique name](changelog::unique_name). Once the latter exists it is always the one.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use futures::executor::block_on;
+use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
+use rdkafka::consumer::BaseConsumer;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
+
+use super::cache::Cache;
+use super::changelog::{self, Changelog};
+use super::{claim, retention};
+use crate::kafka::config::Start;
+use crate::kafka::health::{Health, Trouble, text, topic_trouble};
+use crate::kafka::native::{Handle, Notice};
+use crate::kafka::offsets::{self, Offsets};
+use crate::kafka::properties::{Connection, describe};
+use crate::kafka::topic_id::{self, TopicId};
+use crate::kafka::{PartitionId, check_topic};
+
+pub struct Locator {
+    pub connection: Connection,
+    /// The connection that writes the changelogs. With `state: local` it is `None`, and changelogs
+    /// are only looked for, never made.
+    pub writer: Option<Connection>,
+    pub consumer: Arc<BaseConsumer>,
+    pub cache: Cache,
+}
+
+/// Kafka refuses a topic whose name differs from another's only in dots and underscores.
+#[derive(Debug, thiserror::Error)]
+#[error("Kafka does not allow a topic named {0}")]
+struct NameRefused(String);
+
+impl Locator {
+    /// Finds or makes the changelog of an input topic. Returns `None` only if the source has
+    /// `state: local` and no changelog exists.
+    pub fn locate(&self, input: &str) -> anyhow::Result<Option<Changelog>> {
+        let missing = || topic_trouble(Code::UnknownTopic, input, "Read");
+        let (_, needed) = self.describe(input)?.with_context(missing)?;
+        let unique = changelog::unique_name(&self.cache.group, input);
+        let has_unique = match topic_id::describe(&self.client(), &unique) {
+            // A login may have rights on the usual name alone.
+            Err(Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed) => false,
+            outcome => outcome.map(|_| true).map_err(|code| trouble(code, &unique))?,
+        };
+        if !has_unique && let Some(usual) = self.usual(input, needed)? {
+            return Ok(Some(usual));
+        }
+        let id = self.provide(&unique, needed)?;
+        id.map(|(id, count)| self.check(&unique, id, count)).transpose()
+    }
+
+    /// Whether the topic is known to have been deleted, even if it has been made again.
+    pub fn is_gone(&self, log: &Changelog) -> bool {
+        let found = self.describe(&log.name);
+        found.is_ok_and(|found| found.is_none_or(|(id, _)| id.replaces(&log.id)))
+    }
+
+    /// The topic with the usual name, if this flow may use it.
+    fn usual(&self, input: &str, needed: usize) -> anyhow::Result<Option<Changelog>> {
+        let name = changelog::usual_name(&self.cache.group, input);
+        if check_topic(&name).is_err() {
+            return Ok(None);
+        }
+        // An existing topic is not given more partitions until it is known to be ours.
+        let found = match self.describe(&name)? {
+            None => self.provide(&name, needed),
+            found => Ok(found),
+        };
+        let (id, count) = match found {
+            Err(error) if error.is::<NameRefused>() => return Ok(None),
+            Ok(None) => return Ok(None),
+            Ok(Some(found)) => found,
+            Err(error) => return Err(error),
+        };
+        if changelog::is_ambiguous(&self.cache.group, input)
+            && !self.cache.has_used(input, &id)?
+            && !self.win(&name, count, input, needed)?
+        {
+            return Ok(None);
+        }
+        self.provide(&name, needed)?.map(|(id, count)| self.check(&name, id, count)).transpose()
+    }
+
+    /// Returns whether this flow owns the topic. It first claims the topic, if nobody has and its
+    /// contents may be ours.
+    fn win(&self, name: &str, count: usize, input: &str, inputs: usize) -> anyhow::Result<bool> {
+        let group = &self.cache.group;
+        // The offsets are looked up before the claims are read. Another host of this flow changes them only
+        // after it has written its claim, so if they have changed, that claim is found below.
+        let all = PartitionId::all(name, count);
+        let is_empty = self.beginnings(&all)? == asked(offsets::ends(&self.consumer, &all))?;
+        // Headrace 0.1.0 wrote neither claims nor stamps, so an offset without a stamp means that
+        // this group may have filled the topic.
+        let committed =
+            asked(offsets::committed(&self.consumer, &PartitionId::all(input, inputs)))?;
+        let may_be_ours = is_empty || committed.values().any(|offset| offset.stamp.is_none());
+
+        let us = claim::claimant(group, input);
+        let mut owner = if is_empty { None } else { claim::owner(&self.connection, group, name)? };
+        if let Some(writer) = self.writer.as_ref().filter(|_| owner.is_none() && may_be_ours) {
+            claim::write(writer, name, us.clone())?;
+            owner = claim::owner(&self.connection, group, name)?;
+            ensure!(owner.is_some(), "the changelog topic {name} is not ready yet");
+        }
+        let is_ours = owner == Some(us);
+        if !is_ours && self.writer.is_some() {
+            tracing::warn!(
+                node = &*self.connection.node,
+                "the topic {name} holds the state of another group or input whose names are \
+                 alike, so this source gets a changelog of its own"
+            );
+        }
+        Ok(is_ours)
+    }
+
+    /// Makes sure that the topic is there, with enough partitions. Returns its id and their number.
+    fn provide(&self, name: &str, needed: usize) -> anyhow::Result<Option<(TopicId, usize)>> {
+        let found = self.describe(name)?;
+        let is_enough = |found: &(TopicId, usize)| found.1 >= needed;
+        if self.writer.is_none() || found.as_ref().is_some_and(is_enough) {
+            return Ok(found);
+        }
+        self.create(name, needed, found.is_some())?;
+        let deadline = Instant::now() + offsets::TIMEOUT;
+        loop {
+            // A new partition is listed before its leader serves it.
+            if let Some(found) = self.describe(name)?.filter(is_enough)
+                && offsets::ends(&self.consumer, &PartitionId::all(name, needed)).is_ok()
+            {
+                tracing::info!(node = &*self.connection.node, "state is kept in the topic {name}");
+                return Ok(Some(found));
+            }
+            ensure!(Instant::now() < deadline, "the changelog topic {name} is not ready yet");
+            std::thread::sleep(Duration::from_millis(20));
+        }
+    }
+
+    /// Creates the topic, or adds partitions to it if it exists.
+    fn create(&self, name: &str, partitions: usize, exists: bool) -> anyhow::Result<()> {
+        let admin: Arc<AdminClient<_>> =
+            Arc::new(self.connection.admin().create().map_err(|it| anyhow!(describe(it)))?);
+        Health::quiet(&self.connection, Handle::Admin(admin.clone()), Trouble::default())
+            .notice(Notice::TokenWanted);
+        let timeout = Some(Duration::from_secs(10));
+        let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
+        let (results, right) = if exists {
+            let more = NewPartitions::new(name, partitions);
+            (block_on(admin.create_partitions([&more], &options)), "Alter")
+        } else {
+            // A replication factor of -1 asks for the cluster's default.
+            let topic = NewTopic::new(name, partitions as i32, TopicReplication::Fixed(-1));
+            let topic = topic.set("cleanup.policy", "compact");
+            (block_on(admin.create_topics([&topic], &options)), "Create")
+        };
+        let cause = match results.map(|mut results| results.pop()) {
+            Ok(None | Some(Ok(_))) => return Ok(()),
+            // Another host was quicker.
+            Ok(Some(Err((_, Code::TopicAlreadyExists | Code::InvalidPartitions)))) => return Ok(()),
+            Ok(Some(Err((_, Code::InvalidTopic)))) => bail!(NameRefused(name.to_owned())),
+            Ok(Some(Err((
+                _,
+                Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed,
+            )))) => {
+                format!("this login lacks the right {right} on it")
+            }
+            Ok(Some(Err((_, code)))) => text(code),
+            Err(error) => describe(error),
+        };
+        bail!(
+            "cannot make the changelog topic {name}: {cause}. It needs {partitions} partitions and \
+             `cleanup.policy=compact`"
+        )
+    }
+
+    /// Refuses to write state to a topic from which Kafka would delete it.
+    fn check(&self, name: &str, id: TopicId, count: usize) -> anyhow::Result<Changelog> {
+        let mut log = Changelog { name: name.into(), id, cache_life_ms: retention::CACHE_LIFE_MS };
+        let is_written = self.writer.is_some();
+        match self.client().topic_config(name, offsets::TIMEOUT) {
+            Ok(settings) => {
+                if let Some(cause) = retention::deletes(&settings).filter(|_| is_written) {
+                    bail!(
+                        "the changelog topic {name} has {cause}, so Kafka would delete state that \
+                         is still needed. Give it `cleanup.policy=compact`"
+                    );
+                }
+                log.cache_life_ms = retention::cache_life_ms(&settings);
+            }
+            // This login may not read the topic's settings, so look for signs of deletion instead.
+            // Compaction leaves a partition's first offset at 0, and deletion moves it.
+            Err(Code::TopicAuthorizationFailed) => ensure!(
+                !is_written
+                    || self.beginnings(&PartitionId::all(name, count))?.values().all(|&it| it == 0),
+                "Kafka has deleted messages of the changelog topic {name}, which needs \
+                 `cleanup.policy=compact`. To see that it has that, this login needs the right \
+                 DescribeConfigs on it"
+            ),
+            Err(code) => return Err(trouble(code, name)),
+        }
+        Ok(log)
+    }
+
+    fn describe(&self, topic: &str) -> anyhow::Result<Option<(TopicId, usize)>> {
+        match topic_id::describe(&self.client(), topic) {
+            Err(Code::UnknownTopicOrPartition) => Ok(None),
+            outcome => outcome.map(Some).map_err(|code| trouble(code, topic)),
+        }
+    }
+
+    fn beginnings(&self, partitions: &[PartitionId]) -> anyhow::Result<Offsets> {
+        asked(offsets::starts(&self.consumer, partitions, Start::Earliest))
+    }
+
+    fn client(&self) -> Handle {
+        Handle::Consumer(self.consumer.clone())
+    }
+}
+
+/// Explains the failure of a question about a changelog's offsets.
+pub fn asked<T>(answer: Result<T, KafkaError>) -> anyhow::Result<T> {
+    answer.map_err(|error| anyhow!("cannot read a changelog: {}", describe(error)))
+}
+
+fn trouble(code: Code, topic: &str) -> anyhow::Error {
+    anyhow!(topic_trouble(code, topic, "Read and Write (and Create, if it is missing)"))
+}

@@ -1,0 +1,58 @@
+//! What a save tells a source about one of its lanes.
+
+use std::sync::Arc;
+
+use crate::{Finished, LaneId, Writes};
+
+/// How a source commits one of its lanes.
+#[derive(Clone, Debug)]
+pub struct LaneSetup {
+    /// The lane's last cut. The flow passes over these records if they arrive again.
+    pub finished: Finished,
+    /// The most ranges that the source can store with a position. Cuts shrink to fit.
+    pub max_ranges: usize,
+    /// The nodes whose state the source commits to a log of its own. Their writes come in the
+    /// lane's cuts, and are stored only after [`Flow::committed`](crate::Flow::committed).
+    pub logged: Vec<Arc<str>>,
+}
+
+impl Default for LaneSetup {
+    fn default() -> Self {
+        Self { finished: Finished::default(), max_ranges: 1000, logged: Vec::new() }
+    }
+}
+
+/// A lane's finished records. Their state writes are stored already, or else are in `writes` here
+/// or in an earlier cut.
+#[derive(Clone, Debug)]
+pub struct Cut {
+    pub lane: LaneId,
+    /// The number of the save that made this cut.
+    pub number: u64,
+    /// Every record that has finished since the lane began, and not only since the last cut.
+    pub finished: Finished,
+    /// The writes of the lane's [`logged`](LaneSetup::logged) nodes since the last cut, in order.
+    pub writes: Vec<Writes>,
+    pub completeness: Completeness,
+}
+
+/// Whether a cut leaves any of its lane's records behind in the flow.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Completeness {
+    /// The lane may still have records in the flow that are not in the cut.
+    Partial,
+    /// No record is left. The lane was stopped, and does nothing more until it is resumed.
+    Drained,
+    /// No record is left, and the lane's input has ended.
+    Last,
+}
+
+impl Cut {
+    /// Adds the lane's next cut to one that its source has not taken yet.
+    pub fn absorb(&mut self, mut later: Self) {
+        self.number = later.number;
+        self.finished = later.finished;
+        self.writes.append(&mut later.writes);
+        self.completeness = self.completeness.max(later.completeness);
+    }
+}

@@ -1,0 +1,237 @@
+//! Which records may join a cut.
+//!
+//! A record may join when it has finished, together with every record that a stateful node took
+//! before it and all that were merged with it on the way there. Readers count as well as writers:
+//! one that was read again after later writes had been stored would see another state.
+//!
+//! So each map of state has a [`TakeLog`] of what its node has taken, in order, and a cut is a
+//! prefix of every log such that no record is partly inside and partly outside. Each entry has a
+//! *claim* on its record's ticket, which keeps the record out of the lane's finished set until a
+//! cut takes the entry.
+
+use std::collections::VecDeque;
+
+use foldhash::HashMap;
+
+use crate::ticket::{Ledger, Ticket};
+use crate::{Finished, LaneId, Write};
+
+/// How many times a cut is shrunk to fit its limit of ranges before it leaves out every log entry.
+/// The next save tries again.
+const MAX_SHRINKS: usize = 8;
+
+/// The records that one stateful node has taken under one lane name, and that are in no cut yet.
+#[derive(Default)]
+pub(crate) struct TakeLog {
+    takes: VecDeque<Take>,
+    /// The writes of `takes`, in the order made.
+    writes: VecDeque<Write>,
+}
+
+#[derive(Clone, Copy)]
+struct Take {
+    /// A replay shares the state of the lane that it came from, so a log can have several lanes.
+    lane: LaneId,
+    /// The ticket of the source record or tick that the node's input descends from.
+    root: Ticket,
+    /// How many of the log's `writes` belong to this entry.
+    writes: u32,
+    /// Whether a cut may end after this entry. A *unit* is a run of entries that must join a cut
+    /// together: the records of one merge, or records whose writes are interleaved.
+    ends_unit: bool,
+}
+
+/// What [`join`] needs of one lane.
+pub(crate) struct LaneProgress<'a> {
+    pub id: LaneId,
+    pub ledger: &'a mut Ledger,
+    pub finished: &'a mut Finished,
+    pub max_ranges: usize,
+}
+
+impl TakeLog {
+    /// Notes that a session has taken these inputs, each a row and its ticket, in order of row.
+    /// Each write comes with the row that made it.
+    pub fn record(
+        &mut self,
+        lane: LaneId,
+        ledger: &mut Ledger,
+        inputs: impl Iterator<Item = (u32, Ticket)>,
+        writes: Vec<(u32, Write)>,
+    ) {
+        // A cut may end after a row if the rows up to it made exactly the first so many writes.
+        let mut rows: Vec<_> = writes.iter().map(|(row, _)| *row).collect();
+        rows.sort_unstable();
+        let (mut count, mut highest_writer, mut roots) = (0, 0, Vec::new());
+        for (row, ticket) in inputs {
+            let before = count;
+            while rows.get(count) == Some(&row) {
+                highest_writer = highest_writer.max(writes[count].0);
+                count += 1;
+            }
+            ledger.claim_roots(ticket, &mut roots);
+            let take = |root| Take { lane, root, writes: 0, ends_unit: false };
+            self.takes.extend(roots.drain(..).map(take));
+            let last = self.takes.back_mut().expect("every ticket has a root");
+            (last.writes, last.ends_unit) = ((count - before) as u32, highest_writer <= row);
+        }
+        assert_eq!(count, writes.len(), "only inputs that were taken keep their writes");
+        self.writes.extend(writes.into_iter().map(|(_, write)| write));
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.takes.is_empty()
+    }
+
+    pub fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.writes.iter()
+    }
+
+    /// Removes the lane's entries and their writes from the log.
+    pub fn withdraw(&mut self, lane: LaneId) {
+        let mut owners =
+            self.takes.iter().flat_map(|take| std::iter::repeat_n(take.lane, take.writes as usize));
+        self.writes.retain(|_| owners.next() != Some(lane));
+        self.takes.retain(|take| take.lane != lane);
+    }
+
+    /// The length of the longest prefix that has at most `takes` entries and splits no unit.
+    fn whole_units(&self, takes: usize) -> usize {
+        self.takes.range(..takes).rposition(|take| take.ends_unit).map_or(0, |last| last + 1)
+    }
+
+    /// Removes the first `takes` entries, and returns their writes, grouped into consecutive runs
+    /// that each belong to one lane.
+    fn remove(&mut self, takes: usize) -> Vec<(LaneId, Vec<Write>)> {
+        let mut runs: Vec<(LaneId, usize)> = Vec::new();
+        for take in self.takes.drain(..takes).filter(|take| take.writes > 0) {
+            match runs.last_mut() {
+                Some((lane, count)) if *lane == take.lane => *count += take.writes as usize,
+                _ => runs.push((take.lane, take.writes as usize)),
+            }
+        }
+        runs.into_iter().map(|(lane, count)| (lane, self.writes.drain(..count).collect())).collect()
+    }
+}
+
+/// Extends the finished sets of the lanes that share one name as far as the rule allows. Returns
+/// the writes that this takes from each of that name's logs.
+pub(crate) fn join(
+    lanes: &mut [LaneProgress<'_>],
+    logs: &mut [&mut TakeLog],
+) -> Vec<Vec<(LaneId, Vec<Write>)>> {
+    let mut draft = Draft::new(lanes, logs);
+    let mut shrinks = 0;
+    let sets = loop {
+        let partly_outside = draft.records_where(|lane, _, root| !lane.ledger.is_done(root));
+        draft.exclude(partly_outside);
+        let sets: Vec<_> = draft.lanes.iter().map(LaneProgress::extended).collect();
+        let left_out = draft.records_where(|lane, index, root| {
+            let is_missing = |position| !sets[index].contains(position);
+            lane.ledger.position(root).is_some_and(is_missing)
+        });
+        if left_out.is_empty() {
+            break sets;
+        }
+        shrinks += 1;
+        let excluded =
+            if shrinks < MAX_SHRINKS { left_out } else { draft.records_where(|_, _, _| true) };
+        draft.exclude(excluded);
+    };
+
+    let lengths = draft.lengths;
+    for (lane, set) in lanes.iter_mut().zip(sets) {
+        *lane.finished = set;
+        lane.ledger.retire_unclaimed();
+    }
+    logs.iter_mut().zip(lengths).map(|(log, length)| log.remove(length)).collect()
+}
+
+impl LaneProgress<'_> {
+    fn extended(&self) -> Finished {
+        match self.ledger.done(self.max_ranges) {
+            Some(done) => self.finished.extended(&done, self.max_ranges),
+            None => self.finished.clone(),
+        }
+    }
+}
+
+/// A cut that is being worked out. The claims of the entries in its prefixes are lifted, so the
+/// ledgers show what the cut would finish.
+struct Draft<'a, 'b> {
+    lanes: &'a mut [LaneProgress<'b>],
+    logs: Vec<&'a TakeLog>,
+    /// The length of each log's prefix.
+    lengths: Vec<usize>,
+}
+
+/// A source record or a tick.
+type Root = (LaneId, Ticket);
+
+impl<'a, 'b> Draft<'a, 'b> {
+    /// Starts with the largest possible cut: each prefix has the whole units before the first
+    /// record that still has a flowfile in the flow.
+    fn new(lanes: &'a mut [LaneProgress<'b>], logs: &'a [&mut TakeLog]) -> Self {
+        let logs: Vec<&TakeLog> = logs.iter().map(|log| &**log).collect();
+        let mut lengths = Vec::new();
+        for log in &logs {
+            let has_finished =
+                |take: &&Take| !lanes[index_of(lanes, take.lane)].ledger.is_held(take.root);
+            let length = log.whole_units(log.takes.iter().take_while(has_finished).count());
+            for take in log.takes.range(..length) {
+                lanes[index_of(lanes, take.lane)].ledger.unclaim(take.root);
+            }
+            lengths.push(length);
+        }
+        Self { lanes, logs, lengths }
+    }
+
+    /// The records in the prefixes that pass a test, which is given the lane and its index.
+    fn records_where(&self, test: impl Fn(&LaneProgress<'_>, usize, Ticket) -> bool) -> Vec<Root> {
+        let mut found = Vec::new();
+        for (log, &length) in self.logs.iter().zip(&self.lengths) {
+            for take in log.takes.range(..length) {
+                let index = index_of(self.lanes, take.lane);
+                if test(&self.lanes[index], index, take.root) {
+                    found.push((take.lane, take.root));
+                }
+            }
+        }
+        found
+    }
+
+    /// Removes these records from the cut. A cut is a prefix of each log, so every later entry goes
+    /// too, and the records of those entries are then removed from the other logs in turn.
+    fn exclude(&mut self, mut excluded: Vec<Root>) {
+        if excluded.is_empty() {
+            return;
+        }
+        let first_places = |(log, &length): (&&TakeLog, &usize)| {
+            let takes = log.takes.range(..length).enumerate().rev();
+            takes.map(|(place, take)| ((take.lane, take.root), place)).collect()
+        };
+        let first_places: Vec<HashMap<Root, usize>> =
+            self.logs.iter().zip(&self.lengths).map(first_places).collect();
+        while let Some(root) = excluded.pop() {
+            for (index, log) in self.logs.iter().enumerate() {
+                let length = &mut self.lengths[index];
+                let Some(&place) = first_places[index].get(&root).filter(|&&it| it < *length)
+                else {
+                    continue;
+                };
+                let shorter = log.whole_units(place);
+                for take in log.takes.range(shorter..*length) {
+                    self.lanes[index_of(self.lanes, take.lane)].ledger.claim(take.root);
+                    excluded.push((take.lane, take.root));
+                }
+                *length = shorter;
+            }
+        }
+    }
+}
+
+/// A linear search is enough, because a name usually has one lane and never more than a few.
+#[inline]
+fn index_of(lanes: &[LaneProgress<'_>], id: LaneId) -> usize {
+    lanes.iter().position(|lane| lane.id == id).expect("a lane's takes end with it")
+}

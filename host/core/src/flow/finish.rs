@@ -1,0 +1,241 @@
+//! Applying a session's report.
+
+use std::iter::repeat_n;
+
+use super::bounds::InSessions;
+use super::routing::{Shipment, Tally};
+use super::schedule::pace;
+use super::{Flow, Running};
+use crate::queue::{Label, Parcel, Tag};
+use crate::session::{Fate, Produced};
+use crate::ticket::Ticket;
+use crate::{Batch, Ending, Event, FAILURE, MAX_COUNTERS, Note, Parents, Report, Role, Time};
+
+/// The relationship that a remainder appears to have come by, as the guest sees it. No real
+/// relationship can have this name.
+const CAME_BY_REMAINDER: &str = "(remainder)";
+
+impl Flow {
+    /// Ends a session and applies its report. The report is ignored if the session's lane was withdrawn.
+    pub fn finish(&mut self, mut report: Report, now: Time) {
+        let Some(running) = self.sessions.remove(&report.session) else { return };
+        self.vacate(&running, &report, now);
+        self.pass_on_sensitivity(&running, &mut report);
+        let mut tally = Tally::new(running.node, running.wiring.clone(), running.lane, now);
+        let tags =
+            running.parcels.iter().map(|parcel| &parcel.tags[..]).collect::<Vec<_>>().concat();
+        if self.tells_steps {
+            tally.notes.extend(report.reported.drain(..).map(|reported| {
+                let note = Note::Reported { event: reported.event, uri: reported.uri };
+                (tags[reported.input as usize].id, note)
+            }));
+        }
+
+        let (settled, records) = self.commit(&mut tally, &running, &tags, &mut report);
+        self.note_progress(&running, &report, settled, records, now);
+        self.count_dead_letters(&running, &report);
+        tally.attempts.passed = records as u64;
+        tally.attempts.has_worked = settled > 0;
+        tally.attempts.traps = u64::from(matches!(report.ending, Ending::Trap(_)));
+        let (node, version) = (running.node, running.version);
+        if settled < tags.len() || report.ending != Ending::Returned {
+            self.take_back(&mut tally, running, report);
+        }
+        self.conclude(tally);
+        // The node was reloaded during the session, so any failure in it must not count against the
+        // new version.
+        if self.nodes[&node].version != version {
+            self.forgive(node);
+        }
+    }
+
+    fn vacate(&mut self, running: &Running, report: &Report, now: Time) {
+        let lane = self.lane_mut(running.lane);
+        lane.running_records -= running.batch.len();
+        lane.other_bytes -= running.batch.weight();
+
+        let node = self.node_mut(running.node);
+        node.end_session(running.lane, InSessions::of(&running.parcels));
+        node.stats.sessions += 1;
+        node.stats.busy += now.since(running.began);
+        // Records that the guest did not get to are not charged to the rate.
+        if let Some(rate) = running.wiring.spec.settings.rate
+            && node.paced_until == running.began + pace(running.batch.len(), rate)
+        {
+            let tried = report.fates.iter().filter(|&&fate| fate != Fate::Untouched).count();
+            node.paced_until = running.began + pace(tried, rate);
+        }
+    }
+
+    /// Releases the tickets of the settled inputs, and sends their outputs on. Returns how many
+    /// inputs were settled, and how many of those were records and not ticks.
+    fn commit(
+        &mut self,
+        tally: &mut Tally,
+        running: &Running,
+        tags: &[Tag],
+        report: &mut Report,
+    ) -> (usize, usize) {
+        let tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
+        self.record_takes(running, tags, report);
+
+        let continued = report.remainder.take().map(|Produced { batch, parents, .. }| {
+            let row = parents.of(0)[0] as usize;
+            self.queue_remainder(running, row, Tag { ticket: tickets[row], ..tags[row] }, batch);
+            row
+        });
+
+        let may_have_tick = self.lanes[&running.lane].ticking.contains(&running.node);
+        if let [only] = &report.outputs[..]
+            && only.parents.is_one_each_of(tags.len())
+            && !may_have_tick
+            && continued.is_none()
+        {
+            // Each input's hold passes to its one output, so no count changes.
+            let produced = report.outputs.remove(0);
+            self.send(tally, produced, tags, tickets, true);
+            let stats = &mut self.node_mut(running.node).stats;
+            stats.records_in += tags.len() as u64;
+            stats.bytes_in += running.batch.content_size();
+            return (tags.len(), tags.len());
+        }
+
+        let mut has_output = vec![false; tags.len()];
+        for produced in std::mem::take(&mut report.outputs) {
+            produced.parents.all().iter().for_each(|&parent| has_output[parent as usize] = true);
+            let of_parents = produced.parents.map(|parent| tickets[parent as usize]);
+            if of_parents.ends().is_empty() {
+                self.send(tally, produced, tags, of_parents.into_all(), false);
+            } else {
+                let merges = self.lane_mut(running.lane).ledger.derive(of_parents);
+                let tickets = (0..produced.batch.len()).map(|row| merges.ticket(row)).collect();
+                self.send(tally, produced, tags, tickets, true);
+            }
+        }
+
+        let (mut settled, mut records, mut removed) = (0, 0, 0);
+        let mut bytes = running.batch.content_size();
+        let tells_steps = self.tells_steps;
+        let lane = self.lane_mut(running.lane);
+        for (row, record) in running.batch.iter().enumerate() {
+            if report.fates[row] != Fate::Settled {
+                bytes -= record.content().size();
+                continue;
+            }
+            settled += 1;
+            lane.ledger.release(tickets[row]);
+            if continued == Some(row) {
+                // An input with a remainder is counted only once, when its last remainder is done.
+                bytes -= record.content().size();
+                continue;
+            }
+            if record.is_tick() {
+                lane.ticking.remove(&running.node);
+            } else {
+                records += 1;
+                removed += u64::from(!has_output[row]);
+            }
+            if tells_steps && !has_output[row] {
+                tally.removed.push(tags[row].id);
+            }
+        }
+
+        let node = self.node_mut(running.node);
+        node.stats.records_in += records;
+        node.stats.bytes_in += bytes;
+        node.stats.removed += removed;
+        (settled, records as usize)
+    }
+
+    /// Counts the records that a sink has written and that another node has counted as failed.
+    fn count_dead_letters(&mut self, running: &Running, report: &Report) {
+        if running.wiring.spec.role != Role::Sink {
+            return;
+        }
+        let (mut start, mut written) = (0, 0);
+        for parcel in &running.parcels {
+            if running.wiring.gets_only_failures || *parcel.label.came_by == *FAILURE {
+                let fates = &report.fates[start..start + parcel.len()];
+                written += fates.iter().filter(|&&fate| fate == Fate::Settled).count() as u64;
+            }
+            start += parcel.len();
+        }
+        self.node_mut(running.node).stats.dead_letters += written;
+    }
+
+    /// Queues what is left of the input in `row` under that input's id, which gives it the input's
+    /// place in the queue and makes it the same record to provenance.
+    fn queue_remainder(&mut self, running: &Running, row: usize, tag: Tag, batch: Batch) {
+        let mut labels =
+            running.parcels.iter().flat_map(|parcel| repeat_n(&parcel.label, parcel.len()));
+        let arrived = labels.nth(row).expect("each input is in a parcel").arrived;
+        let label = Label::new(CAME_BY_REMAINDER.into(), arrived);
+        self.lane_mut(running.lane).ledger.hold(tag.ticket, 1);
+        let parcel = Parcel { batch: batch.unpinned(), tags: vec![tag], label };
+        self.with_queue(running.node, running.lane, |queue| queue.insert([parcel]));
+    }
+
+    fn send(
+        &mut self,
+        tally: &mut Tally,
+        produced: Produced,
+        tags: &[Tag],
+        tickets: Vec<Ticket>,
+        gives_holds: bool,
+    ) {
+        let Produced { relationship, batch, parents, changes, penalties } = produced;
+        let id = |parent: u32| tags[parent as usize].id;
+        let parents = if self.tells_steps { parents.map(id) } else { Parents::default() };
+        self.ship(
+            tally,
+            relationship,
+            Shipment { batch, tickets, gives_holds, penalties, parents, changes },
+        );
+    }
+
+    fn note_progress(
+        &mut self,
+        running: &Running,
+        report: &Report,
+        settled: usize,
+        records: usize,
+        now: Time,
+    ) {
+        let name = || running.wiring.spec.name.clone();
+        let node = self.nodes.get_mut(&running.node).expect("a node with a session is not removed");
+        let counters = &mut node.stats.counters;
+        for (name, amount) in &report.counters {
+            if counters.len() < MAX_COUNTERS || counters.contains_key(name) {
+                let count = counters.entry(name.clone()).or_default();
+                *count = count.saturating_add(*amount);
+            }
+        }
+
+        let health = &mut node.health;
+        if records > 0 && health.got_through() {
+            self.events.push_back(Event::Recovered { node: name() });
+        }
+        let progressed = settled > 0 || !report.errors.is_empty();
+        if progressed {
+            health.settled_something();
+        }
+        if report.ending == Ending::Returned {
+            health.completed_batch(running.batch.len());
+        }
+
+        if let Some(rest) = &report.rest {
+            health.yield_until = health.yield_until.max(now + rest.duration);
+            node.stats.yields += 1;
+        }
+        match report.rest.as_ref().and_then(|rest| rest.reason.as_ref()) {
+            Some(reason) if health.waiting_for.as_ref() != Some(reason) => {
+                health.waiting_for = Some(reason.clone());
+                self.events.push_back(Event::Waiting { node: name(), reason: reason.clone() });
+            }
+            None if progressed && health.waiting_for.take().is_some() => {
+                self.events.push_back(Event::Resumed { node: name() });
+            }
+            _ => {}
+        }
+    }
+}

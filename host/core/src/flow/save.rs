@@ -1,0 +1,285 @@
+//! Saves: cutting every lane, and following the cuts' writes until they are stored.
+//!
+//! A write may be stored only in a cut that has its record. If it were stored sooner, `dedupe` could
+//! mark a record as seen, the host could crash before publishing it, and the record would then be
+//! dropped as a duplicate. If it were stored later, a crash would lose it.
+//!
+//! Sessions see a write from the moment that it is committed. It then waits in its map's take log
+//! until a save cuts it, and that save stores it. But if the lane's source logs the
+//! node's state, the write goes to the source in the lane's cut, and is stored by the save
+//! after the source has committed it. So the stored state is never ahead of that log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::lane::{Lane, Reading};
+use super::{Flow, Running};
+use crate::commit::{LaneProgress, TakeLog, join};
+use crate::queue::Tag;
+use crate::state::Table;
+use crate::{Completeness, Cut, LaneId, Report, Scope, Time, Write, Writes};
+
+/// Progress to make lasting: first store the writes, and then hand the cuts to their sources.
+#[derive(Debug, Default)]
+pub struct Save {
+    /// In order. Where a source keeps its position in the same store, both go in one transaction.
+    pub writes: Arc<[Writes]>,
+    /// One for each lane that has anything new, or whose state `writes` change.
+    pub cuts: Vec<Cut>,
+    /// Lanes that have ended and finished. They are gone once this is stored.
+    pub closed: Vec<LaneId>,
+}
+
+/// The save that the driver is storing.
+pub(super) struct Storing {
+    writes: Arc<[Writes]>,
+    /// For each of `writes`, the lane whose share of the budget it counts against.
+    owners: Vec<LaneId>,
+    closed: Vec<LaneId>,
+}
+
+/// One map of state.
+pub(super) struct State {
+    pub table: Arc<Table>,
+    log: TakeLog,
+}
+
+/// The maps that are kept under one lane's name, by node.
+pub(super) type LaneStates = BTreeMap<Arc<str>, State>;
+
+impl Flow {
+    /// Whether a save may have anything to carry.
+    pub fn wants_save(&self) -> bool {
+        self.dirty && self.storing.is_none()
+    }
+
+    /// Whether a lane cannot go on, or cannot close, until the next save.
+    pub fn awaits_save(&self) -> bool {
+        self.wants_save()
+            && self.lanes.values().any(|lane| lane.records() == 0 && !self.is_being_read(lane))
+    }
+
+    /// Whether all progress so far is stored.
+    pub fn is_saved(&self) -> bool {
+        !self.dirty && self.storing.is_none()
+    }
+
+    /// Asks for a save of all progress so far, and returns its number.
+    pub fn next_save(&mut self) -> u64 {
+        self.dirty = true;
+        self.saves + 1
+    }
+
+    pub fn has_saved(&self, number: u64) -> bool {
+        self.saves - u64::from(self.storing.is_some()) >= number
+    }
+
+    /// Takes all that can be made lasting now. There is no other until [`stored`](Self::stored).
+    pub fn save(&mut self, now: Time) -> Option<Save> {
+        if !self.wants_save() {
+            return None;
+        }
+        self.dirty = false;
+        self.saves += 1;
+        let mut cuts = self.cut_lanes();
+        let mut closed = Vec::new();
+        for id in self.lanes() {
+            self.tell_finished(id, now);
+            let completeness = self.complete(id);
+            let lane = &self.lanes[&id];
+            if completeness != Completeness::Partial {
+                let cut = cuts.entry(id).or_insert_with(|| lane.cut(id, self.saves));
+                cut.completeness = completeness;
+            }
+            if lane.reading == Reading::Over && lane.uncommitted.is_empty() {
+                closed.push(id);
+            }
+        }
+        Some(self.begin_storing(cuts.into_values().collect(), closed))
+    }
+
+    /// Takes only the writes that sources have committed, for a run whose cuts are final. There is
+    /// nothing to take while another save is being stored.
+    pub fn last_writes(&mut self) -> Option<Save> {
+        self.storing.is_none().then(|| self.begin_storing(Vec::new(), Vec::new()))
+    }
+
+    /// The last save's writes are in the store.
+    pub fn stored(&mut self) {
+        let Some(Storing { writes, owners, closed }) = self.storing.take() else { return };
+        for (Writes { scope, writes }, owner) in writes.iter().zip(owners) {
+            self.states[&scope.lane][&scope.node].table.stored(writes);
+            if let Some(lane) = self.lanes.get_mut(&owner) {
+                lane.other_bytes -= weight(writes);
+            }
+        }
+        closed.into_iter().for_each(|lane| self.withdraw(lane));
+        self.forget_idle_states();
+    }
+
+    /// The lane's source has committed the writes of its cuts up to the one with this number.
+    /// Returns whether the lane is still open.
+    pub fn committed(&mut self, lane_id: LaneId, number: u64) -> bool {
+        let Some(lane) = self.lanes.get_mut(&lane_id) else { return false };
+        while let Some((_, writes)) = lane.uncommitted.pop_front_if(|(cut, _)| *cut <= number) {
+            // They count again, so that a store that fails stops the reading.
+            lane.other_bytes += weight(&writes.writes);
+            self.storable.push((lane_id, writes));
+            self.dirty = true;
+        }
+        true
+    }
+
+    /// For each key, whether it has a write that is not stored yet.
+    pub fn has_unstored(&self, scope: &Scope, keys: &[&[u8]]) -> Vec<bool> {
+        match self.states.get(&scope.lane).and_then(|states| states.get(&scope.node)) {
+            Some(state) => state.table.has_unstored(keys),
+            None => vec![false; keys.len()],
+        }
+    }
+
+    pub(super) fn table(&mut self, node: &Arc<str>, lane: &Arc<str>) -> Arc<Table> {
+        let states = self.states.entry(lane.clone()).or_default();
+        let state = states.entry(node.clone()).or_insert_with(|| {
+            let scope = Scope { node: node.clone(), lane: lane.clone() };
+            let table = Arc::new(Table::new(scope, self.resources.state.clone()));
+            State { table, log: TakeLog::default() }
+        });
+        state.table.clone()
+    }
+
+    /// Shows a stateful node's writes to later sessions, and logs the inputs that it has taken.
+    /// It comes before the inputs' holds are released.
+    pub(super) fn record_takes(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
+        if !running.wiring.spec.stateful {
+            return;
+        }
+        let (node, name) = (&running.wiring.spec.name, self.lanes[&running.lane].name.clone());
+        let writes = std::mem::take(&mut report.writes);
+        self.table(node, &name).commit(writes.iter().map(|(_, write)| write));
+        let lane = self.lanes.get_mut(&running.lane).expect("a lane's sessions end with it");
+        lane.other_bytes += writes.iter().map(|(_, write)| write.weight()).sum::<usize>();
+        let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
+        let taken = report.taken().map(|row| (row, tags[row as usize].ticket));
+        state.expect("it was made above").log.record(running.lane, &mut lane.ledger, taken, writes);
+    }
+
+    /// Takes back the writes of a lane that has left `lanes`, unless they are committed.
+    pub(super) fn withdraw_writes(&mut self, id: LaneId, lane: &Lane) {
+        if lane.ledger.is_empty() && lane.uncommitted.is_empty() {
+            return;
+        }
+        self.dirty = true;
+        for state in self.states.get_mut(&lane.name).into_iter().flat_map(BTreeMap::values_mut) {
+            state.log.withdraw(id);
+            let storing = self.storing.iter().flat_map(|storing| storing.writes.iter());
+            let storable = self.storable.iter().map(|(_, writes)| writes);
+            let uncommitted = self.lanes.values().flat_map(|lane| &lane.uncommitted);
+            let cut = storing.chain(storable).chain(uncommitted.map(|(_, writes)| writes));
+            let cut = cut.filter(|writes| writes.scope == state.table.scope);
+            state.table.replace(cut.flat_map(|writes| &writes.writes).chain(state.log.writes()));
+        }
+        self.forget_idle_states();
+    }
+
+    /// Extends every lane's finished set, and sends the writes that this takes on their way.
+    fn cut_lanes(&mut self) -> BTreeMap<LaneId, Cut> {
+        let (number, mut cuts) = (self.saves, BTreeMap::new());
+        let mut lanes: Vec<_> = self.lanes.iter_mut().map(|(&id, lane)| (id, lane)).collect();
+        lanes.sort_unstable_by(|(a_id, a), (b_id, b)| (&a.name, a_id).cmp(&(&b.name, b_id)));
+        for lanes in lanes.chunk_by_mut(|(_, a), (_, b)| a.name == b.name) {
+            let states = self.states.get_mut(&lanes[0].1.name).into_iter().flatten();
+            let (tables, mut logs): (Vec<_>, Vec<_>) =
+                states.map(|(_, State { table, log })| (&*table, log)).unzip();
+            let before: Vec<_> = lanes.iter().map(|(_, it)| it.setup.finished.clone()).collect();
+            let mut progress: Vec<_> = lanes.iter_mut().map(|(id, it)| it.progress(*id)).collect();
+            let taken = join(&mut progress, &mut logs);
+            for ((id, lane), before) in lanes.iter().zip(before) {
+                if lane.setup.finished != before {
+                    cuts.insert(*id, lane.cut(*id, number));
+                }
+            }
+
+            for (table, runs) in tables.into_iter().zip(taken) {
+                let logger = lanes.iter().position(|(_, lane)| lane.logs(&table.scope.node));
+                for (owner, writes) in runs {
+                    let writes = Writes { scope: table.scope.clone(), writes };
+                    let Some(logger) = logger else {
+                        self.storable.push((owner, writes));
+                        // The positions are stored with the writes even if they have not moved, as
+                        // when a tick wrote. An earlier cut that had no writes may not be stored yet,
+                        // and its records must not be read again against later state.
+                        for (id, lane) in lanes.iter().filter(|it| it.1.setup.logged.is_empty()) {
+                            cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
+                        }
+                        continue;
+                    };
+                    // The source has a bound of its own on what it has not committed.
+                    for (_, lane) in lanes.iter_mut().filter(|(id, _)| *id == owner) {
+                        lane.other_bytes -= weight(&writes.writes);
+                    }
+                    let (id, lane) = &mut lanes[logger];
+                    lane.uncommitted.push_back((number, writes.clone()));
+                    cuts.entry(*id).or_insert_with(|| lane.cut(*id, number)).writes.push(writes);
+                }
+            }
+        }
+        cuts
+    }
+
+    /// Notes whether a lane that has stopped or ended has just been cut with nothing left behind.
+    fn complete(&mut self, id: LaneId) -> Completeness {
+        let lane = &self.lanes[&id];
+        let is_waiting = lane.reading == Reading::Stopping || lane.ended;
+        if !is_waiting || lane.reading == Reading::Over || !lane.ledger.is_empty() {
+            return Completeness::Partial;
+        }
+        let (reading, completeness) = match lane.ended {
+            false => (Reading::Drained, Completeness::Drained),
+            true if self.order.iter().any(|&node| self.owes_last_tick(node, id)) => {
+                return Completeness::Partial;
+            }
+            true => (Reading::Over, Completeness::Last),
+        };
+        self.lane_mut(id).reading = reading;
+        completeness
+    }
+
+    fn begin_storing(&mut self, cuts: Vec<Cut>, closed: Vec<LaneId>) -> Save {
+        let (owners, writes): (_, Vec<_>) = self.storable.drain(..).unzip();
+        let writes: Arc<[Writes]> = writes.into();
+        self.storing = Some(Storing { writes: writes.clone(), owners, closed: closed.clone() });
+        Save { writes, cuts, closed }
+    }
+
+    fn forget_idle_states(&mut self) {
+        self.states.retain(|_, states| {
+            // A session that is running has the table too.
+            states.retain(|_, State { table, log }| {
+                Arc::strong_count(table) > 1 || !log.is_empty() || !table.is_all_stored()
+            });
+            !states.is_empty()
+        });
+    }
+}
+
+impl Lane {
+    fn progress(&mut self, id: LaneId) -> LaneProgress<'_> {
+        let (finished, max_ranges) = (&mut self.setup.finished, self.setup.max_ranges);
+        LaneProgress { id, ledger: &mut self.ledger, finished, max_ranges }
+    }
+
+    /// A cut of the lane as it is, with no writes yet.
+    fn cut(&self, id: LaneId, number: u64) -> Cut {
+        let finished = self.setup.finished.clone();
+        Cut { lane: id, number, finished, writes: Vec::new(), completeness: Completeness::Partial }
+    }
+
+    fn logs(&self, node: &Arc<str>) -> bool {
+        self.setup.logged.contains(node)
+    }
+}
+
+fn weight(writes: &[Write]) -> usize {
+    writes.iter().map(Write::weight).sum()
+}

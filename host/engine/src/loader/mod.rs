@@ -1,0 +1,287 @@
+//! From a flow file to a [`Plan`]. Every fault that can be found without reading a record is found
+//! here, and reported at its place in the file.
+
+mod connector;
+mod fingerprints;
+mod kafka;
+mod processor;
+mod properties;
+mod schema;
+pub(crate) mod secrets;
+mod settings;
+mod shape;
+mod storage;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod wiring;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use headrace_core::{DEFAULT_IN_FLIGHT, NodeSpec, Role, Settings};
+use headrace_sandbox::{Sandbox, Secrets, Setup};
+
+pub(crate) use self::connector::detached_context;
+pub use self::fingerprints::Fingerprints;
+pub(crate) use self::processor::Request;
+pub use self::processor::Version;
+use self::processor::load_pinned;
+pub use self::properties::{properties, set_arguments, with_arguments};
+pub use self::schema::schema;
+use self::shape::Written;
+pub(crate) use self::shape::setting_keys;
+use self::syntax::{FlowKeys, NodeKeys, ProcessorKeys, SinkKeys};
+use self::wiring::{Unwired, wire};
+use crate::yaml::{Document, Node, Problem, Variables};
+use crate::{Behaviour, Delivery, FAILURE_STORE, Plan, PluginSource};
+
+/// Whether the operator chose the data directory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DataDirChoice {
+    Default,
+    Explicit,
+}
+
+impl DataDirChoice {
+    pub fn of(flag: Option<&Path>) -> Self {
+        flag.map_or(Self::Default, |_| Self::Explicit)
+    }
+}
+
+/// Why a flow cannot run.
+#[derive(Debug, thiserror::Error)]
+pub struct LoadError {
+    /// With its place, on several lines.
+    pub cause: String,
+    /// On a reload, the processors whose new version had failed to load by then, each with the cause.
+    pub kept: Vec<(Arc<str>, String)>,
+    /// What the file says about each node, if it could be read that far.
+    pub fingerprints: Option<Fingerprints>,
+    /// The files that loading had asked for. A change to any of them may mend it.
+    pub files: Vec<PathBuf>,
+}
+
+impl std::fmt::Display for LoadError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The flow may have been written for a version that did not load, so that comes first.
+        self.kept.iter().try_for_each(|(_, cause)| writeln!(f, "{cause}"))?;
+        f.write_str(&self.cause)
+    }
+}
+
+#[derive(Clone)]
+pub struct Loader {
+    sandbox: Sandbox,
+    data_dir: DataDirChoice,
+    secrets: Secrets,
+}
+
+impl Loader {
+    pub fn new(sandbox: Sandbox, data_dir: DataDirChoice) -> Self {
+        Self { sandbox, data_dir, secrets: Secrets::default() }
+    }
+
+    /// What `${...}` has stood for in each load so far, refused ones included.
+    pub fn secrets(&self) -> &Secrets {
+        &self.secrets
+    }
+
+    /// Reads and checks a flow, and compiles and configures its plugins.
+    ///
+    /// On a reload, `previous` is the running plan. Its processors are reused where nothing
+    /// changed, and [kept](Plan::kept) where the new version does not load or configure.
+    pub fn load(&self, path: &Path, previous: Option<&Plan>) -> Result<Plan, LoadError> {
+        let variables = &BTreeMap::new();
+        Load { loader: self, path, previous, variables, with_connectors: true }.run()
+    }
+
+    /// Like [`load`](Self::load), but passes over the connectors' settings: the plan has no
+    /// behaviour for sources and sinks. `variables` come before the environment.
+    pub fn outline(
+        &self,
+        path: &Path,
+        variables: &BTreeMap<String, String>,
+    ) -> Result<Plan, LoadError> {
+        Load { loader: self, path, previous: None, variables, with_connectors: false }.run()
+    }
+}
+
+/// One reading of a flow file.
+struct Load<'a> {
+    loader: &'a Loader,
+    path: &'a Path,
+    previous: Option<&'a Plan>,
+    variables: &'a BTreeMap<String, String>,
+    with_connectors: bool,
+}
+
+/// What a load has found so far, which is of use even if it fails.
+#[derive(Default)]
+struct Findings {
+    files: Vec<PathBuf>,
+    kept: Vec<(Arc<str>, Problem)>,
+    fingerprints: Option<Fingerprints>,
+}
+
+impl Load<'_> {
+    fn run(&self) -> Result<Plan, LoadError> {
+        let mut found = Findings { files: vec![self.path.to_owned()], ..Findings::default() };
+        let (document, root) = Document::read(self.path).map_err(|error| LoadError {
+            cause: error.to_string(),
+            kept: Vec::new(),
+            fingerprints: None,
+            files: found.files.clone(),
+        })?;
+        let plan = self.plan(root, &mut found);
+
+        let explain = |problem: &Problem| {
+            let mask = |text: &String| self.loader.secrets.mask(None, text).into_owned();
+            let (message, help) = (mask(&problem.message), problem.help.as_ref().map(mask));
+            document.explain(&Problem { message, help, ..problem.clone() }).to_string()
+        };
+        let kept = found.kept.iter().map(|(node, cause)| (node.clone(), explain(cause)));
+        let files: indexmap::IndexSet<_> = found.files.into_iter().collect();
+        let files = files.into_iter().collect();
+        match plan {
+            Ok(plan) => Ok(Plan { files, kept: kept.collect(), ..plan }),
+            Err(problem) => {
+                let (cause, fingerprints) = (explain(&problem), found.fingerprints);
+                Err(LoadError { cause, kept: kept.collect(), fingerprints, files })
+            }
+        }
+    }
+
+    fn base(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    fn plan(&self, mut root: Node, found: &mut Findings) -> Result<Plan, Problem> {
+        if !self.with_connectors {
+            shape::clear_connectors(&mut root);
+        }
+        let substitutions =
+            Variables { base: self.base(), overrides: self.variables, files: &mut found.files }
+                .replace_in(&mut root)?;
+        let mut fingerprints = found.fingerprints.insert(Fingerprints::of(&root)).clone();
+        let nodes = shape::nodes(&root)?;
+        secrets::add_of_nodes(&self.loader.secrets, &nodes, &substitutions);
+        let keys: FlowKeys = root.part()?;
+        let name = shape::flow_name(keys.name, &root, self.path)?;
+        let in_flight = settings::bytes(keys.in_flight, &root, "in-flight")?;
+        let storage = storage::limits(&root)?;
+        let defaults = root.or_null("defaults");
+        settings::apply(&defaults, &mut Settings::default())?;
+        settings::apply_to_guest(&defaults, &mut Settings::default())?;
+
+        // Connectors come first: they are checked at once, and plugins may take a while.
+        let base = std::path::absolute(Path::new(".").join(self.base())).map_err(Problem::new)?;
+        let mut behaviours = BTreeMap::new();
+        for node in nodes.iter().filter(|node| self.with_connectors && node.role != Role::Processor)
+        {
+            behaviours.insert(node.name.into(), connector::behaviour(node, &base)?);
+        }
+
+        let (mut unwired, mut versions) = (Vec::new(), BTreeMap::new());
+        let mut at_least_once = BTreeSet::new();
+        for node in &nodes {
+            let mut spec = NodeSpec::new(node.name, node.role);
+            match node.role {
+                Role::Source => {}
+                Role::Processor => {
+                    let version;
+                    (spec, version) = self.processor(node, &defaults, found)?;
+                    behaviours.insert(spec.name.clone(), Behaviour::Processor(version.clone()));
+                    versions.insert(spec.name.clone(), version);
+                }
+                Role::Sink => {
+                    settings::apply(&defaults, &mut spec.settings)?;
+                    settings::apply(node.node, &mut spec.settings)?;
+                    if opts_out_of_transactions(node.node)? {
+                        at_least_once.insert(spec.name.clone());
+                    }
+                }
+            }
+            spec.sensitive = node.node.part::<NodeKeys>()?.sensitive;
+            unwired.push(Unwired { spec, written: node.node });
+        }
+
+        if let Some(previous) = self.previous {
+            found.kept.iter().for_each(|(node, _)| fingerprints.keep(node, &previous.fingerprints));
+        }
+
+        let mut warnings = Vec::new();
+        let graph = wire(unwired, keys.failures.and(root.get("failures")), &mut warnings)?;
+        if graph.index_of(FAILURE_STORE).is_some() {
+            behaviours.insert(FAILURE_STORE.into(), Behaviour::FailureStore);
+        }
+        let mut plan = Plan {
+            name,
+            base,
+            graph,
+            behaviours,
+            in_flight: in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
+            files: Vec::new(),
+            warnings,
+            delivery: keys.delivery.unwrap_or_default(),
+            at_least_once,
+            storage,
+            versions,
+            kept: Vec::new(),
+            fingerprints,
+        };
+        if self.with_connectors {
+            kafka::link(&mut plan, &nodes, self.previous)?;
+            self.check_guarantees(&plan, &nodes)?;
+        }
+        Ok(plan)
+    }
+
+    /// The rules that connectors set for the whole flow.
+    fn check_guarantees(&self, plan: &Plan, nodes: &[Written]) -> Result<(), Problem> {
+        storage::check_durable_readers(plan, nodes)?;
+        if self.loader.data_dir == DataDirChoice::Default {
+            storage::check_default_directory(plan, nodes)?;
+        }
+        Ok(())
+    }
+
+    fn processor(
+        &self,
+        &Written { name, node, .. }: &Written,
+        defaults: &Node,
+        found: &mut Findings,
+    ) -> Result<(NodeSpec, Arc<Version>), Problem> {
+        let ProcessorKeys { plugin, sha256 } = node.part()?;
+        let source = PluginSource::new(&plugin, self.base());
+        if let PluginSource::File(path) = &source {
+            found.files.push(path.clone());
+        }
+        let (with, layers) = (node.or_null("with"), &[defaults, node]);
+        let request = Request { name, base: self.base(), with, layers };
+        let setup = Setup { secrets: self.loader.secrets.clone(), ..request.setup()? };
+
+        let previous = self.previous.and_then(|plan| plan.versions.get(name));
+        let version = load_pinned(&self.loader.sandbox, &source, node, sha256.as_deref())
+            .and_then(|plugin| request.configure(source, plugin, setup, previous));
+        let version = match (version, previous) {
+            (Err(cause), Some(previous)) => {
+                found.kept.push((name.into(), cause));
+                previous.clone()
+            }
+            (version, _) => version?,
+        };
+        Ok((request.spec(&version)?, version))
+    }
+}
+
+fn opts_out_of_transactions(sink: &Node) -> Result<bool, Problem> {
+    match sink.part::<SinkKeys>()?.delivery {
+        Some(Delivery::ExactlyOnce) => Err(sink
+            .near("delivery")
+            .problem("`exactly-once` is for a whole flow, not for one sink")
+            .help("write `delivery: exactly-once` at the top of the file")),
+        delivery => Ok(delivery.is_some()),
+    }
+}

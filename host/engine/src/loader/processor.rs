@@ -1,0 +1,132 @@
+//! From a processor's keys to a configured plugin.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use headrace_core::{NodeSpec, Processor, Role, Settings};
+use headrace_sandbox::{Allow, Configured, Plugin, Sandbox, Setup};
+
+use super::properties::properties;
+use super::settings;
+use crate::yaml::{Node, Problem};
+use crate::{Instances, PluginSource};
+
+/// A plugin with the properties, limits and capabilities of one node.
+pub struct Version {
+    source: PluginSource,
+    plugin: Plugin,
+    setup: Setup,
+    configured: Configured,
+}
+
+impl Version {
+    /// The bundled name or the file that it was loaded from.
+    pub fn source(&self) -> &PluginSource {
+        &self.source
+    }
+
+    pub fn plugin(&self) -> &Plugin {
+        &self.plugin
+    }
+
+    /// Whether its source, which this reads again, still holds the same plugin.
+    pub fn matches_its_source(&self) -> bool {
+        self.source.read().is_ok_and(|bytes| Sandbox::digest(&bytes) == self.plugin.digest())
+    }
+}
+
+impl Instances for Version {
+    fn processor(&self) -> Box<dyn Processor> {
+        self.configured.processor()
+    }
+
+    fn may_wait(&self) -> bool {
+        let Allow { dirs, http, env: _ } = &self.setup.allow;
+        !dirs.is_empty() || !http.is_empty()
+    }
+}
+
+/// What is written about a processor, apart from its plugin.
+pub(crate) struct Request<'a> {
+    pub name: &'a str,
+    /// Where relative paths start.
+    pub base: &'a Path,
+    pub with: Node,
+    /// The layers of settings, the weakest first.
+    pub layers: &'a [&'a Node],
+}
+
+impl Request<'_> {
+    /// What the plugin will be given, but for its properties. This checks all the settings, so
+    /// that a fault in them is not taken for the plugin's.
+    pub fn setup(&self) -> Result<Setup, Problem> {
+        let limits = self.settings(Settings::default())?.limits;
+        let allow = self.layers.iter().rev().find_map(|layer| layer.get("allow"));
+        let allow: Allow = allow.map(Node::parse).transpose()?.unwrap_or_default();
+        let allow = allow.resolve(self.base);
+        Ok(Setup { node: self.name.into(), limits, allow, ..Setup::default() })
+    }
+
+    /// Returns `previous` itself if nothing that the plugin can see has changed.
+    pub fn configure(
+        &self,
+        source: PluginSource,
+        plugin: Plugin,
+        setup: Setup,
+        previous: Option<&Arc<Version>>,
+    ) -> Result<Arc<Version>, Problem> {
+        let setup = Setup { properties: properties(plugin.description(), &self.with)?, ..setup };
+        if let Some(previous) = previous
+            && previous.plugin.digest() == plugin.digest()
+            && previous.setup == setup
+        {
+            return Ok(previous.clone());
+        }
+        let configured = plugin.configure(setup.clone()).map_err(|error| {
+            self.with.problem(format!("cannot configure `{}`: {error:#}", self.name))
+        })?;
+        Ok(Arc::new(Version { source, plugin, setup, configured }))
+    }
+
+    /// The node, with no inputs yet.
+    pub fn spec(&self, version: &Version) -> Result<NodeSpec, Problem> {
+        let Configured { relationships, stateful, batch, every, .. } = version.configured.clone();
+        let settings = self.settings(Settings { batch, every, ..Settings::default() })?;
+        Ok(NodeSpec {
+            relationships,
+            stateful,
+            // A version that a reload kept goes on with the limits that it was started with.
+            settings: Settings { limits: version.setup.limits, ..settings },
+            plugin: Some(version.plugin.digest().into()),
+            ..NodeSpec::new(self.name, Role::Processor)
+        })
+    }
+
+    fn settings(&self, mut settings: Settings) -> Result<Settings, Problem> {
+        for layer in self.layers {
+            settings::apply(layer, &mut settings)?;
+            settings::apply_to_guest(layer, &mut settings)?;
+        }
+        Ok(settings)
+    }
+}
+
+/// Compiles a node's plugin, which runs its code, only if it has the hash that `sha256` pins.
+pub(super) fn load_pinned(
+    sandbox: &Sandbox,
+    source: &PluginSource,
+    written: &Node,
+    pin: Option<&str>,
+) -> Result<Plugin, Problem> {
+    let at_plugin = |problem: Problem| problem.at(&written.near("plugin").span);
+    let bytes = source.read().map_err(at_plugin)?;
+    if let Some(pin) = pin {
+        let hex = |digest: &str| digest.trim().trim_start_matches("sha256:").to_lowercase();
+        let actual = hex(&Sandbox::digest(&bytes));
+        if hex(pin) != actual {
+            let message = format!("the plugin `{source}` does not match its `sha256`");
+            return Err(written.near("sha256").problem(message).help(format!("it has {actual}")));
+        }
+    }
+    source.compile(sandbox, &bytes).map_err(at_plugin)
+}

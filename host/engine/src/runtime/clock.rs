@@ -1,0 +1,33 @@
+//! Reading the two clocks: the steady one that times every wait, and the system's, by which state
+//! expires and events are dated.
+
+use std::time::{Instant, SystemTime};
+
+use headrace_core::{Flow, Time};
+
+/// The steady clock: the system's time at the start, moved on by a clock that is never set.
+pub(super) struct Clock {
+    began: Instant,
+    at: Time,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        Self { at: system_time(), began: Instant::now() }
+    }
+
+    pub fn now(&self) -> Time {
+        self.at + self.began.elapsed()
+    }
+
+    /// Lets the flow notice that the system clock has been set. Each thread does this as it takes
+    /// the lock, so no session begins with a time from before a correction.
+    pub fn show_system_time(&self, flow: &mut Flow) {
+        let (before, system, after) = (self.now(), system_time(), self.now());
+        flow.observe_system_clock(system, before..=after);
+    }
+}
+
+pub(crate) fn system_time() -> Time {
+    SystemTime::now().into()
+}

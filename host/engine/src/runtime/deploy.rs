@@ -1,0 +1,150 @@
+//! Opening each node's plugin or connector and giving it threads, at the start and at each reload.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use headrace_connectors::{Context, Sink, Source, SourceConfig};
+use headrace_core::Role;
+
+use super::shared::Shared;
+use super::state::State;
+use super::{intake, writers};
+use crate::stored::{DurableQueue, FailureStore, StoredBookmarks};
+use crate::{Behaviour, Instances, Plan};
+
+enum Job {
+    Process(Arc<dyn Instances>),
+    Write(Box<dyn Sink>),
+}
+
+/// The connectors and plugins that are new or changed in a plan, opened but not yet running.
+pub(super) struct OpenedNodes {
+    jobs: BTreeMap<Arc<str>, Job>,
+    sources: BTreeMap<Arc<str>, Box<dyn Source>>,
+    /// New settings for sources that go on running.
+    updates: Vec<(SourceConfig, Context)>,
+}
+
+impl OpenedNodes {
+    pub fn open(shared: &Arc<Shared>, plan: &Plan, before: Option<&Plan>) -> anyhow::Result<Self> {
+        let mut opened =
+            Self { jobs: BTreeMap::new(), sources: BTreeMap::new(), updates: Vec::new() };
+        for (name, behaviour) in &plan.behaviours {
+            match (before.and_then(|before| before.behaviours.get(name)), behaviour) {
+                (Some(old), new) if same(old, new) => {}
+                (Some(Behaviour::Source(old)), Behaviour::Source(new))
+                    if old.can_update_to(new) =>
+                {
+                    opened.updates.push((new.clone(), context(shared, plan, name, Role::Source)));
+                }
+                _ => opened.open_node(shared, plan, name, behaviour).map_err(|error| {
+                    let cause = format!("{error:#}");
+                    anyhow!("cannot open `{name}`: {}", shared.secrets.mask(Some(name), &cause))
+                })?,
+            }
+        }
+        Ok(opened)
+    }
+
+    /// The names of the nodes that get a newly opened plugin or connector.
+    pub fn names(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.jobs.keys().chain(self.sources.keys())
+    }
+
+    pub fn sources(&self) -> Vec<Arc<str>> {
+        self.sources.keys().cloned().collect()
+    }
+
+    /// The sources that will begin new lanes, so that the records of their old ones must finish first.
+    pub fn interrupted_sources(&self) -> Vec<Arc<str>> {
+        let updated = self.updates.iter().map(|(_, context)| &context.node);
+        self.sources.keys().chain(updated).cloned().collect()
+    }
+
+    /// Puts the threads of every processor and sink in step with the flow's graph. Called under the
+    /// same lock as the change of graph, so that a session runs on the version it was offered for.
+    pub fn assign(&mut self, shared: &Arc<Shared>, state: &mut State) {
+        let nodes: BTreeMap<_, _> =
+            state.flow.nodes().map(|(id, spec)| (id, spec.name.clone())).collect();
+        state.sinks.retain(|id, _| nodes.contains_key(id));
+        let mut plugins = BTreeMap::new();
+        for (id, name) in nodes {
+            let job = match state.flow.stores_for(id) {
+                Some(node) if !state.sinks.contains_key(&id) => {
+                    let queue = DurableQueue { shared: shared.clone(), node: node.clone() };
+                    Some(Job::Write(Box::new(queue)))
+                }
+                _ => self.jobs.remove(&name),
+            };
+            let had_one = match job {
+                None => false,
+                Some(Job::Process(instances)) => {
+                    plugins.insert(id, instances);
+                    state.pool.has(id)
+                }
+                Some(Job::Write(sink)) => {
+                    let has_thread = state.sinks.insert(id, Some(sink)).is_some();
+                    if !has_thread {
+                        state.lifecycle.connector_threads += 1;
+                        shared.spawn(&name, move |shared| writers::write(shared, id));
+                    }
+                    has_thread
+                }
+            };
+            if had_one {
+                state.flow.reloaded(id);
+            }
+        }
+        state.pool.assign(shared, &state.flow, plugins);
+        self.updates.drain(..).for_each(|(config, context)| state.update_source(config, context));
+    }
+
+    pub fn start_sources(self, shared: &Arc<Shared>) {
+        let mut state = shared.lock();
+        for (name, source) in self.sources {
+            intake::start(shared, &mut state, name, source);
+        }
+        state.sources.are_starting = false;
+    }
+
+    fn open_node(
+        &mut self,
+        shared: &Arc<Shared>,
+        plan: &Plan,
+        name: &Arc<str>,
+        behaviour: &Behaviour,
+    ) -> anyhow::Result<()> {
+        let context = |role| context(shared, plan, name, role);
+        let job = match behaviour {
+            Behaviour::Source(config) => {
+                self.sources.insert(name.clone(), config.open(&context(Role::Source))?);
+                return Ok(());
+            }
+            Behaviour::Processor(instances) => Job::Process(instances.clone()),
+            Behaviour::Sink(config) => Job::Write(config.open(&context(Role::Sink))?),
+            Behaviour::FailureStore => Job::Write(Box::new(FailureStore(shared.clone()))),
+        };
+        self.jobs.insert(name.clone(), job);
+        Ok(())
+    }
+}
+
+fn context(shared: &Shared, plan: &Plan, name: &Arc<str>, role: Role) -> Context {
+    Context {
+        node: name.clone(),
+        base: plan.base.clone(),
+        bookmarks: Arc::new(StoredBookmarks(shared.data.bookmarks(name, role))),
+        blobs: shared.data.blobs(),
+    }
+}
+
+fn same(old: &Behaviour, new: &Behaviour) -> bool {
+    match (old, new) {
+        (Behaviour::Source(old), Behaviour::Source(new)) => old == new,
+        (Behaviour::Processor(old), Behaviour::Processor(new)) => Arc::ptr_eq(old, new),
+        (Behaviour::Sink(old), Behaviour::Sink(new)) => old == new,
+        (Behaviour::FailureStore, Behaviour::FailureStore) => true,
+        _ => false,
+    }
+}

@@ -1,0 +1,239 @@
+//! The threads that run processors.
+//!
+//! Any of them runs any node. One that finishes a session goes on with the next node in the flow's
+//! order, so a batch passes down a chain on one core, in its cache, and wakes nobody on the way.
+//!
+//! A session is *quick* if it is expected to take less than [`QUICK`]. At most one quick session
+//! runs for each core, since more threads would only take turns and pay for each switch. Every
+//! other session gets a thread at once, and a quick one that overruns no longer counts against that
+//! limit. So a guest that spins or waits holds the others up by [`QUICK`] at most.
+
+use std::collections::BTreeMap;
+use std::num::NonZero;
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_core::{Flow, NodeId, Processor, Session, Time};
+
+use super::Stage;
+use super::shared::Shared;
+use super::state::{Lifecycle, State};
+use crate::Instances;
+
+/// A session is quick if it is shorter than this. A switch between threads would then be a
+/// noticeable part of its cost.
+const QUICK: Duration = Duration::from_millis(2);
+
+pub(super) struct Pool {
+    /// The processor nodes, in the flow's order.
+    nodes: Vec<PooledNode>,
+    /// The threads that have no session, by number. Only the last one is woken when there is work.
+    idle: Vec<usize>,
+    threads: usize,
+    /// The start times of the running sessions that are expected to be quick, oldest first.
+    quick: Vec<Time>,
+    cores: usize,
+    /// Instances that are no longer wanted. Freeing one is too slow to do under the lock.
+    retired: Vec<Box<dyn Processor>>,
+}
+
+/// A processor node and its instances.
+struct PooledNode {
+    node: NodeId,
+    instances: Arc<dyn Instances>,
+    concurrency: usize,
+    parked: Vec<Box<dyn Processor>>,
+    /// The memory of each instance that is in a session, as it was when the session began. The pool counts
+    /// busy instances itself, because the flow forgets the sessions of a lane that is withdrawn.
+    busy: Vec<usize>,
+    /// The node's last session was quick, and its plugin cannot wait for anything outside.
+    is_quick: bool,
+}
+
+/// An instance that is lent out for one session, with what the pool needs to take it back.
+struct Loan {
+    node: NodeId,
+    instances: Arc<dyn Instances>,
+    processor: Box<dyn Processor>,
+    memory: usize,
+    began: Time,
+    is_quick: bool,
+}
+
+impl Pool {
+    pub fn new() -> Self {
+        Self {
+            nodes: Vec::new(),
+            idle: Vec::new(),
+            threads: 0,
+            quick: Vec::new(),
+            cores: std::thread::available_parallelism().map_or(1, NonZero::get),
+            retired: Vec::new(),
+        }
+    }
+
+    /// Follows the flow's graph. `new` has the plugins of the nodes that are new or have changed.
+    pub fn assign(
+        &mut self,
+        shared: &Arc<Shared>,
+        flow: &Flow,
+        mut new: BTreeMap<NodeId, Arc<dyn Instances>>,
+    ) {
+        let mut old: BTreeMap<_, _> =
+            self.nodes.drain(..).map(|pooled| (pooled.node, pooled)).collect();
+        for (node, spec) in flow.nodes() {
+            let mut pooled = match new.remove(&node) {
+                Some(instances) => PooledNode {
+                    node,
+                    instances,
+                    concurrency: 0,
+                    parked: Vec::new(),
+                    busy: old.get(&node).map(|pooled| pooled.busy.clone()).unwrap_or_default(),
+                    is_quick: false,
+                },
+                None => match old.remove(&node) {
+                    Some(pooled) => pooled,
+                    None => continue,
+                },
+            };
+            pooled.concurrency = spec.settings.concurrency;
+            self.retired.extend(pooled.surplus());
+            self.nodes.push(pooled);
+        }
+        self.retired.extend(old.into_values().flat_map(|pooled| pooled.parked));
+        self.ensure_idle_worker(shared);
+    }
+
+    pub fn has(&self, node: NodeId) -> bool {
+        self.index(node).is_some()
+    }
+
+    /// The bytes of memory of the node's instances.
+    pub fn memory(&self, node: NodeId) -> usize {
+        self.index(node).map(|index| &self.nodes[index]).map_or(0, |pooled| {
+            pooled.parked.iter().map(|it| it.memory()).chain(pooled.busy.iter().copied()).sum()
+        })
+    }
+
+    fn index(&self, node: NodeId) -> Option<usize> {
+        self.nodes.iter().position(|pooled| pooled.node == node)
+    }
+
+    /// Takes the thread off the idle list, and starts another thread if that leaves none idle.
+    fn mark_busy(&mut self, shared: &Arc<Shared>, thread: usize) {
+        remove_one(&mut self.idle, thread);
+        self.ensure_idle_worker(shared);
+    }
+
+    fn ensure_idle_worker(&mut self, shared: &Arc<Shared>) {
+        if self.idle.is_empty() {
+            let thread = self.threads;
+            self.threads += 1;
+            self.idle.push(thread);
+            shared.spawn("processors", move |shared| work(shared, thread));
+        }
+    }
+
+    /// The time from which the node may start another session without exceeding the limit on quick
+    /// sessions, or `None` while all its instances are busy.
+    fn free_from(&self, pooled: &PooledNode) -> Option<Time> {
+        let from = match self.quick.len().checked_sub(self.cores) {
+            Some(first_to_overrun) if pooled.is_quick => self.quick[first_to_overrun] + QUICK,
+            _ => Time::default(),
+        };
+        (pooled.busy.len() < pooled.concurrency).then_some(from)
+    }
+
+    fn due(&self, flow: &Flow) -> Option<Time> {
+        let due = |pooled: &PooledNode| Some(self.free_from(pooled)?.max(flow.due(pooled.node)?));
+        self.nodes.iter().filter_map(due).min()
+    }
+
+    /// Starts a session in the first node after `last` that has work, wrapping round to the first node.
+    fn take(
+        &mut self,
+        flow: &mut Flow,
+        last: Option<NodeId>,
+        now: Time,
+    ) -> Option<(Session, Loan)> {
+        let next = last.and_then(|last| self.index(last)).map_or(0, |index| index + 1);
+        let (index, session) = (next..self.nodes.len())
+            .chain(0..next)
+            .filter(|&index| self.free_from(&self.nodes[index]).is_some_and(|from| from <= now))
+            .find_map(|index| Some((index, flow.offer(self.nodes[index].node, now)?)))?;
+
+        let PooledNode { node, instances, parked, busy, is_quick, .. } = &mut self.nodes[index];
+        let processor = parked.pop().unwrap_or_else(|| instances.processor());
+        let memory = processor.memory();
+        busy.push(memory);
+        self.quick.extend(is_quick.then_some(now));
+        let (node, instances, is_quick) = (*node, instances.clone(), *is_quick);
+        Some((session, Loan { node, instances, processor, memory, began: now, is_quick }))
+    }
+
+    fn give_back(&mut self, loan: Loan, now: Time) {
+        if loan.is_quick {
+            remove_one(&mut self.quick, loan.began);
+        }
+        // Once the session's lane is withdrawn, a reload may remove its node.
+        let Some(index) = self.index(loan.node) else { return self.retired.push(loan.processor) };
+        let pooled = &mut self.nodes[index];
+        remove_one(&mut pooled.busy, loan.memory);
+        if Arc::ptr_eq(&pooled.instances, &loan.instances) {
+            pooled.is_quick = now.since(loan.began) < QUICK && !pooled.instances.may_wait();
+            pooled.parked.push(loan.processor);
+            self.retired.extend(pooled.surplus());
+        } else {
+            self.retired.push(loan.processor);
+        }
+    }
+}
+
+impl PooledNode {
+    fn surplus(&mut self) -> impl Iterator<Item = Box<dyn Processor>> {
+        self.parked.drain(self.concurrency.min(self.parked.len())..)
+    }
+}
+
+fn remove_one<T: PartialEq>(all: &mut Vec<T>, one: T) {
+    if let Some(index) = all.iter().position(|it| *it == one) {
+        all.remove(index);
+    }
+}
+
+fn work(shared: &Arc<Shared>, thread: usize) {
+    let mut last = None;
+    let mut state = shared.lock();
+    while state.lifecycle.stage < Stage::Stopped {
+        let State { pool, flow, lifecycle: Lifecycle { stage, .. }, .. } = &mut *state;
+        if !pool.retired.is_empty() {
+            let retired = std::mem::take(&mut pool.retired);
+            pool.mark_busy(shared, thread);
+            drop(state);
+            drop(retired);
+            state = shared.lock();
+            state.pool.idle.push(thread);
+        } else if *stage < Stage::Stopping
+            && let Some((session, mut loan)) = pool.take(flow, last.take(), shared.now())
+        {
+            pool.mark_busy(shared, thread);
+            drop(state);
+            let report = session.run(&mut *loan.processor);
+            state = shared.lock();
+            let now = shared.now();
+            last = Some(loan.node);
+            state.pool.give_back(loan, now);
+            state.pool.idle.push(thread);
+            state.flow.finish(report, now);
+        } else {
+            state.wait(move |State { pool, flow, lifecycle: Lifecycle { stage, .. }, .. }| {
+                match stage {
+                    Stage::Stopped => Some(Time::default()),
+                    _ if pool.idle.last() != Some(&thread) => None,
+                    _ if !pool.retired.is_empty() => Some(Time::default()),
+                    _ => pool.due(flow).filter(|_| *stage < Stage::Stopping),
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! The thread that stores each save, and only then hands its cuts to their sources.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use headrace_core::{Cut, Save, Time, Writes};
+use headrace_store::Positions;
+
+use super::shared::Shared;
+use super::state::State;
+use super::{Stage, system_time};
+
+/// The least time between two saves, unless a lane is waiting for one. It is longer after a save
+/// with state writes, because storing them costs a disk sync.
+const INTERVAL: Duration = Duration::from_millis(10);
+const INTERVAL_WITH_WRITES: Duration = Duration::from_millis(100);
+/// Cutting holds the lock, and takes long when many records have finished and cannot join a cut. The
+/// next save waits at least this many times as long as the last took to cut.
+const REST_FACTOR: u32 = 10;
+const RETRY: Duration = Duration::from_secs(1);
+
+/// Records a lane's cut in the data directory, for a source or queue that keeps its position there.
+pub(crate) trait LocalCommitter: Send + Sync {
+    /// Adds the cut's position to what the save stores. This is called outside the lock, and only
+    /// if the save has state writes.
+    fn add_position(&self, cut: &Cut, positions: &mut Positions);
+}
+
+pub(super) fn run(shared: &Arc<Shared>) {
+    let mut not_before = Time::default();
+    loop {
+        let mut state = shared.lock();
+        state.wait(move |state| {
+            let is_urgent = || state.lifecycle.stage == Stage::Stopping || state.flow.awaits_save();
+            match state.lifecycle.stage {
+                Stage::Stopped => Some(Time::default()),
+                _ if !state.flow.wants_save() => None,
+                _ if is_urgent() => Some(Time::default()),
+                _ => Some(not_before),
+            }
+        });
+        if state.lifecycle.stage == Stage::Stopped || state.lifecycle.has_panicked {
+            return;
+        }
+        let began = shared.now();
+        let Some(save) = state.flow.save(began) else { continue };
+        let mut positions = state.take_positions();
+        let has_writes = !save.writes.is_empty();
+        let interval = if has_writes { INTERVAL_WITH_WRITES } else { INTERVAL };
+        not_before = began + interval.max(shared.now().since(began) * REST_FACTOR);
+
+        if has_writes || !positions.bookmarks.is_empty() {
+            let committers: Vec<_> =
+                save.cuts.iter().filter_map(|cut| Some((state.committer(cut)?, cut))).collect();
+            drop(state);
+            for (committer, cut) in committers.into_iter().filter(|_| has_writes) {
+                committer.add_position(cut, &mut positions);
+            }
+            if !store(shared, &save.writes, &positions) {
+                return;
+            }
+            state = shared.lock();
+        }
+        state.flow.stored();
+        state.publish(save);
+    }
+}
+
+/// Stores what sources committed to their logs as they stopped. If that fails, the next run reads it
+/// from those logs.
+pub(super) fn store_last_writes(shared: &Shared) {
+    let mut state = shared.lock();
+    let last = if state.lifecycle.has_panicked { None } else { state.flow.last_writes() };
+    let Some(Save { writes, .. }) = last else { return };
+    let positions = state.take_positions();
+    drop(state);
+    if !(writes.is_empty() && positions.bookmarks.is_empty())
+        && let Err(fault) = shared.data.store_cuts(&writes, &positions, system_time().as_millis())
+    {
+        tracing::debug!("the last committed state is not stored: {fault}");
+    }
+    shared.lock().flow.stored();
+}
+
+impl State {
+    fn take_positions(&mut self) -> Positions {
+        Positions { bookmarks: std::mem::take(&mut self.sources.bookmarks), queued: Vec::new() }
+    }
+
+    fn committer(&self, cut: &Cut) -> Option<Arc<dyn LocalCommitter>> {
+        self.sources.feeds.get(&self.sources.lanes.get(&cut.lane)?.feed)?.committer.clone()
+    }
+}
+
+/// Stores a save, trying again until it succeeds or the run stops, and returns whether it succeeded.
+/// Meanwhile no position moves, and unstored writes use up the budget, which stops intake.
+fn store(shared: &Shared, writes: &[Writes], positions: &Positions) -> bool {
+    loop {
+        let result = shared.data.store_cuts(writes, positions, system_time().as_millis());
+        let fault = result.err().map(|fault| fault.to_string());
+        let before = std::mem::replace(&mut shared.lock().storage_fault, fault.clone());
+        match &fault {
+            None if before.is_some() => tracing::info!("state is being stored again"),
+            Some(cause) if before != fault => {
+                tracing::error!(
+                    "cannot store state, so nothing is committed until it can be: {cause}"
+                );
+            }
+            _ => {}
+        }
+        if fault.is_none() {
+            return true;
+        }
+        let mut state = shared.lock();
+        state.wait_until(Some(shared.now() + RETRY), |state| {
+            state.lifecycle.stage == Stage::Stopped
+        });
+        if state.lifecycle.stage == Stage::Stopped {
+            return false;
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! All that the runtime keeps under its one lock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use headrace_connectors::{BookmarkChange, Phase, Sink};
+use headrace_core::{Flow, LaneId, NodeId};
+
+use super::intake::{Feed, FeedId, OpenLane};
+use super::pool::Pool;
+use super::{Refusal, Reload, Stage};
+use crate::Plan;
+use crate::stored::News;
+
+pub(crate) struct State {
+    pub flow: Flow,
+    pub plan: Arc<Plan>,
+    pub stored: News,
+    pub(super) lifecycle: Lifecycle,
+    pub(super) sources: Sources,
+    pub(super) pool: Pool,
+    /// The nodes that have a sink's thread, each with the new sink that it has yet to take up.
+    pub(super) sinks: BTreeMap<NodeId, Option<Box<dyn Sink>>>,
+    pub(super) reloads: Reloads,
+    /// Why the last save could not be stored.
+    pub(super) storage_fault: Option<String>,
+    /// How many observers want to be told each step, besides provenance.
+    pub(super) step_watches: usize,
+}
+
+/// What decides when and how the run ends.
+pub(super) struct Lifecycle {
+    pub stage: Stage,
+    /// How many times a stop was requested. The first request starts a drain, and the second cuts it short.
+    pub stop_requests: usize,
+    /// The first error that ended the run. Later ones are only logged.
+    pub error: Option<anyhow::Error>,
+    /// A thread has panicked, so the flow is not to be trusted with another save.
+    pub has_panicked: bool,
+    /// How many threads of sources and sinks have not ended.
+    pub connector_threads: usize,
+}
+
+/// The sources that are running, and their lanes.
+#[derive(Default)]
+pub(super) struct Sources {
+    pub feeds: BTreeMap<FeedId, Feed>,
+    pub lanes: BTreeMap<LaneId, OpenLane>,
+    /// Changes to the sources' bookmarks, which the next save stores together with its writes.
+    pub bookmarks: Vec<(Arc<str>, Vec<BookmarkChange>)>,
+    /// More sources are about to start, so having none does not mean that the run is over.
+    pub are_starting: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Reloads {
+    pub is_requested: bool,
+    /// The most recent reloads, oldest first.
+    pub history: Vec<Reload>,
+    /// What the last reload could not apply.
+    pub refusals: Vec<Refusal>,
+}
+
+impl State {
+    pub(super) fn new(flow: Flow, plan: Arc<Plan>) -> Self {
+        Self {
+            flow,
+            plan,
+            stored: News::default(),
+            lifecycle: Lifecycle {
+                stage: Stage::Running,
+                stop_requests: 0,
+                error: None,
+                has_panicked: false,
+                connector_threads: 0,
+            },
+            sources: Sources { are_starting: true, ..Sources::default() },
+            pool: Pool::new(),
+            sinks: BTreeMap::new(),
+            reloads: Reloads::default(),
+            storage_fault: None,
+            step_watches: 0,
+        }
+    }
+
+    /// Steps cost something to make, so they are made only while someone wants them.
+    pub(super) fn tell_steps_if_wanted(&mut self) {
+        self.flow.tell_steps(self.step_watches > 0 || self.plan.storage.provenance.is_some());
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        !self.sources.are_starting
+            && self.stored.is_empty()
+            && self.flow.is_done()
+            && self.sources.feeds.values().all(|feed| feed.exhausted)
+    }
+
+    pub(super) fn set_stage(&mut self, stage: Stage, phase: Phase) {
+        self.lifecycle.stage = stage;
+        self.sources.feeds.values_mut().for_each(|feed| feed.set_phase(phase));
+    }
+}
+
+impl Lifecycle {
+    /// Ends the run with an error, and commits only what has finished already.
+    pub fn abort(&mut self, error: anyhow::Error) {
+        self.fail(error);
+        self.stop_requests = 2;
+    }
+
+    /// Ends the run with a drain and an error.
+    pub fn fail(&mut self, error: anyhow::Error) {
+        self.stop_requests = self.stop_requests.max(1);
+        match self.error {
+            None => self.error = Some(error),
+            Some(_) => tracing::error!("{error:#}"),
+        }
+    }
+}

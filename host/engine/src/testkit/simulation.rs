@@ -1,0 +1,281 @@
+//! Drives a flow on one thread, in virtual time.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use headrace_core::{
+    Arrival, Batch, Consequence, Entry, Event, Flow, FlowFileId, HostFault, LaneId, MemoryBlobs,
+    MemoryState, NodeId, NodeStatus, Note, Processor, RecordError, Report, Resources, Role, Scope,
+    Session, StateStore, Step, Time, Write, Writes,
+};
+
+use super::subject::Subject;
+use crate::Instances;
+
+/// A flow that takes this many turns while no time passes is taken to be in an endless loop.
+const MAX_TURNS: usize = 100_000;
+
+pub struct Simulation {
+    flow: Flow,
+    state: Arc<MemoryState>,
+    now: Time,
+    workers: Vec<Worker>,
+    /// By the name of their source.
+    lanes: BTreeMap<Arc<str>, LaneId>,
+    /// What each node last gave as the reason for getting nowhere.
+    excuses: BTreeMap<Arc<str>, String>,
+    pub seen: Seen,
+}
+
+/// What has happened, in order.
+#[derive(Default)]
+pub struct Seen {
+    pub outputs: Vec<Output>,
+    pub penalties: Vec<Duration>,
+    pub yields: Vec<Duration>,
+    /// Why ticks failed, which no record shows.
+    pub tick_errors: Vec<RecordError>,
+}
+
+pub struct Output {
+    pub outlet: Arc<str>,
+    pub batch: Batch,
+    pub at: Time,
+}
+
+/// Why a simulation did not get to its end.
+#[derive(Debug, thiserror::Error)]
+pub enum Halt {
+    #[error("`{node}` is broken: {records} records in a row trapped. The last: {error}")]
+    Broken { node: Arc<str>, records: u32, error: RecordError },
+    #[error("`{node}` got no record any further in {tries} tries{excuse}")]
+    Stuck { node: Arc<str>, tries: u32, excuse: String },
+    #[error("records go round without end, and no time passes")]
+    Spinning,
+    #[error(transparent)]
+    Fault(#[from] HostFault),
+}
+
+struct Worker {
+    id: NodeId,
+    name: Arc<str>,
+    job: Job,
+    on_cycle: bool,
+    /// It has been offered records since it was last checked for progress.
+    tried: bool,
+    /// A number that changes when it gets somewhere, and its tries since that last did.
+    progress: u64,
+    futile_tries: u32,
+}
+
+enum Job {
+    Process(Box<dyn Processor>),
+    /// Accepts everything, under the name of this outlet.
+    Collect(Arc<str>),
+}
+
+impl Simulation {
+    pub fn new(subject: &Subject, start: Time) -> Self {
+        let state = Arc::new(MemoryState::default());
+        let blobs = Arc::new(MemoryBlobs);
+        let resources = Resources { state: state.clone(), blobs, first_flowfile: FlowFileId(0) };
+        let mut flow = Flow::new(&subject.graph, subject.in_flight, resources, start);
+        flow.tell_steps(true);
+
+        let (mut workers, mut lanes) = (Vec::new(), BTreeMap::new());
+        for (index, spec) in subject.graph.nodes().iter().enumerate() {
+            let name = spec.name.clone();
+            let id = flow.node(&name).expect("the flow was made from this graph");
+            let job = match spec.role {
+                Role::Processor => Job::Process(subject.versions[&name].processor()),
+                Role::Sink => Job::Collect(subject.outlets[&name].clone()),
+                Role::Source => {
+                    lanes.insert(name.clone(), flow.open(Entry::Source(id), &name));
+                    continue;
+                }
+            };
+            let on_cycle = subject.graph.downstream(index).contains(&index);
+            let (tried, progress, futile_tries) = Default::default();
+            workers.push(Worker { id, name, job, on_cycle, tried, progress, futile_tries });
+        }
+        let (excuses, seen) = Default::default();
+        Self { flow, state, now: start, workers, lanes, excuses, seen }
+    }
+
+    pub fn now(&self) -> Time {
+        self.now
+    }
+
+    /// Gives a processor these keys and values as its state, in every lane.
+    pub fn remember(&mut self, node: &str, entries: &[(Bytes, Bytes)]) -> Result<(), HostFault> {
+        let write = |(key, value)| Write { key, value: Some(value), expires_ms: None };
+        let writes = self.flow.lane_statuses().into_iter().map(|lane| Writes {
+            scope: Scope { node: node.into(), lane: lane.name },
+            writes: entries.iter().cloned().map(write).collect(),
+        });
+        self.state.store(&writes.collect::<Vec<_>>(), self.now.as_millis())
+    }
+
+    pub fn admit(&mut self, source: &str, arrival: Arrival) {
+        self.flow.admit(self.lanes[source], arrival, self.now);
+    }
+
+    /// Ends every lane, those of processors that are sources too.
+    pub fn end_input(&mut self) {
+        self.flow.lanes().into_iter().for_each(|lane| self.flow.end(lane));
+    }
+
+    /// When something next happens by itself.
+    pub fn due(&self) -> Option<Time> {
+        self.workers.iter().filter_map(|worker| self.flow.due(worker.id)).min()
+    }
+
+    /// Does all that is due up to and including `end`.
+    pub fn run_until(&mut self, end: Time) -> Result<(), Halt> {
+        self.work()?;
+        while self.jump(Some(end)) {
+            self.work()?;
+        }
+        if !self.flow.is_done() {
+            self.now = self.now.max(end);
+        }
+        Ok(())
+    }
+
+    /// Runs until every lane has closed. A node gets `patience` tries in a row to get somewhere.
+    pub fn finish(&mut self, patience: u32) -> Result<(), Halt> {
+        self.run_while(patience, |_| true)
+    }
+
+    /// Like [`finish`](Self::finish), but only until the source may admit more.
+    pub fn make_room(&mut self, source: &str, patience: u32) -> Result<(), Halt> {
+        let lane = self.lanes[source];
+        self.run_while(patience, |flow| flow.room(lane).is_empty())
+    }
+
+    pub fn statuses(&self) -> Vec<NodeStatus> {
+        self.flow.node_statuses(self.now)
+    }
+
+    /// The state of records that have finished, as a restart would find it.
+    pub fn state(&self) -> Vec<(Scope, Bytes, Bytes)> {
+        self.state.entries(self.now.as_millis())
+    }
+
+    fn run_while(&mut self, patience: u32, goes_on: impl Fn(&Flow) -> bool) -> Result<(), Halt> {
+        loop {
+            self.work()?;
+            if !goes_on(&self.flow) {
+                return Ok(());
+            }
+            self.check_progress(patience)?;
+            if !self.jump(None) {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Moves the clock to what is due next, if there is such a thing by `end`.
+    fn jump(&mut self, end: Option<Time>) -> bool {
+        let next = self.due().map(|due| due.max(self.now + Duration::from_nanos(1)));
+        let next = next.filter(|&next| !self.flow.is_done() && end.is_none_or(|end| next <= end));
+        next.inspect(|&next| self.now = next).is_some()
+    }
+
+    /// Does all that can be done without time passing.
+    fn work(&mut self) -> Result<(), Halt> {
+        for _ in 0..MAX_TURNS {
+            let mut worked = false;
+            for worker in &mut self.workers {
+                if let Some(session) = self.flow.offer(worker.id, self.now) {
+                    worker.tried |= !session.batch().iter().all(|record| record.is_tick());
+                    self.flow.finish(worker.job.run(session, &mut self.seen), self.now);
+                    worked = true;
+                }
+            }
+            if let Some(save) = self.flow.save(self.now) {
+                self.state.store(&save.writes, self.now.as_millis())?;
+                self.flow.stored();
+                worked = true;
+            }
+            while let Some(event) = self.flow.poll_event() {
+                self.note(event)?;
+                worked = true;
+            }
+            if !worked {
+                return Ok(());
+            }
+        }
+        Err(Halt::Spinning)
+    }
+
+    fn note(&mut self, event: Event) -> Result<(), Halt> {
+        let (node, excuse) = match event {
+            Event::Broken { node, records, error } => {
+                return Err(Halt::Broken { node, records, error });
+            }
+            Event::Step(step) => {
+                self.seen.penalties.extend(penalties(&step));
+                return Ok(());
+            }
+            Event::Trouble(trouble) => {
+                if trouble.consequence == Consequence::TickDropped {
+                    self.seen.tick_errors.push(trouble.error.clone());
+                }
+                (trouble.node, trouble.error.to_string())
+            }
+            Event::Waiting { node, reason } => (node, reason.to_string()),
+            Event::Fault { node, fault } => (node, fault.to_string()),
+            _ => return Ok(()),
+        };
+        self.excuses.insert(node, excuse);
+        Ok(())
+    }
+
+    fn check_progress(&mut self, patience: u32) -> Result<(), Halt> {
+        let statuses = self.statuses();
+        let unfinished: usize = self.flow.lane_statuses().iter().map(|lane| lane.unfinished).sum();
+        for worker in self.workers.iter_mut().filter(|worker| worker.tried) {
+            // On a cycle, a record can be passed on for ever.
+            let status = statuses.iter().find(|status| status.id == worker.id && !worker.on_cycle);
+            let progress = status.map_or(unfinished as u64, |status| status.stats.records_in);
+            let tries = if progress == worker.progress { worker.futile_tries + 1 } else { 0 };
+            (worker.tried, worker.progress, worker.futile_tries) = (false, progress, tries);
+            if tries >= patience {
+                let excuse = self.excuses.get(&worker.name).map(|excuse| format!(": {excuse}"));
+                let (node, excuse) = (worker.name.clone(), excuse.unwrap_or_default());
+                return Err(Halt::Stuck { node, tries, excuse });
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Job {
+    fn run(&mut self, session: Session, seen: &mut Seen) -> Report {
+        match self {
+            Self::Process(processor) => {
+                let report = session.run(&mut **processor);
+                seen.yields.extend(report.rest().map(|rest| rest.duration));
+                report
+            }
+            Self::Collect(outlet) => {
+                let (batch, at) = (session.batch().clone(), session.now());
+                let rows: Vec<u32> = (0..batch.len() as u32).collect();
+                seen.outputs.push(Output { outlet: outlet.clone(), batch, at });
+                session.close_delivery(&rows)
+            }
+        }
+    }
+}
+
+/// Those of outputs, and then those of inputs that stay queued.
+fn penalties(step: &Step) -> impl Iterator<Item = Duration> {
+    let outputs = step.transfers.iter().flat_map(|transfer| transfer.penalties.values().copied());
+    outputs.chain(step.notes.iter().filter_map(|(_, note)| match note {
+        Note::Retry { until, .. } => Some(until.since(step.at)),
+        _ => None,
+    }))
+}

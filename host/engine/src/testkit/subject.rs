@@ -1,0 +1,69 @@
+//! What is tested: a flow without its connectors, or one plugin in a flow made for it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use headrace_core::{
+    DEFAULT_IN_FLIGHT, ErrorKind, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS,
+};
+
+use crate::{FAILURE_STORE, Plan, Version};
+
+/// The source of a lone plugin, and so the name of its lane.
+const INPUT: &str = "(input)";
+
+pub struct Subject {
+    pub graph: Graph,
+    pub in_flight: usize,
+    pub versions: BTreeMap<Arc<str>, Arc<Version>>,
+    /// For each sink, the name under which its records are reported.
+    pub outlets: BTreeMap<Arc<str>, Arc<str>>,
+}
+
+impl Subject {
+    /// Each relationship is an outlet.
+    pub fn plugin(mut processor: NodeSpec, version: Arc<Version>) -> Result<Self, GraphError> {
+        processor.inputs = vec![Input::new(INPUT, SUCCESS)];
+        let name = processor.name.clone();
+        let (mut nodes, mut outlets) = (vec![NodeSpec::new(INPUT, Role::Source)], BTreeMap::new());
+        for relationship in processor.relationships.iter().cloned().chain([FAILURE.into()]) {
+            let mut sink = NodeSpec::new(&format!("{name}.{relationship}"), Role::Sink);
+            sink.settings.hold = ErrorKind::ALL.into();
+            sink.inputs.push(Input::new(&name, &relationship));
+            if *relationship == *FAILURE {
+                sink.inputs.push(Input::new(INPUT, FAILURE));
+            }
+            outlets.insert(sink.name.clone(), relationship);
+            nodes.push(sink);
+        }
+        nodes.push(processor);
+        let (graph, versions) = (in_memory(nodes)?, [(name, version)].into());
+        Ok(Self { graph, in_flight: DEFAULT_IN_FLIGHT, versions, outlets })
+    }
+
+    /// Each sink is an outlet, and the failure store is one named `failure`.
+    pub fn flow(plan: Plan) -> Result<Self, GraphError> {
+        let nodes = plan.graph.nodes().iter().map(|node| NodeSpec::clone(node));
+        let sinks = nodes.clone().filter(|node| node.role == Role::Sink).map(|sink| sink.name);
+        let outlet = |sink: Arc<str>| match &*sink {
+            FAILURE_STORE => (sink, FAILURE.into()),
+            _ => (sink.clone(), sink),
+        };
+        let (outlets, graph) = (sinks.map(outlet).collect(), in_memory(nodes.collect())?);
+        Ok(Self { graph, in_flight: plan.in_flight, versions: plan.versions, outlets })
+    }
+
+    pub fn sources(&self) -> Vec<Arc<str>> {
+        let sources = self.graph.nodes().iter().filter(|node| node.role == Role::Source);
+        sources.map(|source| source.name.clone()).collect()
+    }
+}
+
+fn in_memory(mut nodes: Vec<NodeSpec>) -> Result<Graph, GraphError> {
+    for node in &mut nodes {
+        node.settings.queue.durable = false;
+        // A test's records are written in its file, and its report has to show them.
+        node.sensitive = None;
+    }
+    Graph::new(nodes)
+}

@@ -1,0 +1,198 @@
+//! One plugin over one file, with one attempt for each record and no state left behind.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
+use std::time::{Duration, Instant, SystemTime};
+
+use anyhow::anyhow;
+use headrace_connectors::{
+    Arrival, Committer, Context, Intake, Phase, Room, Source, SourceConfig, SourceState,
+};
+use headrace_core::{Batch, Cut, LaneId, LaneSetup, Time};
+use headrace_sandbox::Sandbox;
+use parking_lot::{Condvar, Mutex};
+
+use super::simulation::Simulation;
+use super::subject::Subject;
+use crate::loader::{Request, detached_context, setting_keys};
+use crate::yaml::{Entry, Node, Problem, Value};
+use crate::{PluginSource, set_arguments, with_arguments};
+
+/// Few, since a yield takes no time here and may be a real server asking for a rest.
+const PATIENCE: u32 = 5;
+
+pub struct Trial {
+    subject: Subject,
+    source: Box<dyn Source>,
+}
+
+impl Trial {
+    /// `with` and `set` are `key=value` arguments. `input` and `format` are a file source's.
+    pub fn new(
+        sandbox: &Sandbox,
+        source: PluginSource,
+        with: &[String],
+        set: &[String],
+        (input, format): (&str, &str),
+    ) -> anyhow::Result<Self> {
+        let base = Path::new("");
+        let file = Node::map([entry("path", input), entry("format", format)]);
+        let file: SourceConfig = Node::map([Entry::detached("file", file)]).parse()?;
+        let (once, set) = (Node::map([entry("attempts", "1")]), set_arguments(set)?);
+        set.only(&[&setting_keys()])?;
+
+        let plugin = source.load(sandbox)?;
+        let (name, with) =
+            (&plugin.description().name, with_arguments(plugin.description(), with)?);
+        let request = Request { name, base, with, layers: &[&once, &set] };
+        let version = request.configure(source, plugin.clone(), request.setup()?, None)?;
+        let subject = Subject::plugin(request.spec(&version)?, version).map_err(Problem::new)?;
+        Ok(Self { subject, source: file.open(&detached_context("input", base))? })
+    }
+
+    /// Calls `emit` with each relationship's records as they come out. Waits take no time, unless
+    /// the input keeps the trial waiting too.
+    pub fn run(
+        self,
+        mut emit: impl FnMut(&str, &Batch) -> std::io::Result<()>,
+    ) -> anyhow::Result<()> {
+        let (sender, arrivals) = mpsc::sync_channel(1);
+        let intake = Arc::new(Relay::new(sender));
+        let reader = headrace_threads::spawn("input", move || {
+            let result = self.source.run(intake.clone());
+            intake.close();
+            result
+        })?;
+
+        let start = Time::from(SystemTime::now());
+        let mut simulation = Simulation::new(&self.subject, start);
+        let input = &self.subject.sources()[0];
+        let mut is_open = true;
+        while is_open {
+            let (arrival, waited) = next_arrival(&arrivals, &simulation);
+            is_open = !matches!(arrival, Err(RecvTimeoutError::Disconnected));
+            let progress = simulation.run_until(simulation.now() + waited).and_then(|()| {
+                if let Ok(arrival) = arrival {
+                    simulation.admit(input, arrival);
+                }
+                if is_open {
+                    return simulation.make_room(input, PATIENCE);
+                }
+                simulation.end_input();
+                simulation.finish(PATIENCE)
+            });
+            let seen = std::mem::take(&mut simulation.seen);
+            seen.outputs.iter().try_for_each(|output| emit(&output.outlet, &output.batch))?;
+            seen.tick_errors.iter().for_each(|error| tracing::warn!("a tick failed: {error}"));
+            progress?;
+        }
+        reader.join().map_err(|_| anyhow!("the thread that reads the input panicked"))?
+    }
+}
+
+/// Waits for records, but not past what is due. Also returns how long that took.
+fn next_arrival(
+    arrivals: &Receiver<Arrival>,
+    simulation: &Simulation,
+) -> (Result<Arrival, RecvTimeoutError>, Duration) {
+    let began = Instant::now();
+    let timeout = simulation.due().map_or(Duration::MAX, |due| due.since(simulation.now()));
+    (arrivals.recv_timeout(timeout), began.elapsed())
+}
+
+fn entry(key: &str, text: &str) -> Entry {
+    Entry::detached(key, Node::detached(Value::Quoted(text.to_owned())))
+}
+
+/// Passes a source's one lane on through a channel, whose bound is all the back pressure it needs.
+struct Relay {
+    /// Until the lane ends.
+    arrivals: Mutex<Option<SyncSender<Arrival>>>,
+    woken: Mutex<bool>,
+    wake: Condvar,
+}
+
+impl Relay {
+    fn new(arrivals: SyncSender<Arrival>) -> Self {
+        Self {
+            arrivals: Mutex::new(Some(arrivals)),
+            woken: Mutex::new(false),
+            wake: Condvar::new(),
+        }
+    }
+
+    fn close(&self) {
+        self.arrivals.lock().take();
+        self.wake();
+    }
+}
+
+impl Intake for Relay {
+    fn open(&self, _: &str, _: LaneSetup) -> LaneId {
+        LaneId(0)
+    }
+
+    fn commit_with(&self, _: Arc<dyn Committer>) {}
+
+    fn room(&self, _: LaneId) -> Room {
+        Room { records: 1000, bytes: 1024 * 1024 }
+    }
+
+    fn admit(&self, _: LaneId, arrival: Arrival) {
+        if let Some(arrivals) = &*self.arrivals.lock() {
+            // This fails only when the trial has stopped early, and has said why.
+            let _ = arrivals.send(arrival);
+        }
+    }
+
+    fn end(&self, _: LaneId) {
+        self.close();
+    }
+
+    fn exhausted(&self) {}
+
+    fn cuts(&self) -> Vec<Cut> {
+        Vec::new()
+    }
+
+    fn stop(&self, _: &[LaneId]) {}
+
+    fn resume(&self, _: &[LaneId]) {}
+
+    fn finish(&self, _: &[LaneId], _: Duration) {}
+
+    fn withdraw(&self, _: &[LaneId]) {}
+
+    fn phase(&self) -> Phase {
+        match *self.arrivals.lock() {
+            Some(_) => Phase::Running,
+            None => Phase::Stopping { deadline: Instant::now() },
+        }
+    }
+
+    fn take_update(&self) -> Option<(SourceConfig, Context)> {
+        None
+    }
+
+    fn updated(&self) {}
+
+    fn wait(&self, timeout: Option<Duration>) {
+        let mut woken = self.woken.lock();
+        self.wake.wait_while_for(&mut woken, |woken| !*woken, timeout.unwrap_or(Duration::MAX));
+        *woken = false;
+    }
+
+    fn wake(&self) {
+        *self.woken.lock() = true;
+        self.wake.notify_all();
+    }
+
+    fn waiting_for(&self, _: Option<&str>) {}
+
+    fn report_lag(&self, _: LaneId, _: u64) {}
+
+    fn state(self: Arc<Self>) -> Option<Arc<dyn SourceState>> {
+        None
+    }
+}
