@@ -44,11 +44,14 @@ def main() -> None:
     parts = {f"{package['name']} {package['version']}": package for package in packages}
     folders = {name: Path(package["manifest_path"]).parent for name, package in parts.items()}
     folders["dagre"] = REPOSITORY / "host/cli/console/page/vendor"
+    folders["jq and oniguruma"] = REPOSITORY / "plugins/libjq/licenses"
 
     print("Headrace contains the software below. Its licence files follow the list, each text once.")
     print("Where a part offers a choice of licences, Headrace takes one that is not the GPL.\n")
     print("Rust's standard library: MIT OR Apache-2.0, https://github.com/rust-lang/rust")
     print("dagre: MIT, https://github.com/dagrejs/dagre")
+    print("jq: MIT, with decNumber under the ICU licence, https://github.com/jqlang/jq")
+    print("oniguruma: BSD-2-Clause, https://github.com/kkos/oniguruma")
     for name, package in sorted(parts.items()):
         # Some crates have no licence file, and name their authors only here.
         print(f"{name}: {package['license']}", *filter(None, [*package["authors"], package["repository"]]), sep=", ")

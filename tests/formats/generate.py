@@ -1,7 +1,7 @@
 """Writes the .bin files here with the formats' own Python libraries.
 
-pip install avro grpcio-tools 'confluent-kafka[protobuf]'
-python tests/formats/generate.py
+scripts/setup.d/formats
+~/.cache/headrace/formats/bin/python tests/formats/generate.py
 """
 
 import importlib

@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 const STAND_IN: &[u8] = include_bytes!("../../bench/rewrite/rewrite.wasm");
 
 fn pages() -> Vec<PathBuf> {
-    ["README.md", "docs/*.md", "examples/*/*.md"].into_iter().flat_map(in_repository).collect()
+    ["*.md", "docs/*.md", "examples/*/*.md"].into_iter().flat_map(in_repository).collect()
 }
 
 struct Example {

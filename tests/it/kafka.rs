@@ -1,14 +1,22 @@
 //! Kafka to Kafka, on a real broker.
 
+mod changelogs;
+mod checksums;
+mod cuts;
 mod exactly_once;
 mod faults;
 mod groups;
+mod latest;
 mod offsets;
+mod other_flows;
+mod patterns;
 mod records;
 mod refusals;
+mod replaced;
 mod security;
 mod settings;
 mod state;
+mod state_home;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -141,6 +149,36 @@ impl<'a> Pipe<'a> {
     fn await_output(&self, host: &mut Running, count: i64) {
         let output = self.kafka.offsets(&self.group, &self.output);
         host.wait_until(&format!("{count} records of output"), || output.written() >= count);
+    }
+
+    /// The usual name of the flow's changelog, if the group's name has only what a topic's may.
+    fn changelog(&self) -> String {
+        format!("headrace.state.{}.{}", self.group, self.input)
+    }
+
+    /// Has the source read this topic, in this group.
+    fn reading(&mut self, group: &str, input: &str) -> &mut Self {
+        (self.group, self.input) = (group.to_owned(), input.to_owned());
+        self.source()["group"] = json!(group);
+        self.source()["topics"] = json!([input]);
+        self
+    }
+
+    /// Has new topics and partitions be noticed without the usual ten seconds.
+    fn watchful(&mut self) -> &mut Self {
+        self.source()["config"]["topic.metadata.refresh.interval.ms"] = json!(500);
+        self
+    }
+
+    /// Unpacks a data directory that Headrace 0.1.0 left, as `data`.
+    fn released_data(&self, name: &str) -> &Self {
+        let archive =
+            headrace_tests::repository().join(format!("tests/it/kafka/released/{name}.tar.gz"));
+        let mut tar = std::process::Command::new("tar");
+        Running::start(tar.current_dir(self.project.root()).arg("xzf").arg(archive))
+            .finish()
+            .succeeds();
+        self
     }
 
     fn outputs(&self) -> Vec<Message> {

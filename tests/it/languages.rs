@@ -16,6 +16,9 @@ mod conformance;
 mod docs;
 mod examples;
 mod projects;
+mod python_files;
+mod python_requirements;
+mod runtimes;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;

@@ -1,7 +1,9 @@
 //! Black-box tests of the binary. They are one executable, so that they link once and share servers.
 mod admin;
+mod bounds;
 mod capabilities;
 mod check;
+mod clock;
 mod compatibility;
 mod connectors;
 mod docs;
@@ -10,7 +12,8 @@ mod languages;
 mod orders;
 mod plugins;
 mod probe;
-mod rehearsal;
 mod reload;
 mod sessions;
+mod signals;
 mod stored;
+mod testkit;

@@ -1,10 +1,14 @@
 //! The bundled plugins, each as the one processor of a flow on files.
 
+mod dedupe_keys;
 mod formats;
 mod http;
+mod http_bodies;
+mod jq;
 mod json;
 mod reference;
-mod server;
+pub mod server;
+mod split;
 mod text;
 
 use headrace_tests::{Finished, Project};

@@ -200,7 +200,7 @@ fn a_drain_does_not_wait_out_a_penalty_and_the_record_is_read_again() {
 
     project.write("flow.yaml", project.read("flow.yaml").replace("transient", "pass"));
     project.run().succeeds();
-    assert_eq!(project.lines("out.txt"), ["first", "last", "flaky", "last"]);
+    assert_eq!(project.lines("out.txt"), ["first", "last", "flaky"]);
 }
 
 #[test]
@@ -269,7 +269,13 @@ fn a_run_ends_with_each_nodes_counts() {
     rows[3..].sort();
     assert_eq!(
         rows,
-        ["node in out failed", "input 3 3 0", "stage 3 2 1", "dead 1 1 0", "out 2 2 0"]
+        [
+            "node in out dropped failed",
+            "input 3 3 0 0",
+            "stage 3 2 0 1",
+            "dead 1 1 0 0",
+            "out 2 2 0 0"
+        ]
     );
 }
 

@@ -8,9 +8,12 @@ use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
 use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication};
+use rdkafka::admin::{
+    AdminClient, AdminOptions, AlterConfig, NewPartitions, NewTopic, ResourceSpecifier,
+    TopicReplication,
+};
 use rdkafka::client::DefaultClientContext;
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, Headers};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
@@ -56,11 +59,21 @@ impl Kafka {
     /// A broker for a test that stops it or needs properties of its own. `properties` is given the
     /// broker's port; the controller has the next.
     pub fn start(properties: impl FnOnce(u16) -> Vec<String>) -> Self {
+        Self::start_with_classes(&[], properties)
+    }
+
+    /// Like [`start`](Self::start), with Java source files whose classes the properties may name.
+    pub fn start_with_classes(
+        sources: &[&Path],
+        properties: impl FnOnce(u16) -> Vec<String>,
+    ) -> Self {
         let both_free = |&port: &u16| std::net::TcpListener::bind(("127.0.0.1", port + 1)).is_ok();
         let port = std::iter::repeat_with(free_port).find(both_free).expect("two ports");
         let folder = TempDir::with_prefix("headrace-kafka-").expect("a temporary folder").keep();
         let mut options = vec!["--dir".into(), folder.display().to_string()];
         options.extend(["--port".into(), port.to_string()]);
+        options
+            .extend(sources.iter().flat_map(|file| ["--class".into(), file.display().to_string()]));
         options
             .extend(properties(port).into_iter().flat_map(|property| ["--set".into(), property]));
 
@@ -126,12 +139,63 @@ impl Kafka {
     pub fn create_topic(&self, name: &str, partitions: i32, config: &[(&str, &str)]) {
         let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
         let topic = config.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
-        let options =
-            AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE));
+        let results = block_on(self.admin().create_topics([&topic], &patient()));
+        results.expect("an answer")[0].as_ref().expect("a new topic");
+        self.await_partitions(name, partitions);
+    }
+
+    /// Gives a topic this many partitions in all.
+    pub fn grow_topic(&self, name: &str, partitions: i32) {
+        let more = NewPartitions::new(name, partitions as usize);
+        let results = block_on(self.admin().create_partitions([&more], &patient()));
+        results.expect("an answer")[0].as_ref().expect("new partitions");
+        self.await_partitions(name, partitions);
+    }
+
+    /// Replaces all the settings that a topic has been given.
+    pub fn configure_topic(&self, name: &str, config: &[(&str, &str)]) {
+        let change = AlterConfig::new(ResourceSpecifier::Topic(name));
+        let change = config.iter().fold(change, |change, (name, value)| change.set(name, value));
+        let results = block_on(self.admin().alter_configs([&change], &patient()));
+        results.expect("an answer")[0].as_ref().expect("new settings");
+    }
+
+    /// The topic need not exist.
+    pub fn delete_topic(&self, name: &str) {
+        let results = block_on(self.admin().delete_topics(&[name], &patient())).expect("an answer");
+        assert!(matches!(results[0], Ok(_) | Err((_, RDKafkaErrorCode::UnknownTopicOrPartition))));
+        wait_until("the topic to go", || !self.topics().iter().any(|topic| topic == name));
+    }
+
+    /// Deletes the messages before this offset, in partition 0.
+    pub fn delete_records(&self, topic: &str, before: i64) {
+        let mut list = TopicPartitionList::new();
+        list.add_partition_offset(topic, 0, Offset::Offset(before)).expect("a valid offset");
+        // A change of the topic's policy takes a moment to reach the partition.
+        wait_until("the records to be deleted", || {
+            let answer = block_on(self.admin().delete_records(&list, &AdminOptions::new()));
+            answer.is_ok_and(|list| list.elements()[0].error().is_ok())
+        });
+    }
+
+    pub fn topics(&self) -> Vec<String> {
+        let metadata = self.admin().inner().fetch_metadata(None, PATIENCE).expect("metadata");
+        metadata.topics().iter().map(|topic| topic.name().to_owned()).collect()
+    }
+
+    /// The file on the broker's disk that has the first records of a topic's partition 0.
+    pub fn first_segment(&self, topic: &str) -> PathBuf {
+        let answers =
+            block_on(self.admin().describe_configs([&ResourceSpecifier::Broker(1)], &patient()));
+        let broker = answers.expect("an answer").remove(0).expect("the broker's settings");
+        let folder =
+            broker.get("log.dirs").and_then(|entry| entry.value.clone()).expect("a folder");
+        Path::new(&folder).join(format!("{topic}-0/{:020}.log", 0))
+    }
+
+    fn await_partitions(&self, name: &str, partitions: i32) {
         let admin = self.admin();
-        let results = block_on(admin.create_topics([&topic], &options)).expect("an answer");
-        results[0].as_ref().expect("a new topic");
-        wait_until("the new topic to be served", || {
+        wait_until("the new partitions to be served", || {
             (0..partitions)
                 .all(|it| admin.inner().fetch_watermarks(name, it, Duration::from_secs(5)).is_ok())
         });
@@ -229,6 +293,10 @@ impl Drop for Server {
     }
 }
 
+fn patient() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
+}
+
 fn script() -> PathBuf {
     repository().join("scripts/kafka")
 }
@@ -252,6 +320,22 @@ impl Offsets {
     /// The group's offset in each partition that has one.
     pub fn committed(&self) -> BTreeMap<i32, i64> {
         self.ask(|consumer, list| consumer.committed_offsets(list, Duration::from_secs(5)))
+    }
+
+    /// What is committed with the offset of partition 0.
+    pub fn metadata(&self) -> String {
+        let answers = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE);
+        answers.expect("the group's offsets").elements()[0].metadata().to_owned()
+    }
+
+    /// Sets the offset of every partition, as an operator would while the group has no members.
+    pub fn set(&self, offset: i64, metadata: &str) {
+        let mut list = self.partitions.clone();
+        list.set_all_offsets(Offset::Offset(offset)).expect("a valid offset");
+        list.elements().iter_mut().for_each(|element| element.set_metadata(metadata));
+        wait_until("the group to take an offset", || {
+            self.consumer.commit(&list, CommitMode::Sync).is_ok()
+        });
     }
 
     /// How many offsets the topic has used: its messages, unless it was written in transactions.

@@ -2,6 +2,7 @@
 //!
 //! Everything here panics on trouble, with the binary's output in the message.
 
+mod clock;
 mod daemon;
 pub mod kafka;
 pub mod postgres;
@@ -10,6 +11,7 @@ mod project;
 pub mod sshd;
 mod wait;
 
+pub use clock::SystemClock;
 pub use process::{Finished, Running, Signal};
 pub use project::{Project, binary, cache, free_port, in_repository, repository};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -68,8 +68,15 @@ impl Running {
     /// Waits until its standard error has this text.
     #[track_caller]
     pub fn wait_for_log(&mut self, text: &str) -> &mut Self {
+        self.wait_for_log_times(text, 1)
+    }
+
+    #[track_caller]
+    pub fn wait_for_log_times(&mut self, text: &str, times: usize) -> &mut Self {
         let log = self.output.path().join("stderr");
-        let logged = || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).contains(text);
+        let count =
+            || String::from_utf8_lossy(&fs::read(&log).unwrap_or_default()).matches(text).count();
+        let logged = || count() >= times;
         self.wait_until(&format!("{text:?} in the log"), logged)
     }
 

@@ -124,6 +124,8 @@ impl Project {
     pub fn command(&self, args: &[&str]) -> Command {
         let mut command = Command::new(binary());
         command.args(args).current_dir(self.root()).env("HEADRACE_CACHE", cache());
+        // A flow with `aws-iam` would otherwise ask the machine's own service for credentials.
+        command.env("AWS_EC2_METADATA_DISABLED", "true");
         command
     }
 

@@ -62,6 +62,11 @@ impl Sshd {
         self.server = Some(server);
     }
 
+    /// How many logins the server has accepted since it was started.
+    pub fn logins(&self) -> usize {
+        self.server.as_ref().map_or(0, |server| server.stderr().matches("Accepted ").count())
+    }
+
     pub fn port(&self) -> u16 {
         self.daemon.port
     }

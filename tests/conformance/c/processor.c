@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <time.h>
 
@@ -137,6 +138,8 @@ static const hr_error *obey(hr_record record) {
     if (says(record, "transient") && hr_attempts(record) < count) return hr_transient(0, "not yet");
     if (says(record, "slow") && hr_attempts(record) == 0) return hr_transient(wait_ms, "later");
     assert(!says(record, "trap") && "trap on purpose");
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): a test checks that this traps.
+    if (says(record, "null")) hr_count("first", *getenv("UNSET"));
     if (says(record, "penalize")) hr_penalize(output, wait_ms);
     if (says(record, "yield")) hr_yield(wait_ms, "resting");
     if (says(record, "postpone") && first_time()) hr_postpone(wait_ms, "postponed");

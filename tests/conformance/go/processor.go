@@ -202,7 +202,7 @@ func tick(record headrace.Record) error {
 }
 
 func rewrite(record headrace.Record) error {
-	var words []string
+	var words []any
 	if err := record.JSON(&words); err != nil {
 		return err
 	}
@@ -231,6 +231,29 @@ func (c *config) churn(record headrace.Record) error {
 	return nil
 }
 
+func noon(record headrace.Record) error {
+	zone, err := time.LoadLocation(string(record.Content()))
+	if err == nil {
+		record.Emit(success, time.Date(2024, 7, 1, 12, 0, 0, 0, zone).AppendFormat(nil, time.RFC3339))
+	}
+	return err
+}
+
+// types says what the numbers in a struct's interface values were read as.
+func types(record headrace.Record) error {
+	var value struct {
+		Any  any
+		List []any
+		Map  map[string]any
+		Kept json.Number
+	}
+	err := record.JSON(&value)
+	if err == nil {
+		record.Emit(success, fmt.Appendf(nil, "%T %T %T %T %s", value.Any, value.List[0], value.List[1], value.Map["a"], value.Kept))
+	}
+	return err
+}
+
 func configure(c config) (headrace.Processor, error) {
 	p := headrace.Processor{Process: c.act, Relationships: []string{success, "other"}}
 	if c.Count < 0 {
@@ -245,6 +268,10 @@ func configure(c config) (headrace.Processor, error) {
 		p.Process, p.Stateful = c.churn, true
 	case "rewrite":
 		p.Process = rewrite
+	case "noon":
+		p.Process = noon
+	case "types":
+		p.Process = types
 	case "measure":
 		p.Process = measure
 	case "merge":

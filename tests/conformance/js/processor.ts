@@ -29,6 +29,7 @@ export const properties = {
 
 type Config = ConfigOf<typeof properties>;
 
+const started = { time: Date.now(), id: crypto.randomUUID(), random: Math.random() };
 let seen = 0;
 const done = new Set<string>();
 const firstTime = (word: string) => !done.has(word) && Boolean(done.add(word));
@@ -103,6 +104,18 @@ const actions: Record<string, Setup<Config>["process"]> = {
     record.emitJson(record.json());
   },
 
+  started(record) {
+    record.emitJson(started);
+  },
+
+  async word(record) {
+    record.emit((await import(`./words/${record.text}.json`)).default.word);
+  },
+
+  evaluate(record) {
+    record.emit(String(new Function(`return ${record.text}`)()));
+  },
+
   measure(record) {
     let commas = 0;
     for (const chunk of record.chunks()) commas += new TextDecoder().decode(chunk).split(",").length - 1;
@@ -131,7 +144,7 @@ const actions: Record<string, Setup<Config>["process"]> = {
 
   async fetch(record, config) {
     const response = await request(config.text + record.text, config.flag ? { body: "é".repeat(5000) } : {});
-    record.emit(response.throwForStatus().content);
+    record.emit(response.throwForStatus().text);
   },
 };
 

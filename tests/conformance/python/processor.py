@@ -3,8 +3,9 @@
 import logging
 import time
 from dataclasses import dataclass, field
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import Annotated, Literal
+from zoneinfo import ZoneInfo
 
 import inflection
 from headrace import Batch, InvalidError, Record, Session, Setup, Size, TransientError, http, processor
@@ -190,11 +191,15 @@ def fetch(record, config):
     url = config.text + record.text
     response = http.post(url, content="é" * 5000) if config.flag else http.get(url)
     response.raise_for_status()
-    record.emit(response.content)
+    record.emit(response.text)
 
 
 def package(record):
     record.emit(inflection.underscore(record.text))
+
+
+def noon(record):
+    record.emit(datetime(2024, 7, 1, 12, tzinfo=ZoneInfo(record.text)).isoformat())
 
 
 def configure(config: Config, setup: Setup):

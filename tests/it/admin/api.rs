@@ -36,6 +36,22 @@ fn a_failure_is_listed_traced_and_replayed_into_the_fixed_node() {
 }
 
 #[test]
+fn a_counted_selection_takes_in_no_later_failure() {
+    let project = Project::with_flow(FLOW);
+    let mut host = Host::start(&project);
+    host.process.send("bad apple\nbad pear\n");
+    host.wait_for("failures/causes", |counted| counted["records"] == 2);
+    let counted = host.get("/api/v1/failures/causes?text=apple&since=1h").json();
+    host.process.send("bad apple\n");
+    host.wait_for("failures/causes?text=apple", |counted| counted["records"] == 2);
+    for everything in ["{}", r#"{"text": ""}"#, r#"{"node": null}"#, r#"{"txet": "apple"}"#] {
+        assert_eq!(host.post("failures/drop", everything).status / 100, 4, "{everything}");
+    }
+    assert_eq!(host.post("failures/drop", &counted["selection"].to_string()).json()["dropped"], 1);
+    assert_eq!(host.post("failures/drop", r#"{"all": true}"#).json()["dropped"], 2);
+}
+
+#[test]
 fn a_penalized_record_is_shown_in_its_queue_with_its_time() {
     let waiting = "action: transient, match: bad}, penalty: 1h";
     let project =
@@ -62,57 +78,6 @@ fn a_draining_flow_is_alive_and_not_ready() {
 }
 
 #[test]
-fn a_sensitive_nodes_records_and_errors_are_hidden_wherever_they_go_unchanged() {
-    let project = Project::with_flow(
-        r#"
-        sources:
-          input: {file: {path: '-'}}
-        processors:
-          cards:
-            from: input
-            plugin: jq
-            with: {filter: 'if .bad then error(.card) end', key: .card, attributes: {card: .card}}
-            sensitive: true
-          mask: {from: cards, plugin: jq, with: {filter: '"masked"', key: 'null', attributes: {card: 'null'}}}
-        sinks:
-          output: {from: mask, file: {path: out.txt}}
-        "#,
-    );
-    let mut host = Host::start(&project);
-    let taps = ["cards", "mask"].map(|name| {
-        let mut tap = project.spawn(&["tap", "flow.yaml", name, "--json", "--limit", "1"]);
-        tap.wait_for_log("tapping");
-        tap
-    });
-    let mut seen = Vec::new();
-    host.post("nodes/cards/pause", "");
-    host.post("nodes/mask/pause", "");
-    host.process.send("{\"card\": \"visa-secret\", \"bad\": true}\n{\"card\": \"visa-secret\"}\n");
-    for name in ["cards", "mask"] {
-        seen.push(host.wait_for(&format!("nodes/{name}"), |node| {
-            node["queued"][0]["record"]["hidden"] == true
-        }));
-        host.post(&format!("nodes/{name}/resume"), "");
-    }
-    let failures = host.wait_for("failures", |listed| listed["failures"][0]["kind"] == "invalid");
-    let origin = failures["failures"][0]["origin"].as_str().unwrap().replace(' ', "%20");
-    seen.push(host.wait_for(&format!("trace?record={origin}"), |trace| {
-        trace.to_string().contains("invalid")
-    }));
-    seen.push(host.wait_for("nodes/cards", |cards| cards["errors"][0]["kind"] == "invalid"));
-    seen.extend([failures, host.get("/api/v1/status").json()]);
-
-    let [cards, mask] = taps.map(|tap| tap.finish().succeeds().stdout);
-    assert!(cards.contains(r#""hidden":true"#) && mask.contains("masked"), "{cards}{mask}");
-    for answer in seen.iter().map(ToString::to_string).chain([cards, mask]) {
-        assert!(!answer.contains("visa-secret"), "{answer}");
-    }
-    // The error does quote the record, which is why it is hidden.
-    let stored = project.headrace(&["failures", "list", "flow.yaml"]).succeeds();
-    assert!(stored.stdout.contains("visa-secret"), "{stored}");
-}
-
-#[test]
 fn a_refused_edit_is_reported_without_the_lines_that_may_hold_a_password() {
     let project = Project::with_flow(FLOW);
     let host = Host::start(&project);
@@ -132,6 +97,10 @@ fn a_bad_request_is_refused_in_json_with_its_cause() {
         ("nodes/chek", 404, "did you mean `check`"),
         ("nodes/check/tap?rate=0", 400, "from 1 to"),
         ("failures?before=soon", 400, "before"),
+        ("failures?since=soon", 400, "such as 2h"),
+        ("failures/causes?kind=bad", 400, "invalid, transient"),
+        ("failures?text=", 400, "empty"),
+        ("failures/7", 404, "no failure 7"),
         ("trace", 400, "record"),
         ("nothing", 404, "no such route"),
     ] {

@@ -6,8 +6,32 @@ use headrace_tests::{binary, cache, repository};
 
 #[test]
 fn the_console_works_in_chromium() {
+    run("test/console.test.js");
+}
+
+#[test]
+fn the_console_and_the_status_say_what_is_so() {
+    run("test/status.test.js");
+}
+
+#[test]
+fn the_graph_and_the_panel_can_be_used_at_any_size() {
+    run("test/graph.test.js");
+}
+
+#[test]
+fn the_console_finds_failures() {
+    run("test/failures.test.js");
+}
+
+#[test]
+fn the_console_traces_records() {
+    run("test/trace.test.js");
+}
+
+fn run(file: &str) {
     let tested = Command::new("node")
-        .args(["--test", "test/console.test.js"])
+        .args(["--test", file])
         .current_dir(repository().join("host/cli/console"))
         .envs([("HEADRACE", binary()), ("HEADRACE_CACHE", cache())])
         .output()

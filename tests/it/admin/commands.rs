@@ -73,6 +73,17 @@ fn a_watch_goes_on_until_the_flow_stops() {
 }
 
 #[test]
+fn a_watch_says_that_a_frozen_flow_does_not_answer() {
+    let project = Project::with_flow(FLOW);
+    let mut flow = start(&project);
+    flow.signal(Signal::STOP);
+    let mut watch = project.spawn(&["status", "flow.yaml", "--watch"]);
+    watch.wait_for_log("the flow has not answered");
+    flow.signal(Signal::CONT);
+    flow.wait_until("a reading", || watch.stdout().contains("running"));
+}
+
+#[test]
 fn a_tap_shows_one_relationship_as_text_and_survives_a_reload() {
     let quiet = format!("{FLOW}provenance: false\n");
     let project = Project::with_flow(&quiet);

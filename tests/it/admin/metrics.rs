@@ -8,11 +8,15 @@ use headrace_tests::{Project, Running, cache, repository, wait_for};
 
 use super::{FLOW, Host};
 
-/// Waits for a page with this sample, and has Prometheus's own parser and linter read it.
 #[track_caller]
 fn scrape_with(host: &Host, sample: &str) -> String {
-    let page =
-        wait_for(sample, || Some(host.get("/metrics").body).filter(|page| has(page, sample)));
+    scrape_until(host, sample, |page| has(page, sample))
+}
+
+/// Waits for a page that is ready, and has Prometheus's own parser and linter read it.
+#[track_caller]
+fn scrape_until(host: &Host, what: &str, is_ready: impl Fn(&str) -> bool) -> String {
+    let page = wait_for(what, || Some(host.get("/metrics").body).filter(|page| is_ready(page)));
     let mut promtool =
         Running::start(Command::new(cache().join("promtool")).args(["check", "metrics"]));
     promtool.send(&page);
@@ -20,7 +24,12 @@ fn scrape_with(host: &Host, sample: &str) -> String {
     page
 }
 
+/// `sample` is written without the label `flow`, which it must have on the page.
 fn has(page: &str, sample: &str) -> bool {
+    let sample = &*match sample.split_once('{') {
+        Some((name, rest)) => format!(r#"{name}{{flow="flow",{rest}"#),
+        None => sample.replacen(' ', r#"{flow="flow"} "#, 1),
+    };
     page.lines().any(|line| line.strip_prefix("headrace_") == Some(sample))
 }
 
@@ -62,8 +71,10 @@ fn each_metric_is_documented_and_any_name_is_a_valid_label() {
     let (project, flow) = (Project::new(), r#"a"b\c.yaml"#);
     project.write(flow, FLOW);
     let host = Host::start_by(&mut project.command(&["run", flow, "--admin", "0"]));
-    let page = scrape_with(&host, "storage_fault 0");
-    assert!(page.contains(r#"flow="a\"b\\c""#), "{page}");
+    let page = scrape_until(&host, "a page", |page| page.contains("storage_fault"));
+    for sample in page.lines().filter(|line| !line.starts_with('#')) {
+        assert!(sample.contains(r#"{flow="a\"b\\c""#), "{sample}");
+    }
 
     let reference = std::fs::read_to_string(repository().join("docs/metrics.md")).unwrap();
     let names = |text: &str, lead: &str| -> BTreeSet<String> {

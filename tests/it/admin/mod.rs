@@ -4,7 +4,11 @@ mod access;
 mod api;
 mod browser;
 mod commands;
+mod deploy;
 mod metrics;
+mod name;
+mod secrets;
+mod sensitive;
 
 use std::io::{Read, Write};
 use std::net::TcpStream;

@@ -9,15 +9,16 @@ use super::{failures, obey_with};
 use crate::probe;
 
 /// Every way in which a plugin's words reach an operator.
-const VOICES: [&str; 6] = ["log", "print", "eprint", "yield", "fail", "panic"];
+const CHANNELS: [&str; 6] = ["log", "print", "eprint", "yield", "fail", "panic"];
 const TOKEN: &str = "hunter2-s3cr3t";
 
-/// Has each voice say its own name and `text`. Returns the log and the failed records' messages.
+/// Has each channel say its own name and `text`. Returns the log and the failed records' messages.
 fn say(text: &str, arguments: &[&str]) -> (String, Vec<String>) {
     let project = probe::project(&format!("attempts: 1, backoff: 10ms, with: {{token: {TOKEN}}}"));
     let mut run = Running::start(project.command(&["run", "flow.yaml"]).args(arguments));
-    for voice in VOICES {
-        run.send(format!("{voice} {voice}-said {text}\n")).wait_for_log(&format!("{voice}-said"));
+    for channel in CHANNELS {
+        run.send(format!("{channel} {channel}-said {text}\n"))
+            .wait_for_log(&format!("{channel}-said"));
     }
     let log = run.finish().succeeds().stderr;
     (log, failures(&project).into_iter().map(|[.., message]| message).collect())
@@ -27,7 +28,10 @@ fn say(text: &str, arguments: &[&str]) -> (String, Vec<String>) {
 fn a_secret_property_reaches_no_log_and_no_error() {
     let (log, messages) = say("TOKEN", &["--log-level", "debug"]);
     assert!(!log.contains(TOKEN), "{log}");
-    assert!(VOICES.iter().all(|voice| log.contains(&format!("{voice}-said <secret>"))), "{log}");
+    assert!(
+        CHANNELS.iter().all(|channel| log.contains(&format!("{channel}-said <secret>"))),
+        "{log}"
+    );
     assert!(messages.len() == 2 && messages.iter().all(|text| text.ends_with("-said <secret>")));
 }
 

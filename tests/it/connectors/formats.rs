@@ -2,18 +2,11 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::process::Command;
 
-use headrace_tests::{Project, Running};
+use headrace_tests::Project;
 use serde_json::json;
 
-use super::{assert_failed, copying, flow, writing};
-
-fn shell(project: &Project, script: &str) {
-    Running::start(Command::new("sh").args(["-ec", script]).current_dir(project.root()))
-        .finish()
-        .succeeds();
-}
+use super::{assert_failed, copying, flow, shell, writing};
 
 #[test]
 fn records_know_their_file_and_line() {

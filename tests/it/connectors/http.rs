@@ -4,6 +4,8 @@ use std::process::Command;
 
 use headrace_tests::{PATIENCE, Project, Running};
 
+use super::shell;
+
 const LINES: &str = "Content-Type: application/x-ndjson";
 const TOKEN: &str = "Authorization: Bearer sesame";
 
@@ -90,7 +92,7 @@ fn a_refused_request_leaves_no_record() {
         (&[TOKEN, "Transfer-Encoding: chunked"], &large, "413"),
         (&[TOKEN, LINES], &b"1\n".repeat(100_001), "413"),
         (&[TOKEN, LINES], b"good\n\xff\n", "400"),
-        (&[TOKEN, "Content-Encoding: gzip"], b"x", "415"),
+        (&[TOKEN, "Content-Encoding: br"], b"x", "415"),
     ];
     for (headers, body, status) in cases {
         let answer = client.post(headers, body);
@@ -98,6 +100,35 @@ fn a_refused_request_leaves_no_record() {
     }
     assert!(client.post(&[TOKEN], "taken").ends_with("200"));
     run.wait_until("the one record", || contents(&project) == ["taken"]);
+}
+
+#[test]
+fn a_compressed_body_is_taken_whole_or_not_at_all() {
+    let project = receiving("max-body: 300KB", "");
+    let mut run = project.start();
+    let client = Client::of(&mut run);
+    let post = |coding: &str, script: &str| {
+        shell(&project, &format!("{{ {script}; }} >body"));
+        client.post(&[LINES, &format!("Content-Encoding: {coding}")], project.bytes("body"))
+    };
+    let zlib = "python3 -c 'import sys, zlib; sys.stdout.buffer.write(zlib.compress(b\"d\"))'";
+    let cases = [
+        ("gzip", "seq 999 | gzip | head -c -4".to_owned(), "400"),
+        ("gzip", "echo plain".into(), "400"),
+        ("zstd", "seq 999 | zstd | head -c -1".into(), "400"),
+        ("deflate", format!("{zlib} | head -c -4"), "400"),
+        ("gzip", "head -c 300001 /dev/zero | gzip".into(), "413"),
+        ("zstd", "head -c 50M /dev/zero | zstd".into(), "413"),
+        ("gzip, gzip", "echo x | gzip | gzip".into(), "415"),
+        ("GZIP", "echo a | gzip; echo b | gzip".into(), "200"),
+        ("zstd", "echo c | zstd".into(), "200"),
+        ("deflate", zlib.into(), "200"),
+    ];
+    for (coding, script, status) in cases {
+        let answer = post(coding, &script);
+        assert!(answer.ends_with(status), "{script}: {answer}");
+    }
+    run.wait_until("the records", || contents(&project) == ["a", "b", "c", "d"]);
 }
 
 #[test]

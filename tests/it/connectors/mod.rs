@@ -1,16 +1,23 @@
 //! Every connector but Kafka.
 
+mod compressed;
+mod concurrency;
+mod debezium;
 mod formats;
 mod http;
+mod parts;
 mod positions;
 mod postgres;
+mod rotation;
 mod sftp;
 mod sqlite;
 mod streams;
 mod torn;
 mod whole;
 
-use headrace_tests::Project;
+use std::process::Command;
+
+use headrace_tests::{Project, Running};
 
 /// One source and one sink, each given as its connector key and settings. Failures go to
 /// `failed.jsonl`.
@@ -42,6 +49,16 @@ fn writing(sink: &str, envelopes: impl IntoIterator<Item = serde_json::Value>) -
     let project = Project::with_flow(&flow("file: {path: in.jsonl, format: envelope}", sink));
     project.write_lines("in.jsonl", envelopes.into_iter().map(|envelope| envelope.to_string()));
     project
+}
+
+/// Runs a script in the project's folder, and returns what it prints.
+#[track_caller]
+fn shell(project: &Project, script: &str) -> String {
+    let mut command = Command::new("sh");
+    Running::start(command.args(["-ec", script]).current_dir(project.root()))
+        .finish()
+        .succeeds()
+        .stdout
 }
 
 fn named(name: &str, content: &str) -> serde_json::Value {

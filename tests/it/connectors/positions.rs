@@ -60,7 +60,7 @@ fn a_file_with_one_byte_changed_in_its_middle_is_new() {
 }
 
 #[test]
-fn a_restart_begins_at_the_first_unfinished_record_and_only_then_is_the_file_deleted() {
+fn a_restart_reads_only_the_unfinished_record_and_only_then_is_the_file_deleted() {
     let project = Project::with_flow(&holding("after: delete", true));
     project.write("in.txt", "1\n2\nstuck\n4\n");
     let mut run = project.start();
@@ -69,7 +69,7 @@ fn a_restart_begins_at_the_first_unfinished_record_and_only_then_is_the_file_del
     assert!(project.exists("in.txt"));
 
     project.flow(&holding("after: delete", false)).run().succeeds();
-    assert_eq!(project.lines("out.txt"), ["1", "2", "4", "stuck", "4"]);
+    assert_eq!(project.lines("out.txt"), ["1", "2", "4", "stuck"]);
     assert!(!project.exists("in.txt"));
 }
 
@@ -204,6 +204,25 @@ fn a_log_that_comes_and_is_rotated_while_the_sink_is_down_is_read() {
     std::fs::remove_file(project.path("out.txt")).unwrap();
     run.wait_until("the last line", || project.read("out.txt").ends_with("last\n"));
     assert_eq!(project.lines("out.txt")[BACKLOG..], ["middle", "last"]);
+}
+
+#[test]
+fn a_log_that_is_copied_and_truncated_while_it_waits_for_its_turn_is_read_from_its_copy() {
+    // A writer that does not append leaves a hole where the text was.
+    for after in ["", "\0\0\0\0"] {
+        let (project, mut run) =
+            held_up("path: in/*.log, follow: true", "in/a.log", &[("in/b.log", "old\n")]);
+        project.write("in/b.log.1", "old\n").write("in/b.log", after);
+        std::fs::remove_file(project.path("out.txt")).unwrap();
+        // A log that comes later is read only once the waiting turn is over.
+        project.write("in/c.log", "other\n");
+        run.wait_until("the later log", || project.read("out.txt").contains("other\n"));
+        project.append("in/b.log", "new\n");
+        run.wait_until("the last line", || project.read("out.txt").ends_with("new\n"));
+        let mut lines = project.lines("out.txt").split_off(BACKLOG);
+        lines.retain(|line| line != "other");
+        assert_eq!(lines, ["old", "new"]);
+    }
 }
 
 #[test]

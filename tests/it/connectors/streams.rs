@@ -1,6 +1,9 @@
 //! Standard input and output.
 
 use std::fs::File;
+use std::io::Read;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::process::Stdio;
 
 use headrace_tests::{Project, wait_for};
@@ -42,4 +45,19 @@ fn a_closed_standard_output_ends_the_run_and_confirms_nothing() {
     assert_eq!(status.code(), Some(1));
     assert!(project.read("log").contains("standard output was closed"), "{}", project.read("log"));
     assert!(project.run().succeeds().stdout == line);
+}
+
+#[test]
+fn a_standard_output_that_does_not_block_gets_each_line_once() {
+    let project = Project::with_flow(&flow("file: {path: in.txt}", "file: {path: '-'}"));
+    project.write_lines("in.txt", (0..10_000).map(|number| format!("{number:0200}")));
+    let (reader, writer) = UnixStream::pair().unwrap();
+    writer.set_nonblocking(true).unwrap();
+    let mut command = project.command(&["run", "flow.yaml"]);
+    command.stdin(Stdio::null()).stdout(OwnedFd::from(writer)).stderr(Stdio::null());
+    let mut child = command.spawn().unwrap();
+    drop(command);
+    let (expected, mut printed) = (project.bytes("in.txt"), Vec::new());
+    reader.take(expected.len() as u64 + 1).read_to_end(&mut printed).unwrap();
+    assert!(printed == expected && child.wait().unwrap().success());
 }

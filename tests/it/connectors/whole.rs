@@ -56,15 +56,29 @@ fn no_name_leaves_the_folder() {
 
 #[test]
 fn on_conflict_fails_replaces_or_skips() {
-    for (choice, kept, failed) in
-        [("fail", "old", &["already exists"][..]), ("replace", "new", &[]), ("skip", "old", &[])]
-    {
+    for (choice, kept, failed) in [
+        ("fail", "old", &["already exists"][..]),
+        ("replace", "new", &[]),
+        ("skip", "old", &["with other content"]),
+    ] {
         let sink = format!("file: {{path: out, format: whole, on-conflict: {choice}}}");
         let project = writing(&sink, [named("a", "new")]);
         project.write("out/a", "old").run().succeeds();
         assert_eq!((project.list("out"), project.read("out/a")), (vec!["a".into()], kept.into()));
         assert_failed(&project, failed);
     }
+}
+
+#[test]
+fn only_a_file_with_the_same_content_is_skipped() {
+    let (large, sink) =
+        ("x".repeat(600_000), "file: {path: out, format: whole, on-conflict: skip}");
+    let content = large.clone() + "a";
+    let project =
+        writing(sink, ["same", "end", "short", "folder"].map(|name| named(name, &content)));
+    project.write("out/same", &content).write("out/end", large.clone() + "b");
+    project.write("out/short", &large).write("out/folder/file", "").run().succeeds();
+    assert_failed(&project, &["`end` already", "`short` already", "`folder` already"]);
 }
 
 #[test]

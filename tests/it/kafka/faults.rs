@@ -135,6 +135,7 @@ struct Rig<'a> {
     pipe: Pipe<'a>,
     bundles: String,
     counts: String,
+    totals: String,
     offsets: Offsets,
     random: Rng,
     /// Each with the name of its data directory.
@@ -145,7 +146,8 @@ struct Rig<'a> {
 impl<'a> Rig<'a> {
     fn new(kafka: &'a Kafka, promise: Promise, seed: u64) -> Self {
         let mut pipe = Pipe::on(kafka, PARTITIONS);
-        let [bundles, counts] = ["bundles", "counts"].map(|name| kafka.topic(name, 2));
+        let [bundles, counts, totals] =
+            ["bundles", "counts", "totals"].map(|name| kafka.topic(name, 2));
         pipe.dedupe().fault("trap", "poison", "20ms");
         pipe.flow["processors"]["fault"]["attempts"] = json!(2);
         let flaky = json!({"action": "transient", "match": "flaky", "times": 1});
@@ -159,7 +161,14 @@ impl<'a> Rig<'a> {
             json!({"from": "split", "plugin": "merge", "with": {"format": "json"}, "batch": batch});
         pipe.flow["processors"]["count"] =
             json!({"from": "flaky", "plugin": "count.wasm", "every": "700ms"});
-        for (sink, from, topic) in [("bundles", "merge", &bundles), ("counts", "count", &counts)] {
+        // It writes nothing until the last host reaches the end, so its output shows the state itself.
+        pipe.flow["processors"]["total"] =
+            json!({"from": "flaky", "plugin": "count.wasm", "with": {"grace": "1000d"}});
+        for (sink, from, topic) in [
+            ("bundles", "merge", &bundles),
+            ("counts", "count", &counts),
+            ("totals", "total", &totals),
+        ] {
             pipe.flow["sinks"][sink] =
                 json!({"from": from, "kafka": {"brokers": kafka.address, "topic": topic}});
         }
@@ -177,6 +186,7 @@ impl<'a> Rig<'a> {
             pipe,
             bundles,
             counts,
+            totals,
             offsets,
             random: Rng::with_seed(seed),
             hosts: Vec::new(),
@@ -268,6 +278,7 @@ impl<'a> Rig<'a> {
             parts: values(&self.pipe.output),
             bundles: values(&self.bundles),
             counts: values(&self.counts),
+            totals: values(&self.totals),
             dead: values(&self.pipe.dead),
             lag: self.offsets.lag(),
         }

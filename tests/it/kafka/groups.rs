@@ -59,11 +59,11 @@ fn a_revoke_withdraws_its_partitions_records_and_leaves_the_others_alone() {
     second.kill();
     first.kill();
 
-    // The moved partition's later record came again, and that of the other did not.
+    // Only the moved partition's stuck record has come out, and the one behind it not again.
     let moved = *offsets.committed().iter().find(|(_, offset)| **offset == 2).unwrap().0 as u64;
     let mut seen = ids(&pipe.outputs());
     seen.sort();
-    assert_eq!(seen, if moved == 0 { [0, 2, 2, 3] } else { [1, 2, 3, 3] });
+    assert_eq!(seen, [moved, 2, 3]);
 }
 
 fn padded(id: u64) -> Message {

@@ -2,10 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use headrace_tests::PATIENCE;
-use rdkafka::mocking::MockCluster;
+use headrace_tests::{PATIENCE, wait_until};
 use rdkafka::producer::Producer;
-use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 
 use super::*;
 
@@ -34,7 +32,7 @@ fn a_penalized_record_holds_the_offset_while_later_ones_finish() {
 
     pipe.flow["processors"]["fault"]["with"] = json!({});
     pipe.run().succeeds();
-    assert_none_lost(&pipe.outputs(), 0..1000);
+    assert_once_in_order(&pipe.outputs(), 0..1000);
     assert_eq!(pipe.offsets().lag(), 0);
 }
 
@@ -97,20 +95,28 @@ fn sigterm_and_a_restart_give_no_duplicates() {
 /// A real broker cannot be made to refuse just the commits, so this is librdkafka's mock.
 #[test]
 fn a_commit_that_fails_is_reported_and_tried_again() {
-    let cluster = MockCluster::new(1).unwrap();
-    let mock = Kafka::at(cluster.bootstrap_servers());
-    let pipe = Pipe::without_topics(&mock);
-    for topic in [&pipe.input, &pipe.output] {
-        cluster.create_topic(topic, 1, 1).unwrap();
-    }
-    // librdkafka does not retry this error itself.
-    let errors = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_OFFSET_METADATA_TOO_LARGE; 5];
-    cluster.request_errors(RDKafkaApiKey::OffsetCommit, &errors);
-    pipe.produce(records(0..10));
-
+    let kafka = Kafka::start(|_| Vec::new());
+    let pipe = Pipe::on(&kafka, 1);
     let mut host = pipe.start();
+    pipe.produce(records(0..1)).catch_up(&mut host);
+
+    // No commit fits then, and librdkafka does not retry that error itself.
+    let limit_commits = |bytes| {
+        let config = [("cleanup.policy", "compact"), ("max.message.bytes", bytes)];
+        kafka.configure_topic("__consumer_offsets", &config);
+    };
+    limit_commits("70");
+    // The broker applies the limit a moment after it has answered.
+    let mut count = 1;
+    wait_until("a commit to fail", || {
+        pipe.produce(records(count..count + 1));
+        count += 1;
+        host.stderr().contains("an offset commit failed, and will be tried again")
+    });
+    limit_commits("1000000");
     pipe.catch_up(&mut host);
-    host.stop().succeeds().says("an offset commit failed, and will be tried again");
+    host.stop().succeeds().says("offsets are being committed again");
+    assert_once_in_order(&pipe.outputs(), 0..count);
 }
 
 #[test]

@@ -48,6 +48,15 @@ fn null_empty_and_binary_parts_pass_through_a_guest_unchanged() {
 }
 
 #[test]
+fn a_timestamp_of_zero_does_not_become_the_present() {
+    let mut pipe = timeless_pipe();
+    pipe.stage("edit", json!({"plugin": "jq", "with": {"timestamp": "0"}}));
+    pipe.produce([Message::keyed("key", "{}")]);
+    pipe.run().succeeds();
+    assert_eq!(pipe.outputs()[0].timestamp, Some(1));
+}
+
+#[test]
 fn a_guest_replaces_the_value_key_headers_and_timestamp() {
     let mut pipe = timeless_pipe();
     let with = json!({

@@ -1,5 +1,10 @@
 //! TLS, logins and rights, on a broker that asks for them.
 
+mod aws;
+mod extensions;
+mod msk;
+
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -16,6 +21,10 @@ struct Secured {
     mutual: String,
     /// Asks for a login, over TLS.
     login: String,
+    /// Judges tokens as the cloud services do, over TLS.
+    cloud: String,
+    /// Has the URL of each token for Amazon MSK that it was given.
+    cloud_log: PathBuf,
     /// The broker's and the client's, and its own issuer.
     certificate: Vec<u8>,
     key: Vec<u8>,
@@ -32,9 +41,14 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
     let (certificate, key) = (keys.bytes("certificate.pem"), keys.bytes("key.pem"));
     keys.write("both.pem", [&key[..], &certificate].concat());
 
-    let [mutual, login] = [(); 2].map(|()| format!("127.0.0.1:{}", free_port()));
-    let kafka = Kafka::start(|port| {
-        let listeners = format!("PLAINTEXT://127.0.0.1:{port},MUTUAL://{mutual},LOGIN://{login}");
+    let [mutual, login, cloud] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
+    let cloud_log = Path::new(env!("CARGO_TARGET_TMPDIR")).join("msk-logins");
+    std::fs::write(&cloud_log, "").unwrap();
+    let handler = repository().join("tests/it/kafka/CloudLogins.java");
+    let kafka = Kafka::start_with_classes(&[&handler], |port| {
+        let listeners = format!(
+            "PLAINTEXT://127.0.0.1:{port},MUTUAL://{mutual},LOGIN://{login},CLOUD://{cloud}"
+        );
         let module = |mechanism: &str, class: &str, options: &str| {
             format!(
                 "listener.name.login.{mechanism}.sasl.jaas.config=org.apache.kafka.common.security.{class} required {options};"
@@ -43,7 +57,7 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
         vec![
             format!("listeners={listeners},CONTROLLER://127.0.0.1:{}", port + 1),
             format!("advertised.listeners={listeners}"),
-            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,MUTUAL:SSL,LOGIN:SASL_SSL".into(),
+            "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,MUTUAL:SSL,LOGIN:SASL_SSL,CLOUD:SASL_SSL".into(),
             "ssl.keystore.type=PEM".into(),
             format!("ssl.keystore.location={}", keys.path("both.pem").display()),
             "ssl.truststore.type=PEM".into(),
@@ -54,13 +68,20 @@ static SECURED: LazyLock<Secured> = LazyLock::new(|| {
             module("scram-sha-256", "scram.ScramLoginModule", ""),
             module("scram-sha-512", "scram.ScramLoginModule", ""),
             module("oauthbearer", "oauthbearer.OAuthBearerLoginModule", r#"unsecuredLoginStringClaim_sub="broker""#),
+            "listener.name.cloud.sasl.enabled.mechanisms=OAUTHBEARER".into(),
+            "listener.name.cloud.oauthbearer.sasl.server.callback.handler.class=CloudLogins".into(),
+            "listener.name.cloud.oauthbearer.connections.max.reauth.ms=3600000".into(),
+            format!(
+                r#"listener.name.cloud.oauthbearer.sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required unsecuredLoginStringClaim_sub="broker" log="{}";"#,
+                cloud_log.display()
+            ),
             "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer".into(),
             "super.users=User:ANONYMOUS".into(),
             "allow.everyone.if.no.acl.found=true".into(),
         ]
     });
     kafka.run_java(&repository().join("tests/it/kafka/Secure.java"));
-    Secured { kafka, mutual, login, certificate, key }
+    Secured { kafka, mutual, login, cloud, cloud_log, certificate, key }
 });
 
 /// A pipe with ten records, whose nodes all connect to `brokers` with these settings.

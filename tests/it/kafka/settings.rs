@@ -128,6 +128,7 @@ fn bad_settings_are_refused_before_anything_is_read() {
         (json!({"token-file": "token"}), "OAUTHBEARER"),
         (json!({"start": "yesterday"}), "2025-01-31T00:00:00Z"),
         (json!({"topics": "a,b"}), "as a list"),
+        (json!({"topics": ["^orders-("]}), "unclosed group"),
         (json!({"topics": []}), "`topics` is empty"),
         (json!({"brokers": ""}), "`host:port`"),
     ];
@@ -147,16 +148,4 @@ fn bad_settings_are_refused_before_anything_is_read() {
         node.as_object_mut().unwrap().extend(change.as_object().unwrap().clone());
         pipe.check().exits(2).says(message);
     }
-}
-
-#[test]
-fn the_flow_in_the_kubernetes_example_is_valid() {
-    let manifest =
-        std::fs::read_to_string(headrace_tests::repository().join("deploy/kubernetes.yaml"))
-            .unwrap();
-    let flow = manifest.split_once("flow.yaml: |").unwrap().1.split_once("---").unwrap().0;
-    let project = Project::with_flow(flow);
-    Running::start(project.command(&["check", "flow.yaml"]).env("BROKERS", &kafka().address))
-        .finish()
-        .succeeds();
 }

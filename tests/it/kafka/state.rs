@@ -2,10 +2,6 @@
 
 use super::*;
 
-fn changelog(pipe: &Pipe) -> String {
-    format!("headrace.state.{}.{}", pipe.group, pipe.input)
-}
-
 fn state_follows_its_partition(delivery: &str) {
     let mut pipe = Pipe::new(3);
     pipe.dedupe().flow["delivery"] = json!(delivery);
@@ -16,7 +12,7 @@ fn state_follows_its_partition(delivery: &str) {
         assert_once_in_order(&pipe.outputs(), 0..round * 500);
     }
     assert_eq!(pipe.kafka.settled_offsets(&pipe.group, &pipe.input).lag(), 0);
-    assert_eq!(pipe.kafka.read(&changelog(&pipe)).len(), 2000);
+    assert_eq!(pipe.kafka.read(&pipe.changelog()).len(), 2000);
 }
 
 #[test]
@@ -30,13 +26,13 @@ fn state_follows_its_partition_exactly_once() {
 }
 
 #[test]
-fn stored_state_that_was_never_committed_is_not_trusted() {
+fn state_that_was_never_committed_is_not_kept() {
     let mut pipe = Pipe::new(1);
     pipe.dedupe().flow["delivery"] = json!("exactly-once");
     pipe.source()["config"] = json!({"group.instance.id": "only"});
     pipe.sink()["topic"] = json!(unique("missing"));
     let mut host = pipe.produce(records(0..100)).start();
-    // By now `dedupe` has stored all of them as seen.
+    // By now `dedupe` has marked all of them as seen.
     host.wait_for_log("does not exist");
     host.kill();
 
@@ -55,7 +51,7 @@ fn a_cache_does_not_claim_what_another_host_wrote_unknown_to_it() {
     let mut other = Pipe::new(1);
     other.dedupe().produce(records(10..20));
     other.run().succeeds();
-    pipe.kafka.produce(&changelog(&pipe), other.kafka.read(&changelog(&other)));
+    pipe.kafka.produce(&pipe.changelog(), other.kafka.read(&other.changelog()));
     host.stop().succeeds();
 
     pipe.produce(records(0..30));
@@ -95,21 +91,68 @@ fn keys_that_have_expired_leave_the_changelog_and_live_ones_stay() {
 
 fn sweep_a_changelog() {
     let mut pipe = Pipe::new(1);
+    pipe.dedupe();
     // 0..10 expire, and 5..10 are then seen again.
     for (window, ids) in [("1ms", 0..10), ("1h", 5..10)] {
-        pipe.flow["sinks"]["out"]["from"] = json!("in");
-        pipe.dedupe().flow["processors"]["fresh"]["with"]["window"] = json!(window);
+        pipe.flow["processors"]["fresh"]["with"]["window"] = json!(window);
         pipe.produce(records(ids));
         pipe.run().succeeds();
     }
     pipe.source().as_object_mut().unwrap().remove("until");
     let live_keys = || {
         let latest: BTreeMap<_, _> =
-            pipe.kafka.read(&changelog(&pipe)).into_iter().map(|it| (it.key, it.value)).collect();
+            pipe.kafka.read(&pipe.changelog()).into_iter().map(|it| (it.key, it.value)).collect();
         latest.values().flatten().count()
     };
-    let mut host = pipe.start();
-    host.wait_until("tombstones", || live_keys() <= 5);
+    // The second run may have swept already, so the tombstones alone do not show that this host is
+    // up. A new record does, and its key is the sixth that must stay.
+    let mut host = pipe.produce([record(10)]).start();
+    pipe.catch_up(&mut host);
+    host.wait_until("tombstones", || live_keys() <= 6);
     host.stop().succeeds();
-    assert_eq!(live_keys(), 5);
+    assert_eq!(live_keys(), 6);
+}
+
+#[test]
+fn a_key_that_lasts_long_does_not_keep_later_ones_in_the_changelog() {
+    let mut pipe = Pipe::new(1);
+    pipe.dedupe();
+    for (window, ids) in [("30d", 0..1), ("1ms", 1..10)] {
+        pipe.flow["processors"]["fresh"]["with"]["window"] = json!(window);
+        pipe.produce(records(ids));
+        pipe.run().succeeds();
+    }
+    pipe.source().as_object_mut().unwrap().remove("until");
+    let live_keys = || {
+        let latest: BTreeMap<_, _> =
+            pipe.kafka.read(&pipe.changelog()).into_iter().map(|it| (it.key, it.value)).collect();
+        latest.values().flatten().count()
+    };
+    pipe.start().wait_until("tombstones", || live_keys() <= 1);
+    assert_eq!(live_keys(), 1);
+}
+
+#[test]
+fn adding_and_removing_a_stateful_node_keeps_the_partitions() {
+    for delivery in ["at-least-once", "exactly-once"] {
+        let mut pipe = Pipe::new(2);
+        pipe.flow["delivery"] = json!(delivery);
+        let plain = pipe.flow.clone();
+        let mut host = pipe.produce(records(0..10)).start();
+        pipe.catch_up(&mut host);
+        // The node comes, goes, and comes back to the state that it had.
+        for (change, times) in [("added", 1), ("removed", 1), ("added", 2)] {
+            pipe.flow = plain.clone();
+            if change == "added" {
+                pipe.dedupe();
+            }
+            pipe.save();
+            host.signal(headrace_tests::Signal::HUP);
+            host.wait_for_log_times(&format!("reloaded: {change}"), times);
+            pipe.produce(records(10..20).chain(records(10..20))).catch_up(&mut host);
+        }
+        let log = host.stop().succeeds().stderr;
+        assert_eq!(log.matches(&format!("reading {}/0", pipe.input)).count(), 1, "{log}");
+        assert_eq!(pipe.outputs().len(), 10 + 10 + 20, "{delivery}");
+    }
 }

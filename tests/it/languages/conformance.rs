@@ -10,7 +10,7 @@ use headrace_tests::{Finished, Project, free_port, repository};
 use super::conformance_plugin;
 
 /// `headrace try` of the conformance plugin.
-fn try_plugin(language: &str, options: &[&str], input: &str) -> Finished {
+pub fn try_plugin(language: &str, options: &[&str], input: &str) -> Finished {
     let (project, plugin) = (Project::new(), conformance_plugin(language));
     let mut running = project.spawn(&[&["try", &plugin], options].concat());
     running.send(input);

@@ -1,6 +1,12 @@
 //! `avro` and `protobuf`, on the bytes that tests/formats/generate.py wrote with the formats' own libraries.
 //!
-//! The Schema Registry here is a stand-in that answers as its REST API is documented to.
+//! The Schema Registry here is a scripted one that fails on purpose. The modules below use Confluent's own clients.
+
+mod confluent;
+mod protobuf;
+mod registry;
+mod unions;
+mod validate;
 
 use std::fs;
 
@@ -104,6 +110,62 @@ fn avro_writes_what_apaches_library_wrote_and_rounds_nothing() {
 }
 
 #[test]
+fn avro_keeps_the_last_day_of_the_calendar_and_the_case_of_a_uuid() {
+    let time = json!({"type": "long", "logicalType": "timestamp-millis"});
+    let uuid = json!({"type": "string", "logicalType": "uuid"});
+    let schema = confluent::record("Row", &[("until", time), ("id", json!(["null", uuid]))]);
+    let node = |to| Node::new("avro", json!({"to": to, "framing": "none", "schema": schema}));
+    let (until, id) = ("9999-12-31T23:59:59.999Z", "F81D4FAE-7DEC-11D0-A765-00A0C91E6BF6");
+    let json = |until: &str, id: &str| format!(r#"{{"until":"{until}","id":"{id}"}}"#);
+    // The bytes before the UUID's length are those that fastavro writes.
+    let datum = |id: &str| {
+        [b"\xfe\xef\xfe\xa1\xfa\x9d\x73\x02", &[2 * id.len() as u8][..], id.as_bytes()].concat()
+    };
+
+    let read = node("json").run([id, ""].map(datum).map(binary));
+    assert_eq!(read.contents("success"), json!([json(until, id), json(until, "")]));
+    let written = node("avro").run([
+        json(until, id),
+        json("9999-12-31T18:59:59.999-05:00", id),
+        json("9999-12-31T23:59:59.999", id),
+        json(until, ""),
+    ]);
+    assert_eq!(bytes(&written, "content"), [datum(id), datum(id), datum("")]);
+    written.failed(&[("invalid", "needs a time and an offset")]);
+}
+
+#[test]
+fn avro_writes_a_uuid_string_as_it_was_read() {
+    let uuid = json!({"type": "string", "logicalType": "uuid"});
+    let schema = json!([uuid, {"type": "enum", "name": "Id", "symbols": ["NONE"]}]);
+    let node = |to| Node::new("avro", json!({"to": to, "framing": "none", "schema": schema}));
+    let data = ["", "NONE", "6F9619FF8B86D011B42D00C04FC964FF"]
+        .map(|id| [&[0, 2 * id.len() as u8][..], id.as_bytes()].concat());
+    let read = node("json").run(data.iter().map(binary));
+    assert_eq!(bytes(&node("avro").run(read.records("success")), "content"), data);
+    // With no attribute, a text that is no UUID prefers another branch.
+    assert_eq!(bytes(&node("avro").run([r#""NONE""#]), "content"), [[2, 0]]);
+}
+
+#[test]
+fn avro_drops_no_offset() {
+    // Each is a type, a time that is 1 in it, and an offset.
+    let cases = [
+        ("int", "time-millis", "00:00:00.001", "+02:00"),
+        ("long", "time-micros", "T00:00:00.000001", "-0030"),
+        ("long", "local-timestamp-millis", "1970-01-01T00:00:00.001", "+02:00"),
+        ("int", "date", "1970-01-02T00:00:00", "-05:00"),
+    ];
+    for (base, logical, time, offset) in cases {
+        let schema = json!({"type": base, "logicalType": logical});
+        let written = Node::new("avro", json!({"to": "avro", "framing": "none", "schema": schema}))
+            .run(["", "+00:00", offset].map(|offset| format!(r#""{time}{offset}""#)));
+        assert_eq!(bytes(&written, "content"), [[2], [2]], "{logical}");
+        written.failed(&[("invalid", "has an offset")]);
+    }
+}
+
+#[test]
 fn a_key_is_converted_on_a_tombstone_too() {
     let node =
         |to| Node::new("avro", json!({"to": to, "part": "key", "schema": "long", "schema-id": 3}));
@@ -166,15 +228,19 @@ fn registry() -> Server {
             }
             _ if request.repeats == 0 => return Answer::status(503),
             ("GET", "/subjects/orders-value/versions/latest")
-            | ("POST", "/subjects/orders-value") => json!({"id": 7}),
-            ("GET", "/schemas/ids/7" | "/subjects/shop%2Forder/versions/1") => {
+            | ("POST", "/subjects/orders-value") => {
+                json!({"id": 7, "schema": schema("order.avsc")})
+            }
+            ("GET", "/schemas/ids/7" | "/subjects/shop%2Forder/versions/1?deleted=true") => {
                 json!({"schema": schema("order.avsc")})
             }
             ("GET", "/schemas/ids/8") => {
                 let list = json!({"type": "array", "items": "shop.Order"});
                 json!({"schema": list.to_string(), "references": reference("shop.Order", "shop/order")})
             }
-            ("GET", "/subjects/order.proto/versions/1") => proto(&schema("order.proto")),
+            ("GET", "/subjects/order.proto/versions/1?deleted=true") => {
+                proto(&schema("order.proto"))
+            }
             ("GET", "/schemas/ids/9") => {
                 let mut answer = proto(
                     r#"syntax = "proto3"; import "order.proto"; import "confluent/meta.proto";

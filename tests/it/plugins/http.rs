@@ -11,7 +11,7 @@ use super::server::{Answer, Server};
 use super::{Node, tombstone};
 
 /// With time enough that a slow machine never makes it send a request twice.
-fn http(server: &str, mut with: Value) -> Node {
+pub(super) fn http(server: &str, mut with: Value) -> Node {
     with["timeout"] = with.get("timeout").cloned().unwrap_or(json!("100s"));
     Node::new("http", with)
         .set("allow", json!({"http": [server]}))
@@ -58,7 +58,7 @@ fn it_delivers_each_record_and_sorts_out_the_answers() {
 #[test]
 fn into_adds_the_response_and_keeps_every_digit() {
     let server = Server::start(|request| match request.target.as_str() {
-        "/9007199254740993" => Answer::json(200, r#"{ "credit": 10.10 }"#),
+        "/9007199254740993" => Answer::json(200, r#"{ "credit": 10.10, "limit": 1e3 }"#),
         "/text" => Answer(200, "Content-Type: text/plain\r\n", "42".into()),
         "/torn" => Answer::json(200, "{"),
         _ => Answer::status(200),
@@ -67,15 +67,15 @@ fn into_adds_the_response_and_keeps_every_digit() {
         json!({"url": format!("{}/{{{{.id}}}}", server.url), "method": "GET", "into": "user"});
     let records = [
         r#"{"id":9007199254740993}"#,
-        r#"{"id":"text"}"#,
+        r#"{"id":"text","user":1,"rate":1.0E-4}"#,
         r#"{"id":"torn"}"#,
         r#"{"id":"empty"}"#,
         "[]",
     ];
     let outputs = http(&server.url, with).run(records);
     let expected = [
-        r#"{"id":9007199254740993,"user":{"credit":10.10}}"#,
-        r#"{"id":"text","user":"42"}"#,
+        r#"{"id":9007199254740993,"user":{"credit":10.10,"limit":1e3}}"#,
+        r#"{"id":"text","user":"42","rate":1.0E-4}"#,
         r#"{"id":"empty","user":null}"#,
     ];
     assert_eq!(outputs.contents("success"), json!(expected));
@@ -149,6 +149,17 @@ fn an_outage_counts_no_attempt_and_repeats_no_finished_request() {
     let mut bodies: Vec<_> = server.requests().into_iter().map(|request| request.body).collect();
     bodies.sort();
     assert_eq!(bodies.concat(), "122222223");
+}
+
+#[test]
+fn a_request_that_timed_out_or_came_too_early_is_sent_again() {
+    let server = Server::start(|request| match request.repeats {
+        0 => Answer::status(request.body.parse().unwrap()),
+        _ => Answer::status(200),
+    });
+    let outputs = http(&server.url, json!({"url": server.url})).run(["408", "425"]);
+    assert_eq!(outputs.failed(&[]).records("success").len(), 2);
+    assert_eq!(server.requests().len(), 4);
 }
 
 #[test]

@@ -24,7 +24,7 @@ fn jq_transforms_drops_splits_and_fails_records_one_by_one() {
         json!([big, r#"{"n":1.50,"twice":3}"#, null, r#"{"n":2,"twice":4}"#])
     );
     outputs.failed(&[
-        ("invalid", r#"cannot index 5 with "n""#),
+        ("invalid", r#"Cannot index number with string ("n")"#),
         ("invalid", "not JSON: the text ends early"),
     ]);
 }
@@ -92,7 +92,7 @@ fn jq_reads_and_writes_content_of_several_megabytes() {
 #[test]
 fn a_bad_filter_is_refused_with_its_property_and_place() {
     Node::new("jq", json!({"attributes": {"size": ". | lenght"}})).is_refused(
-        "`attributes.size` is not a valid jq filter: undefined filter `lenght` at character 5",
+        "`attributes.size` is not a valid jq filter: lenght/0 is not defined at character 5",
     );
     Node::new("jq", json!({})).is_refused("nothing to do");
     Node::new("route", json!({"routes": {"failure": "true"}})).is_refused("cannot name `failure`");
@@ -119,7 +119,7 @@ fn route_takes_the_first_match_or_all_of_them() {
     assert_eq!(first.contents("any"), json!([r#"{"n": 5}"#]));
     assert_eq!(first.contents("unmatched"), json!([r#"{"n": 0}"#, null]));
     assert_eq!(all.contents("any"), json!([r#"{"n": 500}"#, r#"{"n": 5}"#]));
-    all.failed(&[("invalid", "route large: cannot index 7")]);
+    all.failed(&[("invalid", "route large: Cannot index number")]);
 }
 
 #[test]

@@ -19,8 +19,9 @@ pub struct Request {
     pub repeats: usize,
 }
 
-/// A status, header lines that each end in CRLF, and a body.
-pub struct Answer(pub u16, pub &'static str, pub String);
+/// A status, header lines that each end in CRLF, and a body. The server adds `Content-Length`,
+/// unless the headers have that or `Transfer-Encoding`.
+pub struct Answer<Body = String>(pub u16, pub &'static str, pub Body);
 
 impl Answer {
     pub fn status(status: u16) -> Self {
@@ -38,12 +39,17 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(answer: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
+    pub fn start<Body: AsRef<[u8]>>(
+        answer: impl Fn(&Request) -> Answer<Body> + Send + Sync + 'static,
+    ) -> Self {
         Self::on_port(0, answer)
     }
 
     /// Each request has a thread of its own, so `answer` may wait for another.
-    pub fn on_port(port: u16, answer: impl Fn(&Request) -> Answer + Send + Sync + 'static) -> Self {
+    pub fn on_port<Body: AsRef<[u8]>>(
+        port: u16,
+        answer: impl Fn(&Request) -> Answer<Body> + Send + Sync + 'static,
+    ) -> Self {
         let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
         let server = Self {
             url: format!("http://{}", listener.local_addr().unwrap()),
@@ -69,10 +75,10 @@ impl Server {
     }
 }
 
-fn serve(
+fn serve<Body: AsRef<[u8]>>(
     mut stream: &TcpStream,
     log: &Mutex<Vec<Request>>,
-    answer: &dyn Fn(&Request) -> Answer,
+    answer: &dyn Fn(&Request) -> Answer<Body>,
 ) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     let head: Vec<_> =
@@ -97,9 +103,9 @@ fn serve(
     drop(requests);
 
     let Answer(status, headers, body) = answer(&request);
-    write!(
-        stream,
-        "HTTP/1.1 {status} X\r\n{headers}Connection: close\r\nContent-Length: {}\r\n\r\n{body}",
-        body.len()
-    )
+    write!(stream, "HTTP/1.1 {status} X\r\n{headers}Connection: close\r\n")?;
+    if !headers.contains("Content-Length") && !headers.contains("Transfer-Encoding") {
+        write!(stream, "Content-Length: {}\r\n", body.as_ref().len())?;
+    }
+    stream.write_all(&[b"\r\n", body.as_ref()].concat())
 }

@@ -90,6 +90,19 @@ fn merge_joins_lines_by_count_and_attribute() {
 }
 
 #[test]
+fn merge_gives_no_span_to_lines_from_two_generations_of_a_log() {
+    let record = |(generation, line): (&str, &str)| {
+        let attributes = json!({"file.generation": generation, "file.line": line});
+        json!({"content": line, "attributes": attributes})
+    };
+    let lines = [("old", "7"), ("old", "8"), ("old", "9"), ("new", "1")];
+    let outputs = merge(json!({}), json!({"records": 2})).run(lines.map(record));
+    assert_eq!(outputs.contents("success"), json!(["7\n8\n", "9\n1\n"]));
+    assert_eq!(outputs.column("success", "/attributes/merge.first"), json!(["7", null]));
+    assert_eq!(outputs.column("success", "/attributes/merge.last"), json!(["8", null]));
+}
+
+#[test]
 fn merge_adds_no_line_end_to_a_record_that_has_one() {
     let records = ["a\n", "b\r\n", "", "c"].map(|content| json!({"content": content}));
     let outputs = merge(json!({}), json!({"records": 4, "wait": "1m"})).run(records);

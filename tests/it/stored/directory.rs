@@ -46,10 +46,10 @@ fn files(folder: &Path) -> Vec<(String, Vec<u8>)> {
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let project = used();
-    project.write(&format!("{DATA}/format"), "2\n");
+    project.write(&format!("{DATA}/format"), "3\n");
     let before = files(&project.path(DATA));
-    project.headrace(&["run", "flow.yaml", "--fresh"]).exits(1).says("has format 2");
-    failures(&project, "drop", &["--all"]).exits(1).says("has format 2");
+    project.headrace(&["run", "flow.yaml", "--fresh"]).exits(1).says("has format 3");
+    failures(&project, "drop", &["--all"]).exits(1).says("has format 3");
     assert!(files(&project.path(DATA)) == before);
 }
 
@@ -91,9 +91,9 @@ fn damage_is_reported_and_nothing_is_emptied() {
     let project = used();
     let path = project.path(DATA).join("headrace.db");
     let whole = fs::read(&path).unwrap();
-    let witness = project.bytes(&format!("{DATA}/headrace.db.commits"));
+    let commit_counter = project.bytes(&format!("{DATA}/headrace.db.commits"));
     let restore = |database: &[u8]| {
-        project.write(&format!("{DATA}/headrace.db.commits"), &witness);
+        project.write(&format!("{DATA}/headrace.db.commits"), &commit_counter);
         fs::write(&path, database).unwrap();
     };
     let changed = |text: &[u8]| {

@@ -137,12 +137,68 @@ fn a_replay_for_a_node_that_is_gone_needs_another() {
 }
 
 #[test]
-fn what_a_source_could_not_read_is_replayed_to_its_readers() {
+fn what_a_source_could_not_read_is_not_replayed_in_any_format() {
+    for (format, input) in [
+        ("csv", &b"a,b\nbad,1\nx,y\nmalformed\n"[..]),
+        ("json", b"\"bad\"\n{\"malformed\":}\n"),
+        ("envelope", b"{\"content\": \"bad\"}\nmalformed\n"),
+        ("lines", b"bad\nmalformed \xff\n"),
+    ] {
+        let flow = |keys| gated(keys).replace("in.txt", &format!("in.txt, format: {format}"));
+        let project = Project::with_flow(&flow(REFUSING));
+        project.write("in.txt", input).run().exits(3);
+        project.flow(&flow(""));
+        for args in [&["--node", "in"][..], &["--node", "in", "--to", "out"]] {
+            failures(&project, "replay", args).exits(2).says("a source could not read");
+        }
+        let replay = failures(&project, "replay", &["--json"]).succeeds().says("leaves 1 failure");
+        assert_eq!(objects(replay), [json!({"replayed": 1, "unreadable": 1})], "{format}");
+        project.run().succeeds();
+        let written = project.read("out.txt");
+        assert!(written.contains("bad") && !written.contains("malformed"), "{format}: {written}");
+        assert_eq!(listed(&project, &[])[0]["unreadable"], true);
+    }
+}
+
+#[test]
+fn what_a_source_could_not_read_is_sent_on_raw_when_that_is_asked_for() {
     let project = Project::with_flow(&gated("").replace("in.txt", "in.txt, format: envelope"));
     project.write("in.txt", "no envelope\n").run().exits(3);
-    failures(&project, "replay", &["--node", "in"]).succeeds();
+    failures(&project, "replay", &["--raw"]).succeeds();
     project.run().succeeds();
     assert_eq!(project.lines("out.txt"), ["no envelope"]);
+}
+
+#[test]
+fn failures_are_grouped_by_cause_and_picked_by_origin_text_and_cause() {
+    let project = Project::with_flow(
+        "
+        sources:
+          in: {file: {path: '*/in.txt'}}
+        processors:
+          parse: {from: in, plugin: jq, with: {input: text, filter: 'error(\"no \" + .)'}}
+        sinks:
+          out: {from: parse, file: {path: out.txt}}",
+    );
+    project.write_lines("a/in.txt", (1..=20).map(|nth| format!("user {nth} in v2")));
+    project.write("b/in.txt", "user 21 in v2\nGröße\n").run().exits(3);
+    let origins = |args: &[&str]| {
+        Vec::from_iter(listed(&project, args).iter().map(|it| it["origin"].to_string()))
+            .join(" ")
+            .replace('"', "")
+    };
+    assert_eq!(origins(&["--origin", "in.txt:2"]), "a/in.txt:2 b/in.txt:2");
+    assert_eq!(origins(&["--origin", "b"]), "b/in.txt:1 b/in.txt:2");
+    assert_eq!(origins(&["--text", "GRÖ"]), "b/in.txt:2");
+    assert_eq!(origins(&["--text", "user 2", "--origin", "a/in.txt"]), "a/in.txt:2 a/in.txt:20");
+    failures(&project, "drop", &["--text", ""]).exits(2);
+
+    let causes = objects(failures(&project, "causes", &["--json"]).succeeds());
+    assert!(causes.iter().map(|cause| &cause["records"]).eq([21, 1]), "{causes:?}");
+    assert!(causes[0]["message"].as_str().unwrap().ends_with("no user … in v2"), "{causes:?}");
+    let cause = causes[0]["cause"].as_str().unwrap();
+    assert_eq!(failures(&project, "drop", &["--cause", cause]).stdout, "dropped 21 records\n");
+    assert!(failures(&project, "list", &[]).stdout.ends_with("  Größe\n"));
 }
 
 #[test]
@@ -177,6 +233,7 @@ fn large_content_lives_as_long_as_its_failure() {
     let content = "x".repeat(LARGE);
     project.write("in1.txt", &content).write("in2.txt", &content).run().exits(3);
     assert_eq!(blob_files(&project), 2);
+    assert_eq!(["XX", "xy"].map(|text| listed(&project, &["--text", text]).len()), [2, 0]);
     assert!(failures(&project, "export", &["1", "--format", "content"]).stdout == content);
     failures(&project, "drop", &["1"]).succeeds();
     assert_eq!(blob_files(&project), 1);
@@ -190,9 +247,13 @@ fn large_content_lives_as_long_as_its_failure() {
 #[test]
 fn a_record_cannot_steer_the_terminal() {
     let project = Project::with_flow(&gated(REFUSING));
-    project.write("in.txt", "bad \x1b[2J\n").run().exits(3);
-    let shown = failures(&project, "show", &[]).succeeds().stdout;
-    assert!(shown.contains("bad \\u{1b}[2J") && !shown.contains('\x1b'), "{shown}");
+    project.write("in.txt", "bad \x1b[2J\u{200f}\n").run().exits(3);
+    for action in ["show", "list"] {
+        let shown = failures(&project, action, &[]).succeeds().stdout;
+        assert!(shown.contains("bad \\u{1b}[2J\\u{200f}") && !shown.contains('\x1b'), "{shown}");
+    }
+    let shown = failures(&project, "show", &["--hex"]).succeeds().stdout;
+    assert!(shown.contains("0000  62 61 64 20 1b 5b 32 4a e2 80 8f"), "{shown}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The data directory: durable queues, state, large content, failures and provenance.
 
 mod crashes;
+mod cuts;
 mod directory;
 mod disk;
 mod failures;

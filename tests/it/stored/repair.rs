@@ -1,5 +1,8 @@
 //! Damage that only a checksum or a count gives away, and `headrace repair`.
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
 use headrace_tests::{Finished, Project};
 
 use super::{DATA, LARGE, blob_files, failures, gated};
@@ -77,6 +80,22 @@ fn damaged_large_content_is_never_delivered_and_can_be_set_aside() {
     assert_eq!((project.lines("out.txt"), blob_files(&project)), (vec!["sound record".into()], 0));
     let aside = format!("{DATA}/damaged/{}", project.list(&format!("{DATA}/damaged"))[0]);
     assert!(project.read(&format!("{aside}/blob-1")).contains("xsotten end"));
+}
+
+#[test]
+fn standard_output_gets_no_part_of_damaged_content_and_nothing_twice() {
+    let project = queued(&["sound record", &("x".repeat(LARGE) + "rotten end"), "later record"]);
+    let blob = format!("blobs/{}", project.list(&format!("{DATA}/blobs"))[0]);
+    damage(&project, &blob, "rotten");
+    let mut host = project.flow(&flow("pass").replace("out.txt", "'-'")).start();
+    host.wait_for_log("the content does not match its checksum");
+    assert_eq!(host.stdout(), "sound record\n");
+
+    // Changing the bit back lets the next try succeed.
+    let file = File::options().write(true).open(project.path(DATA).join(blob)).unwrap();
+    file.write_all_at(b"r", LARGE as u64).unwrap();
+    let expected = format!("sound record\n{}rotten end\nlater record\n", "x".repeat(LARGE));
+    assert!(host.finish().succeeds().stdout == expected);
 }
 
 #[test]

@@ -3,16 +3,27 @@
 use headrace_tests::Project;
 use headrace_tests::kafka::{Message, kafka, unique};
 
-use super::{gated, traced};
+use super::{failures, gated, listed, traced};
+
+/// The paragraphs that `trace` prints: the endings, the tree, and any notes.
+fn paragraphs(project: &Project, args: &[&str]) -> Vec<Vec<String>> {
+    let printed = project.headrace(&[&["trace", "flow.yaml"], args].concat()).succeeds().stdout;
+    printed.split("\n\n").map(|lines| lines.lines().map(String::from).collect()).collect()
+}
+
+fn endings(project: &Project, args: &[&str]) -> Vec<String> {
+    let mut endings = paragraphs(project, args).remove(0);
+    endings.sort();
+    endings
+}
 
 /// The tree without its times and digests.
 fn tree(project: &Project, args: &[&str]) -> Vec<String> {
-    let printed = project.headrace(&[&["trace", "flow.yaml"], args].concat()).succeeds().stdout;
-    let plain = |line: &str| match line[26..].split_once(" [") {
+    let plain = |line: &String| match line[26..].split_once(" [") {
         Some((node, rest)) => format!("{node}{}", &rest[13..]),
         None => line[26..].to_owned(),
     };
-    printed.lines().map(plain).collect()
+    paragraphs(project, args)[1].iter().map(plain).collect()
 }
 
 #[test]
@@ -50,14 +61,103 @@ fn the_tree_has_every_split_retry_merge_and_end() {
             "│  gate RETRY after attempt 1 with a penalty of 5ms (transient: fault: transient on purpose)",
             "│  gate CONTENT_MODIFIED",
             "│  merge (queue) STORE",
-            "│  merge JOIN => merged with another branch",
+            "│  merge JOIN => merged with another branch, then written by out",
             "└─ split FORK CONTENT_MODIFIED ATTRIBUTES_MODIFIED (4 of 4)",
             "   fresh ROUTE to failure after attempt 1",
-            "   (failure store) STORE => kept as a failure",
+            "   (failure store) STORE => kept as failure 1",
+        ]
+    );
+    assert_eq!(
+        endings(&project, &["in.txt:2"]),
+        [
+            "1 record dropped by fresh as duplicate",
+            "1 record failed in fresh (invalid), and kept as a failure",
+            "1 record, merged from 2 pieces, written by out",
         ]
     );
     let digest = traced(&project, "in.txt:1")[1]["plugin"].to_string();
     assert!(digest.starts_with("\"sha256:") && digest.len() == 73, "{digest}");
+}
+
+#[test]
+fn a_wide_split_is_summed_up_and_folded_and_one_piece_is_traced_alone() {
+    let project = Project::with_flow(
+        "
+        sources:
+          in: {file: {path: in.txt}}
+        processors:
+          split: {from: in, plugin: split, with: {delimiter: ','}}
+          gate: {from: split, plugin: fault, with: {action: invalid, match: bad}}
+        sinks:
+          out: {from: gate, file: {path: out.txt}, queue: {durable: true}}",
+    );
+    let pieces = Vec::from_iter((1..=7000).map(|nth| if nth == 6543 { "bad" } else { "good" }));
+    project.write("in.txt", pieces.join(",")).run().exits(3);
+    let failed = "1 record failed in gate (invalid), and kept as a failure";
+    assert_eq!(endings(&project, &["in.txt:1"]), [failed, "6,999 records written by out"]);
+    let forks = |args: &[&str]| -> Vec<String> {
+        tree(&project, args)
+            .iter()
+            .filter_map(|line| Some(line.split_once("MODIFIED (")?.1.into()))
+            .collect()
+    };
+    assert_eq!(forks(&["in.txt:1"]), ["1 of 7000) and 6,998 more like it", "6543 of 7000)"]);
+    assert_eq!(
+        forks(&["in.txt:1", "--piece", "70"])[..2],
+        ["1 of 7000) and 6,997 more like it", "70 of 7000)"]
+    );
+    assert_eq!(forks(&["in.txt:1", "--all"]).len(), 7000);
+    assert_eq!(forks(&["--failure", "1"]), ["6543 of 7000)"]);
+    assert_eq!(endings(&project, &["--failure", "1"]), [failed]);
+}
+
+#[test]
+fn a_long_run_of_retries_is_folded() {
+    let keys = "with: {action: transient, times: 20}, attempts: 30, penalty: 1ms";
+    let project = Project::with_flow(&gated(keys));
+    project.write("in.txt", "a\n").run().succeeds();
+    let tree = tree(&project, &["in.txt:1"]);
+    assert_eq!((tree.len(), &*tree[2]), (6, "… 18 more retries"), "{tree:#?}");
+    assert!(tree[3].contains("after attempt 20"), "{tree:#?}");
+}
+
+#[test]
+fn a_failure_that_was_dropped_or_replayed_is_not_called_kept() {
+    let project = Project::with_flow(&gated("with: {action: invalid}"));
+    project.write("in.txt", "a\nb\nc\n").run().exits(3);
+    failures(&project, "drop", &["--origin", "in.txt:1"]).succeeds();
+    failures(&project, "replay", &["--origin", "in.txt:2"]).succeeds();
+    let ends =
+        || ["in.txt:1", "in.txt:2", "in.txt:3"].map(|it| endings(&project, &[it]).join("\n"));
+    let dropped = "1 record failed in gate (invalid), and dropped from the failure store";
+    let kept = "1 record failed in gate (invalid), and kept as a failure";
+    assert_eq!(ends(), [dropped, "1 record not finished in gate", kept]);
+    project.flow(&gated("")).run().succeeds();
+    assert_eq!(ends(), [dropped, "1 record written by out", kept]);
+}
+
+#[test]
+fn a_failed_merge_names_the_records_that_went_into_it() {
+    let project = Project::with_flow(
+        "
+        sources:
+          in: {file: {path: '*/in.txt'}}
+        processors:
+          merge: {from: in, plugin: merge, batch: {records: 3, wait: 1h}, queue: {durable: true}}
+          gate: {from: merge, plugin: fault, with: {action: invalid, match: bad}}
+        sinks:
+          out: {from: gate, file: {path: out.txt}}",
+    );
+    project.write("a/in.txt", "1\n2\n3\n4\n").write("b/in.txt", "bad\n6\n7\n").run().exits(3);
+    let flowfile = listed(&project, &[])[0]["flowfile"].as_str().unwrap().to_owned();
+    assert_eq!(
+        paragraphs(&project, &["--flowfile", &flowfile])[0][1],
+        "It begins as a merge of what came from 3 records: a/in.txt:4, b/in.txt:1, b/in.txt:2"
+    );
+    project
+        .headrace(&["trace", "flow.yaml", "--flowfile", "999999"])
+        .exits(1)
+        .says("no flowfile 999999");
 }
 
 #[test]

@@ -20,8 +20,11 @@ pub struct Topics {
     pub parts: Vec<Value>,
     /// Arrays of the same.
     pub bundles: Vec<Value>,
-    /// `{"key", "count"}`, which add up to each user's good inputs.
+    /// `{"key", "count"}`, which add up to each user's good inputs. They are written all along, so at
+    /// least once they may repeat.
     pub counts: Vec<Value>,
+    /// The same, but written only at the end. They are exact in both modes.
+    pub totals: Vec<Value>,
     /// The poisoned inputs.
     pub dead: Vec<Value>,
     pub lag: i64,
@@ -113,16 +116,20 @@ pub fn check_end(topics: &Topics, promise: Promise) -> Vec<Violation> {
     let expected = inputs.values().flat_map(|input| outputs_of(input));
     violations.extend(expected.filter(|output| !seen.contains_key(output)).map(Violation::Lost));
 
-    let mut users = BTreeMap::<&str, (u64, u64)>::new();
-    for input in inputs.values().filter(|input| input["note"] != "poison") {
-        users.entry(input["user"].as_str().unwrap()).or_default().0 += 1;
-    }
-    for count in &topics.counts {
-        users.entry(count["key"].as_str().unwrap()).or_default().1 += number(count, "count");
-    }
-    for (user, (expected, counted)) in users {
-        if counted < expected || (counted > expected && promise == Promise::ExactlyOnce) {
-            violations.push(Violation::Miscounted { user: user.to_owned(), expected, counted });
+    for (counts, may_repeat) in
+        [(&topics.counts, promise == Promise::AtLeastOnce), (&topics.totals, false)]
+    {
+        let mut users = BTreeMap::<&str, (u64, u64)>::new();
+        for input in inputs.values().filter(|input| input["note"] != "poison") {
+            users.entry(input["user"].as_str().unwrap()).or_default().0 += 1;
+        }
+        for count in counts {
+            users.entry(count["key"].as_str().unwrap()).or_default().1 += number(count, "count");
+        }
+        for (user, (expected, counted)) in users {
+            if counted < expected || (counted > expected && !may_repeat) {
+                violations.push(Violation::Miscounted { user: user.to_owned(), expected, counted });
+            }
         }
     }
     violations.extend((topics.lag != 0).then_some(Violation::Lag(topics.lag)));
@@ -147,6 +154,7 @@ mod planted {
             bundles: vec![json!(parts)],
             parts,
             counts: vec![json!({"key": "a", "count": 1})],
+            totals: vec![json!({"key": "a", "count": 1})],
             dead: vec![poison],
             lag: 0,
         }
@@ -216,6 +224,8 @@ mod planted {
         let counted = |counted| [Miscounted { user: "a".into(), expected: 1, counted }];
         assert_found(|it| it.counts.clear(), &counted(0), &counted(0));
         assert_found(|it| it.counts.push(it.counts[0].clone()), &[], &counted(2));
+        assert_found(|it| it.totals.clear(), &counted(0), &counted(0));
+        assert_found(|it| it.totals.push(it.totals[0].clone()), &counted(2), &counted(2));
     }
 
     #[test]

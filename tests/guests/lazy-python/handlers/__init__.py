@@ -1,0 +1,1 @@
+"""Its modules are imported by a name that is made at run time."""

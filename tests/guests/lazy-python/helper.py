@@ -1,0 +1,2 @@
+def answer():
+    return __import__("pkgutil").get_data("handlers", "order.txt").decode()

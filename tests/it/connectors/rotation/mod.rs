@@ -1,0 +1,45 @@
+//! Following logs through rotation, and following many of them.
+
+mod copies;
+mod many;
+mod schedules;
+mod schemes;
+mod upgrade;
+
+use std::process::Command;
+
+use headrace_tests::{Project, Running};
+
+use super::copying;
+
+/// Follows the logs at `path`. No file settles, so no result depends on how long a step takes.
+fn following(path: &str) -> Project {
+    copying(&format!("path: '{path}', follow: true, settle: 1h"))
+}
+
+#[track_caller]
+fn shell(project: &Project, script: &str) {
+    let mut command = Command::new("sh");
+    Running::start(command.args(["-ec", script]).current_dir(project.root())).finish().succeeds();
+}
+
+/// Waits until the output has as many lines as `expected` has words, and compares them.
+#[track_caller]
+fn expect(run: &mut Running, project: &Project, expected: &str) {
+    let expected: Vec<_> = expected.split_whitespace().collect();
+    run.wait_until(&format!("{expected:?}"), || {
+        let lines = project.lines("out.txt");
+        lines.len() >= expected.len() || lines != expected[..lines.len()]
+    });
+    assert_eq!(project.lines("out.txt"), expected);
+}
+
+/// Runs the flow until the whole output so far is `expected`.
+#[track_caller]
+fn run_until(project: &Project, expected: &str) -> String {
+    let mut run = project.start();
+    expect(&mut run, project, expected);
+    let log = run.stop().succeeds().stderr;
+    assert_eq!(project.lines("out.txt").join(" "), expected);
+    log
+}

@@ -1,0 +1,171 @@
+//! State counts each record once, and a restart passes over what had finished.
+
+use headrace_tests::repository;
+
+use super::refusals::{SMALL, too_large};
+use super::*;
+
+/// `fault` holds back each record with the note `stuck`. The others go to the output, and to a node
+/// that counts them and writes its counts to a file when the input ends.
+fn counting(state: &str) -> Pipe<'static> {
+    let mut pipe = Pipe::new(1);
+    pipe.fault("transient", "stuck", "1h");
+    let plugin = repository().join("examples/count/count.wasm");
+    pipe.flow["processors"]["count"] =
+        json!({"from": "fault", "plugin": plugin, "with": {"grace": "1000d"}});
+    pipe.flow["sinks"]["counts"] = json!({"from": "count", "file": {"path": "counts.jsonl"}});
+    pipe.source()["state"] = json!(state);
+    // A static member takes its own place again, without waiting for its session to end.
+    pipe.source()["config"] = json!({"group.instance.id": "only"});
+    pipe
+}
+
+/// No two have a key in common, so one that is stuck holds back no other.
+fn produce_with_stuck(pipe: &Pipe, count: u64, is_stuck: impl Fn(u64) -> bool) {
+    let message = |id| if is_stuck(id) { noted(id, "stuck") } else { record(id) };
+    pipe.produce((0..count).map(|id| Message { key: Some(id.to_string().into()), ..message(id) }));
+}
+
+/// Lets the stuck records through, runs to the end, and returns the sum of all counts so far.
+fn final_count(pipe: &mut Pipe, data: &str) -> u64 {
+    pipe.flow["processors"]["fault"]["with"] = json!({});
+    pipe.run_host(data).succeeds();
+    let counts = pipe.project.json_lines("counts.jsonl");
+    counts.iter().map(|line| line["count"].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn a_clean_stop_behind_a_penalized_record_counts_and_writes_nothing_twice() {
+    for (state, next_host) in [("changelog", "data"), ("changelog", "other"), ("local", "data")] {
+        let mut pipe = counting(state);
+        produce_with_stuck(&pipe, 1000, |id| id == 5);
+        let mut host = pipe.start();
+        pipe.await_output(&mut host, 999);
+        host.stop().succeeds();
+        assert!(pipe.offsets().metadata().contains(r#""finished":[5,1,994]"#));
+
+        assert_eq!(final_count(&mut pipe, next_host), 1000, "{state} on {next_host}");
+        assert_once_in_order(&pipe.outputs(), 0..1000);
+    }
+}
+
+#[test]
+fn a_flow_without_state_repeats_nothing_that_finished_behind_a_penalized_record() {
+    let mut pipe = Pipe::new(1);
+    pipe.fault("transient", "stuck", "1h").source()["config"] =
+        json!({"group.instance.id": "only"});
+    produce_with_stuck(&pipe, 1000, |id| id == 5);
+    let (mut host, offsets) = (pipe.start(), pipe.offsets());
+    host.wait_until("the ranges", || offsets.metadata().contains(r#""finished":[5,1,994]"#));
+    host.kill();
+
+    pipe.flow["processors"]["fault"]["with"] = json!({});
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..1000);
+}
+
+#[test]
+fn a_cut_with_more_ranges_than_fit_shrinks_and_counts_stay_exact() {
+    let mut pipe = counting("changelog");
+    produce_with_stuck(&pipe, 3000, |id| id % 3 == 0);
+    let mut host = pipe.start();
+    pipe.await_output(&mut host, 2000);
+    host.stop().succeeds();
+    let stamp: Value = serde_json::from_str(&pipe.offsets().metadata()).unwrap();
+    assert_eq!(stamp["finished"].as_array().unwrap().len(), 1 + 2 * 200);
+
+    assert_eq!(final_count(&mut pipe, "data"), 3000);
+    // The first 400 that finished were in the cut.
+    assert_eq!(pipe.outputs().len(), 3000 + 1600);
+}
+
+#[test]
+fn a_broker_that_allows_little_metadata_gets_offsets_without_ranges() {
+    let kafka = Kafka::start(|_| vec!["offset.metadata.max.bytes=250".into()]);
+    for has_state in [false, true] {
+        let mut pipe = Pipe::on(&kafka, 1);
+        pipe.fault("transient", "stuck", "1h");
+        if has_state {
+            pipe.dedupe();
+        }
+        produce_with_stuck(&pipe, 1000, |id| id >= 100 && id % 3 == 1);
+        let (mut host, offsets) = (pipe.start(), pipe.offsets());
+        host.wait_until("a commit", || offsets.done() == 100);
+        host.stop().succeeds();
+        pipe.flow["processors"]["fault"]["with"] = json!({});
+        pipe.run().succeeds();
+        assert_none_lost(&pipe.outputs(), 0..1000);
+    }
+}
+
+#[test]
+fn an_offset_reset_reads_everything_again() {
+    for (state, keeps_metadata) in [("changelog", false), ("local", false), ("local", true)] {
+        let mut pipe = counting(state);
+        // A static member would still be in the group, and the reset would be refused.
+        pipe.source()["config"] = json!({});
+        produce_with_stuck(&pipe, 100, |id| id == 5);
+        let mut host = pipe.start();
+        pipe.await_output(&mut host, 99);
+        host.stop().succeeds();
+
+        let offsets = pipe.offsets();
+        offsets.set(0, &if keeps_metadata { offsets.metadata() } else { String::new() });
+        assert_eq!(final_count(&mut pipe, "data"), 99 + 100, "{state}");
+    }
+}
+
+#[test]
+fn kills_at_random_moments_leave_the_counts_exact() {
+    const ROUNDS: u64 = 6;
+    for state in ["changelog", "local"] {
+        let mut pipe = counting(state);
+        pipe.flow["processors"]["fault"]["rate"] = json!(2000);
+        let output = pipe.kafka.offsets(&pipe.group, &pipe.output);
+        let mut random = fastrand::Rng::with_seed(1);
+        pipe.produce([Message { key: None, ..noted(1000 * ROUNDS, "stuck") }]);
+        for round in 0..ROUNDS {
+            pipe.produce(records(1000 * round..1000 * (round + 1)));
+            let moment = output.written() + random.i64(1..1000);
+            let mut host = pipe.start();
+            pipe.await_output(&mut host, moment);
+            host.kill();
+        }
+        assert_eq!(final_count(&mut pipe, "data"), 1000 * ROUNDS + 1, "{state}");
+    }
+}
+
+/// The changelog's head is deleted, so a host that read it all again would know none of its keys.
+#[test]
+fn after_a_crash_only_the_tail_of_the_changelog_is_read() {
+    let mut pipe = Pipe::new(1);
+    pipe.dedupe().source()["config"] = json!({"group.instance.id": "only"});
+    pipe.produce(records(0..100));
+    pipe.run().succeeds();
+    let head = pipe.kafka.offsets(&pipe.group, &pipe.changelog()).written() - 1;
+
+    pipe.source().as_object_mut().unwrap().remove("until");
+    let mut host = pipe.produce(records(100..200)).start();
+    pipe.catch_up(&mut host);
+    host.kill();
+    pipe.kafka.configure_topic(&pipe.changelog(), &[("cleanup.policy", "delete")]);
+    pipe.kafka.delete_records(&pipe.changelog(), head);
+    pipe.kafka.configure_topic(&pipe.changelog(), &[("cleanup.policy", "compact")]);
+
+    pipe.produce(records(0..300));
+    pipe.run().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..300);
+}
+
+#[test]
+fn a_refused_record_rewinds_only_its_own_partition() {
+    let mut pipe = Pipe::new(2);
+    pipe.dedupe().output_with(SMALL).flow["delivery"] = json!("exactly-once");
+    let message = |id: u64| if id == 101 { too_large(id) } else { record(id) };
+    let placed = |id: u64| Message { partition: Some(id as i32 % 2), key: None, ..message(id) };
+    pipe.produce((0..1000).map(placed));
+    let finished = pipe.run().succeeds().says(&format!("reading {}/1 again", pipe.input));
+    assert_eq!(finished.stderr.matches("again from the committed offsets").count(), 1);
+    assert_none_lost(&pipe.outputs(), (0..1000).filter(|&id| id != 101));
+    assert_eq!((pipe.outputs().len(), ids(&pipe.dead_letters())), (999, vec![101]));
+}

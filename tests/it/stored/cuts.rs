@@ -1,0 +1,106 @@
+//! State counts each record of a file or of a durable queue once.
+
+use headrace_tests::{Project, Running, repository};
+
+use super::size;
+
+/// `gate` holds back lines with `stuck`. The others go to `out.txt`, and to a node that counts them
+/// and writes its counts when the input ends.
+fn counting(source: &str, gate: &str) -> String {
+    let plugin = repository().join("examples/count/count.wasm");
+    format!(
+        "
+        sources:
+          in: {{file: {{path: 'in/*', {source}}}}}
+        processors:
+          gate: {{from: in, plugin: fault, penalty: 1h, {gate}}}
+          count: {{from: gate, plugin: {plugin:?}, with: {{grace: 1000d}}}}
+        sinks:
+          out: {{from: gate, file: {{path: out.txt}}}}
+          counts: {{from: count, file: {{path: counts.jsonl}}}}"
+    )
+}
+
+const HOLDS: &str = "with: {action: transient, match: stuck}";
+
+fn lines(file: &str, count: usize, stuck: Option<usize>) -> impl Iterator<Item = String> {
+    (0..count)
+        .map(move |nth| format!("{file} {nth} {}", if Some(nth) == stuck { "stuck" } else { "" }))
+}
+
+fn await_lines(project: &Project, host: &mut Running, count: usize) {
+    host.wait_until("output", || {
+        project.exists("out.txt") && project.lines("out.txt").len() >= count
+    });
+}
+
+/// Runs to the end with nothing held back, and returns the sum of the counts.
+fn final_count(project: &Project, gate: &str) -> u64 {
+    project.flow(&counting("", gate)).run().succeeds();
+    project.json_lines("counts.jsonl").iter().map(|line| line["count"].as_u64().unwrap()).sum()
+}
+
+#[test]
+fn a_clean_stop_behind_a_penalized_line_counts_and_writes_nothing_twice() {
+    let project = Project::with_flow(&counting("", HOLDS));
+    project
+        .write_lines("in/a", lines("a", 2500, Some(5)))
+        .write_lines("in/b", lines("b", 500, None));
+    let mut host = project.start();
+    await_lines(&project, &mut host, 2999);
+    host.stop();
+
+    // What the first run had finished must also outlast a run that gets no further.
+    let mut host = project.start();
+    host.wait_for_log("transient");
+    host.stop();
+
+    assert_eq!(final_count(&project, ""), 3000);
+    assert_eq!(project.lines("out.txt").len(), 3000);
+}
+
+#[test]
+fn a_file_that_was_rewritten_meanwhile_is_read_whole() {
+    let project = Project::with_flow(&counting("", HOLDS));
+    project.write_lines("in/a", lines("a", 100, Some(0)));
+    let mut host = project.start();
+    await_lines(&project, &mut host, 99);
+    host.stop();
+
+    let text: String = lines("b", 100, Some(0)).map(|line| line + "\n").collect();
+    std::fs::write(project.path("in/a"), text).unwrap();
+    assert_eq!(final_count(&project, ""), 99 + 100);
+}
+
+fn kill_again_and_again(project: &Project) {
+    let mut random = fastrand::Rng::with_seed(1);
+    for _ in 0..6 {
+        let moment = size(&project.path("out.txt")) + random.u64(1000..8000);
+        let mut host = project.start();
+        host.wait_until("the moment to kill", || size(&project.path("out.txt")) >= moment);
+        host.kill();
+    }
+}
+
+#[test]
+fn kills_leave_the_counts_of_a_file_exact() {
+    let project = Project::with_flow(&counting("follow: true", &format!("rate: 2000, {HOLDS}")));
+    project.write_lines("in/a", lines("a", 200_000, Some(5)));
+    kill_again_and_again(&project);
+    assert_eq!(final_count(&project, ""), 200_000);
+}
+
+#[test]
+fn kills_leave_the_counts_behind_a_durable_queue_exact() {
+    const DURABLE: &str = "queue: {durable: true}";
+    // The first run puts every line into the queue, and lets hardly any out.
+    let project = Project::with_flow(&counting("after: delete", &format!("rate: 1, {DURABLE}")));
+    project.write_lines("in/a", lines("a", 200_000, None));
+    let mut host = project.start();
+    host.wait_until("the file to be queued", || !project.exists("in/a"));
+    host.stop();
+
+    project.flow(&counting("follow: true", &format!("rate: 2000, {DURABLE}")));
+    kill_again_and_again(&project);
+    assert_eq!(final_count(&project, DURABLE), 200_000);
+}
