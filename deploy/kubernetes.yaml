@@ -1,10 +1,13 @@
-# Three hosts in one consumer group. This file has not been run on a cluster.
+# Three hosts in one consumer group. This file has not been run on a cluster. It needs an admin token:
+#
+#   kubectl create secret generic headrace-admin --from-literal=token="$(openssl rand -hex 16)"
 apiVersion: v1
 kind: ConfigMap
 metadata:
   name: orders-flow
 data:
   flow.yaml: |
+    name: orders
     sources:
       events:
         kafka: {brokers: "${BROKERS}", topics: [orders], group: orders}
@@ -44,6 +47,22 @@ spec:
           imagePullPolicy: IfNotPresent
           env:
             - {name: BROKERS, value: "kafka:9092"}
+            - {name: HEADRACE_ADMIN, value: "0.0.0.0:8080"}
+            - name: HEADRACE_ADMIN_TOKEN
+              valueFrom:
+                secretKeyRef: {name: headrace-admin, key: token}
+          ports:
+            - {name: metrics, containerPort: 8080}
+          # It answers while plugins compile, so no startup probe is needed.
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            timeoutSeconds: 5
+            failureThreshold: 6
+          # A rolling update waits for this before it stops the next old pod.
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 5
+            timeoutSeconds: 5
           resources:
             requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 768Mi}
@@ -56,3 +75,16 @@ spec:
           configMap: {name: orders-flow}
         - name: data
           emptyDir: {}
+---
+# It lists every pod for Prometheus, including those that are not ready.
+apiVersion: v1
+kind: Service
+metadata:
+  name: orders-metrics
+  labels: {app: orders}
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector: {app: orders}
+  ports:
+    - {name: metrics, port: 8080, targetPort: metrics}
