@@ -11,6 +11,9 @@ mod service;
 mod stages;
 mod store;
 mod swap;
+mod versus;
+
+use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::builder::RangedU64ValueParser;
@@ -29,6 +32,9 @@ struct Cli {
     /// Multiplies the number of records
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
+    /// Instead of the benchmarks, compares this build with another `headrace` binary
+    #[arg(long, value_name = "BINARY", conflicts_with = "parts")]
+    versus: Option<PathBuf>,
     #[command(flatten)]
     kafka: kafka::Options,
     #[command(subcommand)]
@@ -49,6 +55,7 @@ enum Part {
     // Last, since their broker runs until the end.
     Kafka,
     Partitions,
+    Restart,
 }
 
 /// Contenders are processes, so that they are all measured in the same way.
@@ -68,6 +75,9 @@ fn main() -> Result<()> {
     unsafe {
         std::env::set_var("KAFKA_JAVA_OPTIONS", kafka::JAVA_OPTIONS);
     }
+    if let Some(other) = &cli.versus {
+        return versus::run(&Rig::new(cli.rounds, cli.scale)?, other, &cli.kafka);
+    }
     for part in if cli.parts.is_empty() { Part::value_variants() } else { &cli.parts } {
         let rig = Rig::new(cli.rounds, cli.scale)?;
         match part {
@@ -81,6 +91,7 @@ fn main() -> Result<()> {
             Part::Store => store::run(&rig),
             Part::Kafka => kafka::compare(&rig, &cli.kafka),
             Part::Partitions => kafka::partitions(&rig, &cli.kafka),
+            Part::Restart => kafka::restart::run(&rig),
             Part::Scaffold => scaffold::run(&rig),
         }?;
         println!();

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::rc::Rc;
 
 use anyhow::{Result, ensure};
 use tempfile::TempDir;
@@ -18,7 +19,7 @@ pub const REWRITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rewrite/rewrite.
 pub const RESHAPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/reshape/reshape.wasm");
 
 pub struct Rig {
-    folder: TempDir,
+    folder: Rc<TempDir>,
     pub binary: PathBuf,
     rounds: usize,
     scale: f64,
@@ -28,7 +29,13 @@ impl Rig {
     pub fn new(rounds: usize, scale: f64) -> Result<Self> {
         let binary = std::env::current_exe()?.with_file_name("headrace");
         ensure!(binary.exists(), "build {} first", binary.display());
-        Ok(Self { folder: TempDir::new()?, binary, rounds, scale })
+        Ok(Self { folder: Rc::new(TempDir::new()?), binary, rounds, scale })
+    }
+
+    /// The same folder and settings, for another build of Headrace.
+    pub fn with_binary(&self, binary: &Path) -> Result<Self> {
+        ensure!(binary.exists(), "there is no {}", binary.display());
+        Ok(Self { folder: self.folder.clone(), binary: std::path::absolute(binary)?, ..*self })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

@@ -56,7 +56,7 @@ impl Entry {
     pub fn start(self, rig: &Rig, from: &Topic, to: &Topic) -> Result<Service> {
         match self.contender {
             Contender::Headrace => {
-                rig.prepare(&self.flow(&from.name, &to.name))?;
+                rig.prepare(&self.flow(&from.name, &to.name, ""))?;
                 Service::start(&mut rig.run_command(), Stop::Signal)
             }
             Contender::Streams => {
@@ -88,7 +88,8 @@ impl Entry {
         self.start(rig, from, to)
     }
 
-    fn flow(self, from: &str, to: &str) -> String {
+    /// `consumer` is the source's `config`, without its braces.
+    pub fn flow(self, from: &str, to: &str, consumer: &str) -> String {
         let (brokers, delivery) = (&kafka().address, name(self.mode));
         let config = PRODUCER.map(|(name, value)| format!("{name}: '{value}'")).join(", ");
         let processors = match self.job {
@@ -103,7 +104,7 @@ impl Entry {
             "delivery: {delivery}
 defaults: {{hold: all}}
 sources:
-  in: {{kafka: {{brokers: '{brokers}', topics: [{from}], group: {to}}}}}
+  in: {{kafka: {{brokers: '{brokers}', topics: [{from}], group: {to}, config: {{{consumer}}}}}}}
 processors:
   {processors}
 sinks:

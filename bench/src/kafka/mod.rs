@@ -5,6 +5,7 @@ mod job;
 mod latency;
 pub mod loops;
 mod native;
+pub mod restart;
 mod topics;
 mod trial;
 
@@ -18,6 +19,7 @@ use self::topics::Backlog;
 use self::trial::Trial;
 use crate::measure::{Spread, heading};
 use crate::rig::Rig;
+use crate::versus::{self, Cost};
 
 /// For the broker. It has the optimizing compiler, which the tests' goes without.
 pub const JAVA_OPTIONS: &str = "-Xms1g -Xmx1g -XX:+UseParallelGC";
@@ -97,6 +99,22 @@ pub fn partitions(rig: &Rig, options: &Options) -> Result<()> {
             }
         }
         println!();
+    }
+    Ok(())
+}
+
+/// Prints a row for each job and mode, which compares this build with another.
+pub fn versus(rigs: &[&Rig; 2], options: &Options) -> Result<()> {
+    let backlog = Backlog::fill(rigs[0].scaled(RECORDS), 4)?;
+    for &job in &options.jobs {
+        for &mode in &options.modes {
+            let entry = Entry { contender: Contender::Headrace, job, mode };
+            let costs = rigs[0].take_turns(rigs, |rig| {
+                let Trial { warm_cpu, rate, .. } = turn(rig, entry, &backlog, Duration::ZERO)?;
+                Ok(Cost { cpu: warm_cpu, time: 1.0 / rate })
+            })?;
+            versus::row(&format!("Kafka: {}, {}", name(job), name(mode)), &costs);
+        }
     }
     Ok(())
 }
