@@ -25,8 +25,14 @@ static FLOW_FIELD: RwLock<String> = RwLock::new(String::new());
 
 /// The targets whose lines hold only our own words, or text that was masked on its way to them.
 /// Connectors and libraries log for themselves, so their lines are masked here.
-const ALREADY_MASKED: [&str; 4] =
-    ["headrace", "headrace_engine", "headrace_sandbox", "headrace_store"];
+const ALREADY_MASKED: [&str; 6] = [
+    "headrace",
+    "headrace_engine",
+    "headrace_plan",
+    "headrace_sandbox",
+    "headrace_store",
+    "headrace_testkit",
+];
 
 #[derive(clap::Args)]
 #[group(skip)]

@@ -5,9 +5,9 @@ use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
 use anyhow::anyhow;
-use headrace_connectors::units::Span;
+use headrace_connector::units::Span;
 use headrace_core::{Time, gist};
-use headrace_engine::data_directory;
+use headrace_plan::data_directory;
 use headrace_store::CommandAccess;
 
 use crate::exit::{Error, Outcome, Status};

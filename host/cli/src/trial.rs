@@ -3,9 +3,9 @@
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::Path;
 
-use headrace_connectors::envelope;
+use headrace_connector::envelope;
 use headrace_core::{Batch, Content, FAILURE, Record, SUCCESS, attribute};
-use headrace_engine::{PluginSource, open_sandbox, testkit};
+use headrace_plan::{PluginSource, open_sandbox};
 use headrace_sandbox::sanitize;
 
 use crate::exit::{OrBadInput, Outcome, Status};
@@ -45,8 +45,9 @@ impl Trial {
     pub fn run(&self, sample: &Path) -> Outcome {
         let plugin = PluginSource::new(&self.plugin, Path::new(""));
         let input = (&*sample.to_string_lossy(), self.input.as_deref().unwrap_or("lines"));
-        let trial = testkit::Trial::new(&open_sandbox()?, plugin, &self.with, &self.set, input)
-            .or_bad_input()?;
+        let trial =
+            headrace_testkit::Trial::new(&open_sandbox()?, plugin, &self.with, &self.set, input)
+                .or_bad_input()?;
         let mut status = Status::Done;
         let mut printer = Printer { output: self.output, last_error: String::new() };
         let result = trial.run(|relationship, batch| {

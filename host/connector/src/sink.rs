@@ -1,5 +1,6 @@
 //! How a sink takes records from the flow, and says what became of each.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{Batch, RecordError, Report, Session};
@@ -78,6 +79,12 @@ impl Delivery {
     /// yields, by default for its `yield`.
     pub fn unavailable(&mut self, reason: &str, rest: Option<Duration>) {
         self.session_mut().yield_for(rest, reason);
+    }
+
+    /// Has the rows that are marked as written go into the lane's cut, for its source to write to
+    /// `destination` in a transaction. Returns false if that source has no transactions.
+    pub fn leave_to_source(&mut self, destination: &Arc<str>) -> bool {
+        self.session_mut().leave_to_source(destination)
     }
 
     fn session_mut(&mut self) -> &mut Session {

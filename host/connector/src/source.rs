@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 pub use headrace_core::{Arrival, Room};
 use headrace_core::{Cut, HostFault, LaneId, LaneSetup, Scope, StateStore};
 
-use crate::{Context, SourceConfig};
+use crate::Context;
 
 /// Reads records, on a thread of its own.
 pub trait Source: Send {
@@ -59,10 +59,10 @@ pub trait Intake: Send + Sync {
 
     fn phase(&self) -> Phase;
 
-    /// The settings that a reload has for a source that [can take them](SourceConfig::can_update_to)
-    /// while it runs. The flow takes no records until the source has withdrawn its lanes and called
-    /// [`updated`](Self::updated).
-    fn take_update(&self) -> Option<(SourceConfig, Context)>;
+    /// The source's new context, after a reload that has changed only what the flow
+    /// [needs](Context::needs) of it. The flow takes no records until the source has withdrawn its
+    /// lanes and called [`updated`](Self::updated).
+    fn take_update(&self) -> Option<Context>;
 
     fn updated(&self);
 
@@ -86,8 +86,8 @@ pub trait Intake: Send + Sync {
 /// Says how a source records a cut in its bookmarks, so that the cut's position and its state writes
 /// can be stored in one step.
 pub trait Committer: Send + Sync {
-    /// It is called on another thread, and only for a cut that is stored along with state writes.
-    /// Those of one call are stored before the next call, and before the source gets the cut.
+    /// It is called on another thread, and only for a cut that is stored along with state writes or
+    /// queued records. Those of one call are stored before the next call, and before the source gets the cut.
     fn bookmarks(&self, cut: &Cut) -> Vec<BookmarkChange>;
 }
 

@@ -1,114 +1,50 @@
-//! The list of connectors, and what each is given when it is opened.
+//! The list of connectors. A new one needs a line here, and nothing else outside its own module.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
-use std::sync::Arc;
-
-use headrace_core::Blobs;
+use headrace_connector::{SinkConnector, SourceConnector};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::file::{FileSinkConfig, FileSourceConfig};
-use crate::http::HttpSourceConfig;
-use crate::kafka::{KafkaSinkConfig, KafkaSourceConfig};
-use crate::sftp::SftpSinkConfig;
-use crate::sql::SqlSinkConfig;
-use crate::{Bookmarks, Sink, Source};
-
-/// A source's connector key in the flow file, and what is under it.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum SourceConfig {
-    File(FileSourceConfig),
-    Http(HttpSourceConfig),
-    Kafka(KafkaSourceConfig),
-}
-
-/// A sink's connector key in the flow file, and what is under it.
-#[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "kebab-case")]
-pub enum SinkConfig {
-    File(FileSinkConfig),
-    Kafka(KafkaSinkConfig),
-    Sftp(SftpSinkConfig),
-    Sql(SqlSinkConfig),
-}
-
-impl SourceConfig {
-    /// Checks the settings, and reads no record. `headrace check` calls it too, and drops the
-    /// source, so it connects to nothing and changes nothing. An error is a bad flow.
-    pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
-        match self {
-            Self::File(config) => config.open(context),
-            Self::Http(config) => config.open(context),
-            Self::Kafka(config) => config.open(context),
+/// Makes an enum with a variant for each connector, which reads that connector's key of a flow file.
+macro_rules! connectors {
+    ($(#[$doc:meta])* $name:ident: $connector:ident { $($key:literal => $variant:ident($config:ty),)+ }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
+        pub enum $name {
+            $(#[serde(rename = $key)] $variant($config),)+
         }
-    }
 
-    /// Whether a running source can take these settings, and need not be opened again.
-    pub fn can_update_to(&self, new: &Self) -> bool {
-        match (self, new) {
-            (Self::Kafka(old), Self::Kafka(new)) => old.can_update_to(new),
-            _ => false,
+        impl $name {
+            /// The connector's key in the flow file.
+            pub fn key(&self) -> &'static str {
+                match self {
+                    $(Self::$variant(_) => $key,)+
+                }
+            }
+
+            pub fn connector(&self) -> &dyn $connector {
+                match self {
+                    $(Self::$variant(config) => config,)+
+                }
+            }
         }
-    }
+    };
+}
 
-    /// Whether the source tells its senders that their records are stored, which holds only if the
-    /// nodes that read it have durable queues.
-    pub fn needs_durable_readers(&self) -> bool {
-        matches!(self, Self::Http(_))
-    }
-
-    /// Whether the next run gets the records that this one did not finish.
-    pub fn can_read_again(&self, base: &Path) -> bool {
-        match self {
-            Self::File(config) => !config.is_stream(base),
-            Self::Http(_) => false,
-            Self::Kafka(_) => true,
-        }
+connectors! {
+    /// A source's connector key in the flow file, and what is under it.
+    SourceConfig: SourceConnector {
+        "file" => File(crate::file::FileSourceConfig),
+        "http" => Http(crate::http::HttpSourceConfig),
+        "kafka" => Kafka(headrace_kafka::KafkaSourceConfig),
     }
 }
 
-impl SinkConfig {
-    /// Checks the settings, as [`SourceConfig::open`] does. A sink connects at its first write.
-    pub fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
-        match self {
-            Self::File(config) => config.open(context),
-            Self::Kafka(config) => config.open(context),
-            Self::Sftp(config) => config.open(context),
-            Self::Sql(config) => config.open(context),
-        }
-    }
-}
-
-#[derive(Clone)]
-pub struct Context {
-    pub node: Arc<str>,
-    /// The flow file's folder, which relative paths start from.
-    pub base: PathBuf,
-    pub bookmarks: Arc<dyn Bookmarks>,
-    pub blobs: Arc<dyn Blobs>,
-}
-
-/// A password or a token. It cannot be printed by accident.
-#[derive(Clone, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(transparent)]
-pub struct Secret(String);
-
-impl Secret {
-    pub fn expose(&self) -> &str {
-        &self.0
-    }
-}
-
-impl From<String> for Secret {
-    fn from(text: String) -> Self {
-        Self(text)
-    }
-}
-
-impl fmt::Debug for Secret {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("<secret>")
+connectors! {
+    /// A sink's connector key in the flow file, and what is under it.
+    SinkConfig: SinkConnector {
+        "file" => File(crate::file::FileSinkConfig),
+        "kafka" => Kafka(headrace_kafka::KafkaSinkConfig),
+        "sftp" => Sftp(crate::sftp::SftpSinkConfig),
+        "sql" => Sql(crate::sql::SqlSinkConfig),
     }
 }

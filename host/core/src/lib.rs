@@ -12,6 +12,7 @@ mod gist;
 mod graph;
 mod id;
 mod intake;
+mod lane_name;
 mod processor;
 mod provenance;
 mod queue;
@@ -25,18 +26,20 @@ mod time;
 
 pub use blob::{BLOB_THRESHOLD, Blob, BlobContent, BlobWriter, Blobs, MemoryBlobs, Spool, Spooled};
 pub use commit::{
-    Completeness, Cut, Finished, LaneSetup, Outcome, SealedCut, Sealing, Transactions,
+    Completeness, Cut, Finished, Flaw, LaneSetup, Outcome, Output, Refusal, Refusals, SealedCut,
+    Sealing, Transactions,
 };
 pub use error::{ErrorKind, HostFault, RecordError};
 pub use event::{Consequence, Event, Trouble};
 pub use flow::{
-    Attempts, Condition, Entry, Failing, Flow, LaneStatus, NodeStatus, Obstacle, Queued, Resources,
-    Save, Sent, Stats, Unfinished,
+    Attempts, Condition, Entry, Failing, Flow, LaneStatus, NodeStatus, Obstacle, QueueAppend,
+    Queued, Resources, Save, Sent, Stats, Unfinished,
 };
 pub use gist::gist;
 pub use graph::{Edge, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS};
 pub use id::{FlowFileId, LaneId, NodeId, Position, SessionId};
 pub use intake::{Arrival, Room};
+pub use lane_name::LaneName;
 pub use processor::{Ending, Processor};
 pub use provenance::{Note, Step, Transfer, change};
 pub use queue::Load;

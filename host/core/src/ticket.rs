@@ -261,6 +261,19 @@ impl Ledger {
         self.position(ticket)
     }
 
+    /// Whether all that the ticket descends from are source records in this set.
+    pub fn descends_only_from(&self, ticket: Ticket, set: &Finished) -> bool {
+        let mut open = vec![ticket];
+        while let Some(next) = open.pop() {
+            match &self.blocks[next.block as usize].kind {
+                Kind::Derived { parents, .. } => open.extend(parents.of(next.index as usize)),
+                Kind::Read(read) if set.contains(read.positions[next.index as usize]) => {}
+                Kind::Read(_) | Kind::Tick => return false,
+            }
+        }
+        true
+    }
+
     /// When the oldest unfinished record was read.
     pub fn oldest(&self) -> Option<Time> {
         self.reads().next().map(|(_, read)| read.at)

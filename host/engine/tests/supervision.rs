@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use headrace_engine::{DataDirChoice, Loader, RunOptions, Runtime};
+use headrace_engine::{RunOptions, Runtime};
+use headrace_plan::{DataDirChoice, Loader};
 use headrace_sandbox::Sandbox;
 
 #[test]

@@ -3,15 +3,12 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::str::FromStr;
-use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
+use headrace_connector::aws::AwsIdentity;
+use headrace_connector::{Secret, Template};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-
-use super::Staging;
-use crate::aws::AwsIdentity;
-use crate::{Secret, Template};
 
 /// Reads topics as a member of a consumer group. Each partition is a lane.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -44,42 +41,6 @@ pub struct KafkaSourceConfig {
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     pub config: BTreeMap<String, Secret>,
-    #[serde(skip)]
-    pub needs: FlowNeeds,
-    /// The name of the flow, by which the source tells its own hosts from the group's other members.
-    #[serde(skip)]
-    pub flow_name: String,
-}
-
-/// What the rest of the flow asks of a source. It is filled in when the whole flow is known.
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct FlowNeeds {
-    /// The stateful nodes at or after a durable queue, whose state is always local.
-    pub behind_queues: Vec<Arc<str>>,
-    /// The other nodes that keep state for each of the source's partitions.
-    pub stateful: Vec<Arc<str>>,
-    /// The nodes whose state goes to the changelog: all of `stateful`, or none.
-    pub logged: Vec<Arc<str>>,
-    /// In an exactly-once flow, where the sinks leave the output that the source commits.
-    pub staging: Option<Staging>,
-    /// How those sinks reach Kafka.
-    pub sink: Option<Box<KafkaSinkConfig>>,
-    /// The `transactional.id` that is given would be another source's too.
-    pub shares_id: bool,
-}
-
-impl KafkaSinkConfig {
-    /// These settings reduced to those that a producer needs. Sinks for which the result is equal
-    /// can share a producer.
-    pub fn connection(&self) -> Self {
-        Self { topic: Template::default(), staging: None, ..self.clone() }
-    }
-}
-
-impl FlowNeeds {
-    pub fn include_transactions(&self) -> bool {
-        self.staging.is_some() || !self.logged.is_empty()
-    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize, JsonSchema)]
@@ -106,9 +67,6 @@ pub struct KafkaSinkConfig {
     #[serde(default)]
     #[schemars(with = "Option<BTreeMap<String, serde_json::Value>>")]
     pub config: BTreeMap<String, Secret>,
-    /// In an exactly-once flow, where the sink leaves its output.
-    #[serde(skip)]
-    pub staging: Option<Staging>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -1,27 +1,27 @@
 //! The Kafka source and sink, on librdkafka.
+//!
+//! - `client` has what every client needs: properties, logins, and the calls that `rdkafka` lacks.
+//! - `produce` is the one writer. `sink` drives it at least once, and `transaction` exactly once.
+//! - `source` is a member of a consumer group, which commits cuts as offsets or in transactions.
+//! - `changelog` is the topic that lets state follow its partition.
 
+mod changelog;
+mod client;
 mod config;
-mod health;
-mod login;
-mod message;
-mod native;
-mod offsets;
-mod properties;
+mod produce;
 mod sink;
 mod source;
 mod stamp;
-mod topic_id;
 mod transaction;
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
-pub use config::{FlowNeeds, KafkaSinkConfig, KafkaSourceConfig, StateHome};
-pub use properties::TRANSACTIONAL_ID;
+use config::StateHome;
+pub use config::{KafkaSinkConfig, KafkaSourceConfig};
 use rdkafka::ClientConfig;
 use sha2::{Digest, Sha256};
-pub use transaction::Staging;
 
 /// One partition of one topic. It prints as its lane's name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -49,6 +49,10 @@ fn refresh_interval(config: &ClientConfig) -> Duration {
     let millis = config.get("topic.metadata.refresh.interval.ms").and_then(|it| it.parse().ok());
     // If librdkafka's own refresh is turned off, we still look, but only every five minutes.
     Duration::from_millis(millis.filter(|&millis| millis > 0).unwrap_or(300_000))
+}
+
+fn now_ms() -> i64 {
+    UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as i64)
 }
 
 /// Sixteen hexadecimal digits that stand for a list of names. They are stored in Kafka, so the way

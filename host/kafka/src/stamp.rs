@@ -9,8 +9,8 @@ use std::sync::Arc;
 use headrace_core::{Finished, Position};
 use serde::{Deserialize, Serialize};
 
-use super::StateHome;
-use super::topic_id::TopicId;
+use crate::StateHome;
+use crate::client::topic_id::TopicId;
 
 /// The most ranges that are committed beyond an offset. They fit in the 4,096 bytes of metadata that
 /// brokers allow by default, unless they are spread over tens of billions of offsets.
@@ -26,8 +26,8 @@ pub struct Stamp {
     /// With `start: latest`, a digest of the `topics` that the group has begun to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<String>,
-    /// With `state: local`, a random number that is passed on from commit to commit until the offset
-    /// is reset. A cut in a data directory counts only if it has the same one.
+    /// If the source also stores its cuts in the data directory, a random number that is passed on from
+    /// commit to commit until the offset is reset. A stored cut counts only if it has the same one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<u32>,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use headrace_connector::{FlowNeeds, SourceAbilities};
 use headrace_connectors::{SinkConfig, SourceConfig};
 use headrace_core::{Graph, Processor};
 use schemars::JsonSchema;
@@ -43,6 +44,24 @@ pub struct Plan {
     pub fingerprints: Fingerprints,
 }
 
+impl Plan {
+    /// What the source of this name can do, or `None` if the node is no source.
+    pub fn abilities(&self, node: &str) -> Option<SourceAbilities> {
+        match self.behaviours.get(node)? {
+            Behaviour::Source(config, _) => Some(config.connector().abilities(&self.base)),
+            _ => None,
+        }
+    }
+
+    /// A node that can send records to the failure store, if there is one.
+    pub(crate) fn first_to_store_failures(&self) -> Option<&Arc<str>> {
+        let store = &self.graph.nodes()[self.graph.index_of(FAILURE_STORE)?];
+        let can_fail =
+            |node: &&Arc<str>| !self.abilities(node).is_some_and(|it| it.never_fails_records);
+        store.inputs.iter().map(|input| &input.node).find(can_fail)
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Delivery {
@@ -60,11 +79,11 @@ pub fn data_directory(flow: &Path, given: Option<&Path>) -> PathBuf {
 
 #[derive(Clone)]
 pub enum Behaviour {
-    Source(SourceConfig),
+    Source(SourceConfig, FlowNeeds),
     /// A reload keeps the same `Arc` for a processor whose plugin, properties, limits and
     /// capabilities did not change.
     Processor(Arc<dyn Instances>),
-    Sink(SinkConfig),
+    Sink(SinkConfig, FlowNeeds),
     FailureStore,
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use headrace_core::{HostFault, Writes};
 
 use crate::bookmarks::{self, Change};
-use crate::{DataDir, EntryId, queues};
+use crate::{DataDir, EntryId, Settlement, provisional, queues};
 
 /// How far sources and durable queues have got.
 #[derive(Default)]
@@ -15,6 +15,14 @@ pub struct Positions {
     pub bookmarks: Vec<(Arc<str>, Vec<Change>)>,
     /// For entries of queues, the rows that have finished.
     pub queued: Vec<(EntryId, Vec<Range<u32>>)>,
+    /// What has become of provisional entries, in order.
+    pub settled: Vec<(EntryId, Settlement)>,
+}
+
+impl Positions {
+    pub fn is_empty(&self) -> bool {
+        self.bookmarks.is_empty() && self.queued.is_empty() && self.settled.is_empty()
+    }
 }
 
 impl DataDir {
@@ -32,6 +40,9 @@ impl DataDir {
             let mut blobs = Vec::new();
             for (entry, rows) in &positions.queued {
                 blobs.extend(queues::remove_rows(db, *entry, rows)?);
+            }
+            for &(entry, settlement) in &positions.settled {
+                blobs.extend(provisional::settle(db, entry, settlement)?);
             }
             Ok(blobs)
         })?;

@@ -12,7 +12,9 @@ use crate::database::{Database, Durability};
 use crate::error::{At, Result};
 use crate::folder::{BLOBS, DATABASE, Folder, PROVENANCE, SIGNALS, STATE, create_private};
 use crate::state::State;
-use crate::{FORMAT, Failures, NodeBookmarks, Queues, Recorder, SensitiveNodes, sensitive};
+use crate::{
+    FORMAT, Failures, NodeBookmarks, Queues, Recorder, SensitiveNodes, provisional, sensitive,
+};
 
 /// Rows hold batches, and SQLite makes a system call or two for each page.
 const PAGE: u64 = 32 << 10;
@@ -200,6 +202,8 @@ fn begin_run(database: &Database, options: &Options, upgrades: bool) -> Result<u
             options.sensitive.upgrade(db, FlowFileId(first_id as u64))?;
         }
         options.sensitive.store(db, FlowFileId(first_id as u64))?;
+        db.execute(provisional::TABLE, ())?;
+        provisional::discard(db)?;
         if options.fresh {
             sensitive::forget_state(db)?;
             db.execute_batch(

@@ -33,6 +33,7 @@ mod error;
 mod failures;
 mod folder;
 mod provenance;
+mod provisional;
 mod queues;
 mod records;
 mod repair;
@@ -50,7 +51,8 @@ pub use provenance::{
     End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Unfold,
     Wanted,
 };
-pub use queues::{Entry, EntryId, Progress, Queues, Tag};
+pub use provisional::Settlement;
+pub use queues::{Appended, Entry, EntryId, Progress, Queues, Tag};
 pub use records::Parcel;
 pub use repair::{Damage, Lost, Repair};
 pub use sensitive::SensitiveNodes;

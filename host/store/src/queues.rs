@@ -15,11 +15,15 @@ use crate::blobs::BlobFiles;
 use crate::codec;
 use crate::database::{Database, Durability, Purpose};
 use crate::error::{Cause, Result};
+use crate::provisional;
 use crate::records::{self, Parcel};
 use crate::sensitive::Cutoffs;
 
 /// An entry ends with the record that brings it to this weight. A reader holds one for each lane.
 const ENTRY_WEIGHT: usize = 1 << 20;
+
+/// Numbers of records, by node and lane.
+type Backlog = BTreeMap<String, BTreeMap<String, u64>>;
 
 #[derive(Clone)]
 pub struct Queues {
@@ -46,6 +50,13 @@ pub struct Tag {
     pub history: History,
 }
 
+/// An entry that has just been written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub id: EntryId,
+    pub records: usize,
+}
+
 /// What is left of an entry.
 pub struct Progress {
     pub id: EntryId,
@@ -68,39 +79,52 @@ struct Run<'a> {
 }
 
 impl Queues {
-    /// Adds as many records as the disk has room for, in order, and returns how many: at least one.
-    /// When it returns they survive a crash.
-    pub fn append(&self, node: &str, parcels: &[Parcel<'_>]) -> Result<usize> {
+    /// Adds as many records as the disk has room for, in order, and returns their entries: at least
+    /// one. No entry has records of two parcels. When it returns they survive a crash, unless they are
+    /// provisional.
+    pub fn append(&self, node: &str, parcels: &[Parcel<'_>]) -> Result<Vec<Appended>> {
         let mut drafts = Vec::new();
         for parcel in parcels {
             self.blobs.sync(parcel.batch)?;
             drafts.extend(Draft::of(parcel));
         }
-        self.database.write(Durability::Synced, |db| {
+        // The transaction that makes provisional entries final syncs them too.
+        let can_wait = parcels.iter().all(|parcel| parcel.is_provisional);
+        let durability = if can_wait { Durability::Written } else { Durability::Synced };
+        self.database.write(durability, |db| {
             let room = |purpose| self.database.room(db, purpose);
             let (for_intake, for_progress) = (room(Purpose::Intake)?, room(Purpose::Progress)?);
-            let (mut bytes, mut added) = (0, 0);
+            let (mut bytes, mut added) = (0, Vec::new());
             for draft in &drafts {
                 bytes += draft.body.len() as u64;
                 if bytes > if draft.purpose == Purpose::Intake { for_intake } else { for_progress }
                 {
-                    return if added == 0 { Err(Cause::Full) } else { Ok(added) };
+                    return if added.is_empty() { Err(Cause::Full) } else { Ok(added) };
                 }
-                draft.insert(db, node)?;
-                added += draft.records;
+                added.push(Appended { id: draft.insert(db, node)?, records: draft.records });
             }
             Ok(added)
         })
     }
 
-    /// How many records wait, by node and lane.
-    pub fn backlog(&self) -> Result<BTreeMap<String, BTreeMap<String, u64>>> {
+    /// How many records wait, by node and lane. Provisional ones are included.
+    pub fn backlog(&self) -> Result<Backlog> {
+        self.count("SELECT node, lane, sum(records) FROM queue_entries GROUP BY node, lane")
+    }
+
+    /// Like [`backlog`](Self::backlog), but of only the records that the next run would find.
+    pub fn final_backlog(&self) -> Result<Backlog> {
+        self.count(
+            "SELECT node, lane, sum(coalesce(final_records, records)) AS total
+             FROM queue_entries LEFT JOIN provisional_entries USING (id)
+             GROUP BY node, lane HAVING total > 0",
+        )
+    }
+
+    fn count(&self, query: &str) -> Result<Backlog> {
         self.database.read(|db| {
-            let mut select = db.prepare_cached(
-                "SELECT node, lane, sum(records) FROM queue_entries GROUP BY node, lane",
-            )?;
-            let mut backlog = BTreeMap::<_, BTreeMap<_, _>>::new();
-            for row in select.query_map((), |row| row.try_into())? {
+            let mut backlog = Backlog::new();
+            for row in db.prepare_cached(query)?.query_map((), |row| row.try_into())? {
                 let (node, lane, records): (String, String, i64) = row?;
                 backlog.entry(node).or_default().insert(lane, records as u64);
             }
@@ -108,22 +132,38 @@ impl Queues {
         })
     }
 
-    /// The lane's first entry after `after`.
+    /// The lane's first entry after `after`, unless that is provisional.
     pub fn next(&self, node: &str, lane: &str, after: EntryId) -> Result<Option<Entry>> {
+        self.next_unless(node, lane, after, provisional::contains)
+    }
+
+    /// The lane's first entry after `after`, unless it passes the test. The test and the entry see
+    /// the database at one moment.
+    pub(crate) fn next_unless(
+        &self,
+        node: &str,
+        lane: &str,
+        after: EntryId,
+        test: impl Fn(&Connection, EntryId) -> Result<bool, Cause>,
+    ) -> Result<Option<Entry>> {
         self.database.read(|db| {
             let mut select = db.prepare_cached(
                 "SELECT id, histories, body FROM queue_entries LEFT JOIN queue_bodies USING (id)
                  WHERE node = ? AND lane = ? AND id > ? ORDER BY id LIMIT 1",
             )?;
             let mut found = select.query_and_then((node, lane, after.0), |row| {
+                let id = EntryId(row.get(0)?);
+                if test(db, id)? {
+                    return Ok(None);
+                }
                 let tags = decode_tags(codec::column(row, 1)?)?;
                 let cutoffs = Cutoffs::read(db)?;
                 let batch = self.decode_body(codec::column(row, 2)?, &tags)?;
                 let batch =
                     batch.marked_sensitive_where(|row| cutoffs.hides(node, tags[row].history.id));
-                Ok(Entry { id: EntryId(row.get(0)?), batch, tags })
+                Ok(Some(Entry { id, batch, tags }))
             })?;
-            found.next().transpose().map_err(Cause::repairable)
+            found.next().unwrap_or(Ok(None)).map_err(Cause::repairable)
         })
     }
 
@@ -234,6 +274,7 @@ pub(crate) fn delete(db: &Connection, id: i64) -> Result<(), Cause> {
 pub(crate) struct Draft<'a> {
     lane: &'a str,
     purpose: Purpose,
+    is_provisional: bool,
     records: usize,
     blob: Option<i64>,
     histories: Vec<u8>,
@@ -250,6 +291,7 @@ impl<'a> Draft<'a> {
                 drafts.push(Self {
                     lane: parcel.lane,
                     purpose: parcel.purpose(),
+                    is_provisional: parcel.is_provisional,
                     records: end - start,
                     blob: blob(start),
                     histories: encode_runs((0..).zip(&parcel.history[start..end])),
@@ -261,12 +303,15 @@ impl<'a> Draft<'a> {
         drafts
     }
 
-    pub fn insert(&self, db: &Connection, node: &str) -> Result<(), Cause> {
+    pub fn insert(&self, db: &Connection, node: &str) -> Result<EntryId, Cause> {
         let id = db
             .prepare_cached("INSERT INTO queue_entries VALUES (NULL, ?, ?, ?, ?, ?)")?
             .insert((node, self.lane, self.records as i64, self.blob, &self.histories))?;
         db.prepare_cached("INSERT INTO queue_bodies VALUES (?, ?)")?.execute((id, &self.body))?;
-        Ok(())
+        if self.is_provisional {
+            provisional::add(db, EntryId(id))?;
+        }
+        Ok(EntryId(id))
     }
 }
 

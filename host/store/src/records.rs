@@ -184,6 +184,8 @@ pub struct Parcel<'a> {
     pub history: Vec<History>,
     /// They descend from stored records, whose space comes back once these are stored.
     pub from_disk: bool,
+    /// In a queue, they are not read until a save has made them final.
+    pub is_provisional: bool,
 }
 
 impl Parcel<'_> {

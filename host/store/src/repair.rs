@@ -94,10 +94,12 @@ impl Repair {
         let entries: Vec<(i64, String, String, i64, Option<i64>)> =
             self.rows("SELECT id, node, lane, records, blob FROM queue_entries")?;
         for (id, node, lane, records, blob) in entries {
-            let read = queues.next(&node, &lane, EntryId(id - 1)).and_then(|entry| {
-                let mut records = entry.iter().flat_map(|entry| entry.batch.iter());
-                records.try_for_each(|record| self.read_through(record.content()))
-            });
+            let read = queues
+                .next_unless(&node, &lane, EntryId(id - 1), |_, _| Ok(false))
+                .and_then(|entry| {
+                    let mut records = entry.iter().flat_map(|entry| entry.batch.iter());
+                    records.try_for_each(|record| self.read_through(record.content()))
+                });
             self.note(Lost::Entry { id, node, lane, records: records as u64 }, blob, read)?;
         }
         Ok(())

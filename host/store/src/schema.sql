@@ -1,4 +1,4 @@
--- The tables of headrace.db, but for the one that format 2 adds, which is in sensitive.rs.
+-- The tables of headrace.db, but for those that format 2 adds, which are in provisional.rs and sensitive.rs.
 -- Times are milliseconds since 1970.
 
 -- One row: where the last run's ids began, and when, in nanoseconds.

@@ -14,7 +14,7 @@ use rusqlite::Connection;
 
 use crate::error::Cause;
 
-/// All that format 2 adds to the tables of format 1.
+/// Format 2 adds this table.
 const TABLE: &str = "CREATE TABLE IF NOT EXISTS sensitive_nodes (
     node TEXT PRIMARY KEY,
     -- The node's flowfiles with a lower id are sensitive.

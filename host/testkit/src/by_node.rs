@@ -5,9 +5,9 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
+use headrace_plan::yaml::{Entry, Node, Problem};
 
 use super::subject::Subject;
-use crate::yaml::{Entry, Node, Problem};
 
 const BASE64: &str = "base64:";
 

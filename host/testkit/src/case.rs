@@ -5,8 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_connectors::units::Span;
+use headrace_connector::units::Span;
 use headrace_core::{Arrival, FlowFile, Position, Time};
+use headrace_plan::yaml::{Node, Problem, keys_of};
 use serde::Deserialize;
 
 use super::by_node::{ByNode, state_entry};
@@ -14,7 +15,6 @@ use super::expect::Expect;
 use super::record::{InputRecord, source_of};
 use super::simulation::{Halt, Simulation};
 use super::subject::Subject;
-use crate::yaml::{Node, Problem, keys_of};
 
 /// 2024-01-01T00:00:00Z
 const START_MS: i64 = 1_704_067_200_000;

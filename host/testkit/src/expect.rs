@@ -6,8 +6,9 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use bytes::Bytes;
-use headrace_connectors::units::Span;
+use headrace_connector::units::Span;
 use headrace_core::Time;
+use headrace_plan::yaml::{Entry, Node, Problem, keys_of};
 use serde::Deserialize;
 use serde_json::json;
 use similar::{ChangeTag, TextDiff};
@@ -16,7 +17,6 @@ use super::by_node::{ByNode, show_bytes, state_entry};
 use super::record::{Pattern, show_unexpected};
 use super::simulation::Simulation;
 use super::subject::Subject;
-use crate::yaml::{Entry, Node, Problem, keys_of};
 
 const CONTEXT_LINES: usize = 3;
 

@@ -4,13 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_connectors::envelope;
-use headrace_connectors::units::Span;
+use headrace_connector::envelope;
+use headrace_connector::units::Span;
 use headrace_core::{Batch, FlowFile, Record, attribute};
+use headrace_plan::yaml::{Entry, Node, Problem, Value, keys_of};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
-
-use crate::yaml::{Entry, Node, Problem, Value, keys_of};
 
 const CONTENT: [&str; 3] = ["content", "content_base64", "json"];
 

@@ -10,9 +10,9 @@ use headrace_core::{
     MemoryState, NodeId, NodeStatus, Note, Processor, RecordError, Report, Resources, Role, Scope,
     Session, StateStore, Step, Time, Write, Writes,
 };
+use headrace_plan::Instances;
 
 use super::subject::Subject;
-use crate::Instances;
 
 /// A flow that takes this many turns while no time passes is taken to be in an endless loop.
 const MAX_TURNS: usize = 100_000;

@@ -6,8 +6,7 @@ use std::sync::Arc;
 use headrace_core::{
     DEFAULT_IN_FLIGHT, ErrorKind, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS,
 };
-
-use crate::{FAILURE_STORE, Plan, Version};
+use headrace_plan::{FAILURE_STORE, Plan, Version};
 
 /// The source of a lone plugin, and so the name of its lane.
 const INPUT: &str = "(input)";

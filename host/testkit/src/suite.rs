@@ -3,15 +3,15 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use headrace_plan::yaml::{Document, Node, Problem, Variables};
+use headrace_plan::{DataDirChoice, Loader, PluginSource, Version};
+use headrace_plan::{Request, secrets, setting_keys};
 use headrace_sandbox::{Plugin, Sandbox};
 
 use super::case::{Case, SHARED_KEYS};
 use super::logs;
 use super::simulation::Halt;
 use super::subject::Subject;
-use crate::loader::{Request, secrets, setting_keys};
-use crate::yaml::{Document, Node, Problem, Variables};
-use crate::{DataDirChoice, Loader, PluginSource, Version};
 
 /// How many of the plugin's last lines are shown with a failure.
 const LOG_LINES: usize = 20;

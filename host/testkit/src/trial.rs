@@ -6,18 +6,19 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::anyhow;
-use headrace_connectors::{
-    Arrival, Committer, Context, Intake, Phase, Room, Source, SourceConfig, SourceState,
+use headrace_connector::{
+    Arrival, Committer, Context, FlowNeeds, Intake, Phase, Room, Source, SourceState,
 };
+use headrace_connectors::SourceConfig;
 use headrace_core::{Batch, Cut, LaneId, LaneSetup, Time};
+use headrace_plan::yaml::{Entry, Node, Problem, Value};
+use headrace_plan::{PluginSource, set_arguments, with_arguments};
+use headrace_plan::{Request, setting_keys};
 use headrace_sandbox::Sandbox;
 use parking_lot::{Condvar, Mutex};
 
 use super::simulation::Simulation;
 use super::subject::Subject;
-use crate::loader::{Request, detached_context, setting_keys};
-use crate::yaml::{Entry, Node, Problem, Value};
-use crate::{PluginSource, set_arguments, with_arguments};
 
 /// Few, since a yield takes no time here and may be a real server asking for a rest.
 const PATIENCE: u32 = 5;
@@ -48,7 +49,8 @@ impl Trial {
         let request = Request { name, base, with, layers: &[&once, &set] };
         let version = request.configure(source, plugin.clone(), request.setup()?, None)?;
         let subject = Subject::plugin(request.spec(&version)?, version).map_err(Problem::new)?;
-        Ok(Self { subject, source: file.open(&detached_context("input", base))? })
+        let context = Context::detached("input", base, FlowNeeds::default());
+        Ok(Self { subject, source: file.connector().open(&context)? })
     }
 
     /// Calls `emit` with each relationship's records as they come out. Waits take no time, unless
@@ -171,7 +173,7 @@ impl Intake for Relay {
         }
     }
 
-    fn take_update(&self) -> Option<(SourceConfig, Context)> {
+    fn take_update(&self) -> Option<Context> {
         None
     }
 

@@ -115,24 +115,43 @@ fn an_offset_reset_reads_everything_again() {
     }
 }
 
+/// Kills the host again and again while it reads, and checks the counts in the end.
+fn assert_exact_through_kills(mut pipe: Pipe, case: &str) {
+    const ROUNDS: u64 = 6;
+    pipe.flow["processors"]["fault"]["rate"] = json!(2000);
+    let output = pipe.kafka.offsets(&pipe.group, &pipe.output);
+    let mut random = fastrand::Rng::with_seed(1);
+    pipe.produce([Message { key: None, ..noted(1000 * ROUNDS, "stuck") }]);
+    for round in 0..ROUNDS {
+        pipe.produce(records(1000 * round..1000 * (round + 1)));
+        let moment = output.written() + random.i64(1..1000);
+        let mut host = pipe.start();
+        pipe.await_output(&mut host, moment);
+        host.kill();
+    }
+    assert_eq!(final_count(&mut pipe, "data"), 1000 * ROUNDS + 1, "{case}");
+}
+
 #[test]
 fn kills_at_random_moments_leave_the_counts_exact() {
-    const ROUNDS: u64 = 6;
     for state in ["changelog", "local"] {
-        let mut pipe = counting(state);
-        pipe.flow["processors"]["fault"]["rate"] = json!(2000);
-        let output = pipe.kafka.offsets(&pipe.group, &pipe.output);
-        let mut random = fastrand::Rng::with_seed(1);
-        pipe.produce([Message { key: None, ..noted(1000 * ROUNDS, "stuck") }]);
-        for round in 0..ROUNDS {
-            pipe.produce(records(1000 * round..1000 * (round + 1)));
-            let moment = output.written() + random.i64(1..1000);
-            let mut host = pipe.start();
-            pipe.await_output(&mut host, moment);
-            host.kill();
-        }
-        assert_eq!(final_count(&mut pipe, "data"), 1000 * ROUNDS + 1, "{state}");
+        assert_exact_through_kills(counting(state), state);
     }
+}
+
+#[test]
+fn kills_leave_the_counts_behind_a_durable_queue_exact() {
+    let mut pipe = counting("changelog");
+    pipe.flow["processors"]["count"]["queue"] = json!({"durable": true});
+    assert_exact_through_kills(pipe, "with plain offsets");
+}
+
+#[test]
+fn kills_leave_the_counts_exact_behind_both_a_changelog_and_a_durable_queue() {
+    let mut pipe = counting("changelog");
+    let count = &mut pipe.dedupe().flow["processors"]["count"];
+    (count["from"], count["queue"]) = (json!("fresh"), json!({"durable": true}));
+    assert_exact_through_kills(pipe, "with transactions");
 }
 
 /// The changelog's head is deleted, so a host that read it all again would know none of its keys.

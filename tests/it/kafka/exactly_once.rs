@@ -174,8 +174,8 @@ fn a_transaction_does_not_linger_past_a_timeout() {
 fn check_refuses_a_flow_that_cannot_keep_the_promise_and_names_the_node() {
     let file_sink = json!({"from": "in", "file": {"path": "copy"}});
     let cases = [
-        ("/sinks", json!({"copy": file_sink}), "`copy` writes outside Kafka"),
-        ("/sources", json!({"in": {"file": {"path": "-"}}}), "`in` is not a Kafka source"),
+        ("/sinks", json!({"copy": file_sink}), "`copy` is a `file` sink, which writes outside"),
+        ("/sources", json!({"in": {"file": {"path": "-"}}}), "`in` cannot commit what it has read"),
         ("/sinks/out", json!({"queue": {"durable": true}}), "`out` has a durable queue"),
         ("/sinks/out/kafka", json!({"config": {"linger.ms": 1}}), "`out` differs from `dead`"),
         ("/sources/in/kafka", json!({"brokers": "127.0.0.1:1"}), "`in` has other `brokers`"),
@@ -188,7 +188,7 @@ fn check_refuses_a_flow_that_cannot_keep_the_promise_and_names_the_node() {
         (
             "/processors/fresh",
             json!({"from": null, "every": "1s"}),
-            "`fresh` is not a Kafka source",
+            "`fresh` cannot commit what it has read",
         ),
     ];
     for (place, change, message) in cases {

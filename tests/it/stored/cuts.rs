@@ -37,6 +37,10 @@ fn await_lines(project: &Project, host: &mut Running, count: usize) {
 /// Runs to the end with nothing held back, and returns the sum of the counts.
 fn final_count(project: &Project, gate: &str) -> u64 {
     project.flow(&counting("", gate)).run().succeeds();
+    total(project)
+}
+
+fn total(project: &Project) -> u64 {
     project.json_lines("counts.jsonl").iter().map(|line| line["count"].as_u64().unwrap()).sum()
 }
 
@@ -103,4 +107,35 @@ fn kills_leave_the_counts_behind_a_durable_queue_exact() {
     project.flow(&counting("follow: true", &format!("rate: 2000, {DURABLE}")));
     kill_again_and_again(&project);
     assert_eq!(final_count(&project, DURABLE), 200_000);
+}
+
+#[test]
+fn kills_while_a_durable_queue_fills_leave_the_counts_behind_it_exact() {
+    // With every queue durable, one queue also fills the next.
+    for (before, after) in [
+        ("with: {grace", "queue: {durable: true}, with: {grace"),
+        ("sources:", "defaults: {queue: {durable: true}}\n        sources:"),
+    ] {
+        let flow = |source, gate| counting(source, gate).replace(before, after);
+        let project = Project::with_flow(&flow("follow: true", "rate: 2000"));
+        project.write_lines("in/a", lines("a", 50_000, None));
+        kill_again_and_again(&project);
+        project.flow(&flow("", "")).run().succeeds();
+        assert_eq!(total(&project), 50_000, "{after}");
+    }
+}
+
+#[test]
+fn a_queue_gives_back_the_lines_that_another_branch_has_not_finished() {
+    let flow = |gate| {
+        counting("", gate).replace("count: {from: gate", "count: {queue: {durable: true}, from: in")
+    };
+    let project = Project::with_flow(&flow(HOLDS));
+    project.write_lines("in/a", lines("a", 100, Some(40)));
+    let mut host = project.start();
+    await_lines(&project, &mut host, 99);
+    host.stop();
+
+    project.flow(&flow("")).run().succeeds();
+    assert_eq!(total(&project), 100);
 }

@@ -12,7 +12,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use headrace_core::{Consequence, FAILURE, NodeSpec, gist};
-use headrace_engine::{FAILURE_STORE, Handle, Plan, Stage, yaml};
+use headrace_engine::{Handle, Stage};
+use headrace_plan::{FAILURE_STORE, Plan, yaml};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{Role, Stats};
-use headrace_engine::{FAILURE_STORE, Handle, Snapshot};
+use headrace_engine::{Handle, Snapshot};
+use headrace_plan::FAILURE_STORE;
 use parking_lot::Mutex;
 use serde::Serialize;
 

@@ -4,9 +4,9 @@
 
 use std::collections::BTreeMap;
 
-use headrace_connectors::{SinkConfig, SourceConfig};
 use headrace_core::{Attempts, Condition as Doing, Entry, FAILURE, Time};
-use headrace_engine::{Behaviour, Delivery, Handle, Snapshot, Stage};
+use headrace_engine::{Handle, Snapshot, Stage};
+use headrace_plan::{Behaviour, Delivery};
 use serde::{Deserialize, Serialize};
 
 use super::Server;
@@ -206,14 +206,9 @@ impl Node {
         let (spec, stats, load) = (&status.spec, &status.stats, &status.queue);
         let plugin = plan.versions.get(&spec.name).map(|version| version.plugin());
         let (role, kind) = match plan.behaviours.get(&spec.name)? {
-            Behaviour::Source(SourceConfig::File(_)) => ("source", "file"),
-            Behaviour::Source(SourceConfig::Http(_)) => ("source", "http"),
-            Behaviour::Source(SourceConfig::Kafka(_)) => ("source", "kafka"),
+            Behaviour::Source(config, _) => ("source", config.key()),
             Behaviour::Processor(_) => ("processor", &*plugin?.description().name),
-            Behaviour::Sink(SinkConfig::File(_)) => ("sink", "file"),
-            Behaviour::Sink(SinkConfig::Kafka(_)) => ("sink", "kafka"),
-            Behaviour::Sink(SinkConfig::Sftp(_)) => ("sink", "sftp"),
-            Behaviour::Sink(SinkConfig::Sql(_)) => ("sink", "sql"),
+            Behaviour::Sink(config, _) => ("sink", config.key()),
             Behaviour::FailureStore => ("failure-store", "store"),
         };
         // When its durable queue cannot be written, that is what there is to know about a node.

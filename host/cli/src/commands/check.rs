@@ -1,7 +1,7 @@
 use std::path::PathBuf;
 
 use headrace_core::Role;
-use headrace_engine::{DataDirChoice, FAILURE_STORE, Loader, Plan, open_sandbox};
+use headrace_plan::{DataDirChoice, FAILURE_STORE, Loader, Plan, open_sandbox};
 
 use crate::exit::{OrBadInput, Outcome, Status};
 use crate::output;

@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use headrace_core::{FAILURE, Role, SUCCESS};
-use headrace_engine::{DataDirChoice, FAILURE_STORE, Loader, Plan, open_sandbox};
+use headrace_plan::{DataDirChoice, FAILURE_STORE, Loader, Plan, open_sandbox};
 
 use crate::exit::{OrBadInput, Outcome, Status};
 use crate::output;

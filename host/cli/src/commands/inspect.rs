@@ -1,7 +1,7 @@
 use std::path::Path;
 
 use headrace_core::FAILURE;
-use headrace_engine::{PluginSource, open_sandbox, properties, with_arguments};
+use headrace_plan::{PluginSource, open_sandbox, properties, with_arguments};
 use headrace_sandbox::{Configured, Plugin, Property, Setup, sanitize};
 
 use crate::exit::{OrBadInput, Outcome, Status};

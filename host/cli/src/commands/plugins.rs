@@ -1,4 +1,4 @@
-use headrace_engine::{PluginSource, bundled_plugins, open_sandbox};
+use headrace_plan::{PluginSource, bundled_plugins, open_sandbox};
 use headrace_sandbox::{Description, Property};
 use serde_json::Value;
 

@@ -1,10 +1,9 @@
 use std::path::PathBuf;
 use std::time::SystemTime;
 
-use headrace_connectors::units::Span;
-use headrace_engine::{
-    DataDirChoice, Handle, Loader, RunOptions, Runtime, data_directory, open_sandbox,
-};
+use headrace_connector::units::Span;
+use headrace_engine::{Handle, RunOptions, Runtime};
+use headrace_plan::{DataDirChoice, Loader, data_directory, open_sandbox};
 
 use crate::admin::{self, Admin};
 use crate::exit::{OrBadInput, Outcome, Status};

@@ -12,7 +12,7 @@ pub struct Args {}
 
 impl Args {
     pub fn run(self) -> Outcome {
-        output::print(format_args!("{:#}", headrace_engine::schema()))?;
+        output::print(format_args!("{:#}", headrace_plan::schema()))?;
         Ok(Status::Done)
     }
 }

@@ -2,8 +2,8 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow};
-use headrace_engine::testkit::{Suite, Verdict};
-use headrace_engine::{PluginSource, open_sandbox};
+use headrace_plan::{PluginSource, open_sandbox};
+use headrace_testkit::{Suite, Verdict};
 
 use crate::exit::{Error, OrBadInput, Outcome, Status};
 use crate::output::print;

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use comfy_table::{CellAlignment, Table, presets};
 use headrace_core::{Entry, LaneStatus};
-use headrace_engine::{Behaviour, FAILURE_STORE, Lane, Node, Summary};
+use headrace_engine::{Lane, Node, Summary};
+use headrace_plan::FAILURE_STORE;
 use headrace_sandbox::sanitize;
 use indicatif::HumanCount;
 
@@ -80,10 +81,8 @@ fn fate(summary: &Summary, lane: &LaneStatus) -> String {
     };
     let (nodes, plan) = (&summary.snapshot.nodes, &summary.snapshot.plan);
     let source = nodes.iter().find(|node| node.status.id == source);
-    if let Some(Behaviour::Source(config)) =
-        source.and_then(|node| plan.behaviours.get(&node.status.spec.name))
-        && !config.can_read_again(&plan.base)
-    {
+    let abilities = source.and_then(|node| plan.abilities(&node.status.spec.name));
+    if abilities.is_some_and(|it| !it.can_read_again) {
         return "and this source cannot read its input again: send it once more".into();
     }
     let first = summary.first_unfinished.get(&lane.id);

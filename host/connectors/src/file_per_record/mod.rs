@@ -7,6 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_connector::{Context, Delivery, Sink, Template};
 use headrace_core::{Blobs, Content, Record, RecordError, Spool, Spooled, attribute};
 use parking_lot::Mutex;
 use schemars::JsonSchema;
@@ -15,7 +16,6 @@ use serde::Deserialize;
 use self::parts::{FRAGMENT_INDEX, MERGE_COUNT, Part, WrittenParts};
 use crate::file::read::content_of;
 use crate::file::{Compression, check_ending};
-use crate::{Context, Delivery, Sink, Template};
 
 /// What to do when a file's name is taken.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -9,11 +9,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use foldhash::HashMap;
+use headrace_connector::{Bookmarks, Template};
 use headrace_core::{HostFault, Record, attribute};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
-
-use crate::{Bookmarks, Template};
 
 pub const MERGE_COUNT: &str = "merge.count";
 pub const FRAGMENT_INDEX: &str = "fragment.index";

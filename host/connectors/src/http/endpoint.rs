@@ -13,6 +13,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Json, Router};
 use futures::StreamExt;
+use headrace_connector::Intake;
+use headrace_connector::units::Size;
 use headrace_core::{Batch, Position, Room};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -21,10 +23,8 @@ use tokio::time::timeout;
 
 use super::coding::Coding;
 use super::{HttpSource, PATIENCE, Submission, Verdict};
-use crate::Intake;
 use crate::file::Format;
 use crate::file::read::{CsvOptions, Gather, Label, Options, Status, Trouble};
-use crate::units::Size;
 
 const MAX_RECORDS: usize = 100_000;
 /// How many bodies of the largest size may be in memory at once.

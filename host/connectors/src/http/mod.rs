@@ -6,10 +6,15 @@ mod endpoint;
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, ensure};
+use headrace_connector::units::Size;
+use headrace_connector::{
+    Context, Intake, Phase, Secret, Source, SourceAbilities, SourceConnector,
+};
 use headrace_core::{Arrival, Batch, Blobs, LaneSetup, Position};
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -17,8 +22,6 @@ use tokio::sync::oneshot;
 
 use self::endpoint::Endpoint;
 use crate::file::Format;
-use crate::units::Size;
-use crate::{Context, Intake, Phase, Secret, Source};
 
 /// How long a request waits for room before it is told to come back.
 const PATIENCE: Duration = Duration::from_secs(1);
@@ -38,8 +41,8 @@ pub struct HttpSourceConfig {
     pub max_body: Option<Size>,
 }
 
-impl HttpSourceConfig {
-    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
+impl SourceConnector for HttpSourceConfig {
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
         let address = match &self.listen {
             None => SocketAddr::from((Ipv4Addr::LOCALHOST, 8080)),
             Some(text) => {
@@ -62,6 +65,10 @@ impl HttpSourceConfig {
         );
         let (node, blobs) = (context.node.clone(), context.blobs.clone());
         Ok(Box::new(HttpSource { config: self.clone(), address, max_body, node, blobs }))
+    }
+
+    fn abilities(&self, _: &Path) -> SourceAbilities {
+        SourceAbilities { needs_durable_readers: true, ..SourceAbilities::default() }
     }
 }
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
+use headrace_connector::Secret;
 use russh::client::{self, Config, Handle, Handler, KeyboardInteractiveAuthResponse};
 use russh::keys::known_hosts::known_host_keys_path;
 use russh::keys::ssh_key::Fingerprint;
@@ -13,7 +14,6 @@ use russh::keys::{
 };
 
 use super::algorithms;
-use crate::Secret;
 
 pub struct Login {
     pub host: String,

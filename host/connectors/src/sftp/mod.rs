@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail, ensure};
+use headrace_connector::{Context, Secret, Sink, SinkConnector, Template};
 use russh::keys::decode_secret_key;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::login::{Credential, Login, Trust};
 use self::remote::Remote;
+use crate::OnConflict;
 use crate::file_per_record::FilePerRecordSink;
-use crate::{Context, OnConflict, Secret, Sink, Template};
 
 /// Writes each record as a file on an SSH server.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -45,8 +46,8 @@ pub struct SftpSinkConfig {
     pub on_conflict: Option<OnConflict>,
 }
 
-impl SftpSinkConfig {
-    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+impl SinkConnector for SftpSinkConfig {
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
         ensure!(
             !self.host.is_empty()
                 && !self.host.contains(['/', '@'])
@@ -72,7 +73,9 @@ impl SftpSinkConfig {
         let remote = Remote::new(login, folder);
         Ok(Box::new(FilePerRecordSink::new(remote, self.name.clone(), self.on_conflict, context)?))
     }
+}
 
+impl SftpSinkConfig {
     fn credential(&self, base: &Path) -> anyhow::Result<Credential> {
         let path = match (&self.key, &self.password) {
             (Some(path), None) => path,

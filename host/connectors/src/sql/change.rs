@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
+use headrace_connector::units::Size;
 use headrace_core::Record;
 use serde_json::value::{RawValue, to_raw_value};
 
 use super::Fault;
 use super::table::Table;
-use crate::units::Size;
 
 const MAX_RECORD: Size = Size::mib(64);
 

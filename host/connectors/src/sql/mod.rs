@@ -8,13 +8,13 @@ mod sqlite;
 mod table;
 
 use anyhow::{bail, ensure};
+use headrace_connector::{Context, Secret, Sink, SinkConnector, Template};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::change::Change;
 use self::sink::SqlSink;
 use self::table::{Description, TableName, TableTemplate};
-use crate::{Context, Secret, Sink, Template};
 
 /// Writes each record, a JSON object of columns, as a row.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -34,8 +34,8 @@ pub struct SqlSinkConfig {
     pub strict: bool,
 }
 
-impl SqlSinkConfig {
-    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+impl SinkConnector for SqlSinkConfig {
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
         let (url, setup) = (self.url.expose().trim(), self.setup.clone());
         let database: Box<dyn Database> = match url.split_once(':') {
             Some(("sqlite", path)) => {

@@ -4,13 +4,13 @@ use std::collections::HashMap;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use headrace_connector::units::Size;
+use headrace_connector::{Delivery, Sink};
 use headrace_core::{Record, RecordError};
 
 use super::change::Change;
 use super::table::{Table, TableName, TableTemplate};
 use super::{Database, Fault};
-use crate::units::Size;
-use crate::{Delivery, Sink};
 
 /// A call that has settled something hands back the rest after this long, so a drain is not kept
 /// waiting.

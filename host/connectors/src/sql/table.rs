@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use anyhow::ensure;
+use headrace_connector::Template;
 use headrace_core::{Record, RecordError};
 
 use super::Fault;
-use crate::Template;
 
 /// Only a dot in the flow file's own text separates a schema, so that an attribute cannot pick one.
 #[derive(Clone)]

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::{Finished, LaneId, Writes};
+use crate::{Batch, Finished, LaneId, Position, Refusals, Writes};
 
 /// How a source commits one of its lanes.
 #[derive(Clone, Debug)]
@@ -14,11 +14,25 @@ pub struct LaneSetup {
     /// The nodes whose state the source commits to a log of its own. Their writes come in the
     /// lane's cuts, and are stored only after [`Flow::committed`](crate::Flow::committed).
     pub logged: Vec<Arc<str>>,
+    /// Whether sinks may leave their records for the source to write, as the [`Output`]s of its cuts.
+    pub takes_outputs: bool,
+    /// The outputs that were refused when these records were read before.
+    pub refusals: Arc<Refusals>,
+    /// Records beyond `finished` that the durable queues in front of stateful nodes have already.
+    /// There are some if a crash came after a cut was stored here and before the source had logged it.
+    pub queued: Finished,
 }
 
 impl Default for LaneSetup {
     fn default() -> Self {
-        Self { finished: Finished::default(), max_ranges: 1000, logged: Vec::new() }
+        Self {
+            finished: Finished::default(),
+            max_ranges: 1000,
+            logged: Vec::new(),
+            takes_outputs: false,
+            refusals: Arc::default(),
+            queued: Finished::default(),
+        }
     }
 }
 
@@ -33,7 +47,21 @@ pub struct Cut {
     pub finished: Finished,
     /// The writes of the lane's [`logged`](LaneSetup::logged) nodes since the last cut, in order.
     pub writes: Vec<Writes>,
+    /// What sinks have left for the source since the last cut, in order. These may come from records
+    /// that have not finished, so only a complete cut may be committed with them.
+    pub outputs: Vec<Output>,
     pub completeness: Completeness,
+}
+
+/// Records that a sink has left for the lane's source to write in its transaction.
+#[derive(Clone, Debug)]
+pub struct Output {
+    pub sink: Arc<str>,
+    /// Where the records go, in the words of the sink's connector, such as the template of a topic.
+    pub destination: Arc<str>,
+    pub batch: Batch,
+    /// For each record, the position of the source record that it came from. A merge or a tick has none.
+    pub positions: Vec<Option<Position>>,
 }
 
 /// Whether a cut leaves any of its lane's records behind in the flow.
@@ -53,6 +81,7 @@ impl Cut {
         self.number = later.number;
         self.finished = later.finished;
         self.writes.append(&mut later.writes);
+        self.outputs.append(&mut later.outputs);
         self.completeness = self.completeness.max(later.completeness);
     }
 }

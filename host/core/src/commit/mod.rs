@@ -7,13 +7,16 @@
 //! - `finished` has the set: a position, and ranges beyond it.
 //! - `takes` decides which records may join a cut.
 //! - `transactions` is the protocol for a source that commits its cuts in transactions.
+//! - `refusals` remembers the outputs that made a transaction fail, for when the lane is read again.
 
 mod cut;
 mod finished;
+mod refusals;
 mod takes;
 mod transactions;
 
-pub use cut::{Completeness, Cut, LaneSetup};
+pub use cut::{Completeness, Cut, LaneSetup, Output};
 pub use finished::Finished;
-pub(crate) use takes::{LaneProgress, TakeLog, join};
+pub use refusals::{Flaw, Refusal, Refusals};
+pub(crate) use takes::{LaneProgress, TakeLog, Taken, join};
 pub use transactions::{Outcome, SealedCut, Sealing, Transactions};

@@ -8,6 +8,9 @@
 //! prefix of every log such that no record is partly inside and partly outside. Each entry has a
 //! *claim* on its record's ticket, which keeps the record out of the lane's finished set until a
 //! cut takes the entry.
+//!
+//! A durable queue in front of a stateful node has such a log too. What it has taken is final only
+//! once it is in a cut, or a crash would put those records into the queue twice.
 
 use std::collections::VecDeque;
 
@@ -39,6 +42,15 @@ struct Take {
     /// Whether a cut may end after this entry. A *unit* is a run of entries that must join a cut
     /// together: the records of one merge, or records whose writes are interleaved.
     ends_unit: bool,
+    /// Whether this is the last entry of its input. A merged input has one for each of its roots.
+    ends_input: bool,
+}
+
+/// Consecutive entries of one lane that have left a log for a cut.
+pub(crate) struct Taken {
+    pub lane: LaneId,
+    pub inputs: usize,
+    pub writes: Vec<Write>,
 }
 
 /// What [`join`] needs of one lane.
@@ -70,10 +82,11 @@ impl TakeLog {
                 count += 1;
             }
             ledger.claim_roots(ticket, &mut roots);
-            let take = |root| Take { lane, root, writes: 0, ends_unit: false };
+            let take = |root| Take { lane, root, writes: 0, ends_unit: false, ends_input: false };
             self.takes.extend(roots.drain(..).map(take));
             let last = self.takes.back_mut().expect("every ticket has a root");
             (last.writes, last.ends_unit) = ((count - before) as u32, highest_writer <= row);
+            last.ends_input = true;
         }
         assert_eq!(count, writes.len(), "only inputs that were taken keep their writes");
         self.writes.extend(writes.into_iter().map(|(_, write)| write));
@@ -100,26 +113,31 @@ impl TakeLog {
         self.takes.range(..takes).rposition(|take| take.ends_unit).map_or(0, |last| last + 1)
     }
 
-    /// Removes the first `takes` entries, and returns their writes, grouped into consecutive runs
-    /// that each belong to one lane.
-    fn remove(&mut self, takes: usize) -> Vec<(LaneId, Vec<Write>)> {
-        let mut runs: Vec<(LaneId, usize)> = Vec::new();
-        for take in self.takes.drain(..takes).filter(|take| take.writes > 0) {
+    /// Removes the first `takes` entries.
+    fn remove(&mut self, takes: usize) -> Vec<Taken> {
+        // Each run's lane, and its numbers of inputs and of writes.
+        let mut runs: Vec<(LaneId, usize, usize)> = Vec::new();
+        for take in self.takes.drain(..takes).filter(|take| take.ends_input) {
             match runs.last_mut() {
-                Some((lane, count)) if *lane == take.lane => *count += take.writes as usize,
-                _ => runs.push((take.lane, take.writes as usize)),
+                Some((lane, inputs, writes)) if *lane == take.lane => {
+                    *inputs += 1;
+                    *writes += take.writes as usize;
+                }
+                _ => runs.push((take.lane, 1, take.writes as usize)),
             }
         }
-        runs.into_iter().map(|(lane, count)| (lane, self.writes.drain(..count).collect())).collect()
+        let taken = |(lane, inputs, writes)| Taken {
+            lane,
+            inputs,
+            writes: self.writes.drain(..writes).collect(),
+        };
+        runs.into_iter().map(taken).collect()
     }
 }
 
 /// Extends the finished sets of the lanes that share one name as far as the rule allows. Returns
-/// the writes that this takes from each of that name's logs.
-pub(crate) fn join(
-    lanes: &mut [LaneProgress<'_>],
-    logs: &mut [&mut TakeLog],
-) -> Vec<Vec<(LaneId, Vec<Write>)>> {
+/// what this takes from each of that name's logs.
+pub(crate) fn join(lanes: &mut [LaneProgress<'_>], logs: &mut [&mut TakeLog]) -> Vec<Vec<Taken>> {
     let mut draft = Draft::new(lanes, logs);
     let mut shrinks = 0;
     let sets = loop {

@@ -1,8 +1,8 @@
 //! The protocol of a source that commits its cuts in transactions, as a state machine.
 //!
-//! The source passes in each cut of the flow and each output that a sink has staged. These gather
-//! in the lane's open cut until that is *sealed*. Sealed cuts wait in line, and one transaction at a
-//! time takes all that are waiting. The source runs it, and reports its [`Outcome`].
+//! The source passes in each cut of the flow. Their writes and outputs gather in the lane's open cut
+//! until that is *sealed*. Sealed cuts wait in line, and one transaction at a time takes all that are
+//! waiting. The source runs it, and reports its [`Outcome`].
 //!
 //! ```text
 //!            due to be sealed          the flow's cut is complete
@@ -20,15 +20,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Completeness, Cut, Finished, LaneId, Time, Write, Writes};
+use crate::{Completeness, Cut, Finished, LaneId, Output, Time, Write, Writes};
 
 /// How long a lane is read between two sealed cuts.
 const INTERVAL: Duration = Duration::from_millis(100);
-/// Staged output of this weight ends the interval early.
-const CUT_WEIGHT: usize = 12 * 1024 * 1024;
-/// While sealed cuts weigh this much, nothing more is read. One heavy cut weighs less, so the next
-/// is read while it commits.
-const UNCOMMITTED_WEIGHT: usize = 20 * 1024 * 1024;
 const LONGEST_RETRY: Duration = Duration::from_secs(2);
 /// After this many aborts in a row, an unusable destination makes the lanes rewind. Their records
 /// then go through the flow again, which may have been edited to name another destination.
@@ -44,16 +39,16 @@ pub enum Sealing {
     WhenDrained,
 }
 
-/// What a transaction commits for one lane. `O` is a staged output.
+/// What a transaction commits for one lane.
 #[derive(Debug)]
-pub struct SealedCut<O> {
+pub struct SealedCut {
     pub lane: LaneId,
     /// The number of the latest flow cut that this includes, for
     /// [`Flow::committed`](crate::Flow::committed).
     pub number: u64,
     pub finished: Finished,
     pub writes: Vec<Writes>,
-    pub outputs: Vec<O>,
+    pub outputs: Vec<Output>,
     /// Roughly how many bytes of memory `writes` and `outputs` take.
     pub weight: usize,
 }
@@ -77,13 +72,15 @@ pub enum Outcome {
     },
 }
 
-pub struct Transactions<O> {
+pub struct Transactions {
     sealing: Sealing,
-    lanes: BTreeMap<LaneId, Lane<O>>,
+    /// While sealed cuts weigh this much, nothing more is read.
+    budget: usize,
+    lanes: BTreeMap<LaneId, Lane>,
     /// The sealed cuts that wait for a transaction, oldest first.
-    waiting: Vec<Arc<SealedCut<O>>>,
+    waiting: Vec<Arc<SealedCut>>,
     /// The cuts of the transaction that is running, if there is one.
-    running: Option<Vec<Arc<SealedCut<O>>>>,
+    running: Option<Vec<Arc<SealedCut>>>,
     /// When the uncommitted cuts began to wait, or when the last commit ended if that was later.
     pending_since: Time,
     next_seal: Time,
@@ -93,10 +90,10 @@ pub struct Transactions<O> {
     aborts: u32,
 }
 
-struct Lane<O> {
+struct Lane {
     state: LaneState,
     /// The progress, writes and outputs that have gathered since the last seal.
-    open: SealedCut<O>,
+    open: SealedCut,
     /// The finished set of the last sealed cut, or `None` if even the lane's starting position has
     /// yet to be committed.
     sealed: Option<Finished>,
@@ -114,7 +111,7 @@ enum LaneState {
     Rewinding(String),
 }
 
-impl<O> Lane<O> {
+impl Lane {
     fn has_progress(&self) -> bool {
         let open = &self.open;
         self.sealed.as_ref() != Some(&open.finished)
@@ -128,10 +125,12 @@ impl<O> Lane<O> {
     }
 }
 
-impl<O> Transactions<O> {
-    pub fn new(sealing: Sealing, now: Time) -> Self {
+impl Transactions {
+    /// `budget` is how many bytes the cuts that are not committed may take.
+    pub fn new(sealing: Sealing, budget: usize, now: Time) -> Self {
         Self {
             sealing,
+            budget,
             lanes: BTreeMap::new(),
             waiting: Vec::new(),
             running: None,
@@ -155,15 +154,6 @@ impl<O> Transactions<O> {
         self.waiting.retain(|cut| cut.lane != lane);
     }
 
-    /// Adds a staged output to the lane's open cut. The caller must pass in each output before the
-    /// complete cut that has its record, because that cut seals the open one.
-    pub fn handle_output(&mut self, lane: LaneId, output: O, weight: usize) {
-        if let Some(Lane { open, .. }) = self.lanes.get_mut(&lane) {
-            open.outputs.push(output);
-            open.weight += weight;
-        }
-    }
-
     /// Adds writes of the source's own to the lane's open cut, such as deletions of expired keys.
     pub fn handle_writes(&mut self, lane: LaneId, writes: Writes) {
         if let Some(Lane { open, .. }) = self.lanes.get_mut(&lane) {
@@ -173,13 +163,15 @@ impl<O> Transactions<O> {
     }
 
     pub fn handle_cut(&mut self, cut: Cut, now: Time) {
-        let Cut { lane: id, number, finished, writes, completeness } = cut;
+        let Cut { lane: id, number, finished, writes, outputs, completeness } = cut;
         writes.into_iter().for_each(|writes| self.handle_writes(id, writes));
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         if matches!(lane.state, LaneState::Rewinding(_)) {
             return;
         }
         (lane.open.number, lane.open.finished) = (number, finished);
+        lane.open.weight += outputs.iter().map(|output| output.batch.weight()).sum::<usize>();
+        lane.open.outputs.extend(outputs);
         lane.state = match completeness {
             Completeness::Partial => return,
             Completeness::Drained => LaneState::Sealed,
@@ -192,8 +184,10 @@ impl<O> Transactions<O> {
     pub fn poll_stop(&mut self, now: Time) -> Vec<LaneId> {
         let wanting = || self.lanes.values().filter(|lane| lane.wants_seal());
         let drains = self.sealing == Sealing::WhenDrained;
-        let is_heavy =
-            drains && wanting().map(|lane| lane.open.weight).sum::<usize>() >= CUT_WEIGHT;
+        // Heavy output ends the interval early. It does so well within the budget, so that the next cut
+        // is read while this one commits.
+        let weight = || wanting().map(|lane| lane.open.weight).sum::<usize>();
+        let is_heavy = drains && weight() >= self.budget / 5 * 3;
         let mut lanes: Vec<_> = wanting().map(|lane| lane.open.lane).collect();
         if lanes.is_empty() || (now < self.next_seal && !is_heavy) {
             return Vec::new();
@@ -219,7 +213,7 @@ impl<O> Transactions<O> {
     pub fn poll_resume(&mut self) -> Vec<LaneId> {
         let is_full = self.is_full();
         let sealed = self.lanes.iter_mut().filter(|(_, lane)| lane.state == LaneState::Sealed);
-        let resume = |(&id, lane): (&LaneId, &mut Lane<O>)| {
+        let resume = |(&id, lane): (&LaneId, &mut Lane)| {
             lane.state = LaneState::Reading;
             id
         };
@@ -228,7 +222,7 @@ impl<O> Transactions<O> {
 
     /// Starts a transaction if one is due, and returns its cuts, oldest first. No other starts
     /// until the caller has reported this one's outcome.
-    pub fn poll_transaction(&mut self, now: Time) -> Option<Vec<Arc<SealedCut<O>>>> {
+    pub fn poll_transaction(&mut self, now: Time) -> Option<Vec<Arc<SealedCut>>> {
         if self.running.is_some() || self.waiting.is_empty() || now < self.retry_at {
             return None;
         }
@@ -237,7 +231,7 @@ impl<O> Transactions<O> {
 
     /// Applies the running transaction's outcome. Returns the cuts that it committed, except those
     /// of lanes that have closed meanwhile.
-    pub fn handle_outcome(&mut self, outcome: Outcome, now: Time) -> Vec<Arc<SealedCut<O>>> {
+    pub fn handle_outcome(&mut self, outcome: Outcome, now: Time) -> Vec<Arc<SealedCut>> {
         let mut cuts = self.running.take().expect("each transaction has one outcome");
         cuts.retain(|cut| self.lanes.contains_key(&cut.lane));
         let all = || cuts.iter().map(|cut| cut.lane).collect();
@@ -278,6 +272,10 @@ impl<O> Transactions<O> {
         Some((std::iter::once(first).chain(lanes.map(|(id, _)| id)).collect(), reason))
     }
 
+    pub fn is_rewinding(&self, lane: LaneId) -> bool {
+        self.lanes.get(&lane).is_some_and(|lane| matches!(lane.state, LaneState::Rewinding(_)))
+    }
+
     /// Seals lanes that are about to close, without waiting for the interval. It skips a lane that
     /// is rewinding, or that must drain before a seal and has not.
     pub fn seal_for_closing(&mut self, lanes: &[LaneId], now: Time) {
@@ -302,7 +300,7 @@ impl<O> Transactions<O> {
 
     /// Whether so much is uncommitted that the source must not read.
     pub fn is_full(&self) -> bool {
-        self.uncommitted().map(|cut| cut.weight).sum::<usize>() >= UNCOMMITTED_WEIGHT
+        self.uncommitted().map(|cut| cut.weight).sum::<usize>() >= self.budget
     }
 
     /// Since when sealed cuts have been waiting without any commit, or `None` if no cut is waiting.
@@ -321,7 +319,7 @@ impl<O> Transactions<O> {
             && self.lanes.values().all(|it| it.state == LaneState::Ended && !it.has_progress())
     }
 
-    fn uncommitted(&self) -> impl Iterator<Item = &Arc<SealedCut<O>>> {
+    fn uncommitted(&self) -> impl Iterator<Item = &Arc<SealedCut>> {
         self.running.iter().flatten().chain(&self.waiting)
     }
 
@@ -334,7 +332,7 @@ impl<O> Transactions<O> {
     }
 }
 
-impl<O> SealedCut<O> {
+impl SealedCut {
     pub fn empty(lane: LaneId, number: u64, finished: Finished) -> Self {
         Self { lane, number, finished, writes: Vec::new(), outputs: Vec::new(), weight: 0 }
     }

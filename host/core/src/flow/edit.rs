@@ -236,6 +236,13 @@ fn wirings(
             .unzip();
         Route { relationship, readers, reader_names: names.into() }
     };
+    let leads_to_state = |node: &str| {
+        let mut reached = graph
+            .index_of(node)
+            .into_iter()
+            .flat_map(|index| graph.downstream(index).iter().copied().chain([index]));
+        reached.any(|index| graph.nodes()[index].stateful)
+    };
     let reached_by_sensitive = graph.reached_by_sensitive();
     let reached_only_by_failures = graph.reached_only_by_failures();
     let wiring = |(rank, (spec, stores_for)): (usize, (Arc<NodeSpec>, Option<Arc<str>>))| {
@@ -255,6 +262,7 @@ fn wirings(
                 .map(|(index, name)| route(&spec, index, name))
                 .collect(),
             downstream: BTreeSet::new(),
+            queues_for_state: stores_for.as_deref().is_some_and(leads_to_state),
             spec,
             rank,
             stores_for,

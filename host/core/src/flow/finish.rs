@@ -78,6 +78,7 @@ impl Flow {
     ) -> (usize, usize) {
         let tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
         self.record_takes(running, tags, report);
+        self.keep_outputs(running, tags, report);
 
         let continued = report.remainder.take().map(|Produced { batch, parents, .. }| {
             let row = parents.of(0)[0] as usize;

@@ -1,7 +1,6 @@
 //! Lanes: opening them, admitting records within the budget, and ending or withdrawing them.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::sync::Arc;
 
 use super::Flow;
 use super::errors::Failure;
@@ -11,8 +10,8 @@ use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
 use crate::queue::{Label, Parcel, Penalty, Tag};
 use crate::ticket::{Issue, Ledger};
 use crate::{
-    Arrival, Batch, Event, History, LaneId, LaneSetup, Load, NodeId, Parents, Position, Role, Room,
-    Time, Transfer, Writes,
+    Arrival, Batch, Event, History, LaneId, LaneName, LaneSetup, Load, NodeId, Output, Parents,
+    Position, Role, Room, Time, Transfer, Writes,
 };
 
 /// Where a lane's records come into the flow.
@@ -44,14 +43,14 @@ pub struct Unfinished {
 }
 
 pub(super) struct Lane {
-    pub name: Arc<str>,
+    pub name: LaneName,
     pub entry: Entry,
     pub ledger: Ledger,
     /// The total load of the lane's queues in all nodes.
     pub load: Load,
     pub running_records: usize,
-    /// The weight of the lane's records that are in sessions, and of its state writes that are not
-    /// stored yet.
+    /// The weight of the lane's records that are in sessions, of its state writes that are not
+    /// stored yet, and of its `outputs`.
     pub other_bytes: usize,
     pub ended: bool,
     pub reading: Reading,
@@ -60,6 +59,8 @@ pub(super) struct Lane {
     /// The writes that were handed to the source in cuts and that it has not committed yet, each
     /// with its cut's number.
     pub uncommitted: VecDeque<(u64, Writes)>,
+    /// What sinks have left for the source since the last save.
+    pub outputs: Vec<Output>,
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
@@ -89,15 +90,16 @@ impl Lane {
 }
 
 impl Flow {
-    /// Opens a lane with the default setup. Nodes keep the lane's state under `name`.
-    pub fn open(&mut self, entry: Entry, name: &str) -> LaneId {
-        self.open_with(entry, name, LaneSetup::default())
+    /// Opens the one lane of a source, with the default setup.
+    pub fn open(&mut self, entry: Entry, source: &str) -> LaneId {
+        self.open_with(entry, LaneName::new(source, ""), LaneSetup::default())
     }
 
-    pub fn open_with(&mut self, entry: Entry, name: &str, setup: LaneSetup) -> LaneId {
+    /// Opens a lane. Nodes keep its state under `name`.
+    pub fn open_with(&mut self, entry: Entry, name: LaneName, setup: LaneSetup) -> LaneId {
         let id = LaneId(self.number());
         let lane = Lane {
-            name: name.into(),
+            name,
             entry,
             ledger: Ledger::default(),
             load: Load::default(),
@@ -107,6 +109,7 @@ impl Flow {
             reading: if self.draining { Reading::Stopping } else { Reading::On },
             setup,
             uncommitted: VecDeque::new(),
+            outputs: Vec::new(),
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
         };

@@ -8,6 +8,7 @@
 //! Any call may change what is due, so the driver asks again after each. Nothing needs polling.
 
 mod bounds;
+mod delivery;
 mod edit;
 mod errors;
 mod failing;
@@ -31,7 +32,7 @@ pub use edit::Obstacle;
 pub use failing::{Attempts, Failing};
 use foldhash::HashMap;
 pub use lane::{Entry, Unfinished};
-pub use save::Save;
+pub use save::{QueueAppend, Save};
 pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
 
 use crate::queue::{Parcel, Queue};

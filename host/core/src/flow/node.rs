@@ -57,6 +57,8 @@ pub(super) struct Wiring {
     /// Its place in the flow's order.
     pub rank: usize,
     pub stores_for: Option<Arc<str>>,
+    /// It stores into the durable queue of a node that keeps state, or that leads to one.
+    pub queues_for_state: bool,
     /// See [`Graph::reached_by_sensitive`](crate::Graph::reached_by_sensitive).
     pub is_reached_by_sensitive: bool,
     /// Every way to it leads through a `failure` relationship.
@@ -120,6 +122,11 @@ impl Node {
 }
 
 impl Wiring {
+    /// Whether the order in which the node takes records decides which of them may join a cut.
+    pub fn logs_takes(&self) -> bool {
+        self.spec.stateful || self.queues_for_state
+    }
+
     pub fn failure(&self) -> usize {
         self.routes.len() - 1
     }

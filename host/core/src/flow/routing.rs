@@ -167,7 +167,7 @@ impl Flow {
                 at: offset.to_system(now),
                 node: wiring.spec.name.clone(),
                 role,
-                lane: self.lanes[&lane].name.clone(),
+                lane: self.lanes[&lane].name.text().clone(),
                 plugin: wiring.spec.plugin.clone().filter(|_| role == Role::Processor),
                 transfers,
                 removed,

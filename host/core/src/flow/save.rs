@@ -13,8 +13,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::lane::{Lane, Reading};
+use super::node::Wiring;
 use super::{Flow, Running};
-use crate::commit::{LaneProgress, TakeLog, join};
+use crate::commit::{LaneProgress, TakeLog, Taken, join};
 use crate::queue::Tag;
 use crate::state::Table;
 use crate::{Completeness, Cut, LaneId, Report, Scope, Time, Write, Writes};
@@ -24,10 +25,22 @@ use crate::{Completeness, Cut, LaneId, Report, Scope, Time, Write, Writes};
 pub struct Save {
     /// In order. Where a source keeps its position in the same store, both go in one transaction.
     pub writes: Arc<[Writes]>,
-    /// One for each lane that has anything new, or whose state `writes` change.
+    /// What has become final of the durable queues that lead to stateful nodes. It must be stored
+    /// in one transaction with `writes` and the positions.
+    pub appends: Vec<QueueAppend>,
+    /// One for each lane that has anything new, or that has a part in `writes` or `appends`.
     pub cuts: Vec<Cut>,
     /// Lanes that have ended and finished. They are gone once this is stored.
     pub closed: Vec<LaneId>,
+}
+
+/// Says that the next so many records which a lane has put into a durable queue are in a cut.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueAppend {
+    pub lane: LaneId,
+    /// The node that the queue belongs to.
+    pub node: Arc<str>,
+    pub records: usize,
 }
 
 /// The save that the driver is storing.
@@ -38,10 +51,12 @@ pub(super) struct Storing {
     closed: Vec<LaneId>,
 }
 
-/// One map of state.
+/// One map of state. That of a durable queue's sink stays empty, and only its log is used.
 pub(super) struct State {
     pub table: Arc<Table>,
     log: TakeLog,
+    /// The node that such a sink stores for.
+    stores_for: Option<Arc<str>>,
 }
 
 /// The maps that are kept under one lane's name, by node.
@@ -81,21 +96,23 @@ impl Flow {
         }
         self.dirty = false;
         self.saves += 1;
-        let mut cuts = self.cut_lanes();
+        let (mut cuts, appends) = self.cut_lanes();
         let mut closed = Vec::new();
         for id in self.lanes() {
             self.tell_finished(id, now);
             let completeness = self.complete(id);
-            let lane = &self.lanes[&id];
-            if completeness != Completeness::Partial {
+            let lane = self.lanes.get_mut(&id).expect("it was listed above");
+            if completeness != Completeness::Partial || !lane.outputs.is_empty() {
                 let cut = cuts.entry(id).or_insert_with(|| lane.cut(id, self.saves));
-                cut.completeness = completeness;
+                (cut.completeness, cut.outputs) = (completeness, std::mem::take(&mut lane.outputs));
+                // The source has a bound of its own on what it has not committed.
+                lane.other_bytes -= cut.outputs.iter().map(|it| it.batch.weight()).sum::<usize>();
             }
             if lane.reading == Reading::Over && lane.uncommitted.is_empty() {
                 closed.push(id);
             }
         }
-        Some(self.begin_storing(cuts.into_values().collect(), closed))
+        Some(Save { appends, ..self.begin_storing(cuts.into_values().collect(), closed) })
     }
 
     /// Takes only the writes that sources have committed, for a run whose cuts are final. There is
@@ -138,12 +155,12 @@ impl Flow {
         }
     }
 
-    pub(super) fn table(&mut self, node: &Arc<str>, lane: &Arc<str>) -> Arc<Table> {
-        let states = self.states.entry(lane.clone()).or_default();
+    pub(super) fn table(&mut self, wiring: &Wiring, lane: &Arc<str>) -> Arc<Table> {
+        let (node, states) = (&wiring.spec.name, self.states.entry(lane.clone()).or_default());
         let state = states.entry(node.clone()).or_insert_with(|| {
             let scope = Scope { node: node.clone(), lane: lane.clone() };
             let table = Arc::new(Table::new(scope, self.resources.state.clone()));
-            State { table, log: TakeLog::default() }
+            State { table, log: TakeLog::default(), stores_for: wiring.stores_for.clone() }
         });
         state.table.clone()
     }
@@ -151,12 +168,13 @@ impl Flow {
     /// Shows a stateful node's writes to later sessions, and logs the inputs that it has taken.
     /// It comes before the inputs' holds are released.
     pub(super) fn record_takes(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
-        if !running.wiring.spec.stateful {
+        if !running.wiring.logs_takes() {
             return;
         }
-        let (node, name) = (&running.wiring.spec.name, self.lanes[&running.lane].name.clone());
+        let (node, name) =
+            (&running.wiring.spec.name, self.lanes[&running.lane].name.text().clone());
         let writes = std::mem::take(&mut report.writes);
-        self.table(node, &name).commit(writes.iter().map(|(_, write)| write));
+        self.table(&running.wiring, &name).commit(writes.iter().map(|(_, write)| write));
         let lane = self.lanes.get_mut(&running.lane).expect("a lane's sessions end with it");
         lane.other_bytes += writes.iter().map(|(_, write)| write.weight()).sum::<usize>();
         let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
@@ -170,7 +188,9 @@ impl Flow {
             return;
         }
         self.dirty = true;
-        for state in self.states.get_mut(&lane.name).into_iter().flat_map(BTreeMap::values_mut) {
+        for state in
+            self.states.get_mut(lane.name.text()).into_iter().flat_map(BTreeMap::values_mut)
+        {
             state.log.withdraw(id);
             let storing = self.storing.iter().flat_map(|storing| storing.writes.iter());
             let storable = self.storable.iter().map(|(_, writes)| writes);
@@ -183,48 +203,59 @@ impl Flow {
     }
 
     /// Extends every lane's finished set, and sends the writes that this takes on their way.
-    fn cut_lanes(&mut self) -> BTreeMap<LaneId, Cut> {
-        let (number, mut cuts) = (self.saves, BTreeMap::new());
+    fn cut_lanes(&mut self) -> (BTreeMap<LaneId, Cut>, Vec<QueueAppend>) {
+        let (number, mut cuts, mut appends) = (self.saves, BTreeMap::new(), Vec::new());
         let mut lanes: Vec<_> = self.lanes.iter_mut().map(|(&id, lane)| (id, lane)).collect();
         lanes.sort_unstable_by(|(a_id, a), (b_id, b)| (&a.name, a_id).cmp(&(&b.name, b_id)));
         for lanes in lanes.chunk_by_mut(|(_, a), (_, b)| a.name == b.name) {
-            let states = self.states.get_mut(&lanes[0].1.name).into_iter().flatten();
-            let (tables, mut logs): (Vec<_>, Vec<_>) =
-                states.map(|(_, State { table, log })| (&*table, log)).unzip();
+            let states = self.states.get_mut(lanes[0].1.name.text()).into_iter().flatten();
+            let (maps, mut logs): (Vec<_>, Vec<_>) = states
+                .map(|(_, State { table, log, stores_for })| ((&table.scope, &*stores_for), log))
+                .unzip();
             let before: Vec<_> = lanes.iter().map(|(_, it)| it.setup.finished.clone()).collect();
             let mut progress: Vec<_> = lanes.iter_mut().map(|(id, it)| it.progress(*id)).collect();
             let taken = join(&mut progress, &mut logs);
-            for ((id, lane), before) in lanes.iter().zip(before) {
-                if lane.setup.finished != before {
-                    cuts.insert(*id, lane.cut(*id, number));
+
+            let mut stores_locally = false;
+            for ((scope, stores_for), runs) in maps.into_iter().zip(taken) {
+                let logger = lanes.iter().position(|(_, lane)| lane.logs(&scope.node));
+                for Taken { lane: owner, inputs, writes } in runs {
+                    let writes = Writes { scope: scope.clone(), writes };
+                    match (stores_for.clone(), logger) {
+                        (Some(node), _) => {
+                            appends.push(QueueAppend { lane: owner, node, records: inputs });
+                            stores_locally = true;
+                        }
+                        (None, _) if writes.writes.is_empty() => {}
+                        (None, None) => {
+                            self.storable.push((owner, writes));
+                            stores_locally = true;
+                        }
+                        (None, Some(logger)) => {
+                            // The source has a bound of its own on what it has not committed.
+                            for (_, lane) in lanes.iter_mut().filter(|(id, _)| *id == owner) {
+                                lane.other_bytes -= weight(&writes.writes);
+                            }
+                            let (id, lane) = &mut lanes[logger];
+                            lane.uncommitted.push_back((number, writes.clone()));
+                            let cut = cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
+                            cut.writes.push(writes);
+                        }
+                    }
                 }
             }
 
-            for (table, runs) in tables.into_iter().zip(taken) {
-                let logger = lanes.iter().position(|(_, lane)| lane.logs(&table.scope.node));
-                for (owner, writes) in runs {
-                    let writes = Writes { scope: table.scope.clone(), writes };
-                    let Some(logger) = logger else {
-                        self.storable.push((owner, writes));
-                        // The positions are stored with the writes even if they have not moved, as
-                        // when a tick wrote. An earlier cut that had no writes may not be stored yet,
-                        // and its records must not be read again against later state.
-                        for (id, lane) in lanes.iter().filter(|it| it.1.setup.logged.is_empty()) {
-                            cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
-                        }
-                        continue;
-                    };
-                    // The source has a bound of its own on what it has not committed.
-                    for (_, lane) in lanes.iter_mut().filter(|(id, _)| *id == owner) {
-                        lane.other_bytes -= weight(&writes.writes);
-                    }
-                    let (id, lane) = &mut lanes[logger];
-                    lane.uncommitted.push_back((number, writes.clone()));
-                    cuts.entry(*id).or_insert_with(|| lane.cut(*id, number)).writes.push(writes);
+            // Positions are stored with local writes even if they have not moved, as when a tick
+            // wrote. An earlier cut that had no writes may not be stored yet, and its records must
+            // not be read again against later state.
+            for ((id, lane), before) in lanes.iter().zip(before) {
+                if lane.setup.finished != before || (stores_locally && lane.setup.logged.is_empty())
+                {
+                    cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
                 }
             }
         }
-        cuts
+        (cuts, appends)
     }
 
     /// Notes whether a lane that has stopped or ended has just been cut with nothing left behind.
@@ -249,13 +280,13 @@ impl Flow {
         let (owners, writes): (_, Vec<_>) = self.storable.drain(..).unzip();
         let writes: Arc<[Writes]> = writes.into();
         self.storing = Some(Storing { writes: writes.clone(), owners, closed: closed.clone() });
-        Save { writes, cuts, closed }
+        Save { writes, appends: Vec::new(), cuts, closed }
     }
 
     fn forget_idle_states(&mut self) {
         self.states.retain(|_, states| {
             // A session that is running has the table too.
-            states.retain(|_, State { table, log }| {
+            states.retain(|_, State { table, log, .. }| {
                 Arc::strong_count(table) > 1 || !log.is_empty() || !table.is_all_stored()
             });
             !states.is_empty()
@@ -269,10 +300,11 @@ impl Lane {
         LaneProgress { id, ledger: &mut self.ledger, finished, max_ranges }
     }
 
-    /// A cut of the lane as it is, with no writes yet.
+    /// A cut of the lane as it is, with no writes or outputs yet.
     fn cut(&self, id: LaneId, number: u64) -> Cut {
         let finished = self.setup.finished.clone();
-        Cut { lane: id, number, finished, writes: Vec::new(), completeness: Completeness::Partial }
+        let (writes, outputs) = Default::default();
+        Cut { lane: id, number, finished, writes, outputs, completeness: Completeness::Partial }
     }
 
     fn logs(&self, node: &Arc<str>) -> bool {

@@ -133,7 +133,7 @@ impl Flow {
 
     /// Whether a session that is running keeps this lane from starting another.
     fn is_occupied(&self, node: &Node, lane: LaneId) -> bool {
-        if node.wiring.spec.stateful {
+        if node.wiring.logs_takes() {
             let name = &self.lanes[&lane].name;
             return node.running.keys().any(|other| self.lanes[other].name == *name);
         }
@@ -217,7 +217,7 @@ impl Flow {
             id,
             node: wiring.spec.clone(),
             lane: lane_id,
-            table: wiring.spec.stateful.then(|| self.table(&wiring.spec.name, &lane_name)),
+            table: wiring.spec.stateful.then(|| self.table(&wiring, lane_name.text())),
             lane_name,
             now: self.clock_offset().to_system(now),
             batch: batch.clone(),
@@ -227,6 +227,7 @@ impl Flow {
                 Isolation::Set { fresh: true, .. } | Isolation::Alone { fresh: true }
             ),
             blobs: self.resources.blobs.clone(),
+            terms: self.delivery_terms(&wiring, lane_id, &parcels),
         };
         let running =
             Running { node: node_id, lane: lane_id, wiring, version, parcels, batch, began: now };

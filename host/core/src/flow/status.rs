@@ -157,7 +157,7 @@ impl Flow {
             let lane = &self.lanes[&id];
             LaneStatus {
                 id,
-                name: lane.name.clone(),
+                name: lane.name.text().clone(),
                 entry: lane.entry,
                 unfinished: lane.ledger.unfinished().count(),
                 position: lane.ledger.first_position(),
@@ -192,7 +192,7 @@ impl Flow {
         let records = penalized.chain(others).flat_map(|(lane, parcel)| {
             (0..parcel.len()).map(move |row| Queued {
                 id: parcel.tags[row].id,
-                lane: self.lanes[lane].name.clone(),
+                lane: self.lanes[lane].name.text().clone(),
                 record: parcel.batch.select([row]),
                 attempts: parcel.label.attempts,
                 arrived: parcel.label.arrived,

@@ -35,6 +35,10 @@ pub mod attribute {
     pub const KAFKA_TOPIC: &str = "kafka.topic";
     pub const KAFKA_PARTITION: &str = "kafka.partition";
     pub const KAFKA_OFFSET: &str = "kafka.offset";
+    /// These three say where a record was read, for a source that is neither Kafka nor a file.
+    pub const SOURCE_STREAM: &str = "source.stream";
+    pub const SOURCE_PART: &str = "source.part";
+    pub const SOURCE_POSITION: &str = "source.position";
     pub const ERROR_KIND: &str = "error.kind";
     pub const ERROR_MESSAGE: &str = "error.message";
     pub const ERROR_PROCESSOR: &str = "error.processor";

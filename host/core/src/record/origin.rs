@@ -1,19 +1,22 @@
 //! Where a record was read.
 //!
 //! A source labels its records with attributes, and an [`OriginScheme`] says which of them make up
-//! the origin and how that is written. Logs, provenance and `trace` know only the list of schemes,
-//! so a new kind of source needs one more entry here and nothing else.
+//! the origin and how that is written. Logs, provenance and `trace` know only the list of schemes.
+//! Kafka and files have schemes of their own, and any other source sets the `source.*` attributes.
 
 use std::borrow::Cow;
 use std::fmt;
 use std::path::Path;
 
-use super::attribute::{FILE_LINE, FILENAME, KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC, PATH};
+use super::attribute::{
+    FILE_LINE, FILENAME, KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC, PATH, SOURCE_PART,
+    SOURCE_POSITION, SOURCE_STREAM,
+};
 use super::{Record, Sensitivity};
 
 /// A record's origin follows the first scheme whose attributes it has. Files come last, because any
 /// text is a file's name, and because plugins set `filename` for sinks.
-static SCHEMES: [&OriginScheme; 2] = [&KAFKA, &FILE];
+static SCHEMES: [&OriginScheme; 3] = [&KAFKA, &STREAM, &FILE];
 
 /// `orders/3@1042`
 static KAFKA: OriginScheme = OriginScheme {
@@ -28,6 +31,22 @@ static KAFKA: OriginScheme = OriginScheme {
     split: |place| {
         let (topic, partition) = place.split_once('/')?;
         Some((topic.into(), partition.parse::<u32>().ok()?.to_string()))
+    },
+};
+
+/// `orders[eu]#1042`
+static STREAM: OriginScheme = OriginScheme {
+    code: 3,
+    name: SOURCE_STREAM,
+    part: SOURCE_PART,
+    number: SOURCE_POSITION,
+    unit: "position",
+    needs_only_name: false,
+    before_number: '#',
+    join: |stream, part| format!("{stream}[{part}]"),
+    split: |place| {
+        let (stream, part) = place.strip_suffix(']')?.split_once('[')?;
+        Some((stream.into(), part.into()))
     },
 };
 
@@ -191,6 +210,8 @@ mod tests {
     fn an_origin_is_read_as_it_is_written() {
         for (text, name, part, number) in [
             ("orders/3@1042", "orders", "3", Some(1042)),
+            ("orders[eu]#7", "orders", "eu", Some(7)),
+            ("in/batch#2", "batch#2", "in", None),
             ("orders.csv:17", "orders.csv", "", Some(17)),
             ("/in/a:b/orders.csv:17", "orders.csv", "/in/a:b", Some(17)),
             ("in/me@home", "me@home", "in", None),

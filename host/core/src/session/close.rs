@@ -50,6 +50,7 @@ impl Session {
             rest: self.rest,
             ending,
             fresh: true,
+            destination: self.destination,
         }
     }
 

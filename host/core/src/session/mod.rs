@@ -4,6 +4,7 @@
 //! done nothing. Its methods mirror the WIT, and trust none of their arguments.
 
 mod close;
+mod delivery;
 mod inputs;
 mod outputs;
 mod report;
@@ -14,6 +15,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use delivery::DeliveryTerms;
 pub use inputs::History;
 pub use outputs::{Outputs, REMAINDER};
 pub(crate) use report::{Fate, Produced};
@@ -21,8 +23,8 @@ pub use report::{Parents, Report, Reported, Rest};
 
 use crate::state::Table;
 use crate::{
-    Batch, Blobs, Ending, ErrorKind, HostFault, LaneId, Malformed, MemoryBlobs, NodeSpec, Order,
-    Processor, RecordError, Scope, SessionId, StateStore, Time,
+    Batch, Blobs, Ending, ErrorKind, HostFault, LaneId, LaneName, Malformed, MemoryBlobs, NodeSpec,
+    Order, Processor, RecordError, Scope, SessionId, StateStore, Time,
 };
 
 /// What each output, edit, write and event counts against `limits.output`, besides its bytes.
@@ -74,7 +76,7 @@ pub(crate) struct Offer {
     pub id: SessionId,
     pub node: Arc<NodeSpec>,
     pub lane: LaneId,
-    pub lane_name: Arc<str>,
+    pub lane_name: LaneName,
     /// In the system's time.
     pub now: Time,
     pub batch: Batch,
@@ -83,6 +85,7 @@ pub(crate) struct Offer {
     pub needs_fresh: bool,
     pub table: Option<Arc<Table>>,
     pub blobs: Arc<dyn Blobs>,
+    pub terms: DeliveryTerms,
 }
 
 pub(crate) use inputs::Histories;
@@ -106,6 +109,8 @@ pub struct Session {
     rest: Option<Rest>,
     /// What has been counted against `limits.output`.
     spent: usize,
+    /// Set by a sink that leaves its records for the source to write.
+    destination: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -145,14 +150,15 @@ impl Session {
             rolled_back: None,
             rest: None,
             spent: 0,
+            destination: None,
         }
     }
 
     /// A session that belongs to no flow, for testing a processor or a sink by itself. Its
     /// writes are in its [`Report`], and are not applied to `state`.
     pub fn detached(node: NodeSpec, batch: Batch, state: Arc<dyn StateStore>, now: Time) -> Self {
-        let lane_name: Arc<str> = "detached".into();
-        let scope = Scope { node: node.name.clone(), lane: lane_name.clone() };
+        let lane_name = LaneName::new("detached", "");
+        let scope = Scope { node: node.name.clone(), lane: lane_name.text().clone() };
         Self::new(Offer {
             id: SessionId(u64::MAX),
             table: node.stateful.then(|| Arc::new(Table::new(scope, state))),
@@ -164,6 +170,7 @@ impl Session {
             batch,
             needs_fresh: false,
             blobs: Arc::new(MemoryBlobs),
+            terms: DeliveryTerms::default(),
         })
     }
 
@@ -196,7 +203,7 @@ impl Session {
         self.offer.lane
     }
 
-    pub fn lane_name(&self) -> &Arc<str> {
+    pub fn lane_name(&self) -> &LaneName {
         &self.offer.lane_name
     }
 

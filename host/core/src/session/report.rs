@@ -29,6 +29,8 @@ pub struct Report {
     pub(crate) ending: Ending,
     /// The trigger was its instance's first.
     pub(crate) fresh: bool,
+    /// Where the settled inputs go, if a sink has left them for the source to write.
+    pub(crate) destination: Option<Arc<str>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

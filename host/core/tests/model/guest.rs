@@ -44,6 +44,7 @@ impl Guest<'_> {
     }
 
     fn deliver(&mut self, mut session: Session) -> Report {
+        session.leave_to_source(&"there".into());
         let mut written = Vec::new();
         for row in 0..session.batch().len() as u32 {
             if self.happens() {
@@ -166,7 +167,8 @@ impl Guest<'_> {
         if !session.node().stateful {
             return;
         }
-        let scope = Scope { node: session.node().name.clone(), lane: session.lane_name().clone() };
+        let scope =
+            Scope { node: session.node().name.clone(), lane: session.lane_name().text().clone() };
         let expected: Vec<_> = (0..4).map(|key| self.account.value(&scope, key)).collect();
         let keys = [[0], [1], [2], [3]];
         let values = session.state_get(&keys.iter().map(|key| Some(&key[..])).collect()).unwrap();

@@ -4,11 +4,13 @@
 //! `MODEL_SEEDS=100000` runs more seeds, and `MODEL_SEED=17` one alone.
 
 mod account;
+mod bugs;
 mod guest;
 mod shapes;
 mod source;
 mod world;
 
+use bugs::Bug;
 use shapes::Shape;
 use world::World;
 
@@ -20,13 +22,17 @@ fn seeds(default: u64) -> std::ops::Range<u64> {
     }
 }
 
+fn passes(seed: u64, shape: fn(&mut fastrand::Rng) -> Shape, bug: Option<Bug>) -> bool {
+    let outcome = std::panic::catch_unwind(|| {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        World::new(Shape { bug, ..shape(&mut rng) }, rng).run();
+    });
+    outcome.is_ok()
+}
+
 fn run(default_seeds: u64, shape: fn(&mut fastrand::Rng) -> Shape) {
     for seed in seeds(default_seeds) {
-        let outcome = std::panic::catch_unwind(|| {
-            let mut rng = fastrand::Rng::with_seed(seed);
-            World::new(shape(&mut rng), rng).run();
-        });
-        assert!(outcome.is_ok(), "run it again with MODEL_SEED={seed}");
+        assert!(passes(seed, shape, None), "run it again with MODEL_SEED={seed}");
     }
 }
 
@@ -53,4 +59,14 @@ fn a_chain_of_stateful_nodes_counts_each_record_once() {
 #[test]
 fn records_that_overtake_each_other_are_counted_once() {
     run(300, shapes::counts_behind_a_fan_out);
+}
+
+/// These are the shapes and the seeds that the test above passes.
+#[test]
+fn each_planted_bug_is_caught() {
+    for bug in Bug::ALL {
+        let is_caught =
+            (0..300).any(|seed| !passes(seed, shapes::counts_behind_a_fan_out, Some(bug)));
+        assert!(is_caught, "{bug:?} went unnoticed");
+    }
 }

@@ -8,6 +8,8 @@ use headrace_core::{
     ErrorKind, FAILURE, Graph, Grouping, Input, NodeSpec, Order, Role, SUCCESS, Sealing,
 };
 
+use crate::bugs::Bug;
+
 /// No run lasts this long, unless a partial batch is left waiting for records that cannot come.
 pub const FOR_EVER: Duration = Duration::from_secs(1000 * 3600);
 pub const OTHER: &str = "other";
@@ -41,6 +43,9 @@ pub struct Shape {
     /// It is `None` if cuts are stored locally, and not committed in transactions.
     pub sealing: Option<Sealing>,
     pub max_ranges: usize,
+    /// The most bytes that may wait for a transaction.
+    pub uncommitted: usize,
+    pub bug: Option<Bug>,
     /// The most bytes that a lane may ever have in flight.
     pub ceiling: Option<usize>,
 }
@@ -59,6 +64,8 @@ impl Shape {
                 .choice(&[None, Some(Sealing::AtAnyCut), Some(Sealing::WhenDrained)])
                 .unwrap(),
             max_ranges: *rng.choice(&[0, 1, 3, 1000]).unwrap(),
+            uncommitted: *rng.choice(&[500, 5000, 1 << 20]).unwrap(),
+            bug: None,
             ceiling: None,
         }
     }

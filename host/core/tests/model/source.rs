@@ -8,11 +8,12 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use headrace_core::{
-    Entry, Finished, Flow, LaneId, LaneSetup, MemoryState, Outcome, Position, Save, SealedCut,
-    Sealing, StateStore, Time, Transactions, Writes,
+    Entry, Finished, Flow, LaneId, LaneName, LaneSetup, MemoryState, Outcome, Position, Save,
+    SealedCut, Sealing, StateStore, Time, Transactions, Writes,
 };
 
 use crate::account::{Account, Debt, Debts};
+use crate::bugs::Bug;
 use crate::shapes::Shape;
 
 pub struct Partition {
@@ -41,9 +42,10 @@ pub struct Source {
     pub state: Arc<MemoryState>,
     setup: LaneSetup,
     sealing: Option<Sealing>,
-    /// An output is known by the debts that it keeps open.
-    protocol: Option<Transactions<Debts>>,
-    transaction: Option<Vec<Arc<SealedCut<Debts>>>>,
+    budget: usize,
+    bug: Option<Bug>,
+    protocol: Option<Transactions>,
+    transaction: Option<Vec<Arc<SealedCut>>>,
     storing: Option<Storing>,
     /// The changelog offsets for the next save, by partition.
     marks: BTreeMap<usize, usize>,
@@ -63,16 +65,23 @@ impl Source {
             stored_to: 0,
         };
         let logged = shape.nodes.iter().filter(|node| node.stateful && shape.sealing.is_some());
+        let sealing = shape.sealing.map(|sealing| match shape.bug {
+            Some(Bug::SealsWithoutDraining) => Sealing::AtAnyCut,
+            _ => sealing,
+        });
         Self {
             partitions: (0..shape.lanes).map(partition).collect(),
             state: Arc::default(),
             setup: LaneSetup {
                 max_ranges: shape.max_ranges,
                 logged: logged.map(|node| node.name.clone()).collect(),
+                takes_outputs: shape.sealing == Some(Sealing::WhenDrained),
                 ..LaneSetup::default()
             },
-            sealing: shape.sealing,
-            protocol: shape.sealing.map(|sealing| Transactions::new(sealing, now)),
+            sealing,
+            budget: shape.uncommitted,
+            bug: shape.bug,
+            protocol: sealing.map(|sealing| Transactions::new(sealing, shape.uncommitted, now)),
             transaction: None,
             storing: None,
             marks: BTreeMap::new(),
@@ -93,12 +102,9 @@ impl Source {
         self.protocol.as_ref()?.deadline()
     }
 
-    /// A sink has written a record. Under exactly-once, that only stages it.
-    pub fn written(&mut self, lane: LaneId, debts: Debts, account: &mut Account) {
-        if let (Some(Sealing::WhenDrained), Some(protocol)) = (self.sealing, &mut self.protocol) {
-            account.add(&debts, 1);
-            protocol.handle_output(lane, debts, 1 << 20);
-        }
+    /// A sink has written a record. Under exactly-once, its debts stay open until it is committed.
+    pub fn written(&self, debts: &Debts, account: &mut Account) {
+        account.add(debts, i64::from(self.setup.takes_outputs));
     }
 
     /// Restores a partition from its changelog's tail, and opens a lane at its committed cut.
@@ -110,13 +116,15 @@ impl Source {
                 && !in_doubt.contains(&partition.owner)
         };
         let Some(partition) = self.partitions.iter_mut().find(is_ready) else { return false };
-        self.state.store(&partition.log[partition.stored_to..], 0).unwrap();
+        if self.bug != Some(Bug::TailNotRestored) {
+            self.state.store(&partition.log[partition.stored_to..], 0).unwrap();
+        }
         partition.stored_to = partition.log.len();
         account.restart(&partition.name);
 
         let (source, finished) = (flow.node("source").unwrap(), partition.committed.clone());
         let setup = LaneSetup { finished: finished.clone(), ..self.setup.clone() };
-        let lane = flow.open_with(Entry::Source(source), &partition.name, setup);
+        let lane = flow.open_with(Entry::Source(source), LaneName::new(&partition.name, ""), setup);
         self.protocol.iter_mut().for_each(|protocol| protocol.open(lane, finished.clone(), true));
         (partition.lane, partition.owner) = (Ok(lane), Some(lane));
         (partition.next, partition.start) = (finished.position().0.div_ceil(2), finished);
@@ -141,7 +149,7 @@ impl Source {
             self.commit(&cuts, account);
         }
         self.marks.clear();
-        self.protocol = self.sealing.map(|sealing| Transactions::new(sealing, now));
+        self.protocol = self.sealing.map(|sealing| Transactions::new(sealing, self.budget, now));
         self.partitions.iter_mut().for_each(|it| (it.lane, it.owner) = (Err(0), None));
     }
 
@@ -154,6 +162,9 @@ impl Source {
         };
         self.store(&storing, account);
         flow.stored();
+        if self.bug == Some(Bug::StoresBeforeCommit) {
+            storing.0.cuts.iter().for_each(|cut| _ = flow.committed(cut.lane, cut.number));
+        }
         if let Some(protocol) = &mut self.protocol {
             storing.0.cuts.into_iter().for_each(|cut| protocol.handle_cut(cut, now));
         }
@@ -197,6 +208,13 @@ impl Source {
         if outcome == Outcome::Committed || (is_unknown && rng.bool()) {
             self.commit(&cuts, account);
         }
+        let outcome = match (self.bug, outcome) {
+            (Some(Bug::UnknownTakenForAborted), Outcome::Unknown { .. }) => {
+                Outcome::Aborted { is_destination_unusable: false }
+            }
+            (Some(Bug::AbortedTakenForCommitted), Outcome::Aborted { .. }) => Outcome::Committed,
+            (_, outcome) => outcome,
+        };
         for cut in self.protocol.as_mut().unwrap().handle_outcome(outcome, now) {
             if flow.committed(cut.lane, cut.number) {
                 let index = self.index_of(cut.lane);
@@ -210,25 +228,53 @@ impl Source {
     fn store(&mut self, Storing(save, marks): &Storing, account: &mut Account) {
         self.state.store(&save.writes, 0).unwrap();
         marks.iter().for_each(|(&index, &offset)| self.partitions[index].stored_to = offset);
-        if self.protocol.is_none() {
+        if self.protocol.is_some() {
+            return;
+        }
+        let commit_writes = |account: &mut Account| {
             save.writes.iter().for_each(|writes| account.commit_writes(writes));
-            save.cuts.iter().for_each(|cut| self.commit_set(cut.lane, &cut.finished, account));
+        };
+        if self.bug == Some(Bug::WritesBeforePositions) {
+            commit_writes(account);
             account.check_exactness();
         }
+        save.cuts.iter().for_each(|cut| self.commit_set(cut.lane, &cut.finished, account));
+        if self.bug == Some(Bug::PositionsBeforeWrites) {
+            account.check_exactness();
+        }
+        if self.bug != Some(Bug::WritesBeforePositions) {
+            commit_writes(account);
+        }
+        account.check_exactness();
     }
 
-    fn commit(&mut self, cuts: &[Arc<SealedCut<Debts>>], account: &mut Account) {
+    fn commit(&mut self, cuts: &[Arc<SealedCut>], account: &mut Account) {
         for cut in cuts {
             cut.writes.iter().for_each(|writes| account.commit_writes(writes));
-            cut.outputs.iter().for_each(|debts| account.commit_output(debts));
-            self.commit_set(cut.lane, &cut.finished, account);
             let index = self.index_of(cut.lane);
+            for (record, position) in
+                cut.outputs.iter().flat_map(|it| it.batch.iter().zip(&it.positions))
+            {
+                let debts = account.token(record).debts;
+                let source = position.and_then(|it| self.partitions[index].debts.get(&it.0));
+                assert!(
+                    source.is_none_or(|it| debts.contains(it)),
+                    "an output has another's position"
+                );
+                account.commit_output(&debts);
+            }
+            self.commit_set(cut.lane, &cut.finished, account);
             self.partitions[index].log.extend(cut.writes.iter().cloned());
         }
         account.check_exactness();
     }
 
     fn commit_set(&mut self, lane: LaneId, finished: &Finished, account: &mut Account) {
+        let finished = &match self.bug {
+            Some(Bug::RangesForgotten) => Finished::before(finished.position()),
+            Some(Bug::GapsCommitted) => Finished::before(finished.end()),
+            _ => finished.clone(),
+        };
         let index = self.index_of(lane);
         let Partition { committed, debts, .. } = &mut self.partitions[index];
         assert!(finished.ranges().len() <= self.setup.max_ranges, "{finished:?} does not fit");

@@ -200,8 +200,10 @@ impl World {
 
         let (node, lane, inputs) =
             (session.node().clone(), session.lane(), session.batch().clone());
-        let scope =
-            headrace_core::Scope { node: node.name.clone(), lane: session.lane_name().clone() };
+        let scope = headrace_core::Scope {
+            node: node.name.clone(),
+            lane: session.lane_name().text().clone(),
+        };
         let ordered: Vec<_> = (0..inputs.len()).map(|row| keeps_order(&session, row)).collect();
         let habits = self.shape.habits[&*node.name];
         let mut guest = Guest {
@@ -224,7 +226,7 @@ impl World {
         }
         for row in report.settled().filter(|_| node.role == Role::Sink) {
             let debts = self.account.token(inputs.get(row)).debts;
-            self.source.written(lane, debts, &mut self.account);
+            self.source.written(&debts, &mut self.account);
         }
         for relationship in 0..node.relationships.len() {
             self.count(&report.outputs(relationship), self.readers(&node.name, relationship));

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use headrace_connectors::{Context, Sink, Source, SourceConfig};
+use headrace_connector::{Context, FlowNeeds, Sink, Source};
 use headrace_core::Role;
+use headrace_plan::{Behaviour, Instances, Plan};
 
 use super::shared::Shared;
 use super::state::State;
 use super::{intake, writers};
 use crate::stored::{DurableQueue, FailureStore, StoredBookmarks};
-use crate::{Behaviour, Instances, Plan};
 
 enum Job {
     Process(Arc<dyn Instances>),
@@ -22,8 +22,8 @@ enum Job {
 pub(super) struct OpenedNodes {
     jobs: BTreeMap<Arc<str>, Job>,
     sources: BTreeMap<Arc<str>, Box<dyn Source>>,
-    /// New settings for sources that go on running.
-    updates: Vec<(SourceConfig, Context)>,
+    /// New contexts for sources that go on running.
+    updates: Vec<Context>,
 }
 
 impl OpenedNodes {
@@ -33,10 +33,11 @@ impl OpenedNodes {
         for (name, behaviour) in &plan.behaviours {
             match (before.and_then(|before| before.behaviours.get(name)), behaviour) {
                 (Some(old), new) if same(old, new) => {}
-                (Some(Behaviour::Source(old)), Behaviour::Source(new))
-                    if old.can_update_to(new) =>
+                // A flow's name is part of how a source introduces itself, so a new name needs a new source.
+                (Some(Behaviour::Source(old, was)), Behaviour::Source(new, needs))
+                    if old == new && was.flow_name == needs.flow_name =>
                 {
-                    opened.updates.push((new.clone(), context(shared, plan, name, Role::Source)));
+                    opened.updates.push(context(shared, plan, (name, Role::Source), needs));
                 }
                 _ => opened.open_node(shared, plan, name, behaviour).map_err(|error| {
                     let cause = format!("{error:#}");
@@ -58,7 +59,7 @@ impl OpenedNodes {
 
     /// The sources that will begin new lanes, so that the records of their old ones must finish first.
     pub fn interrupted_sources(&self) -> Vec<Arc<str>> {
-        let updated = self.updates.iter().map(|(_, context)| &context.node);
+        let updated = self.updates.iter().map(|context| &context.node);
         self.sources.keys().chain(updated).cloned().collect()
     }
 
@@ -97,7 +98,7 @@ impl OpenedNodes {
             }
         }
         state.pool.assign(shared, &state.flow, plugins);
-        self.updates.drain(..).for_each(|(config, context)| state.update_source(config, context));
+        self.updates.drain(..).for_each(|context| state.update_source(context));
     }
 
     pub fn start_sources(self, shared: &Arc<Shared>) {
@@ -115,14 +116,17 @@ impl OpenedNodes {
         name: &Arc<str>,
         behaviour: &Behaviour,
     ) -> anyhow::Result<()> {
-        let context = |role| context(shared, plan, name, role);
+        let context = |role, needs| context(shared, plan, (name, role), needs);
         let job = match behaviour {
-            Behaviour::Source(config) => {
-                self.sources.insert(name.clone(), config.open(&context(Role::Source))?);
+            Behaviour::Source(config, needs) => {
+                let source = config.connector().open(&context(Role::Source, needs))?;
+                self.sources.insert(name.clone(), source);
                 return Ok(());
             }
             Behaviour::Processor(instances) => Job::Process(instances.clone()),
-            Behaviour::Sink(config) => Job::Write(config.open(&context(Role::Sink))?),
+            Behaviour::Sink(config, needs) => {
+                Job::Write(config.connector().open(&context(Role::Sink, needs))?)
+            }
             Behaviour::FailureStore => Job::Write(Box::new(FailureStore(shared.clone()))),
         };
         self.jobs.insert(name.clone(), job);
@@ -130,20 +134,26 @@ impl OpenedNodes {
     }
 }
 
-fn context(shared: &Shared, plan: &Plan, name: &Arc<str>, role: Role) -> Context {
+fn context(
+    shared: &Shared,
+    plan: &Plan,
+    (name, role): (&Arc<str>, Role),
+    needs: &FlowNeeds,
+) -> Context {
     Context {
         node: name.clone(),
         base: plan.base.clone(),
         bookmarks: Arc::new(StoredBookmarks(shared.data.bookmarks(name, role))),
         blobs: shared.data.blobs(),
+        needs: needs.clone(),
     }
 }
 
 fn same(old: &Behaviour, new: &Behaviour) -> bool {
     match (old, new) {
-        (Behaviour::Source(old), Behaviour::Source(new)) => old == new,
+        (Behaviour::Source(old, was), Behaviour::Source(new, needs)) => (old, was) == (new, needs),
         (Behaviour::Processor(old), Behaviour::Processor(new)) => Arc::ptr_eq(old, new),
-        (Behaviour::Sink(old), Behaviour::Sink(new)) => old == new,
+        (Behaviour::Sink(old, was), Behaviour::Sink(new, needs)) => (old, was) == (new, needs),
         (Behaviour::FailureStore, Behaviour::FailureStore) => true,
         _ => false,
     }

@@ -4,11 +4,11 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use headrace_core::{ClockOffset, Event, LaneStatus, NodeStatus, Queued, Time};
+use headrace_plan::Plan;
 use headrace_store::DataDir;
 
 use super::shared::Shared;
 use super::{Refusal, Reload};
-use crate::Plan;
 
 /// Receives the flow's events. It is called outside the lock by the thread that caused each event,
 /// so it must be quick.

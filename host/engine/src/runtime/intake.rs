@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use headrace_connectors::{Committer, Context, Intake, Phase, Source, SourceConfig, SourceState};
-use headrace_core::{Arrival, Cut, Entry, Event, LaneId, LaneSetup, NodeId, Room, Save};
+use headrace_connector::{Committer, Context, Intake, Phase, Source, SourceState};
+use headrace_core::{Arrival, Cut, Entry, Event, LaneId, LaneName, LaneSetup, NodeId, Room, Save};
+use headrace_plan::Delivery;
 use headrace_store::Positions;
 
 use self::source_state::StateOfSource;
@@ -19,7 +20,6 @@ use super::saves::LocalCommitter;
 use super::shared::Shared;
 use super::state::{Sources, State};
 use super::{GRACE, Stage};
-use crate::plan::Delivery;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct FeedId(u64);
@@ -35,7 +35,7 @@ pub(super) struct Feed {
     /// A reload is replacing or removing the source, so the records that it admits are ignored.
     pub retired: bool,
     /// New settings from a reload, which the source has yet to take.
-    update: Option<(SourceConfig, Context)>,
+    update: Option<Context>,
     /// The source's lanes were opened under settings that a reload has changed, so the records that
     /// it admits are ignored until it calls `updated`.
     is_outdated: bool,
@@ -90,13 +90,13 @@ impl State {
     }
 
     /// Gives a running source new settings, and stops the lanes that it opened under the old ones.
-    pub(super) fn update_source(&mut self, config: SourceConfig, context: Context) {
+    pub(super) fn update_source(&mut self, context: Context) {
         let node = self.flow.node(&context.node);
         let Some((id, feed)) = self.sources.feeds.iter_mut().find(|(_, feed)| feed.node == node)
         else {
             return;
         };
-        (feed.update, feed.is_outdated, feed.woken) = (Some((config, context)), true, true);
+        (feed.update, feed.is_outdated, feed.woken) = (Some(context), true, true);
         let own = self.sources.lanes.iter().filter(|(_, lane)| lane.feed == *id);
         own.for_each(|(&lane, _)| self.flow.stop(lane));
     }
@@ -211,15 +211,16 @@ impl Inlet {
         }
     }
 
-    fn open_lane(&self, state: &mut State, entry: Entry, name: &str, setup: LaneSetup) -> LaneId {
+    fn open_lane(
+        &self,
+        state: &mut State,
+        entry: Entry,
+        name: LaneName,
+        setup: LaneSetup,
+    ) -> LaneId {
         let lane = state.flow.open_with(entry, name, setup);
         state.sources.lanes.insert(lane, OpenLane { feed: self.feed, lag: None });
         lane
-    }
-
-    /// The flow's name for a lane that the source calls `own`.
-    fn lane_name(&self, own: &str) -> String {
-        if own.is_empty() { self.name.to_string() } else { format!("{}/{own}", self.name) }
     }
 
     pub fn commit_locally_with(&self, committer: Arc<dyn LocalCommitter>) {
@@ -246,7 +247,7 @@ impl Intake for Inlet {
         let Some(node) = feed.and_then(|feed| feed.node) else {
             return state.flow.unused_lane_id();
         };
-        self.open_lane(&mut state, Entry::Source(node), &self.lane_name(name), setup)
+        self.open_lane(&mut state, Entry::Source(node), LaneName::new(&self.name, name), setup)
     }
 
     fn commit_with(&self, committer: Arc<dyn Committer>) {
@@ -351,7 +352,7 @@ impl Intake for Inlet {
         self.shared.lock().sources.feeds.get(&self.feed).map_or_else(gone, |feed| feed.phase)
     }
 
-    fn take_update(&self) -> Option<(SourceConfig, Context)> {
+    fn take_update(&self) -> Option<Context> {
         let mut state = self.shared.lock();
         state.sources.feeds.get(&self.feed)?.update.as_ref()?;
         state.sources.feeds.get_mut(&self.feed)?.update.take()

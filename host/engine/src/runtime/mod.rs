@@ -26,8 +26,9 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context as _;
 pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage, StepWatch};
-use headrace_connectors::Phase;
+use headrace_connector::Phase;
 use headrace_core::{Flow, LaneId, Origin, Resources};
+use headrace_plan::{FAILURE_STORE, Loader, Plan};
 use headrace_store::{DataDir, SensitiveNodes};
 
 use clock::Clock;
@@ -38,8 +39,6 @@ pub use reload::Reload;
 pub(crate) use saves::LocalCommitter;
 pub(crate) use shared::Shared;
 use state::State;
-
-use crate::{FAILURE_STORE, Loader, Plan};
 
 /// After the drain, the last save gets this long, and the connectors get the rest of twice this to
 /// commit and close. So a run ends at most twice this after `drain`.

@@ -14,11 +14,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{Flow, NodeId, Processor, Session, Time};
+use headrace_plan::Instances;
 
 use super::Stage;
 use super::shared::Shared;
 use super::state::{Lifecycle, State};
-use crate::Instances;
 
 /// A session is quick if it is shorter than this. A switch between threads would then be a
 /// noticeable part of its cost.

@@ -5,8 +5,7 @@
 use std::sync::Arc;
 
 use headrace_core::Time;
-
-use crate::{Fingerprints, Plan};
+use headrace_plan::{Fingerprints, Plan};
 
 /// A part of the flow's files, as they were last read, that could not be applied.
 #[derive(Clone, Debug)]

@@ -10,8 +10,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{bail, ensure};
-use headrace_connectors::Phase;
+use headrace_connector::Phase;
 use headrace_core::{Obstacle, Time};
+use headrace_plan::{LoadError, Loader, Plan};
 use headrace_store::SensitiveNodes;
 
 use super::deploy::OpenedNodes;
@@ -19,7 +20,6 @@ use super::refusals::{Refusal, Unapplied};
 use super::shared::{Locked, Shared};
 use super::{GRACE, Stage};
 use crate::watch::Watcher;
-use crate::{LoadError, Loader, Plan};
 
 /// How long a node that an edit removes has to finish its records.
 const PATIENCE: Duration = Duration::from_secs(10);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_core::{Cut, Save, Time, Writes};
+use headrace_core::{Cut, LaneId, Save, Time, Writes};
 use headrace_store::Positions;
 
 use super::shared::Shared;
@@ -22,7 +22,7 @@ const RETRY: Duration = Duration::from_secs(1);
 /// Records a lane's cut in the data directory, for a source or queue that keeps its position there.
 pub(crate) trait LocalCommitter: Send + Sync {
     /// Adds the cut's position to what the save stores. This is called outside the lock, and only
-    /// if the save has state writes.
+    /// if the save has state writes or makes entries of a queue final.
     fn add_position(&self, cut: &Cut, positions: &mut Positions);
 }
 
@@ -45,15 +45,21 @@ pub(super) fn run(shared: &Arc<Shared>) {
         let began = shared.now();
         let Some(save) = state.flow.save(began) else { continue };
         let mut positions = state.take_positions();
-        let has_writes = !save.writes.is_empty();
-        let interval = if has_writes { INTERVAL_WITH_WRITES } else { INTERVAL };
+        let State { provisional, flow, .. } = &mut *state;
+        let grown;
+        (positions.settled, grown) = provisional.settle(&save.appends, flow);
+        let interval = if save.writes.is_empty() { INTERVAL } else { INTERVAL_WITH_WRITES };
         not_before = began + interval.max(shared.now().since(began) * REST_FACTOR);
 
-        if has_writes || !positions.bookmarks.is_empty() {
-            let committers: Vec<_> =
-                save.cuts.iter().filter_map(|cut| Some((state.committer(cut)?, cut))).collect();
+        let needs_positions = !(save.writes.is_empty() && positions.settled.is_empty());
+        if needs_positions || !positions.is_empty() {
+            let committers: Vec<_> = save
+                .cuts
+                .iter()
+                .filter_map(|cut| Some((state.committer(cut.lane)?, cut)))
+                .collect();
             drop(state);
-            for (committer, cut) in committers.into_iter().filter(|_| has_writes) {
+            for (committer, cut) in committers.into_iter().filter(|_| needs_positions) {
                 committer.add_position(cut, &mut positions);
             }
             if !store(shared, &save.writes, &positions) {
@@ -61,6 +67,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
             }
             state = shared.lock();
         }
+        state.stored.note_growth(grown);
         state.flow.stored();
         state.publish(save);
     }
@@ -74,7 +81,7 @@ pub(super) fn store_last_writes(shared: &Shared) {
     let Some(Save { writes, .. }) = last else { return };
     let positions = state.take_positions();
     drop(state);
-    if !(writes.is_empty() && positions.bookmarks.is_empty())
+    if !(writes.is_empty() && positions.is_empty())
         && let Err(fault) = shared.data.store_cuts(&writes, &positions, system_time().as_millis())
     {
         tracing::debug!("the last committed state is not stored: {fault}");
@@ -84,11 +91,17 @@ pub(super) fn store_last_writes(shared: &Shared) {
 
 impl State {
     fn take_positions(&mut self) -> Positions {
-        Positions { bookmarks: std::mem::take(&mut self.sources.bookmarks), queued: Vec::new() }
+        Positions { bookmarks: std::mem::take(&mut self.sources.bookmarks), ..Positions::default() }
     }
 
-    fn committer(&self, cut: &Cut) -> Option<Arc<dyn LocalCommitter>> {
-        self.sources.feeds.get(&self.sources.lanes.get(&cut.lane)?.feed)?.committer.clone()
+    fn committer(&self, lane: LaneId) -> Option<Arc<dyn LocalCommitter>> {
+        self.sources.feeds.get(&self.sources.lanes.get(&lane)?.feed)?.committer.clone()
+    }
+
+    /// Whether the next run does again what the lane has done since its last stored cut. That holds
+    /// for a source that records its cuts here, for a lane of ticks, and for one that was withdrawn.
+    pub(crate) fn can_read_again(&self, lane: LaneId) -> bool {
+        !self.sources.lanes.contains_key(&lane) || self.committer(lane).is_some()
     }
 }
 

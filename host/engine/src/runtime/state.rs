@@ -3,19 +3,20 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use headrace_connectors::{BookmarkChange, Phase, Sink};
+use headrace_connector::{BookmarkChange, Phase, Sink};
 use headrace_core::{Flow, LaneId, NodeId};
+use headrace_plan::Plan;
 
 use super::intake::{Feed, FeedId, OpenLane};
 use super::pool::Pool;
 use super::{Refusal, Reload, Stage};
-use crate::Plan;
-use crate::stored::News;
+use crate::stored::{News, Provisional};
 
 pub(crate) struct State {
     pub flow: Flow,
     pub plan: Arc<Plan>,
     pub stored: News,
+    pub provisional: Provisional,
     pub(super) lifecycle: Lifecycle,
     pub(super) sources: Sources,
     pub(super) pool: Pool,
@@ -67,6 +68,7 @@ impl State {
             flow,
             plan,
             stored: News::default(),
+            provisional: Provisional::default(),
             lifecycle: Lifecycle {
                 stage: Stage::Running,
                 stop_requests: 0,
@@ -91,6 +93,7 @@ impl State {
     pub(super) fn is_finished(&self) -> bool {
         !self.sources.are_starting
             && self.stored.is_empty()
+            && self.provisional.is_empty()
             && self.flow.is_done()
             && self.sources.feeds.values().all(|feed| feed.exhausted)
     }

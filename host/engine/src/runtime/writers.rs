@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::anyhow;
-use headrace_connectors::{Delivery, Sink};
+use headrace_connector::{Delivery, Sink};
 use headrace_core::{NodeId, NodeSpec, Session, Time};
 use headrace_threads::STACK;
 

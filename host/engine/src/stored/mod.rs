@@ -6,15 +6,17 @@
 
 mod committer;
 mod held;
+mod provisional;
 mod reader;
 mod sinks;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use headrace_connectors::Bookmarks;
-use headrace_core::HostFault;
+use headrace_connector::Bookmarks;
+use headrace_core::{HostFault, LaneName};
 use headrace_store::NodeBookmarks;
+pub(crate) use provisional::Provisional;
 pub(crate) use reader::start;
 pub(crate) use sinks::{DurableQueue, FailureStore};
 
@@ -22,11 +24,11 @@ pub(crate) use sinks::{DurableQueue, FailureStore};
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct QueueKey {
     pub node: Arc<str>,
-    pub lane: Arc<str>,
+    pub lane: LaneName,
 }
 
 impl QueueKey {
-    pub fn new(node: &Arc<str>, lane: &Arc<str>) -> Self {
+    pub fn new(node: &Arc<str>, lane: &LaneName) -> Self {
         Self { node: node.clone(), lane: lane.clone() }
     }
 }
@@ -40,6 +42,10 @@ pub(crate) struct News {
 }
 
 impl News {
+    pub fn note_growth(&mut self, queues: impl IntoIterator<Item = QueueKey>) {
+        self.grown.extend(queues);
+    }
+
     pub fn is_empty(&self) -> bool {
         self.grown.is_empty() && !self.signalled
     }

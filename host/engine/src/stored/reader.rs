@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headrace_connectors::{Intake, Phase};
+use headrace_connector::{Intake, Phase};
+use headrace_core::LaneName;
 use headrace_store::{DataDir, EntryId, Error, Progress, Queues};
 use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
@@ -124,7 +125,8 @@ impl Reader {
         if self.rescan {
             for (node, lanes) in self.store.backlog()? {
                 for lane in lanes.into_keys() {
-                    let key = QueueKey { node: node.as_str().into(), lane: lane.into() };
+                    let key =
+                        QueueKey { node: node.as_str().into(), lane: LaneName::from_stored(&lane) };
                     self.queues.entry(key).or_default().unread = true;
                 }
             }
@@ -182,7 +184,7 @@ impl Reader {
                 continue;
             }
             if !open.has_waiting() {
-                let Some(entry) = self.store.next(&key.node, &key.lane, queue.cursor)? else {
+                let Some(entry) = self.store.next(&key.node, key.lane.text(), queue.cursor)? else {
                     queue.unread = false;
                     continue;
                 };
@@ -277,7 +279,7 @@ impl Reader {
     }
 
     fn report(&self, when: &str) -> Result<(), Error> {
-        for (node, lanes) in self.store.backlog()? {
+        for (node, lanes) in self.store.final_backlog()? {
             let records: u64 = lanes.values().sum();
             let wait = if records == 1 { "record waits" } else { "records wait" };
             tracing::info!(%node, "{records} {wait} in the data directory {when}");

@@ -3,9 +3,9 @@
 
 use std::sync::Arc;
 
-use headrace_connectors::units::Size;
-use headrace_connectors::{Delivery, Sink};
-use headrace_core::{Entry, Session};
+use headrace_connector::units::Size;
+use headrace_connector::{Delivery, Sink};
+use headrace_core::{Batch, Entry, Session};
 use headrace_store::{Error, Parcel};
 
 use super::QueueKey;
@@ -20,23 +20,71 @@ pub(crate) struct DurableQueue {
 
 pub(crate) struct FailureStore(pub Arc<Shared>);
 
+/// A delivery, and how much of it is to be stored in what way.
+struct Load {
+    delivery: Delivery,
+    /// The delivery's first records. The others stay queued.
+    batch: Batch,
+    from_disk: bool,
+    is_provisional: bool,
+}
+
 impl Sink for DurableQueue {
-    fn write(&mut self, mut deliveries: Vec<Delivery>) {
-        let stored =
-            self.shared.data.queues().append(&self.node, &parcels(&self.shared, &mut deliveries));
-        // The reader must be told before the records finish, or the run could end with them unread on disk.
-        let lanes = deliveries.iter().map(|delivery| delivery.session().lane_name());
-        self.shared.lock().stored.grown.extend(lanes.map(|lane| QueueKey::new(&self.node, lane)));
-        finish(deliveries, stored.map_err(cannot_store));
+    fn write(&mut self, deliveries: Vec<Delivery>) {
+        let new = deliveries.into_iter().filter_map(|delivery| self.pass_over_repeats(delivery));
+        let loads = Load::all(&self.shared, new.collect());
+        if loads.is_empty() {
+            return;
+        }
+        let appended = self.shared.data.queues().append(&self.node, &parcels(&loads));
+
+        // This comes before the records finish, or the run could end with them unread on disk.
+        let (mut state, mut entries) = (self.shared.lock(), appended.iter().flatten());
+        for Load { delivery, batch, is_provisional, .. } in &loads {
+            let (session, mut left) = (delivery.session(), batch.len());
+            let queue = QueueKey::new(&self.node, session.lane_name());
+            while left > 0
+                && let Some(entry) = entries.next()
+            {
+                left -= entry.records;
+                if session.waits_for_cut() {
+                    let id = is_provisional.then_some(entry.id);
+                    state.provisional.add(session.lane(), &queue, id, entry.records);
+                    // The lane may have been withdrawn, and then nothing else asks for a save.
+                    state.flow.next_save();
+                }
+            }
+            state.stored.note_growth((!is_provisional).then_some(queue));
+        }
+        drop(state);
+        let stored = appended.map(|entries| entries.iter().map(|entry| entry.records).sum());
+        finish(loads, stored.map_err(cannot_store));
+    }
+}
+
+impl DurableQueue {
+    /// Finishes a delivery that begins with records which the queue got before a crash, by confirming
+    /// those. Any other delivery is returned.
+    fn pass_over_repeats(&self, mut delivery: Delivery) -> Option<Delivery> {
+        let session = delivery.session();
+        let repeats = (0..).take_while(|&row| session.is_queued_already(row)).count();
+        if repeats == 0 {
+            return Some(delivery);
+        }
+        let queue = QueueKey::new(&self.node, session.lane_name());
+        let mut state = self.shared.lock();
+        state.provisional.add(session.lane(), &queue, None, repeats);
+        state.flow.next_save();
+        drop(state);
+        delivery.written(0..repeats);
+        None
     }
 }
 
 impl Sink for FailureStore {
-    fn write(&mut self, mut deliveries: Vec<Delivery>) {
-        let limit = self.0.data.limits().failure_store;
-        let added =
-            self.0.data.failures().add(&parcels(&self.0, &mut deliveries), system_time(), limit);
-        let stored = match added {
+    fn write(&mut self, deliveries: Vec<Delivery>) {
+        let (loads, limit) = (Load::all(&self.0, deliveries), self.0.data.limits().failure_store);
+        let stored = match self.0.data.failures().add(&parcels(&loads), system_time(), limit) {
             Ok(0) => Err(format!(
                 "the failure store is full, so intake stops. Make room with `headrace failures \
                  replay` or `drop`, or raise `failure-store.size` above {}",
@@ -44,41 +92,61 @@ impl Sink for FailureStore {
             )),
             stored => stored.map_err(cannot_store),
         };
-        finish(deliveries, stored);
+        finish(loads, stored);
     }
+}
+
+impl Load {
+    /// Records that came from the data directory are first, because a disk that is nearly full takes
+    /// only those.
+    fn all(shared: &Shared, deliveries: Vec<Delivery>) -> Vec<Self> {
+        let state = shared.lock();
+        let lanes = state.flow.lane_statuses();
+        let load = |delivery: Delivery| {
+            let session = delivery.session();
+            let own = lanes.iter().find(|lane| lane.id == session.lane());
+            Self {
+                batch: up_to_first_repeat(session),
+                from_disk: own.is_some_and(|lane| !matches!(lane.entry, Entry::Source(_))),
+                // A record that cannot be read again must never be deleted to avoid a repeat.
+                is_provisional: session.waits_for_cut() && state.can_read_again(session.lane()),
+                delivery,
+            }
+        };
+        let mut loads: Vec<_> = deliveries.into_iter().map(load).collect();
+        loads.sort_by_key(|load| !load.from_disk);
+        loads
+    }
+}
+
+fn up_to_first_repeat(session: &Session) -> Batch {
+    let batch = session.batch();
+    let repeat = (0..batch.len()).find(|&row| session.is_queued_already(row));
+    repeat.map_or_else(|| batch.clone(), |row| batch.select(0..row))
 }
 
 fn cannot_store(error: Error) -> String {
     format!("intake stops until it can store: {error}")
 }
 
-/// Makes a parcel of each delivery. It sorts the deliveries so that records which came from the
-/// data directory are first, because a disk that is nearly full takes only those.
-fn parcels<'a>(shared: &Shared, deliveries: &'a mut [Delivery]) -> Vec<Parcel<'a>> {
-    let lanes = shared.lock().flow.lane_statuses();
-    let from_disk = |session: &Session| {
-        lanes
-            .iter()
-            .any(|lane| lane.id == session.lane() && !matches!(lane.entry, Entry::Source(_)))
-    };
-    deliveries.sort_by_key(|delivery| !from_disk(delivery.session()));
-    let sessions = deliveries.iter().map(Delivery::session);
-    let parcels = sessions.map(|session| Parcel {
-        lane: session.lane_name(),
-        batch: session.batch(),
-        from_disk: from_disk(session),
-        history: (0..session.batch().len()).map(|row| session.history(row)).collect(),
+fn parcels(loads: &[Load]) -> Vec<Parcel<'_>> {
+    let parcels = loads.iter().map(|Load { delivery, batch, from_disk, is_provisional }| Parcel {
+        lane: delivery.session().lane_name().text(),
+        batch,
+        history: (0..batch.len()).map(|row| delivery.session().history(row)).collect(),
+        from_disk: *from_disk,
+        is_provisional: *is_provisional,
     });
     parcels.collect()
 }
 
-/// Confirms the first `stored` records of the deliveries. If `stored` is an error, all the records
+/// Confirms the first `stored` records of the loads. If `stored` is an error, all the records
 /// stay queued, with that error as the reason.
-fn finish(deliveries: Vec<Delivery>, mut stored: Result<usize, String>) {
-    for mut delivery in deliveries {
+fn finish(loads: Vec<Load>, mut stored: Result<usize, String>) {
+    for Load { mut delivery, batch, .. } in loads {
         match &mut stored {
             Ok(left) => {
-                let own = delivery.batch().len().min(*left);
+                let own = batch.len().min(*left);
                 delivery.written(0..own);
                 *left -= own;
             }

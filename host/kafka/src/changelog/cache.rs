@@ -8,14 +8,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use headrace_connector::{BookmarkChange, Bookmarks};
 use headrace_core::{StateStore, Write, Writes};
 use serde::{Deserialize, Serialize};
 
-use super::changelog::{self, Changelog};
-use super::{now_ms, scope};
-use crate::kafka::topic_id::TopicId;
-use crate::kafka::{PartitionId, StateHome};
-use crate::{BookmarkChange, Bookmarks};
+use super::scope;
+use crate::changelog::{self, Changelog};
+use crate::client::topic_id::TopicId;
+use crate::{PartitionId, StateHome, now_ms};
 
 const MARK: &str = "state/";
 /// Headrace 0.1.0 marked no state as local. This bookmark says that the source had never used a

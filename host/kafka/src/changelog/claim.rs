@@ -12,13 +12,13 @@ use bytes::Bytes;
 use headrace_core::Write;
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::producer::BaseProducer;
 
-use super::{changelog, now_ms};
-use crate::kafka::health::{Health, Trouble, topic_trouble};
-use crate::kafka::native::{Event, Fetched, Handle, Message, Queue, Topic};
-use crate::kafka::properties::{Connection, describe};
-use crate::kafka::{PartitionId, offsets};
+use crate::client::health::{Health, Trouble, topic_trouble};
+use crate::client::native::{Event, Fetched, Handle, Queue};
+use crate::client::offsets;
+use crate::client::properties::{Connection, describe};
+use crate::produce::Writer;
+use crate::{PartitionId, changelog, now_ms};
 
 /// How long to wait for the broker's next answer.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -74,27 +74,22 @@ pub fn write(connection: &Connection, name: &str, claimant: Bytes) -> anyhow::Re
     let mut config = connection.producer();
     // A repeated claim does no harm, and a producer is quicker to start without an id.
     config.set("enable.idempotence", "false").set("linger.ms", "0");
-    let producer: BaseProducer = config.create().map_err(|it| anyhow!(describe(it)))?;
-    let client = Handle::Producer(Arc::new(producer));
-    let events = Queue::events(&client);
-    let health = Health::quiet(connection, client.clone(), Trouble::default());
+    let health = |client| Health::quiet(connection, client, Trouble::default());
+    let (mut writer, receipts) =
+        Writer::connect(&config, health).map_err(|it| anyhow!(describe(it)))?;
     let failed = |code| anyhow!("cannot write state: {}", topic_trouble(code, name, "Write"));
 
     let claim = Write { key: claimant, value: Some(Bytes::new()), expires_ms: None };
     let mut buffers = Default::default();
     let (key, value) = changelog::encode("", &claim, &mut buffers);
-    let message =
-        Message { key: Some(key), value, partition: Some(0), tag: 0, timestamp: Some(now_ms()) };
-    let topic = Topic::new(&client, name).map_err(failed)?;
-    topic.send(message, std::iter::empty()).map_err(failed)?;
+    writer.to_partition(name, 0, now_ms()).and_then(|send| send(key, value)).map_err(failed)?;
 
     let deadline = Instant::now() + PATIENCE;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {
-        match events.poll(left) {
-            Some(Event::Delivered(reports)) => return reports.outcome().map_err(failed),
-            Some(Event::Notice(notice)) => health.notice(notice),
-            _ => {}
+        if let Some(receipt) = receipts.next(left) {
+            return receipt.error().map_or(Ok(()), |(code, _)| Err(failed(code)));
         }
     }
-    bail!(health.trouble.get().unwrap_or_else(|| format!("no answer from the topic {name}")))
+    let trouble = receipts.health.trouble.get();
+    bail!(trouble.unwrap_or_else(|| format!("no answer from the topic {name}")))
 }

@@ -14,15 +14,15 @@ use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::cache::Cache;
-use super::changelog::{self, Changelog};
 use super::{claim, retention};
-use crate::kafka::config::Start;
-use crate::kafka::health::{Health, Trouble, text, topic_trouble};
-use crate::kafka::native::{Handle, Notice};
-use crate::kafka::offsets::{self, Offsets};
-use crate::kafka::properties::{Connection, describe};
-use crate::kafka::topic_id::{self, TopicId};
-use crate::kafka::{PartitionId, check_topic};
+use crate::changelog::{self, Changelog};
+use crate::client::health::{Health, Trouble, text, topic_trouble};
+use crate::client::native::{Handle, Notice};
+use crate::client::offsets::{self, Offsets};
+use crate::client::properties::{Connection, describe};
+use crate::client::topic_id::{self, TopicId};
+use crate::config::Start;
+use crate::{PartitionId, check_topic};
 
 pub struct Locator {
     pub connection: Connection,

@@ -7,21 +7,22 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail};
 use bytes::Bytes;
+use headrace_connector::Intake;
 use headrace_core::{Write, Writes};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 
 use super::cache::{Cache, Plan, Situation};
-use super::changelog::{self, Changelog};
 use super::locate::{Locator, asked};
+use super::scope;
 use super::sweep::{Expired, Sweeper};
-use super::{now_ms, scope};
-use crate::Intake;
-use crate::kafka::health::{Health, Trouble};
-use crate::kafka::native::{Event, Fetched, Handle, Queue, Run};
-use crate::kafka::properties::{Connection, describe};
-use crate::kafka::{PartitionId, StateHome, offsets, refresh_interval};
+use crate::changelog::{self, Changelog};
+use crate::client::health::{Health, Trouble};
+use crate::client::native::{Event, Fetched, Handle, Queue, Run};
+use crate::client::offsets;
+use crate::client::properties::{Connection, describe};
+use crate::{PartitionId, StateHome, now_ms, refresh_interval};
 
 const RETRY: Duration = Duration::from_secs(1);
 /// Each store costs a sync, so this much is gathered for one.

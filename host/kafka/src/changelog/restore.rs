@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::Context as _;
+use headrace_connector::{Intake, SourceState};
 use headrace_core::{Write, Writes};
 
+use super::Changelog;
 use super::cache::Cache;
-use super::changelog::Changelog;
 use super::reader::{Command, Found, Reader, Request, Restored};
+use super::scope;
 use super::sweep::Expired;
-use super::{now_ms, scope};
-use crate::kafka::health::Trouble;
-use crate::kafka::properties::Connection;
-use crate::kafka::{PartitionId, StateHome};
-use crate::{Intake, SourceState};
+use crate::client::health::Trouble;
+use crate::client::properties::Connection;
+use crate::{PartitionId, StateHome, now_ms};
 
 /// The source's side of the thread that restores.
 pub struct Restorer {

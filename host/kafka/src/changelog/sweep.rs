@@ -12,9 +12,8 @@ use std::time::{Duration, Instant};
 
 use headrace_core::{Time, Write};
 
-use super::{changelog, now_ms};
-use crate::kafka::PartitionId;
-use crate::kafka::native::Run;
+use crate::client::native::Run;
+use crate::{PartitionId, changelog, now_ms};
 
 /// The least time between two sweeps of one cursor, unless the last stopped short.
 const INTERVAL: Duration = Duration::from_secs(60);

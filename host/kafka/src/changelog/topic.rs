@@ -12,9 +12,9 @@ use bytes::Bytes;
 use headrace_core::{Content, Record, Write};
 use rdkafka::ClientConfig;
 
-use crate::kafka::properties::Connection;
-use crate::kafka::topic_id::TopicId;
-use crate::kafka::{PartitionId, digest};
+use crate::client::properties::Connection;
+use crate::client::topic_id::TopicId;
+use crate::{PartitionId, digest};
 
 const PREFIX: &str = "headrace.state.";
 /// The most characters in a topic's name.
@@ -138,7 +138,7 @@ mod tests {
             unique_name("billing:v1", "orders"),
             "headrace.state.billing_v1.orders-ecb98675e4f87be7"
         );
-        assert_eq!(crate::kafka::check_topic(&unique_name(&"é".repeat(300), "orders")), Ok(()));
+        assert_eq!(crate::check_topic(&unique_name(&"é".repeat(300), "orders")), Ok(()));
     }
 
     #[test]

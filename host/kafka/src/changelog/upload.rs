@@ -13,13 +13,13 @@ use bytes::Bytes;
 use headrace_core::{Finished, LaneId, Outcome, SealedCut, Writes};
 use rdkafka::consumer::BaseConsumer;
 
+use super::Changelog;
 use super::cache::Cache;
-use super::changelog::Changelog;
-use super::worker::{Job, Reply};
-use super::{PartitionCut, membership, now_ms, scope};
-use crate::kafka::PartitionId;
-use crate::kafka::health::Trouble;
-use crate::kafka::offsets::Commit;
+use super::scope;
+use crate::client::health::Trouble;
+use crate::client::offsets::Commit;
+use crate::transaction::{Job, PartitionCut, Reply, membership};
+use crate::{PartitionId, now_ms};
 
 /// The most keys in one transaction. The store also bounds a page's bytes.
 const PAGE: usize = 20_000;
@@ -81,7 +81,7 @@ impl Upload {
 }
 
 impl Uploader {
-    pub(super) fn new(
+    pub fn new(
         cache: Cache,
         consumer: Arc<BaseConsumer>,
         jobs: Sender<Job>,

@@ -9,9 +9,9 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 use rdkafka::{Offset, TopicPartitionList};
 
-use crate::kafka::PartitionId;
-use crate::kafka::config::Start;
-use crate::kafka::stamp::Stamp;
+use crate::PartitionId;
+use crate::config::Start;
+use crate::stamp::Stamp;
 
 pub const TIMEOUT: Duration = Duration::from_secs(3);
 

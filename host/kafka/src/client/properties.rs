@@ -5,13 +5,13 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, bail, ensure};
+use headrace_connector::{Context, Objection, Secret};
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
 use super::login::{self, TokenLogin, TokenSource};
-use super::{KafkaSinkConfig, KafkaSourceConfig};
-use crate::{Context, Secret};
+use crate::{KafkaSinkConfig, KafkaSourceConfig};
 
 pub const TRANSACTIONAL_ID: &str = "transactional.id";
 
@@ -244,6 +244,13 @@ impl Connection {
              `aws-iam`) need each other"
         );
         Ok(())
+    }
+}
+
+pub fn needless_transactional_id() -> Objection {
+    Objection {
+        cause: format!("has a `{TRANSACTIONAL_ID}`, and uses no transactions"),
+        help: "write `delivery: exactly-once` at the top of the file, or remove the property",
     }
 }
 

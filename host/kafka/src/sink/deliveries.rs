@@ -1,4 +1,4 @@
-//! One producer, and the thread that finishes deliveries as its reports come in.
+//! A writer for whole deliveries, and the thread that finishes them as their receipts come in.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
@@ -6,18 +6,17 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use headrace_connector::{Delivery, Template};
 use headrace_core::RecordError;
 use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
+use rdkafka::producer::Producer;
 
-use super::RefusalHistory;
-use crate::kafka::health::Health;
-use crate::kafka::message::{Sender, Unsent, classify, oversize, with_hint};
-use crate::kafka::native::{Event, Handle, Queue, Reports};
-use crate::kafka::properties::{Connection, describe};
-use crate::{Delivery, Template};
+use super::at_least_once::RefusalHistory;
+use crate::client::health::Health;
+use crate::client::properties::{Connection, describe};
+use crate::produce::{Failure, Receipt, Receipts, Tag, Writer};
 
 /// How long a delivery may go without a report. Giving up can double the records in flight, so it
 /// is long unless the client knows that something is wrong.
@@ -29,18 +28,16 @@ const TICK: Duration = Duration::from_secs(1);
 const MAX_CONTENT: u64 = 32 * 1024 * 1024;
 /// A producer never forgets a topic, so it is replaced when a template has named this many.
 const MAX_TOPICS: usize = 10_000;
-/// A message's tag holds its row in this many low bits, and its delivery's number in the bits above.
-const ROW_BITS: u32 = 24;
 
-pub struct Writer {
-    sender: Sender,
-    reader: Arc<ReportReader>,
+pub struct DeliveryWriter {
+    writer: Writer,
+    reader: Arc<ReceiptReader>,
+    /// The number of the latest delivery, which is in the tags of its records.
     numbered: usize,
 }
 
-struct ReportReader {
-    producer: Arc<BaseProducer>,
-    events: Queue,
+struct ReceiptReader {
+    receipts: Receipts,
     ledger: Mutex<Ledger>,
     refusals: Arc<Mutex<RefusalHistory>>,
 }
@@ -51,7 +48,7 @@ struct Ledger {
     /// The producer must be replaced: it has stopped, or has met a failure that a new producer
     /// recovers from sooner.
     spent: bool,
-    /// The [`Writer`] is gone, so nothing more will be sent.
+    /// The [`DeliveryWriter`] is gone, so nothing more will be sent.
     abandoned: bool,
 }
 
@@ -68,43 +65,39 @@ struct Pending {
     last_report: Instant,
 }
 
-impl Writer {
+impl DeliveryWriter {
     pub fn start(
         connection: &Connection,
         config: &ClientConfig,
         refusals: Arc<Mutex<RefusalHistory>>,
     ) -> anyhow::Result<Self> {
-        let producer: Arc<BaseProducer> =
-            Arc::new(config.create().map_err(|it| anyhow!(describe(it)))?);
-        let client = Handle::Producer(producer.clone());
-        client.introduce();
-        let events = Queue::events(&client);
-        let reader =
-            Arc::new(ReportReader { producer, events, ledger: Mutex::default(), refusals });
-        let (own, health) = (reader.clone(), Health::new(connection, client.clone()));
-        headrace_threads::spawn("kafka-reports", move || own.serve(health))?;
-        Ok(Self { sender: Sender::new(client, config), reader, numbered: 0 })
+        let (writer, receipts) = Writer::connect(config, |client| Health::new(connection, client))
+            .map_err(|error| anyhow!(describe(error)))?;
+        let reader = Arc::new(ReceiptReader { receipts, ledger: Mutex::default(), refusals });
+        let own = reader.clone();
+        headrace_threads::spawn("kafka-receipts", move || own.serve())?;
+        Ok(Self { writer, reader, numbered: 0 })
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.reader.ledger.lock().spent && self.sender.topic_count() < MAX_TOPICS
+        !self.reader.ledger.lock().spent && self.writer.topic_count() < MAX_TOPICS
     }
 
     /// Sends at most the first `rows` records of the delivery. The others stay in the flow's queue.
     pub fn send(&mut self, delivery: Delivery, rows: usize, topic: &Template) {
-        self.numbered = (self.numbered + 1) & (usize::MAX >> ROW_BITS);
+        self.numbered = (self.numbered + 1) % Tag::BATCHES;
         let (number, reader, batch) = (self.numbered, &*self.reader, delivery.batch().clone());
         reader.ledger.lock().pending.insert(number, Pending::new(delivery));
 
         let mut content = 0;
-        let records = batch.iter().take(rows.min(1 << ROW_BITS)).take_while(|record| {
+        let records = batch.iter().take(rows.min(Tag::ROWS)).take_while(|record| {
             let fits = content < MAX_CONTENT;
             content += record.content().size();
             fits
         });
-        let queued = self.sender.send((number << ROW_BITS..).zip(records), topic, |tag, why| {
-            reader.ledger.lock().unsent(tag, why)
-        });
+        let tagged = records.enumerate().map(|(row, record)| (Tag::new(number, row), record));
+        let queued =
+            self.writer.send(tagged, topic, |tag, why| reader.ledger.lock().unsent(tag, why));
 
         let mut ledger = reader.ledger.lock();
         ledger.pending.entry(number).and_modify(|pending| pending.queued = Some(queued));
@@ -114,27 +107,25 @@ impl Writer {
     }
 }
 
-impl Drop for Writer {
+impl Drop for DeliveryWriter {
     fn drop(&mut self) {
         self.reader.ledger.lock().abandoned = true;
-        self.reader.events.interrupt();
+        self.reader.receipts.interrupt();
     }
 }
 
-impl ReportReader {
-    fn serve(&self, health: Health) {
-        let mut checked = Instant::now();
+impl ReceiptReader {
+    fn serve(&self) {
+        let (health, mut checked) = (&self.receipts.health, Instant::now());
         loop {
-            match self.events.poll(TICK) {
-                Some(Event::Delivered(reports)) => {
-                    if reports.outcome().is_ok() {
+            match self.receipts.next(TICK) {
+                Some(receipt) => {
+                    if receipt.error().is_none() {
                         health.trouble.clear();
                     }
-                    let finished = self.ledger.lock().apply(&reports, &self.refusals);
+                    let finished = self.ledger.lock().apply(&receipt, &self.refusals);
                     finished.into_iter().for_each(|pending| self.finish(pending));
                 }
-                Some(Event::Notice(notice)) => health.notice(notice),
-                Some(_) => {}
                 None => {
                     let ledger = self.ledger.lock();
                     if ledger.abandoned && ledger.pending.is_empty() {
@@ -149,8 +140,8 @@ impl ReportReader {
         }
     }
 
-    /// Gives up on deliveries that have had no report for too long. It purges the producer, which
-    /// makes librdkafka report every message and so finishes the deliveries.
+    /// Gives up on deliveries that have had no receipt for too long. Their messages then get receipts
+    /// that say so, which finishes the deliveries.
     fn give_up_if_stalled(&self, trouble: Option<&str>) {
         let patience = if trouble.is_some() { PATIENCE_IN_TROUBLE } else { PATIENCE };
         let mut ledger = self.ledger.lock();
@@ -163,12 +154,12 @@ impl ReportReader {
         }
         ledger.spent |= any;
         drop(ledger);
-        // Requests that are already in flight are purged only at the next tick, because purging
+        // Requests that are already in flight are given up only at the next tick, because that
         // leaves their outcome unknown.
         if again {
-            self.producer.purge(PurgeConfig::default().queue().inflight());
+            self.receipts.give_up_all();
         } else if any {
-            self.producer.purge(PurgeConfig::default().queue());
+            self.receipts.give_up_queued();
         }
     }
 
@@ -180,7 +171,7 @@ impl ReportReader {
         if decided == delivery.batch().len() {
             return;
         }
-        let fatal = self.producer.client().fatal_error();
+        let fatal = self.receipts.producer.client().fatal_error();
         self.ledger.lock().spent |= fatal.is_some();
         let fatal = fatal.filter(|(code, _)| *code != Code::GaplessGuarantee);
         match trouble.or(fatal.map(|(_, text)| format!("the producer stopped: {text}"))) {
@@ -194,39 +185,34 @@ impl ReportReader {
 }
 
 impl Ledger {
-    fn unsent(&mut self, tag: usize, why: Unsent) -> ControlFlow<()> {
-        let Some(pending) = self.pending.get_mut(&(tag >> ROW_BITS)) else {
+    fn unsent(&mut self, tag: Tag, why: Failure) -> ControlFlow<()> {
+        let Some(pending) = self.pending.get_mut(&tag.batch()) else {
             return ControlFlow::Break(());
         };
         match why {
-            Unsent::Refused(error) => return pending.refuse(row(tag), error),
-            Unsent::Unavailable(reason) => {
+            Failure::Refused(_, error) => return pending.refuse(tag.row(), error),
+            Failure::Unavailable { reason, .. } => {
                 pending.trouble = Some(reason);
                 self.spent = true;
             }
-            Unsent::Later => {}
+            Failure::Later => {}
         }
         ControlFlow::Break(())
     }
 
-    /// Returns the deliveries that these reports finish.
-    fn apply(&mut self, reports: &Reports<'_>, refusals: &Mutex<RefusalHistory>) -> Vec<Pending> {
-        let failure = reports.outcome().err().map(|code| classify(code, &reports.topic()));
-        // A record is blamed only if it was alone in its batch. Otherwise it is found when the
-        // batch is sent again one by one, so that dead letters keep their order.
-        let alone = (failure.is_some() && reports.tags().len() == 1)
-            .then(|| reports.blamed().pop())
-            .flatten();
-        oversize(reports)
+    /// Returns the deliveries that this receipt finishes.
+    fn apply(&mut self, receipt: &Receipt<'_>, refusals: &Mutex<RefusalHistory>) -> Vec<Pending> {
+        let failure = receipt.failure();
+        receipt
+            .oversize()
             .into_iter()
             .for_each(|bytes| refusals.lock().batch_limit.too_large(bytes));
-        self.spent |= matches!(failure, Some(Unsent::Unavailable(_)));
+        self.spent |= matches!(failure, Some(Failure::Unavailable { .. }));
 
         let (now, mut finished) = (Instant::now(), Vec::new());
-        let mut tags = reports.tags().peekable();
-        while let Some(number) = tags.peek().map(|tag| tag >> ROW_BITS) {
-            let rows =
-                std::iter::from_fn(|| tags.next_if(|tag| tag >> ROW_BITS == number).map(row));
+        let mut tags = receipt.tags().peekable();
+        while let Some(number) = tags.peek().map(|tag| tag.batch()) {
+            let rows = std::iter::from_fn(|| tags.next_if(|it| it.batch() == number).map(Tag::row));
             let pending = self.pending.get_mut(&number).expect("it stays until all is reported");
             pending.last_report = now;
             for row in rows {
@@ -236,16 +222,20 @@ impl Ledger {
                         pending.decided += 1;
                         pending.delivery.written([row]);
                     }
-                    Some(Unsent::Refused(error)) => {
+                    Some(Failure::Refused(_, error)) => {
                         pending.last_refused = pending.last_refused.max(Some(row));
-                        if let Some((_, has_key)) = alone {
-                            let _ = pending.refuse(row, with_hint(error, reports, has_key));
+                        // A record is failed only if it was alone in its batch. Otherwise it is found
+                        // when the batch is sent again one by one, so that dead letters keep their order.
+                        if receipt.tags().len() == 1
+                            && let Some((_, error)) = receipt.culprits(error).pop()
+                        {
+                            let _ = pending.refuse(row, error);
                         }
                     }
-                    Some(Unsent::Unavailable(reason)) => {
+                    Some(Failure::Unavailable { reason, .. }) => {
                         pending.trouble.get_or_insert_with(|| reason.clone());
                     }
-                    Some(Unsent::Later) => {}
+                    Some(Failure::Later) => {}
                 }
             }
             finished.extend(self.take_if_finished(number));
@@ -282,8 +272,4 @@ impl Pending {
             ControlFlow::Continue(())
         }
     }
-}
-
-fn row(tag: usize) -> usize {
-    tag & ((1 << ROW_BITS) - 1)
 }

@@ -1,199 +1,35 @@
-//! The Kafka sink, at least once.
-//!
-//! Kafka refuses a whole batch for one bad record, and a plain producer then goes on with later
-//! batches, which overtake the good records of the refused one. So the usual writer is *gapless*:
-//! it stops for good at the first refusal. The lane's next records go through a *one-by-one* writer,
-//! with a batch for each record, until the one at fault has been refused alone.
-//!
-//! A broker takes any sequence number from a producer that is new to a partition, so there a batch
-//! that is on its way already would overtake a refused one. librdkafka holds a partition's next
-//! batch back, but only while five *records* are in flight. So a record that is large enough to
-//! leave a batch with fewer goes through the one-by-one writer too.
-//!
-//! A lane has one delivery at a time, so a record lingers twice: in the queue behind the last
-//! delivery, and then in its own. A delivery that fits one batch therefore goes through a *low-latency*
-//! writer, which lingers less. For a larger one that would only make librdkafka spin.
+//! The Kafka sink, which writes by itself or leaves its records to the source's transactions.
 
-mod writer;
-
-use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
+mod at_least_once;
+mod deliveries;
+mod exactly_once;
 
 use anyhow::anyhow;
-use headrace_core::{ErrorKind, LaneId, Order, Record};
-use parking_lot::Mutex;
-use rdkafka::ClientConfig;
+use headrace_connector::{Context, Sink, SinkConnection, SinkConnector, Template};
 use rdkafka::producer::BaseProducer;
-use writer::Writer;
 
-use super::message::BatchLimit;
-use super::properties::Connection;
-use super::transaction::StagingSink;
-use super::{KafkaSinkConfig, check_topic};
-use crate::{Context, Delivery, Sink, Template};
+use self::at_least_once::AtLeastOnceSink;
+use self::exactly_once::ExactlyOnceSink;
+use crate::client::properties::{Connection, TRANSACTIONAL_ID, needless_transactional_id};
+use crate::{KafkaSinkConfig, check_topic};
 
-/// How many records of a lane are sent one by one after a refusal. Refusals come in runs, and each
-/// one that the usual writer meets costs a new connection.
-const RECORDS_AFTER_REFUSAL: usize = 1000;
-/// The most that the one-by-one writer takes of one delivery, which must finish within seconds.
-const ONE_BY_ONE_RECORDS: usize = 500;
-/// With this many records of a partition in flight, librdkafka sends no more.
-const RECORDS_IN_FLIGHT: usize = 5;
-/// If a large record is among this many first records of a delivery, the records before it are sent
-/// one by one with it, which saves a separate delivery for them.
-const FEW_RECORDS: usize = 64;
-
-/// The most that a delivery for the low-latency writer weighs.
-const LOW_LATENCY_WEIGHT: usize = 256 * 1024;
-/// How long the low-latency writer lingers, unless `config` has a `linger.ms`.
-const LOW_LATENCY_LINGER_MS: f64 = 2.0;
-
-impl KafkaSinkConfig {
-    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
-        self.topic
-            .literal()
-            .map_or(Ok(()), check_topic)
-            .map_err(|cause| anyhow!("`topic`: {cause}"))?;
+impl SinkConnector for KafkaSinkConfig {
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+        let named = self.topic.literal().map_or(Ok(()), check_topic);
+        named.map_err(|cause| anyhow!("`topic`: {cause}"))?;
         let connection = Connection::of_sink(self, context)?;
         Connection::check_config::<BaseProducer>(connection.producer())?;
-        if let Some(staging) = self.staging.clone() {
-            let (node, topic) = (context.node.clone(), Arc::new(self.topic.clone()));
-            return Ok(Box::new(StagingSink { node, topic, staging }));
-        }
-        let (topic, refusals) = (self.topic.clone(), Arc::default());
-        let producer = connection.producer().create_native_config()?;
-        let batch_size = producer.get("batch.size")?.parse()?;
-        let batch_records = producer.get("batch.num.messages")?.parse()?;
-        let writers = HashMap::new();
-        Ok(Box::new(KafkaSink { connection, topic, batch_size, batch_records, refusals, writers }))
-    }
-}
-
-struct KafkaSink {
-    connection: Connection,
-    topic: Template,
-    /// The producer's `batch.size` and `batch.num.messages`.
-    batch_size: usize,
-    batch_records: usize,
-    refusals: Arc<Mutex<RefusalHistory>>,
-    writers: HashMap<ProducerMode, Writer>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum ProducerMode {
-    Usual,
-    LowLatency,
-    OneByOne,
-}
-
-/// What the sink does differently because Kafka has refused batches.
-#[derive(Default)]
-struct RefusalHistory {
-    /// How many of a lane's next records must go through the one-by-one writer.
-    suspects: HashMap<LaneId, usize>,
-    batch_limit: BatchLimit,
-}
-
-impl RefusalHistory {
-    /// Notes that Kafka refused a batch, and that the record at fault is among the lane's next
-    /// `within` records.
-    fn refused(&mut self, lane: LaneId, within: usize) {
-        self.suspects.insert(lane, within.max(RECORDS_AFTER_REFUSAL));
-    }
-}
-
-impl Sink for KafkaSink {
-    fn write(&mut self, deliveries: Vec<Delivery>) {
-        for mut delivery in deliveries {
-            let (mode, rows) = self.plan(&delivery);
-            let writer = self.writers.remove(&mode).filter(Writer::is_usable).map_or_else(
-                || {
-                    let limit = self.refusals.lock().batch_limit;
-                    let config = configure(&self.connection, mode, limit);
-                    Writer::start(&self.connection, &config, self.refusals.clone())
-                },
-                Ok,
-            );
-            match writer {
-                Ok(mut writer) => {
-                    writer.send(delivery, rows, &self.topic);
-                    self.writers.insert(mode, writer);
-                }
-                Err(error) => delivery.unavailable(&format!("{error:#}"), None),
-            }
+        if context.needs.transaction.is_some() {
+            Ok(Box::new(ExactlyOnceSink::new(self.topic.clone())))
+        } else if self.config.contains_key(TRANSACTIONAL_ID) {
+            Err(needless_transactional_id().into())
+        } else {
+            Ok(Box::new(AtLeastOnceSink::new(connection, self.topic.clone())?))
         }
     }
-}
 
-impl KafkaSink {
-    /// Which writer takes the delivery's first rows, and how many.
-    fn plan(&self, delivery: &Delivery) -> (ProducerMode, usize) {
-        let (batch, largest) = (delivery.batch(), self.largest_to_batch());
-        let is_large = |it: Record<'_>| it.content().size().max(it.weight() as u64) > largest;
-        let last_large = batch.iter().take(FEW_RECORDS).rposition(is_large);
-        if let Some(rows) = self.rows_one_by_one(delivery, last_large) {
-            return (ProducerMode::OneByOne, rows);
-        }
-        let rows = batch.iter().position(is_large).unwrap_or(batch.len());
-        let weight: usize = batch.iter().take(rows).map(Record::weight).sum();
-        (
-            if weight <= LOW_LATENCY_WEIGHT {
-                ProducerMode::LowLatency
-            } else {
-                ProducerMode::Usual
-            },
-            rows,
-        )
+    /// Sinks that differ only in their topics can share a producer.
+    fn connection(&self) -> Option<SinkConnection> {
+        Some(SinkConnection::new(Self { topic: Template::default(), ..self.clone() }))
     }
-
-    /// The largest record weight at which a full batch still holds [`RECORDS_IN_FLIGHT`] records.
-    fn largest_to_batch(&self) -> u64 {
-        let size = self.refusals.lock().batch_limit.within(self.batch_size);
-        // A record's weight covers its framing, and one more share covers the batch's.
-        let share = size / (RECORDS_IN_FLIGHT + 1);
-        if self.batch_records < RECORDS_IN_FLIGHT { 0 } else { share as u64 }
-    }
-
-    /// How many of the first rows to send one by one, if any.
-    fn rows_one_by_one(&self, delivery: &Delivery, last_large: Option<usize>) -> Option<usize> {
-        let (session, batch) = (delivery.session(), delivery.batch());
-        let mut refusals = self.refusals.lock();
-        let retried = !batch.is_empty() && session.history(0).attempts > 0;
-        let needed = last_large.map(|row| row + 1).or(retried.then_some(1));
-        let suspects = refusals.suspects.remove(&session.lane()).or(needed)?;
-        let mut rows = suspects.min(batch.len()).min(ONE_BY_ONE_RECORDS);
-
-        // A refused record that will be tried again must not be overtaken by one with its key.
-        let settings = &session.node().settings;
-        if settings.order == Order::Key && settings.hold.contains(&ErrorKind::Invalid) {
-            let mut keys = HashSet::new();
-            let repeat = batch
-                .iter()
-                .take(rows)
-                .position(|it| it.key().is_some_and(|key| !keys.insert(key)));
-            rows = repeat.unwrap_or(rows);
-        }
-        if suspects > rows {
-            refusals.suspects.insert(session.lane(), suspects - rows);
-        }
-        Some(rows)
-    }
-}
-
-fn configure(connection: &Connection, mode: ProducerMode, limit: BatchLimit) -> ClientConfig {
-    let mut config = connection.producer();
-    if mode == ProducerMode::LowLatency {
-        let given = connection.given.get("linger.ms").and_then(|millis| millis.parse::<f64>().ok());
-        config.set(
-            "linger.ms",
-            given.map_or(LOW_LATENCY_LINGER_MS, |millis| millis / 2.0).to_string(),
-        );
-    }
-    if mode == ProducerMode::OneByOne {
-        config.set("batch.num.messages", "1").set("linger.ms", "0");
-    } else {
-        config.set("enable.gapless.guarantee", "true");
-        limit.apply(&mut config);
-    }
-    config
 }

@@ -7,11 +7,11 @@ use std::time::{Duration, Instant};
 use headrace_core::Finished;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use crate::kafka::PartitionId;
-use crate::kafka::health::{STALL, text};
-use crate::kafka::native::{Event, Queue};
-use crate::kafka::offsets::{self, Commit};
-use crate::kafka::stamp::Stamp;
+use crate::PartitionId;
+use crate::client::health::{STALL, text};
+use crate::client::native::{Event, Queue};
+use crate::client::offsets::{self, Commit};
+use crate::stamp::Stamp;
 
 /// The least time between commits. After a crash, a busy flow reads about this much again.
 const INTERVAL: Duration = Duration::from_millis(200);

@@ -11,8 +11,8 @@ use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaResult;
 
 use super::lanes::Lanes;
-use crate::kafka::PartitionId;
-use crate::kafka::offsets::{self, Offsets};
+use crate::PartitionId;
+use crate::client::offsets::{self, Offsets};
 
 /// How often to ask how far the other members are.
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -4,15 +4,15 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_connector::{Arrival, Intake, Room};
 use headrace_core::{LaneId, LaneSetup, Position};
 
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-use crate::kafka::PartitionId;
-use crate::kafka::native::Run;
-use crate::kafka::offsets;
-use crate::{Arrival, Intake, Room};
+use crate::PartitionId;
+use crate::client::native::Run;
+use crate::client::offsets;
 
 /// The most that is taken off the fetch queue ahead of the flow, for all lanes together.
 const BACKLOG: usize = 8 * 1024 * 1024;

@@ -9,17 +9,18 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use anyhow::anyhow;
+use headrace_connector::Bookmarks;
 use headrace_core::{Finished, Position};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::KafkaSource;
 use super::topics::Topics;
-use crate::Bookmarks;
-use crate::kafka::native::{Event, Group, Handle, Queue};
-use crate::kafka::offsets::{self, Commit, TIMEOUT};
-use crate::kafka::stamp::Stamp;
-use crate::kafka::{PartitionId, topic_id};
+use crate::PartitionId;
+use crate::client::native::{Event, Group, Handle, Queue};
+use crate::client::offsets::{self, Commit, TIMEOUT};
+use crate::client::topic_id;
+use crate::stamp::Stamp;
 
 pub struct FirstRun {
     topics: Topics,
@@ -174,7 +175,7 @@ impl History {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kafka::topic_id::TopicId;
+    use crate::client::topic_id::TopicId;
 
     const ENTRIES: &[&str] = &["^ord-", "pay"];
 

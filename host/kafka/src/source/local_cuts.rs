@@ -1,22 +1,42 @@
-//! The cuts of a source with `state: local`.
+//! The cuts that a source stores in the data directory too.
 //!
-//! Its state is stored here and its offsets in Kafka, and a crash can come between the two. So each
-//! cut is also stored as a bookmark, in one step with its state. That bookmark is then ahead of the
-//! group's offset, and the lane begins from it, unless an operator has reset the offset since.
+//! Local state and durable queues are stored here and offsets in Kafka, and a crash can come between
+//! the two. So each cut is also stored as a bookmark, in one step with them. That bookmark is then
+//! ahead of the group's offset, and counts unless an operator has reset the offset since.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
-use headrace_core::{Cut, LaneId};
+use headrace_connector::{BookmarkChange, Bookmarks, Committer, SourceState};
+use headrace_core::{Cut, Finished, LaneId};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::placement::Placements;
-use crate::kafka::{PartitionId, stamp};
-use crate::{BookmarkChange, Bookmarks, Committer};
+use super::placement::{Placement, Placements};
+use crate::{PartitionId, stamp};
 
-/// For each lane, the name of its bookmark and the series that its offsets are committed in.
+/// What a stored cut covers.
+#[derive(Clone, Copy)]
+pub enum Extent {
+    /// All that its records have done, so the lane begins after them.
+    Whole,
+    /// Only what they have put into durable queues. The rest counts once it is in the changelog, so
+    /// they are read again, and kept out of those queues.
+    Queues,
+}
+
+/// Makes a bookmark of each cut of the lanes that it is told of.
 #[derive(Default)]
-pub struct LocalCuts(Mutex<HashMap<LaneId, (String, u32)>>);
+pub struct LocalCuts(Mutex<HashMap<LaneId, Destination>>);
+
+#[derive(Clone)]
+struct Destination {
+    bookmark: String,
+    /// The series that the lane's offsets are committed in.
+    series: u32,
+    /// What the bookmark had when the lane opened, beyond the lane's own set.
+    queued: Finished,
+}
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
@@ -24,42 +44,95 @@ struct Stored {
     finished: Vec<u64>,
 }
 
+/// Partitions that wait for a save. Until that is stored, an earlier lane of the same partition may
+/// still have state or a cut to store.
+pub struct Settling {
+    state: Arc<dyn SourceState>,
+    bookmarks: Arc<dyn Bookmarks>,
+    pub placements: Placements,
+    save: u64,
+    /// Why the bookmarks could not be read.
+    pub fault: Option<String>,
+}
+
 impl LocalCuts {
-    /// Starts to store a lane's cuts as bookmarks. Kafka must already have confirmed an offset with
-    /// this `series` in its stamp, or the next run would ignore the bookmarks.
-    pub fn open(&self, lane: LaneId, partition: &PartitionId, series: u32) {
-        let (name, mut lanes) = (bookmark_name(partition), self.0.lock());
+    /// Starts to store a lane's cuts, if its stamp has a series. Kafka must confirm an offset with that
+    /// stamp before the lane is read, or the next run would ignore the bookmarks.
+    pub fn open(
+        &self,
+        lane: LaneId,
+        partition: &PartitionId,
+        placement: &Placement,
+        extent: Extent,
+    ) {
+        let Some(series) = placement.stamp.series else { return };
+        let queued = match extent {
+            Extent::Whole => Finished::default(),
+            Extent::Queues => placement.queued.clone(),
+        };
+        let (bookmark, mut lanes) = (extent.bookmark(partition), self.0.lock());
         // An earlier lane is forgotten only now, since its last cut may be stored after it has closed.
-        lanes.retain(|_, (other, _)| *other != name);
-        lanes.insert(lane, (name, series));
+        lanes.retain(|_, other| other.bookmark != bookmark);
+        lanes.insert(lane, Destination { bookmark, series, queued });
     }
 }
 
 impl Committer for LocalCuts {
     fn bookmarks(&self, cut: &Cut) -> Vec<BookmarkChange> {
-        let Some((name, series)) = self.0.lock().get(&cut.lane).cloned() else { return Vec::new() };
-        let stored = Stored { series, finished: stamp::to_numbers(&cut.finished) };
-        vec![(name, Some(serde_json::to_vec(&stored).expect("it holds only numbers")))]
+        let Some(Destination { bookmark, series, queued }) = self.0.lock().get(&cut.lane).cloned()
+        else {
+            return Vec::new();
+        };
+        let stored = Stored { series, finished: stamp::to_numbers(&cut.finished.union(&queued)) };
+        vec![(bookmark, Some(serde_json::to_vec(&stored).expect("it holds only numbers")))]
     }
 }
 
-/// Adds to each placement the records that its bookmarked cut has finished beyond the group's
-/// offset. A bookmark of another series is ignored.
-pub fn apply(bookmarks: &dyn Bookmarks, placements: &mut Placements) -> anyhow::Result<()> {
-    let saved: HashMap<_, _> = bookmarks.load()?.into_iter().collect();
-    for (partition, placement) in placements {
-        let Some(json) = saved.get(&bookmark_name(partition)) else { continue };
-        let Stored { series, finished } = serde_json::from_slice(json)?;
-        let is_current = placement.last_stamp.as_ref().is_some_and(|it| it.series == Some(series));
-        if let Some(stored) = stamp::from_numbers(&finished).filter(|_| is_current) {
-            let all = placement.finished.union(&stored);
+impl Settling {
+    pub fn new(state: Arc<dyn SourceState>, bookmarks: Arc<dyn Bookmarks>) -> Self {
+        Self { state, bookmarks, placements: Placements::new(), save: 0, fault: None }
+    }
+
+    pub fn add(&mut self, placements: Placements) {
+        self.placements.extend(placements);
+        self.save = self.state.request_save();
+    }
+
+    /// Returns the placements once the save is stored, with what their stored cuts add to them.
+    pub fn take(&mut self) -> Placements {
+        if self.placements.is_empty() || !self.state.has_saved(self.save) {
+            return Placements::new();
+        }
+        self.fault = self.apply_stored_cuts().err().map(|error| format!("{error:#}"));
+        if self.fault.is_some() { Placements::new() } else { std::mem::take(&mut self.placements) }
+    }
+
+    /// A bookmark of another series is ignored.
+    fn apply_stored_cuts(&mut self) -> anyhow::Result<()> {
+        let saved: HashMap<_, _> = self.bookmarks.load()?.into_iter().collect();
+        for (partition, placement) in &mut self.placements {
+            let current = placement.last_stamp.as_ref().and_then(|stamp| stamp.series);
+            let stored = |extent: Extent| -> anyhow::Result<Finished> {
+                let json = saved.get(&extent.bookmark(partition));
+                let stored: Option<Stored> =
+                    json.map(|it| serde_json::from_slice(it)).transpose()?;
+                let stored = stored.filter(|stored| Some(stored.series) == current);
+                Ok(stored.and_then(|it| stamp::from_numbers(&it.finished)).unwrap_or_default())
+            };
+            let all = placement.finished.union(&stored(Extent::Whole)?);
+            placement.queued = stored(Extent::Queues)?;
             placement.committed &= all == placement.finished;
             placement.finished = all;
         }
+        Ok(())
     }
-    Ok(())
 }
 
-fn bookmark_name(partition: &PartitionId) -> String {
-    format!("cut/{partition}")
+impl Extent {
+    fn bookmark(self, partition: &PartitionId) -> String {
+        match self {
+            Self::Whole => format!("cut/{partition}"),
+            Self::Queues => format!("queued/{partition}"),
+        }
+    }
 }

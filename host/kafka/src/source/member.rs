@@ -4,11 +4,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use rdkafka::TopicPartitionList;
-use rdkafka::consumer::{BaseConsumer, Consumer, RebalanceProtocol};
+use headrace_connector::{Intake, Phase};
+use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
-use super::KafkaSource;
 use super::finish::FinishLine;
 use super::lanes::{Fetching, pause};
 use super::latest::{Ends, FirstRun};
@@ -16,14 +15,14 @@ use super::other_flows::OtherFlows;
 use super::placement::{Placements, Placer, Replaced};
 use super::progress::{LastCommit, Next, Progress};
 use super::subscription::Subscription;
-use crate::kafka::PartitionId;
-use crate::kafka::config::Start;
-use crate::kafka::health::{Health, text};
-use crate::kafka::native::{Event, Fetched, Handle, Notice, Queue};
-use crate::kafka::offsets::{self, Offsets};
-use crate::kafka::properties::describe;
-use crate::kafka::refresh_interval;
-use crate::{Intake, Phase, SourceConfig};
+use super::{KafkaSource, assignment};
+use crate::PartitionId;
+use crate::client::health::{Health, text};
+use crate::client::native::{Event, Fetched, Handle, Notice, Queue};
+use crate::client::offsets::{self, Offsets};
+use crate::client::properties::describe;
+use crate::config::Start;
+use crate::refresh_interval;
 
 /// How long the records of a revoked partition get to finish. The group waits meanwhile.
 const GRACE: Duration = Duration::from_secs(5);
@@ -89,7 +88,7 @@ impl Member {
                 intake.clone(),
                 interval,
             ),
-            other_flows: OtherFlows::watch(config, connection.node.clone(), client.clone())?,
+            other_flows: OtherFlows::watch(source, client.clone())?,
             first_run: is_latest.then(|| FirstRun::new(source, consumer.clone())),
             may_join: !is_latest,
             next_try_to_join: Instant::now(),
@@ -125,7 +124,7 @@ impl Member {
             self.release(&owned);
         }
         if let Ok(Ending::StartAgain) = outcome {
-            self.progress.retire(self.placer.ids.replaced.as_deref());
+            self.progress.retire();
             self.leave(LEAVING_TO_RETURN);
         } else {
             self.leave(LEAVING);
@@ -139,8 +138,8 @@ impl Member {
             if let Phase::Stopping { deadline } = self.intake.phase() {
                 return Ok(Ending::Stop(deadline));
             }
-            if let Some((SourceConfig::Kafka(config), context)) = self.intake.take_update() {
-                *source = config.source(&context)?;
+            if let Some(context) = self.intake.take_update() {
+                *source = KafkaSource::new(&source.config, &context)?;
                 if let Some(ending) = self.update(source)? {
                     return Ok(ending);
                 }
@@ -190,7 +189,7 @@ impl Member {
             self.intake.updated();
             return Ok(Some(Ending::StartAgain));
         }
-        self.progress.retire(None);
+        self.progress.retire();
         let (consumer, intake) = (self.consumer.clone(), self.intake.clone());
         let results = waking(Queue::new(&Handle::Consumer(consumer.clone())), &intake);
         self.progress = Progress::new(source, consumer, intake, results)?;
@@ -347,7 +346,7 @@ impl Member {
         self.records
             .receive(&partitions, || {
                 if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
-                self.assign(&list)
+                assignment::assign(&self.consumer, &list)
             })
             .context("cannot take up partitions")?;
         match placements {
@@ -372,7 +371,7 @@ impl Member {
         if !partitions.is_empty() {
             tracing::info!(node = &*self.node, "gave up {}", summary(partitions));
         }
-        self.unassign(partitions)
+        assignment::unassign(&self.consumer, partitions)
     }
 
     /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
@@ -485,33 +484,9 @@ impl Member {
 
     /// Leaves the group, so that the others need not wait for our session to end.
     fn leave(self, patience: Duration) {
-        let deadline = Instant::now() + patience;
-        let closing = self.consumer.close_queue().is_ok();
-        while closing && !self.consumer.closed() && Instant::now() < deadline {
-            let _ = match self.events.poll(Duration::from_millis(5)) {
-                Some(Event::Assign(_)) => self.assign(&TopicPartitionList::new()),
-                Some(Event::Revoke(partitions)) => self.unassign(&partitions),
-                _ => Ok(()),
-            };
-        }
+        assignment::leave(&self.consumer, &self.events, patience);
         // Destroying a consumer has no deadline, and can hang while its broker is down.
         let _ = headrace_threads::spawn("kafka-close", move || drop(self));
-    }
-
-    fn assign(&self, partitions: &TopicPartitionList) -> KafkaResult<()> {
-        match self.consumer.rebalance_protocol() {
-            RebalanceProtocol::Cooperative => self.consumer.incremental_assign(partitions),
-            _ => self.consumer.assign(partitions),
-        }
-    }
-
-    fn unassign(&self, partitions: &[PartitionId]) -> KafkaResult<()> {
-        match self.consumer.rebalance_protocol() {
-            RebalanceProtocol::Cooperative => {
-                self.consumer.incremental_unassign(&offsets::list_of(partitions))
-            }
-            _ => self.consumer.unassign(),
-        }
     }
 }
 

@@ -6,14 +6,13 @@
 //! run different versions of one flow during a rolling deploy.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
 use anyhow::Context as _;
 
-use crate::kafka::KafkaSourceConfig;
-use crate::kafka::native::{Group, GroupMember, Handle};
+use super::KafkaSource;
+use crate::client::native::{Group, GroupMember, Handle};
 
 const CLIENT_ID_PREFIX: &str = "headrace.flow.";
 /// How often to check the group between rebalances. A member whose own partitions stay the same may
@@ -33,12 +32,9 @@ pub fn client_id(flow: &str) -> String {
 pub struct OtherFlows(SyncSender<()>);
 
 impl OtherFlows {
-    pub fn watch(
-        config: &KafkaSourceConfig,
-        node: Arc<str>,
-        client: Handle,
-    ) -> anyhow::Result<Self> {
-        let (group, own) = (config.group.clone(), config.flow_name.clone());
+    pub fn watch(source: &KafkaSource, client: Handle) -> anyhow::Result<Self> {
+        let (group, own) = (source.config.group.clone(), source.needs.flow_name.clone());
+        let node = source.connection.node.clone();
         let (sender, requests) = sync_channel(1);
         let watch = move || {
             let (mut watched, mut known) = (Group::new(client, &group), HostsByFlow::new());

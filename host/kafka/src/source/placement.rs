@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use headrace_connector::{BookmarkChange, Bookmarks};
 use headrace_core::{Finished, Position};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
 
 use super::KafkaSource;
 use super::replacement::KnownIds;
-use crate::kafka::config::Start;
-use crate::kafka::native::Handle;
-use crate::kafka::offsets::{self, Committed, Offsets};
-use crate::kafka::stamp::Stamp;
-use crate::kafka::topic_id::{self, TopicId};
-use crate::kafka::{PartitionId, StateHome};
-use crate::{BookmarkChange, Bookmarks};
+use crate::client::native::Handle;
+use crate::client::offsets::{self, Committed, Offsets};
+use crate::client::topic_id::{self, TopicId};
+use crate::config::Start;
+use crate::stamp::Stamp;
+use crate::{PartitionId, StateHome};
 
 /// Where a lane is to begin and end.
 #[derive(Clone)]
@@ -24,6 +24,8 @@ pub struct Placement {
     /// The records that have finished already. The lane begins at this set's position, and skips
     /// its ranges.
     pub finished: Finished,
+    /// Records beyond `finished` that this host's durable queues have already.
+    pub queued: Finished,
     /// The stamp that the lane's offsets are committed with.
     pub stamp: Stamp,
     /// Whether the group has `finished` and `stamp` already. If not, they are committed at once.
@@ -63,6 +65,7 @@ pub struct Placer {
     start: Start,
     may_reset: bool,
     state: Option<StateHome>,
+    has_local_cuts: bool,
     started: Option<String>,
     /// The stamp of each topic that has been placed.
     stamps: HashMap<Arc<str>, Stamp>,
@@ -85,6 +88,7 @@ impl Placer {
             start: if is_latest { Start::Earliest } else { config.start },
             may_reset: !connection.is("auto.offset.reset", "error"),
             state: state_home(source),
+            has_local_cuts: source.has_local_cuts(),
             started: is_latest.then(|| topics.digest()),
             stamps: HashMap::new(),
             chosen: Offsets::new(),
@@ -92,7 +96,7 @@ impl Placer {
     }
 
     pub fn update(&mut self, source: &KafkaSource) {
-        self.state = state_home(source);
+        (self.state, self.has_local_cuts) = (state_home(source), source.has_local_cuts());
     }
 
     /// Decides where each partition begins. The caller fills in each placement's `end`.
@@ -149,6 +153,7 @@ impl Placer {
             let finished = offset.map(|it| it.finished.clone()).or_else(chosen);
             let placement = Placement {
                 finished: finished.with_context(|| format!("Kafka gave none for {id}"))?,
+                queued: Finished::default(),
                 committed: offset.is_some_and(|it| it.stamp.as_ref() == Some(&stamp)),
                 stamp,
                 last_stamp,
@@ -163,6 +168,7 @@ impl Placer {
     pub fn place_again(&self, partition: &PartitionId, start: u64) -> Placement {
         Placement {
             finished: Finished::before(Position(start)),
+            queued: Finished::default(),
             stamp: self.stamp(partition, None),
             committed: false,
             last_stamp: Some(self.stamps[&partition.topic].clone()),
@@ -170,11 +176,10 @@ impl Placer {
         }
     }
 
-    /// The stamp for a partition's commits. With `state: local` it continues `series`, or begins a
+    /// The stamp for a partition's commits. With local cuts it continues `series`, or begins a
     /// new series if that is `None`.
     fn stamp(&self, partition: &PartitionId, series: Option<u32>) -> Stamp {
-        let is_local = self.state == Some(StateHome::Local);
-        let series = is_local.then(|| series.unwrap_or_else(|| fastrand::u32(..)));
+        let series = self.has_local_cuts.then(|| series.unwrap_or_else(|| fastrand::u32(..)));
         Stamp { series, ..self.stamps[&partition.topic].clone() }
     }
 
@@ -214,6 +219,6 @@ impl Placer {
     }
 }
 
-fn state_home(KafkaSource { config, .. }: &KafkaSource) -> Option<StateHome> {
-    (!config.needs.stateful.is_empty()).then_some(config.state)
+fn state_home(KafkaSource { config, needs, .. }: &KafkaSource) -> Option<StateHome> {
+    (!needs.stateful.is_empty()).then_some(config.state)
 }

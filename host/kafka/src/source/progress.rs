@@ -3,20 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headrace_core::{LaneId, LaneSetup};
+use headrace_connector::Intake;
+use headrace_core::{LaneId, LaneSetup, Sealing};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::KafkaSource;
 use super::commit::OffsetCommitter;
 use super::lanes::{Fetching, Lanes};
-use super::local_cuts::LocalCuts;
+use super::local_cuts::{Extent, LocalCuts, Settling};
 use super::placement::{Placement, Placements};
 use super::state::StateLoader;
-use crate::Intake;
-use crate::kafka::PartitionId;
-use crate::kafka::native::Queue;
-use crate::kafka::stamp::MAX_RANGES;
-use crate::kafka::transaction::{Tenure, TransactionalCommitter};
+use crate::PartitionId;
+use crate::client::native::Queue;
+use crate::stamp::MAX_RANGES;
+use crate::transaction::{Tenure, TransactionalCommitter};
 
 pub struct Progress {
     pub lanes: Lanes,
@@ -24,12 +24,15 @@ pub struct Progress {
     consumer: Arc<BaseConsumer>,
     intake: Arc<dyn Intake>,
     committer: Committer,
-    /// Gets each partition's state ready. It is `None` unless the source feeds stateful nodes.
+    /// The first step towards a lane. It is `None` unless the source feeds stateful nodes, whether
+    /// behind durable queues or not.
+    settling: Option<Settling>,
+    /// Gets each partition's state ready. It is `None` unless some state follows the partitions.
     state: Option<StateLoader>,
     /// The nodes whose state goes to the changelog.
     logged: Vec<Arc<str>>,
     local_cuts: Arc<LocalCuts>,
-    /// With `state: local`, the partitions whose lanes open when Kafka has confirmed their stamps.
+    /// With local cuts, the partitions whose lanes open when Kafka has confirmed their stamps.
     unstamped: Placements,
 }
 
@@ -63,7 +66,7 @@ impl Progress {
         intake: Arc<dyn Intake>,
         results: Queue,
     ) -> anyhow::Result<Self> {
-        let KafkaSource { config, connection, producer, .. } = source;
+        let KafkaSource { needs, connection, producer, bookmarks, .. } = source;
         let node = connection.node.clone();
         // The loader must be made first. It checks whether a transactional id is stored yet, and
         // `transactional_id` below stores one.
@@ -72,7 +75,7 @@ impl Progress {
         if let Some(producer) = producer {
             let transactions = TransactionalCommitter::start(
                 (producer.clone(), source.transactional_id(producer)?),
-                config.needs.staging.clone(),
+                if needs.transaction.is_some() { Sealing::WhenDrained } else { Sealing::AtAnyCut },
                 state.as_ref().map(StateLoader::cache),
                 consumer.clone(),
                 intake.clone(),
@@ -82,14 +85,17 @@ impl Progress {
         }
         let local_cuts = Arc::<LocalCuts>::default();
         intake.commit_with(local_cuts.clone());
+        let has_state = !(needs.stateful.is_empty() && needs.behind_queues.is_empty());
+        let settling = intake.clone().state().filter(|_| has_state);
         Ok(Self {
+            settling: settling.map(|state| Settling::new(state, bookmarks.clone())),
             lanes: Lanes::new(consumer.clone(), intake.clone()),
             node,
             consumer,
             intake,
             committer,
             state,
-            logged: config.needs.logged.clone(),
+            logged: source.logged().to_vec(),
             local_cuts,
             unstamped: Placements::new(),
         })
@@ -98,12 +104,17 @@ impl Progress {
     /// The partitions that have a lane, and those that are about to get one.
     pub fn partitions(&self) -> Vec<PartitionId> {
         let loading = self.state.iter().flat_map(StateLoader::loading);
-        loading.chain(self.unstamped.keys()).cloned().chain(self.lanes.owned()).collect()
+        loading.chain(self.waiting()).cloned().chain(self.lanes.owned()).collect()
+    }
+
+    /// The partitions that wait for a save or for Kafka to confirm their stamps.
+    fn waiting(&self) -> impl Iterator<Item = &PartitionId> {
+        self.settling.iter().flat_map(|it| it.placements.keys()).chain(self.unstamped.keys())
     }
 
     /// Whether a partition must be paused until its state is ready.
     pub fn restores(&self) -> bool {
-        self.state.is_some()
+        self.settling.is_some()
     }
 
     pub fn deleted_changelog(&self) -> Option<&str> {
@@ -113,8 +124,8 @@ impl Progress {
     /// Opens a lane for each placement, or first loads its state if the source has any. `fetching`
     /// says whether the consumer is already fetching from each start, or is paused.
     pub fn begin(&mut self, placements: Placements, fetching: Fetching) {
-        match &mut self.state {
-            Some(state) => state.load(placements),
+        match &mut self.settling {
+            Some(settling) => settling.add(placements),
             None => placements
                 .into_iter()
                 .for_each(|(id, placement)| self.open(id, placement, fetching)),
@@ -123,25 +134,21 @@ impl Progress {
 
     fn open(&mut self, partition: PartitionId, placement: Placement, fetching: Fetching) {
         let Placement { finished, stamp, committed, end, .. } = placement.clone();
-        let setup = |max_ranges| LaneSetup {
-            finished: finished.clone(),
-            max_ranges,
-            logged: self.logged.clone(),
-        };
+        let setup = setup(&placement, &self.logged);
         match &mut self.committer {
             Committer::Transactions(transactions) => {
-                let setup = setup(transactions.max_ranges());
+                let setup = transactions.setup(&partition, setup);
                 let lane = self.lanes.open(&partition, setup, end, fetching);
+                self.local_cuts.open(lane, &partition, &placement, Extent::Queues);
                 let log = self.state.as_ref().and_then(|state| state.log_of(&partition));
                 transactions.open(lane, Tenure { partition, stamp, log }, finished, committed);
             }
             Committer::Offsets(offsets) => {
-                let is_local = stamp.series.is_some();
                 offsets.open(&partition, stamp, &finished, committed);
-                if is_local {
+                if placement.stamp.series.is_some() {
                     self.unstamped.insert(partition, placement);
                 } else {
-                    self.lanes.open(&partition, setup(MAX_RANGES), end, fetching);
+                    self.lanes.open(&partition, setup, end, fetching);
                 }
             }
         }
@@ -149,7 +156,14 @@ impl Progress {
 
     /// Gives the flow what it has room for, and commits what it has finished.
     pub fn advance(&mut self) -> Next {
-        let (ready, deletions) = self.state.as_mut().map(StateLoader::advance).unwrap_or_default();
+        let settled = self.settling.as_mut().map(Settling::take).unwrap_or_default();
+        let (ready, deletions) = match &mut self.state {
+            Some(state) => {
+                state.load(settled);
+                state.advance()
+            }
+            None => (settled, Vec::new()),
+        };
         for (partition, placement) in ready {
             self.open(partition, placement, Fetching::Paused);
         }
@@ -167,13 +181,10 @@ impl Progress {
             Committer::Offsets(offsets) => {
                 let due = offsets.advance();
                 let stamped = self.unstamped.extract_if(.., |id, _| offsets.has_stamped(id));
-                for (partition, Placement { finished, stamp, end, .. }) in stamped {
-                    let setup = LaneSetup { finished, max_ranges: MAX_RANGES, logged: Vec::new() };
-                    let lane = lanes.open(&partition, setup, end, Fetching::Paused);
-                    stamp
-                        .series
-                        .into_iter()
-                        .for_each(|it| self.local_cuts.open(lane, &partition, it));
+                for (partition, placement) in stamped {
+                    let setup = setup(&placement, &self.logged);
+                    let lane = lanes.open(&partition, setup, placement.end, Fetching::Paused);
+                    self.local_cuts.open(lane, &partition, &placement, Extent::Whole);
                 }
                 lanes.admit();
                 Next::Wait(due)
@@ -184,7 +195,7 @@ impl Progress {
                     let partitions = rewinding.iter().filter_map(|&lane| lanes.partition(lane));
                     return Next::Rewind(partitions.cloned().collect(), reason.to_owned());
                 }
-                if !transactions.is_full() {
+                if transactions.may_read() {
                     lanes.admit();
                 }
                 Next::Wait(due)
@@ -195,7 +206,7 @@ impl Progress {
     /// Whether every partition that we have has been read to its end, and none can be rewound.
     pub fn has_finished(&self) -> bool {
         !self.state.as_ref().is_some_and(StateLoader::is_loading)
-            && self.unstamped.is_empty()
+            && self.waiting().next().is_none()
             && self.lanes.have_ended()
             && match &self.committer {
                 Committer::Offsets(_) => true,
@@ -205,7 +216,9 @@ impl Progress {
 
     pub fn trouble(&self) -> Option<String> {
         let damage = self.lanes.damage().map(str::to_owned);
-        damage.or_else(|| self.state.as_ref()?.trouble()).or_else(|| match &self.committer {
+        let loading =
+            || self.settling.as_ref()?.fault.clone().or_else(|| self.state.as_ref()?.trouble());
+        damage.or_else(loading).or_else(|| match &self.committer {
             Committer::Offsets(offsets) => offsets.trouble(),
             Committer::Transactions(transactions) => transactions.trouble(),
         })
@@ -255,19 +268,16 @@ impl Progress {
                 (Committer::Transactions(transactions), Some(lane)) => transactions.close(lane),
                 (Committer::Transactions(_), None) => {}
             }
+            self.settling.iter_mut().for_each(|it| drop(it.placements.remove(partition)));
             self.unstamped.remove(partition);
             self.lanes.close(partition);
         }
         self.state.iter_mut().for_each(|state| state.forget(partitions));
     }
 
-    /// Stops restoring state, so that a successor in this source can take over. `replaced` names a
-    /// topic whose offsets start again, so that the refusals remembered by offset no longer apply.
-    pub fn retire(&mut self, replaced: Option<&str>) {
+    /// Stops restoring state, so that a successor in this source can take over.
+    pub fn retire(&mut self) {
         self.state.take().into_iter().for_each(StateLoader::stop);
-        if let (Committer::Transactions(transactions), Some(topic)) = (&self.committer, replaced) {
-            transactions.forget_refusals(topic);
-        }
     }
 
     fn take_cuts(&mut self) {
@@ -286,5 +296,15 @@ impl Progress {
 
     fn lanes_of(&self, partitions: &[PartitionId]) -> Vec<LaneId> {
         partitions.iter().filter_map(|partition| self.lanes.id(partition)).collect()
+    }
+}
+
+fn setup(Placement { finished, queued, .. }: &Placement, logged: &[Arc<str>]) -> LaneSetup {
+    LaneSetup {
+        finished: finished.clone(),
+        max_ranges: MAX_RANGES,
+        logged: logged.to_vec(),
+        queued: queued.clone(),
+        ..LaneSetup::default()
     }
 }

@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-use crate::kafka::native::Notice;
-use crate::kafka::topic_id::NO_UUID;
+use crate::client::native::Notice;
+use crate::client::topic_id::NO_UUID;
 
 /// The ids that one consumer has known its topics by.
 #[derive(Default)]

@@ -6,25 +6,23 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use headrace_connector::Intake;
 use headrace_core::Writes;
 
+use super::KafkaSource;
 use super::placement::Placements;
-use super::{KafkaSource, local_cuts};
-use crate::kafka::health::STALL;
-use crate::kafka::offsets::Commit;
-use crate::kafka::properties::Connection;
-use crate::kafka::stamp::Stamp;
-use crate::kafka::transaction::{
-    Cache, Changelog, Restored, Restorer, TransactionalCommitter, Upload, Uploader,
-};
-use crate::kafka::{PartitionId, StateHome};
-use crate::{Intake, SourceState};
+use crate::changelog::{Cache, Changelog, Restored, Restorer, Upload, Uploader};
+use crate::client::health::STALL;
+use crate::client::offsets::Commit;
+use crate::client::properties::Connection;
+use crate::stamp::Stamp;
+use crate::transaction::TransactionalCommitter;
+use crate::{PartitionId, StateHome};
 
 pub struct StateLoader {
     home: StateHome,
     connection: Connection,
     intake: Arc<dyn Intake>,
-    state: Arc<dyn SourceState>,
     cache: Cache,
     /// With `state: local`, the restorer is started only when a partition needs it.
     restorer: Option<Restorer>,
@@ -32,9 +30,6 @@ pub struct StateLoader {
     /// Paused partitions whose lanes open when their state is ready.
     loading: Placements,
     last_load: Instant,
-    /// The loading partitions that wait for the save with this number. Until that is stored, an
-    /// earlier lane of the same partition may still have writes to store.
-    unsettled: (Vec<PartitionId>, u64),
     /// With `state: local`, the loading partitions whose state only has to be marked as local.
     unmarked: Vec<PartitionId>,
     /// The loading partitions that have yet to be handed to the restorer.
@@ -46,14 +41,14 @@ pub struct StateLoader {
 impl StateLoader {
     /// Returns `None` if the source feeds no stateful node, or the command keeps no state.
     pub fn new(source: &KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Option<Self>> {
-        let KafkaSource { config, connection, producer, bookmarks, .. } = source;
-        let nodes = config.needs.stateful.clone();
+        let KafkaSource { config, needs, connection, producer, bookmarks, .. } = source;
+        let nodes = needs.stateful.clone();
         let Some(state) = intake.clone().state().filter(|_| !nodes.is_empty()) else {
             return Ok(None);
         };
         let (group, bookmarks) = (config.group.clone(), bookmarks.clone());
-        let behind_queues = config.needs.behind_queues.clone();
-        let cache = Cache { group, nodes, behind_queues, state: state.clone(), bookmarks };
+        let behind_queues = needs.behind_queues.clone();
+        let cache = Cache { group, nodes, behind_queues, state, bookmarks };
         let mut restorer = None;
         if let Some(producer) = producer {
             if !source.may_have_transacted(producer)? {
@@ -67,13 +62,11 @@ impl StateLoader {
             home: config.state,
             connection: connection.clone(),
             intake,
-            state,
             cache,
             restorer,
             uploader: None,
             loading: Placements::new(),
             last_load: Instant::now(),
-            unsettled: (Vec::new(), 0),
             unmarked: Vec::new(),
             unrequested: Vec::new(),
             fault: None,
@@ -89,8 +82,15 @@ impl StateLoader {
     }
 
     pub fn load(&mut self, placements: Placements) {
-        self.unsettled.0.extend(placements.keys().cloned());
-        self.unsettled.1 = self.state.request_save();
+        if placements.is_empty() {
+            return;
+        }
+        for (partition, placement) in &placements {
+            let is_logged =
+                [Some(self.home), placement.last_state()].contains(&Some(StateHome::Changelog));
+            let next_step = if is_logged { &mut self.unrequested } else { &mut self.unmarked };
+            next_step.push(partition.clone());
+        }
         self.loading.extend(placements);
         self.last_load = Instant::now();
     }
@@ -128,14 +128,6 @@ impl StateLoader {
     /// Takes the steps of loading that can fail, and adds the partitions that they complete to
     /// `ready`. The next call repeats a step that failed.
     fn work(&mut self, ready: &mut Vec<PartitionId>) -> anyhow::Result<()> {
-        if !self.unsettled.0.is_empty() && self.state.has_saved(self.unsettled.1) {
-            local_cuts::apply(&*self.cache.bookmarks, &mut self.loading)?;
-            for partition in std::mem::take(&mut self.unsettled.0) {
-                let homes = [Some(self.home), self.loading[&partition].last_state()];
-                let is_logged = homes.contains(&Some(StateHome::Changelog));
-                if is_logged { &mut self.unrequested } else { &mut self.unmarked }.push(partition);
-            }
-        }
         if !self.unrequested.is_empty() {
             let start =
                 || Restorer::start(&self.connection, None, self.cache.clone(), self.intake.clone());
@@ -190,7 +182,6 @@ impl StateLoader {
             self.restorer.iter_mut().for_each(|restorer| restorer.cancel(partition));
             self.uploader.iter_mut().for_each(|uploader| uploader.cancel(partition));
         }
-        self.unsettled.0.retain(|partition| self.loading.contains_key(partition));
         self.unmarked.retain(|partition| self.loading.contains_key(partition));
         self.unrequested.retain(|partition| self.loading.contains_key(partition));
     }

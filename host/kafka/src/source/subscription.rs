@@ -5,11 +5,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
+use headrace_connector::Intake;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaResult;
 
 use super::topics::Topics;
-use crate::Intake;
 
 /// A large cluster takes a while to list its topics.
 const LISTING: Duration = Duration::from_secs(10);

@@ -9,8 +9,8 @@ use std::collections::BTreeSet;
 use anyhow::{Context as _, anyhow, ensure};
 use regex::bytes::{Regex, RegexBuilder};
 
-use crate::kafka::transaction::changelog;
-use crate::kafka::{check_topic, digest};
+use crate::changelog;
+use crate::{check_topic, digest};
 
 #[derive(Clone)]
 pub struct Topics {

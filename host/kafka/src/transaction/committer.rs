@@ -1,37 +1,45 @@
 //! Runs the core's [`Transactions`] protocol for one source, on the source's thread. It feeds the protocol
-//! the flow's cuts and the sinks' staged output, and hands the resulting transactions to the [`Worker`].
+//! the flow's cuts, and hands the resulting transactions to the [`Worker`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context as _;
-use headrace_core::{Cut, Finished, LaneId, Outcome, Sealing, Time, Transactions, Writes};
+use headrace_connector::{BookmarkChange, Intake, SourceState};
+use headrace_core::{
+    Cut, Finished, LaneId, LaneSetup, Outcome, Refusals, Sealing, Time, Transactions, Writes,
+};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::worker::{Job, Reply, Worker};
-use super::{Cache, Changelog, Output, PartitionCut, Staging, Uploader, membership};
-use crate::kafka::PartitionId;
-use crate::kafka::health::{STALL, Trouble};
-use crate::kafka::offsets::Commit;
-use crate::kafka::properties::Connection;
-use crate::kafka::stamp::{MAX_RANGES, Stamp};
-use crate::{BookmarkChange, Intake, SourceState};
+use super::{PartitionCut, membership};
+use crate::PartitionId;
+use crate::changelog::{Cache, Changelog, Uploader};
+use crate::client::health::{STALL, Trouble};
+use crate::client::offsets::Commit;
+use crate::client::properties::Connection;
+use crate::stamp::{MAX_RANGES, Stamp};
 
+/// While this many bytes of writes and outputs are not committed, nothing more is read.
+const UNCOMMITTED: usize = 20 * 1024 * 1024;
 /// While waiting for the last transaction, how often to see whether the partitions are still ours.
 const MEMBERSHIP_CHECK: Duration = Duration::from_millis(100);
 
 pub struct TransactionalCommitter {
-    protocol: Transactions<Output>,
+    protocol: Transactions,
     /// The protocol's time counts from here.
     epoch: Instant,
     tenures: HashMap<LaneId, Tenure>,
     trouble: Trouble,
     consumer: Arc<BaseConsumer>,
     intake: Arc<dyn Intake>,
-    /// Where the sinks leave their output, if the flow is exactly-once.
-    staging: Option<Staging>,
+    sealing: Sealing,
+    /// What Kafka has refused of each partition's records. It is kept only from one rewind to the next.
+    refusals: HashMap<PartitionId, Refusals>,
+    /// The lanes whose cuts are also stored here, and whose series Kafka has yet to confirm.
+    unstamped: HashSet<LaneId>,
     /// The stored state and its marks, if the flow has state.
     cache: Option<Cache>,
     state: Arc<dyn SourceState>,
@@ -52,7 +60,7 @@ pub struct Tenure {
 impl TransactionalCommitter {
     pub fn start(
         (connection, transactional_id): (Connection, String),
-        staging: Option<Staging>,
+        sealing: Sealing,
         cache: Option<Cache>,
         consumer: Arc<BaseConsumer>,
         intake: Arc<dyn Intake>,
@@ -62,20 +70,20 @@ impl TransactionalCommitter {
         let worker = Worker {
             connection,
             transactional_id,
-            staging: staging.clone().unwrap_or_default(),
             trouble: trouble.clone(),
             intake: intake.clone(),
         };
         headrace_threads::spawn("kafka-commit", move || worker.run(&inbox))?;
-        let sealing = if staging.is_some() { Sealing::WhenDrained } else { Sealing::AtAnyCut };
         Ok(Self {
-            protocol: Transactions::new(sealing, Time::default()),
+            protocol: Transactions::new(sealing, UNCOMMITTED, Time::default()),
             epoch: Instant::now(),
             tenures: HashMap::new(),
             trouble,
             consumer,
             intake,
-            staging,
+            sealing,
+            refusals: HashMap::new(),
+            unstamped: HashSet::new(),
             cache,
             state,
             max_ranges: MAX_RANGES,
@@ -90,20 +98,25 @@ impl TransactionalCommitter {
         Uploader::new(cache, self.consumer.clone(), self.jobs.clone(), self.trouble.clone())
     }
 
-    pub fn forget_refusals(&self, topic: &str) {
-        self.staging.iter().for_each(|staging| staging.forget_refusals(topic));
-    }
-
-    /// How many ranges the cuts of a new lane may have.
-    pub fn max_ranges(&self) -> usize {
-        self.max_ranges
+    /// Completes the setup of a partition's new lane.
+    pub fn setup(&mut self, partition: &PartitionId, setup: LaneSetup) -> LaneSetup {
+        let refusals = self.refusals.get_mut(partition).map(|refusals| {
+            refusals.forget_before(setup.finished.position(), SystemTime::now().into());
+            Arc::new(refusals.clone())
+        });
+        LaneSetup {
+            max_ranges: self.max_ranges,
+            takes_outputs: self.sealing == Sealing::WhenDrained,
+            refusals: refusals.unwrap_or_default(),
+            ..setup
+        }
     }
 
     /// Starts to commit for a lane. Call this before the lane admits a record. `is_committed` says
     /// whether the group has `start` already.
     pub fn open(&mut self, lane: LaneId, tenure: Tenure, start: Finished, is_committed: bool) {
-        if let Some(staging) = &self.staging {
-            staging.open(lane, tenure.partition.clone(), self.intake.clone());
+        if tenure.stamp.series.is_some() && !is_committed {
+            self.unstamped.insert(lane);
         }
         self.protocol.open(lane, start, is_committed);
         self.tenures.insert(lane, tenure);
@@ -115,19 +128,16 @@ impl TransactionalCommitter {
         // A cache is trusted only while its mark is recent, so renew the mark of a lane that may
         // have written nothing for a long time.
         self.mark_cache(&[lane]);
-        self.staging.iter().for_each(|staging| staging.close(lane));
+        if let Some(tenure) = self.tenures.remove(&lane)
+            && !self.protocol.is_rewinding(lane)
+        {
+            self.refusals.remove(&tenure.partition);
+        }
         self.protocol.close(lane);
-        self.tenures.remove(&lane);
+        self.unstamped.remove(&lane);
     }
 
     pub fn add_cuts(&mut self, cuts: Vec<Cut>) {
-        // The outputs are taken after the caller took the cuts, so a complete cut finds all of its
-        // outputs here.
-        let is_own = |lane| self.tenures.contains_key(&lane);
-        for (lane, output) in self.staging.iter().flat_map(|staging| staging.take(is_own)) {
-            let weight = output.batch.weight();
-            self.protocol.handle_output(lane, output, weight);
-        }
         let now = self.now();
         cuts.into_iter().for_each(|cut| self.protocol.handle_cut(cut, now));
     }
@@ -175,8 +185,9 @@ impl TransactionalCommitter {
         self.trouble.get().or_else(stall)
     }
 
-    pub fn is_full(&self) -> bool {
-        self.protocol.is_full()
+    /// Whether the lanes may be given more records.
+    pub fn may_read(&self) -> bool {
+        !self.protocol.is_full() && self.unstamped.is_empty()
     }
 
     pub fn has_finished(&self) -> bool {
@@ -209,7 +220,7 @@ impl TransactionalCommitter {
     }
 
     fn take_reply(&mut self, timeout: Duration) {
-        let Ok(Reply { outcome, logged_to, metadata_too_large }) =
+        let Ok(Reply { outcome, logged_to, metadata_too_large, refusals }) =
             self.replies.recv_timeout(timeout)
         else {
             return;
@@ -217,12 +228,18 @@ impl TransactionalCommitter {
         if metadata_too_large {
             self.max_ranges = 0;
         }
+        for (lane, refusal) in refusals {
+            if let Some(Tenure { partition, .. }) = self.tenures.get(&lane) {
+                let known = self.refusals.entry(partition.clone()).or_default();
+                known.add(refusal, SystemTime::now().into());
+            }
+        }
         let mut grown = Vec::new();
         for cut in self.protocol.handle_outcome(outcome, self.now()) {
             let Some(Tenure { partition, log, .. }) = self.tenures.get_mut(&cut.lane) else {
                 continue;
             };
-            self.staging.iter().for_each(|it| it.committed(partition, cut.finished.position().0));
+            self.unstamped.remove(&cut.lane);
             if let Some((log, stored_to)) = log
                 && !cut.writes.is_empty()
                 && self.state.committed(cut.lane, cut.number)
@@ -243,13 +260,5 @@ impl TransactionalCommitter {
             log.as_ref().map(|(log, offset)| cache.mark_of_copy(partition, log, *offset))
         };
         self.state.save_after_writes(lanes.iter().filter_map(mark).flatten().collect());
-    }
-}
-
-impl Drop for TransactionalCommitter {
-    fn drop(&mut self) {
-        if let Some(staging) = &self.staging {
-            self.tenures.keys().for_each(|&lane| staging.close(lane));
-        }
     }
 }

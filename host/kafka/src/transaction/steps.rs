@@ -7,18 +7,19 @@ use std::sync::mpsc::{Receiver, RecvTimeoutError, TryRecvError, channel};
 use std::time::{Duration, Instant};
 
 use foldhash::fast::RandomState;
-use headrace_core::{Record, RecordError};
 use rdkafka::ClientConfig;
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
-use rdkafka::producer::{BaseProducer, Producer, PurgeConfig};
+use rdkafka::producer::{BaseProducer, Producer};
 
-use super::{Output, PartitionCut, changelog, now_ms};
-use crate::kafka::health::{Health, Trouble, topic_trouble};
-use crate::kafka::message::{Sender, Unsent, classify, oversize, with_hint};
-use crate::kafka::native::{Event, Handle, Message, Queue, Reports};
-use crate::kafka::offsets::{self, Offsets};
-use crate::kafka::properties::Connection;
+use super::PartitionCut;
+use super::faults::Faults;
+use super::outputs::Outputs;
+use crate::client::health::{Health, Trouble};
+use crate::client::offsets::{self, Offsets};
+use crate::client::properties::Connection;
+use crate::produce::{Failure, Receipts, Tag, Writer};
+use crate::{changelog, now_ms};
 
 /// The longest that one call to librdkafka blocks. The producer's events are served between calls.
 const STEP: Duration = Duration::from_millis(500);
@@ -34,59 +35,9 @@ const WINDOW: usize = 8 * 1024 * 1024;
 /// The memory that librdkafka uses for each message, besides the message's own bytes.
 const MESSAGE_WEIGHT: usize = 200;
 
-/// Names one staged record: its output's index among those of all the cuts, and its row.
-pub type Tag = usize;
-const ROW_BITS: u32 = 24;
-const CHANGELOG: Tag = Tag::MAX;
-
-/// The staged records of some cuts.
-pub struct Outputs<'a>(Vec<(&'a PartitionCut, &'a Output)>);
-
-impl<'a> Outputs<'a> {
-    pub fn of(cuts: &'a [PartitionCut]) -> Self {
-        Self(
-            cuts.iter()
-                .flat_map(|cut| cut.sealed.outputs.iter().map(move |output| (cut, output)))
-                .collect(),
-        )
-    }
-
-    pub fn tags(&self) -> Vec<Tag> {
-        let rows = |(index, (_, output)): (usize, &(_, &Output))| {
-            (index << ROW_BITS..).take(output.batch.len())
-        };
-        self.0.iter().enumerate().flat_map(rows).collect()
-    }
-
-    pub fn get(&self, tag: Tag) -> (&'a PartitionCut, &'a Output, Record<'a>) {
-        let (cut, output) = self.0[tag >> ROW_BITS];
-        (cut, output, output.batch.get(tag & ((1 << ROW_BITS) - 1)))
-    }
-}
-
-/// What went wrong with the messages of a transaction.
-#[derive(Default)]
-pub struct Faults {
-    /// Records that were refused for their own fault.
-    pub culprits: Vec<(Tag, (Code, RecordError))>,
-    /// Batches that were refused for a record that is not known, or for their size.
-    pub suspects: Vec<Vec<Tag>>,
-    /// Records that failed only because another was refused, or that were never sent.
-    pub untried: Vec<Tag>,
-    /// The size of the smallest batch of several messages that was too large.
-    pub too_large: Option<usize>,
-    /// A failure that is not the fault of any record.
-    pub trouble: Option<String>,
-    /// The trouble is a topic that cannot be used, which an edit of the flow could fix.
-    pub topic_unusable: bool,
-    pub any: bool,
-}
-
 pub struct Transactor {
-    producer: Arc<BaseProducer>,
-    events: Queue,
-    sender: Sender,
-    health: Health,
+    writer: Writer,
+    receipts: Receipts,
     unreported: usize,
     /// Where the transaction's state ends in each changelog partition.
     logged: Offsets,
@@ -105,17 +56,14 @@ impl Transactor {
         config: &ClientConfig,
         trouble: &Trouble,
     ) -> KafkaResult<Self> {
-        let producer: Arc<BaseProducer> = Arc::new(config.create()?);
-        let client = Handle::Producer(producer.clone());
-        client.introduce();
+        let health = |client| Health::quiet(connection, client, trouble.clone());
+        let (writer, receipts) = Writer::connect(config, health)?;
         let timeout = config.get("transaction.timeout.ms").and_then(|millis| millis.parse().ok());
         let mut transactor = Self {
             timeout: timeout.map_or(PATIENCE, Duration::from_millis),
             stuck: None,
-            producer,
-            events: Queue::events(&client),
-            sender: Sender::new(client.clone(), config),
-            health: Health::quiet(connection, client, trouble.clone()),
+            writer,
+            receipts,
             unreported: 0,
             logged: Offsets::new(),
             faults: Faults::default(),
@@ -126,28 +74,29 @@ impl Transactor {
 
     pub fn begin(&mut self) -> KafkaResult<()> {
         self.logged.clear();
-        self.producer.begin_transaction()
+        self.receipts.producer.begin_transaction()
     }
 
-    /// Sends the staged records that `tags` name. The tags must be in ascending order.
+    /// Sends the outputs that `tags` name. The tags must be in ascending order.
     pub fn send(&mut self, outputs: &Outputs<'_>, tags: &[Tag]) {
         let mut stopped_at = None;
-        for run in tags.chunk_by(|a, b| a >> ROW_BITS == b >> ROW_BITS) {
-            let Output { batch, topic, .. } = outputs.get(run[0]).1;
+        for run in tags.chunk_by(|a, b| a.batch() == b.batch()) {
+            let (batch, topic) = outputs.batch_of(run[0]);
             self.await_room(batch.weight().max(batch.content_size() as usize) / batch.len());
-            let records = run.iter().map(|&tag| (tag, outputs.get(tag).2));
+            let records = run.iter().map(|&tag| (tag, batch.get(tag.row())));
             let faults = &mut self.faults;
-            self.unreported += self.sender.send(records, topic, |tag, why| {
+            self.unreported += self.writer.send(records, topic, |tag, why| {
                 faults.any = true;
                 match why {
-                    Unsent::Refused(error) => {
-                        faults.culprits.push((tag, (Code::MessageSizeTooLarge, error)));
+                    Failure::Refused(code, error) => {
+                        faults.culprits.push((tag, code, error));
                         return ControlFlow::Continue(());
                     }
-                    Unsent::Unavailable(reason) => {
+                    // What cannot even be queued will not mend by being tried again as it is.
+                    Failure::Unavailable { reason, .. } => {
                         (faults.trouble, faults.topic_unusable) = (Some(reason), true)
                     }
-                    Unsent::Later => {}
+                    Failure::Later => {}
                 }
                 stopped_at = Some(tag);
                 ControlFlow::Break(())
@@ -164,24 +113,18 @@ impl Transactor {
         let Some(log) = cut.log.as_ref().filter(|_| !self.faults.any) else { return };
         let count = cut.sealed.writes.iter().map(|writes| writes.writes.len()).sum();
         let mut sent = HashSet::with_capacity_and_hasher(count, RandomState::default());
-        let (mut buffers, timestamp) = (Default::default(), Some(now_ms()));
+        let (mut buffers, timestamp) = (Default::default(), now_ms());
         for writes in cut.sealed.writes.iter().rev() {
             self.await_room(0);
-            let Ok(topic) = self.sender.topic(&log.topic) else {
-                return self.faults.state_failed(Code::InvalidTopic, &log.topic);
+            let send = match self.writer.to_partition(&log.topic, log.number, timestamp) {
+                Ok(send) => send,
+                Err(code) => return self.faults.state_failed(code, &log.topic),
             };
             let node = &*writes.scope.node;
             for write in writes.writes.iter().rev().filter(|write| sent.insert((node, &write.key)))
             {
                 let (key, value) = changelog::encode(node, write, &mut buffers);
-                let message = Message {
-                    key: Some(key),
-                    value,
-                    partition: Some(log.number),
-                    tag: CHANGELOG,
-                    timestamp,
-                };
-                match topic.send(message, std::iter::empty()) {
+                match send(key, value) {
                     Ok(()) => self.unreported += 1,
                     Err(code) => return self.faults.state_failed(code, &log.topic),
                 }
@@ -200,7 +143,8 @@ impl Transactor {
         // A partition's last cut has its highest offset.
         let last: BTreeMap<_, _> = cuts.iter().map(|cut| (&cut.partition, &cut.commit)).collect();
         let list = offsets::stamped(last);
-        let (producer, member, timeout) = (self.producer.clone(), member.clone(), self.timeout);
+        let (producer, member, timeout) =
+            (self.receipts.producer.clone(), member.clone(), self.timeout);
         let (answer, result) = channel();
         let call =
             move || _ = answer.send(producer.send_offsets_to_transaction(&list, &member, timeout));
@@ -218,7 +162,7 @@ impl Transactor {
         }
         self.stuck = Some(result);
         tracing::warn!(
-            node = self.health.node(),
+            node = self.receipts.health.node(),
             "the group's coordinator has not taken a transaction's offsets, so it is tried again \
              on a new connection"
         );
@@ -228,13 +172,9 @@ impl Transactor {
     /// Waits for the report of every message. `commit` would wait too, but in steps of 100 ms.
     pub fn await_reports(&mut self) -> Faults {
         self.serve(Duration::ZERO);
-        self.hurry();
+        self.writer.hurry();
         self.await_all_but(0);
         std::mem::take(&mut self.faults)
-    }
-
-    fn hurry(&self) {
-        Handle::Producer(self.producer.clone()).hurry();
     }
 
     /// Waits until more messages of about this size may be sent.
@@ -250,10 +190,10 @@ impl Transactor {
             if self.unreported < before {
                 (last_report, lull) = (Instant::now(), LULL);
             } else if lull < STEP {
-                self.hurry();
+                self.writer.hurry();
                 lull *= 2;
             } else if last_report.elapsed() > PATIENCE {
-                self.producer.purge(PurgeConfig::default().queue().inflight());
+                self.receipts.give_up_all();
             }
         }
     }
@@ -272,7 +212,7 @@ impl Transactor {
         // The stuck call returns, and frees the client, when one of the client's connections next
         // changes state. Until then a thread serves its events, since it may need login tokens. The
         // next producer fences this one.
-        self.health.trouble = Trouble::default();
+        self.receipts.health.trouble = Trouble::default();
         let _ = headrace_threads::spawn("kafka-stuck", move || {
             while matches!(call.try_recv(), Err(TryRecvError::Empty)) {
                 self.serve(STEP);
@@ -283,18 +223,12 @@ impl Transactor {
 
     /// Handles the producer's pending events, after waiting up to `timeout` for the first.
     pub fn serve(&mut self, mut timeout: Duration) {
-        while let Some(event) = self.events.poll(std::mem::take(&mut timeout)) {
-            match event {
-                Event::Notice(notice) => self.health.notice(notice),
-                Event::Delivered(reports) => {
-                    self.unreported -= reports.tags().len();
-                    if reports.tags().next() == Some(CHANGELOG) {
-                        self.logged.extend(reports.end());
-                    }
-                    self.faults.note(&reports);
-                }
-                _ => {}
+        while let Some(receipt) = self.receipts.next(std::mem::take(&mut timeout)) {
+            self.unreported -= receipt.tags().len();
+            if receipt.tags().next() == Some(Tag::OTHER) {
+                self.logged.extend(receipt.end());
             }
+            self.faults.note(&receipt);
         }
     }
 
@@ -302,61 +236,11 @@ impl Transactor {
         let deadline = Instant::now() + PATIENCE;
         loop {
             self.serve(Duration::ZERO);
-            match step(&self.producer) {
+            match step(&self.receipts.producer) {
                 Err(KafkaError::Transaction(error))
                     if error.is_retriable() && Instant::now() < deadline => {}
                 outcome => return outcome,
             }
-        }
-    }
-}
-
-impl Faults {
-    fn note(&mut self, reports: &Reports<'_>) {
-        let Err(code) = reports.outcome() else { return };
-        self.any = true;
-        let (tags, topic): (Vec<_>, _) = (reports.tags().collect(), reports.topic());
-        self.too_large = self.too_large.into_iter().chain(oversize(reports)).min();
-        if tags.first() == Some(&CHANGELOG) {
-            if oversize(reports).is_none() {
-                self.state_failed(code, &topic);
-            }
-            return;
-        }
-        match classify(code, &topic) {
-            Unsent::Refused(error) => {
-                let blamed = reports.blamed();
-                if blamed.is_empty() {
-                    return self.suspects.push(tags);
-                }
-                let guilty: HashSet<_> = blamed.iter().map(|(tag, _)| *tag).collect();
-                self.untried.extend(tags.into_iter().filter(|tag| !guilty.contains(tag)));
-                self.culprits.extend(
-                    blamed
-                        .into_iter()
-                        .map(|(tag, has_key)| (tag, (code, with_hint(&error, reports, has_key)))),
-                );
-            }
-            Unsent::Unavailable(reason) => {
-                self.topic_unusable |= matches!(
-                    code,
-                    Code::UnknownTopic
-                        | Code::UnknownTopicOrPartition
-                        | Code::TopicAuthorizationFailed
-                );
-                self.trouble.get_or_insert(reason);
-            }
-            Unsent::Later => self.untried.extend(tags),
-        }
-    }
-
-    fn state_failed(&mut self, code: Code, topic: &str) {
-        self.any = true;
-        if !matches!(classify(code, topic), Unsent::Later) {
-            self.trouble.get_or_insert(format!(
-                "cannot write state: {}",
-                topic_trouble(code, topic, "Write")
-            ));
         }
     }
 }

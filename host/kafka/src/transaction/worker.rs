@@ -1,20 +1,23 @@
 //! The thread that commits cuts, one transaction at a time.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use headrace_core::{LaneId, Outcome};
+use headrace_connector::Intake;
+use headrace_core::{LaneId, Outcome, Refusal};
 use rdkafka::consumer::ConsumerGroupMetadata;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
-use super::producer::{Faults, Outputs, Tag, Transactor};
-use super::{PartitionCut, Staging};
-use crate::Intake;
-use crate::kafka::health::Trouble;
-use crate::kafka::message::BatchLimit;
-use crate::kafka::offsets::Offsets;
-use crate::kafka::properties::{Connection, describe};
+use super::PartitionCut;
+use super::faults::Faults;
+use super::outputs::Outputs;
+use super::steps::Transactor;
+use crate::client::health::Trouble;
+use crate::client::offsets::Offsets;
+use crate::client::properties::{Connection, describe};
+use crate::produce::{BatchLimit, Tag};
 
 const IDLE: Duration = Duration::from_secs(1);
 /// Once one record is known to be at fault, how long the search for more goes on. Each further
@@ -34,18 +37,19 @@ pub struct Reply {
     pub logged_to: Offsets,
     /// The broker allows too little metadata for ranges.
     pub metadata_too_large: bool,
+    /// The records that Kafka has refused for their own fault.
+    pub refusals: Vec<(LaneId, Refusal)>,
 }
 
 impl From<Outcome> for Reply {
     fn from(outcome: Outcome) -> Self {
-        Self { outcome, logged_to: Offsets::new(), metadata_too_large: false }
+        Self { outcome, logged_to: Offsets::new(), metadata_too_large: false, refusals: Vec::new() }
     }
 }
 
 pub struct Worker {
     pub connection: Connection,
     pub transactional_id: String,
-    pub staging: Staging,
     pub trouble: Trouble,
     pub intake: Arc<dyn Intake>,
 }
@@ -136,14 +140,13 @@ impl Attempts<'_> {
             let reason = "the broker's `offset.metadata.max.bytes` has no room for ranges".into();
             return Reply { metadata_too_large: true, ..Outcome::Refused { lanes, reason }.into() };
         }
-        let mut lanes = self.find_culprits(&outputs, faults);
-        if lanes.is_empty() {
+        let refusals = self.find_culprits(&outputs, faults);
+        if refusals.is_empty() {
             return Outcome::Aborted { is_destination_unusable }.into();
         }
-        let reason = format!("Kafka refused {} of a transaction's records", lanes.len());
-        lanes.sort_unstable();
-        lanes.dedup();
-        Outcome::Refused { lanes, reason }.into()
+        let reason = format!("Kafka refused {} of a transaction's records", refusals.len());
+        let lanes: BTreeSet<_> = refusals.iter().map(|(lane, _)| *lane).collect();
+        Reply { refusals, ..Outcome::Refused { lanes: Vec::from_iter(lanes), reason }.into() }
     }
 
     /// Aborts the transaction, and keeps the producer only if it is fit for the next one. Dropping
@@ -158,18 +161,18 @@ impl Attempts<'_> {
         }
     }
 
-    /// Sends ever smaller parts of the refused batches, in transactions that are never committed,
-    /// and has the sinks remember each record that is refused for its own fault. Returns the lane of
-    /// each such record.
-    fn find_culprits(&mut self, outputs: &Outputs<'_>, mut faults: Faults) -> Vec<LaneId> {
+    /// Sends ever smaller parts of the refused batches, in transactions that are never committed.
+    /// Returns each record that is refused for its own fault.
+    fn find_culprits(
+        &mut self,
+        outputs: &Outputs<'_>,
+        mut faults: Faults,
+    ) -> Vec<(LaneId, Refusal)> {
         let (started, mut found, mut groups) = (Instant::now(), Vec::new(), Vec::<Vec<Tag>>::new());
         loop {
             let was_refused = !faults.culprits.is_empty() || !faults.suspects.is_empty();
-            for (tag, refusal) in faults.culprits {
-                let (cut, output, record) = outputs.get(tag);
-                self.worker.staging.remember(&cut.partition, &output.sink, record, refusal);
-                found.push(cut.sealed.lane);
-            }
+            let culprits = faults.culprits.into_iter();
+            found.extend(culprits.map(|(tag, code, error)| outputs.refusal(tag, code, error)));
             if was_refused && !faults.untried.is_empty() {
                 groups.push(faults.untried);
             }

@@ -1,47 +1,51 @@
 //! Checks the settings of sources and sinks, by opening them as a run would.
 
 use std::path::Path;
-use std::sync::Arc;
 
-use headrace_connectors::{Bookmarks, Context, SinkConfig, SourceConfig};
-use headrace_core::{HostFault, MemoryBlobs, Role};
+use headrace_connector::{Context, FlowNeeds, Objection};
+use headrace_core::Role;
 
 use super::shape::Written;
 use crate::Behaviour;
 use crate::yaml::Problem;
 
-pub fn behaviour(written: &Written, base: &Path) -> Result<Behaviour, Problem> {
-    let context = detached_context(written.name, base);
-    let (opened, behaviour) = if written.role == Role::Source {
-        let config: SourceConfig = written.node.part()?;
-        (config.open(&context).map(drop), Behaviour::Source(config))
-    } else {
-        let config: SinkConfig = written.node.part()?;
-        (config.open(&context).map(drop), Behaviour::Sink(config))
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Checks {
+    /// The rest of the flow is not known yet, so an [`Objection`] to its needs does not count.
+    OwnSettings,
+    All,
+}
+
+/// Reads the connector's settings. Nothing is needed of it yet.
+pub fn behaviour(written: &Written) -> Result<Behaviour, Problem> {
+    Ok(match written.role {
+        Role::Source => Behaviour::Source(written.node.part()?, FlowNeeds::default()),
+        _ => Behaviour::Sink(written.node.part()?, FlowNeeds::default()),
+    })
+}
+
+pub fn check(
+    written: &Written,
+    behaviour: &Behaviour,
+    base: &Path,
+    checks: Checks,
+) -> Result<(), Problem> {
+    let Written { name, node, .. } = *written;
+    let context = |needs: &FlowNeeds| Context::detached(name, base, needs.clone());
+    let opened = match behaviour {
+        Behaviour::Source(config, needs) => config.connector().open(&context(needs)).map(drop),
+        Behaviour::Sink(config, needs) => config.connector().open(&context(needs)).map(drop),
+        Behaviour::Processor(_) | Behaviour::FailureStore => Ok(()),
     };
-    let place = written.connector().map_or(written.node, |entry| &entry.node);
-    opened.map_err(|error| place.problem(format!("`{}`: {error:#}", written.name)))?;
-    Ok(behaviour)
-}
-
-/// For a connector that has no data directory.
-pub fn detached_context(node: &str, base: &Path) -> Context {
-    Context {
-        node: node.into(),
-        base: base.to_owned(),
-        bookmarks: Arc::new(NoBookmarks),
-        blobs: Arc::new(MemoryBlobs),
-    }
-}
-
-struct NoBookmarks;
-
-impl Bookmarks for NoBookmarks {
-    fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
-        Ok(Vec::new())
-    }
-
-    fn save(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
-        Ok(())
+    let Err(error) = opened else { return Ok(()) };
+    match error.downcast_ref() {
+        Some(Objection { .. }) if checks == Checks::OwnSettings => Ok(()),
+        Some(Objection { cause, help }) => {
+            Err(node.problem(format!("`{name}` {cause}")).help(*help))
+        }
+        None => {
+            let place = written.connector().map_or(node, |entry| &entry.node);
+            Err(place.problem(format!("`{name}`: {error:#}")))
+        }
     }
 }

@@ -2,12 +2,13 @@
 //! here, and reported at its place in the file.
 
 mod connector;
+mod delivery;
 mod fingerprints;
-mod kafka;
+mod needs;
 mod processor;
 mod properties;
 mod schema;
-pub(crate) mod secrets;
+pub mod secrets;
 mod settings;
 mod shape;
 mod storage;
@@ -23,15 +24,14 @@ use std::sync::Arc;
 use headrace_core::{DEFAULT_IN_FLIGHT, NodeSpec, Role, Settings};
 use headrace_sandbox::{Sandbox, Secrets, Setup};
 
-pub(crate) use self::connector::detached_context;
+use self::connector::Checks;
 pub use self::fingerprints::Fingerprints;
-pub(crate) use self::processor::Request;
-pub use self::processor::Version;
 use self::processor::load_pinned;
+pub use self::processor::{Request, Version};
 pub use self::properties::{properties, set_arguments, with_arguments};
 pub use self::schema::schema;
 use self::shape::Written;
-pub(crate) use self::shape::setting_keys;
+pub use self::shape::setting_keys;
 use self::syntax::{FlowKeys, NodeKeys, ProcessorKeys, SinkKeys};
 use self::wiring::{Unwired, wire};
 use crate::yaml::{Document, Node, Problem, Variables};
@@ -175,12 +175,14 @@ impl Load<'_> {
         settings::apply(&defaults, &mut Settings::default())?;
         settings::apply_to_guest(&defaults, &mut Settings::default())?;
 
-        // Connectors come first: they are checked at once, and plugins may take a while.
+        // Connectors come first: their own settings are checked at once, and plugins may take a while.
         let base = std::path::absolute(Path::new(".").join(self.base())).map_err(Problem::new)?;
         let mut behaviours = BTreeMap::new();
         for node in nodes.iter().filter(|node| self.with_connectors && node.role != Role::Processor)
         {
-            behaviours.insert(node.name.into(), connector::behaviour(node, &base)?);
+            let behaviour = connector::behaviour(node)?;
+            connector::check(node, &behaviour, &base, Checks::OwnSettings)?;
+            behaviours.insert(node.name.into(), behaviour);
         }
 
         let (mut unwired, mut versions) = (Vec::new(), BTreeMap::new());
@@ -232,7 +234,11 @@ impl Load<'_> {
             fingerprints,
         };
         if self.with_connectors {
-            kafka::link(&mut plan, &nodes, self.previous)?;
+            if plan.delivery == Delivery::ExactlyOnce {
+                delivery::check_exactly_once(&plan, &nodes)?;
+            }
+            plan.warnings.extend(needs::unshared_state(&plan));
+            needs::assign(&mut plan, &nodes)?;
             self.check_guarantees(&plan, &nodes)?;
         }
         Ok(plan)

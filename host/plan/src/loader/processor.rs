@@ -47,7 +47,7 @@ impl Instances for Version {
 }
 
 /// What is written about a processor, apart from its plugin.
-pub(crate) struct Request<'a> {
+pub struct Request<'a> {
     pub name: &'a str,
     /// Where relative paths start.
     pub base: &'a Path,

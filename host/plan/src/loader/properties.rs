@@ -1,6 +1,6 @@
 //! Checks a node's `with` against what its plugin describes, and gives each value its type.
 
-use headrace_connectors::units::{Size, Span};
+use headrace_connector::units::{Size, Span};
 use headrace_sandbox::{Description, Properties, Property, PropertyKind, sanitize};
 use indexmap::IndexMap;
 use serde_json::value::RawValue;

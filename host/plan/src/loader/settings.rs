@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::time::Duration;
 
-use headrace_connectors::units::{Size, Span};
+use headrace_connector::units::{Size, Span};
 use headrace_core::{ErrorKind, Limits, Order, Settings};
 
 use super::syntax::{self, GuestKeys, Hold, SettingKeys};

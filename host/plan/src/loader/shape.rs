@@ -81,11 +81,17 @@ pub fn clear_connectors(root: &mut Node) {
 }
 
 impl<'a> Written<'a> {
-    /// The `file`, `kafka` or other such entry of a source or a sink.
+    /// The entry of a source or a sink that names its connector.
     pub fn connector(&self) -> Option<&'a Entry> {
         let keys = connector_keys(self.role);
         self.node.entries().ok()?.iter().find(|entry| keys.contains(&entry.key.as_str()))
     }
+}
+
+/// A problem that points at the node of this name.
+pub fn problem_at(nodes: &[Written], name: &str, message: String) -> Problem {
+    let span = nodes.iter().find(|node| node.name == name).map(|node| node.node.span.clone());
+    Problem { span, ..Problem::new(message) }
 }
 
 fn connector_keys(role: Role) -> &'static [&'static str] {

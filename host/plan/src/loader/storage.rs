@@ -1,12 +1,11 @@
 //! What a flow file says about the data directory, and what it needs from it.
 
-use headrace_core::Role;
 use headrace_store::{Limits, Retention};
 
-use super::shape::Written;
+use super::shape::{Written, problem_at};
 use super::syntax::{FailureStoreKeys, ProvenanceKeys};
+use crate::Plan;
 use crate::yaml::{Node, Problem, Value};
-use crate::{Behaviour, FAILURE_STORE, Plan};
 
 pub fn limits(root: &Node) -> Result<Limits, Problem> {
     let (defaults, usual) = (Limits::default(), Retention::default());
@@ -30,8 +29,7 @@ pub fn check_durable_readers(plan: &Plan, nodes: &[Written]) -> Result<(), Probl
     let specs = plan.graph.nodes();
     for edge in plan.graph.edges() {
         let (source, reader) = (&specs[edge.from].name, &specs[edge.to]);
-        if let Behaviour::Source(config) = &plan.behaviours[source]
-            && config.needs_durable_readers()
+        if plan.abilities(source).is_some_and(|it| it.needs_durable_readers)
             // Such a source refuses what it cannot read, so nothing goes to its `failure`.
             && edge.relationship < specs[edge.from].relationships.len()
             && !reader.settings.queue.durable
@@ -48,38 +46,28 @@ pub fn check_durable_readers(plan: &Plan, nodes: &[Written]) -> Result<(), Probl
     Ok(())
 }
 
-/// Once its offset is committed, a stored record is the only copy, and the default data directory
-/// may be on a container's disk. So someone has to choose where it lies.
+/// Once a source has committed a stored record elsewhere, that is the only copy, and the default data
+/// directory may be on a container's disk. So someone has to choose where it lies.
 pub fn check_default_directory(plan: &Plan, nodes: &[Written]) -> Result<(), Problem> {
-    let reads_kafka = |node: &&Written| {
-        node.role == Role::Source && node.connector().is_some_and(|entry| entry.key == "kafka")
-    };
-    let kafka: Vec<_> = nodes.iter().filter(reads_kafka).map(|node| node.name).collect();
-    if kafka.is_empty() {
+    let commits_elsewhere =
+        |node: &&Written| plan.abilities(node.name).is_some_and(|it| it.commits_elsewhere);
+    let Some(Written { name: source, .. }) = nodes.iter().find(commits_elsewhere) else {
         return Ok(());
-    }
-    let refuse = |name: &str, cause: &str, other_way: &str| {
-        let place = nodes.iter().find(|node| node.name == name).map(|node| node.node.span.clone());
-        let problem = Problem::new(format!(
-            "this flow needs `--data-dir`: {cause}, the only copy once Kafka's offset is committed"
-        ));
-        let help = format!("pass `--data-dir DIR` on a disk that lasts, or {other_way}");
-        Err(Problem { span: place, ..problem.help(help) })
     };
-    for spec in plan.graph.nodes() {
-        let name = &*spec.name;
-        if spec.settings.queue.durable {
-            let cause = format!("`{name}` keeps records in a durable queue");
-            return refuse(name, &cause, "remove `durable`");
-        }
-        // A Kafka source takes any bytes as they are, so it has no failures of its own.
-        let mut failing = spec.inputs.iter().filter(|input| !kafka.contains(&&*input.node));
-        if name == FAILURE_STORE
-            && let Some(input) = failing.next()
-        {
-            let cause = format!("what fails in `{}` goes to the failure store", input.node);
-            return refuse(&input.node, &cause, "send failures to a sink with `failures: SINK`");
-        }
+    let refuse = |name: &str, cause: &str, other_way: &str| {
+        let message = format!(
+            "this flow needs `--data-dir`: {cause}, the only copy once `{source}` has committed them"
+        );
+        let help = format!("pass `--data-dir DIR` on a disk that lasts, or {other_way}");
+        Err(problem_at(nodes, name, message).help(help))
+    };
+    if let Some(spec) = plan.graph.nodes().iter().find(|spec| spec.settings.queue.durable) {
+        let cause = format!("`{}` keeps records in a durable queue", spec.name);
+        return refuse(&spec.name, &cause, "remove `durable`");
+    }
+    if let Some(name) = plan.first_to_store_failures() {
+        let cause = format!("the records that fail in `{name}` go to the failure store");
+        return refuse(name, &cause, "send failures to a sink with `failures: SINK`");
     }
     Ok(())
 }

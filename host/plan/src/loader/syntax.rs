@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::num::{NonZeroU32, NonZeroUsize};
 
-use headrace_connectors::units::{Size, Span};
+use headrace_connector::units::{Size, Span};
 use headrace_core::ErrorKind;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::Deserialize;

@@ -11,7 +11,8 @@ use headrace_core::attribute::{
     ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN, ERROR_PROCESSOR,
 };
 use headrace_core::{
-    Batch, ErrorKind, FlowFile, FlowFileId, HIDDEN, History, Origin, Record, SUCCESS, Time,
+    Batch, ErrorKind, FlowFile, FlowFileId, HIDDEN, History, LaneName, Origin, Record, SUCCESS,
+    Time,
 };
 use rusqlite::{Connection, OptionalExtension};
 
@@ -78,7 +79,7 @@ impl Failure {
 
     /// Whether it is input that its source could not read, and so never became a record of the flow.
     pub fn is_unreadable(&self) -> bool {
-        self.lane.split('/').next() == Some(&self.node)
+        LaneName::from_stored(&self.lane).source() == self.node
     }
 
     /// Whether this view hides the record's content, key, headers and attributes.
@@ -113,7 +114,7 @@ impl Failures {
             let mut insert =
                 db.prepare_cached("INSERT INTO failures VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)")?;
             let (mut held, mut written, mut added) = (totals(db)?.bytes, 0, 0);
-            for Parcel { lane, batch, history, from_disk } in parcels {
+            for Parcel { lane, batch, history, from_disk, .. } in parcels {
                 for (record, history) in batch.iter().zip(history) {
                     if held >= limit {
                         return Ok(added);
@@ -377,6 +378,7 @@ fn enqueue(db: &Connection, failures: &[Failure], node: &str, now: Time) -> Resu
         batch: &originals.with_sensitivity(|row, _| failures[row].record().sensitivity()),
         history: failures.iter().map(history).collect(),
         from_disk: true,
+        is_provisional: false,
     };
     for draft in Draft::of(&parcel) {
         draft.insert(db, node)?;

@@ -44,6 +44,7 @@ fn parcel(batch: &Batch) -> Parcel<'_> {
     Parcel {
         lane: "in",
         from_disk: false,
+        is_provisional: false,
         batch,
         history: (1..=batch.len() as u64).map(history).collect(),
     }

@@ -3,7 +3,9 @@ use std::io::{Read, Write};
 
 use headrace_core::attribute::{ERROR_PROCESSOR, FILE_LINE, KAFKA_OFFSET};
 use headrace_core::{Batch, Body, FlowFile, Time};
-use headrace_store::{CommandAccess, DataDir, Entry, EntryId, Filter, Progress};
+use headrace_store::{
+    CommandAccess, DataDir, Entry, EntryId, Filter, Parcel, Positions, Progress, Settlement,
+};
 use tempfile::tempdir;
 
 use crate::{blob_files, loaded, open, parcel, with_blob};
@@ -209,4 +211,31 @@ fn each_record_keeps_its_sensitivity_when_its_entry_is_read_or_shrunk() {
         let left = entry.tags.split_off(1);
         queues.advance(&[Progress { id: entry.id, left, shrink: true }]).unwrap();
     }
+}
+
+#[test]
+fn provisional_records_are_read_once_they_are_final_and_the_others_go_at_the_next_start() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    let batches =
+        [["a", "b"], ["c", "d"], ["e", "f"]].map(|it| Batch::from_iter(it.map(FlowFile::new)));
+    let parcels = batches.each_ref().map(|batch| Parcel { is_provisional: true, ..parcel(batch) });
+    let appended = data.queues().append("node", &parcels).unwrap();
+    let readable = |data: &DataDir| -> Vec<_> {
+        entries(data, "node")
+            .iter()
+            .flat_map(|it| it.batch.iter().map(FlowFile::from).collect::<Vec<_>>())
+            .collect()
+    };
+    assert_eq!(readable(&data), []);
+
+    let settled =
+        vec![(appended[0].id, Settlement::Finally(2)), (appended[1].id, Settlement::Partly(1))];
+    data.store_cuts(&[], &Positions { settled, ..Positions::default() }, 0).unwrap();
+    assert_eq!(readable(&data), ["a", "b"].map(FlowFile::new));
+    assert_eq!(data.queues().backlog().unwrap()["node"]["in"], 6);
+    assert_eq!(data.queues().final_backlog().unwrap()["node"]["in"], 3);
+
+    drop(data);
+    assert_eq!(readable(&open(&folder)), ["a", "b", "c"].map(FlowFile::new));
 }

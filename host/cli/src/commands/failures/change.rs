@@ -1,7 +1,7 @@
 //! `failures replay` and `failures drop`.
 
 use anyhow::anyhow;
-use headrace_engine::yaml::Document;
+use headrace_plan::yaml::Document;
 use headrace_store::Changed;
 use serde_json::json;
 

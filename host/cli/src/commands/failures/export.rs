@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use anyhow::anyhow;
-use headrace_connectors::envelope;
+use headrace_connector::envelope;
 use headrace_core::Batch;
 use headrace_core::attribute::{ERROR_KIND, ERROR_MESSAGE};
-use headrace_engine::yaml::{Document, Entry, Node, Value};
+use headrace_plan::yaml::{Document, Entry, Node, Value};
 use headrace_store::Failure;
 
 use super::selection::{Selected, Selection};

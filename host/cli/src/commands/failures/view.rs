@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 
 use comfy_table::{Table, presets};
-use headrace_connectors::envelope;
+use headrace_connector::envelope;
 use headrace_core::attribute::{ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN};
 use headrace_core::{Content, Time, gist};
 use headrace_sandbox::sanitize;

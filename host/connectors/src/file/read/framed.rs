@@ -3,13 +3,13 @@
 use std::io::{Read, Write};
 use std::sync::Arc;
 
+use headrace_connector::envelope;
+use headrace_connector::units::Size;
 use headrace_core::{Blobs, Content, Spool, Spooled, attribute};
 use memchr::{memchr, memchr_iter};
 
 use super::text::Text;
 use super::{Compression, Format, Gather, Options, Reader, Status, Trouble, decompress};
-use crate::envelope;
-use crate::units::Size;
 
 pub const NOT_UTF8: &str = "this is not UTF-8 text: set `encoding` to the file's, such as \
                             `windows-1252`";

@@ -20,6 +20,7 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
+use headrace_connector::units::Size;
 use headrace_core::{
     Arrival, BatchBuilder, Blobs, Content, Position, RecordError, Room, attribute,
 };
@@ -31,7 +32,6 @@ pub use self::decompress::Compression;
 pub(crate) use self::decompress::{Member, Members};
 use self::framed::Framed;
 pub(crate) use self::framed::content_of;
-use crate::units::Size;
 
 /// How a file is cut into records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]

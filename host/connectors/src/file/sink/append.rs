@@ -3,11 +3,11 @@
 use std::io::{self, BufReader, BufWriter, ErrorKind, IntoInnerError, Read, Write};
 use std::path::PathBuf;
 
+use headrace_connector::{Context, Delivery, Sink, envelope};
 use headrace_core::{Content, Record};
 
 use super::journal::Journaled;
 use super::{SinkFormat, stdout};
-use crate::{Context, Delivery, Sink, envelope};
 
 const BUFFER: usize = 1024 * 1024;
 

@@ -12,12 +12,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_connector::{Bookmarks, Context};
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 
 use super::compressed_end::{self, Tail};
 use crate::file::{Compression, FileId, create_folder, folder_of, sync_folder};
-use crate::{Bookmarks, Context};
 
 const KEY: &str = "append";
 const HEAD: usize = 64;
@@ -333,7 +333,7 @@ impl Write for Noted<'_> {
 
 #[cfg(test)]
 mod tests {
-    use headrace_core::{HostFault, MemoryBlobs};
+    use headrace_core::HostFault;
 
     use super::*;
 
@@ -363,8 +363,8 @@ mod tests {
     }
 
     fn journaled(path: &Path, bookmarks: impl Bookmarks + 'static) -> Journaled {
-        let (bookmarks, blobs) = (Arc::new(bookmarks), Arc::new(MemoryBlobs));
-        let context = Context { node: "sink".into(), base: PathBuf::new(), bookmarks, blobs };
+        let detached = Context::detached("sink", Path::new(""), Default::default());
+        let context = Context { bookmarks: Arc::new(bookmarks), ..detached };
         Journaled::new(path.into(), &context)
     }
 

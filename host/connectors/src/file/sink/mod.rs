@@ -10,6 +10,7 @@ mod whole;
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use headrace_connector::{Context, Sink, SinkConnector, Template};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -18,7 +19,6 @@ pub(crate) use self::compress::check_ending;
 use self::whole::Folder;
 use super::STANDARD;
 use crate::file_per_record::{FilePerRecordSink, OnConflict};
-use crate::{Context, Sink, Template};
 
 /// Writes to a file, a folder of files, or standard output.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -48,8 +48,8 @@ pub enum SinkFormat {
     Whole,
 }
 
-impl FileSinkConfig {
-    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
+impl SinkConnector for FileSinkConfig {
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>> {
         let shown = self.path.to_string_lossy();
         ensure!(!shown.is_empty(), "`path` is empty");
         ensure!(

@@ -6,11 +6,11 @@
 use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
 
+use headrace_connector::BookmarkChange;
 use headrace_core::{Finished, Position};
 use serde::{Deserialize, Serialize};
 
 use super::fingerprint::Digest;
-use crate::BookmarkChange;
 use crate::file::FileId;
 
 /// A file's record is stored under this and the file's id.

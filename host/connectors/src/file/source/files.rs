@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use headrace_connector::{Intake, Phase};
 use headrace_core::{LaneId, LaneSetup, Room};
 
 use super::bookmark::Bookmark;
@@ -22,7 +23,6 @@ use super::progress::SharedProgress;
 use super::{Setup, settled};
 use crate::file::FileId;
 use crate::file::read::{Compression, Status, Trouble};
-use crate::{Intake, Phase};
 
 const MIN_INTERVAL: Duration = Duration::from_millis(200);
 const MAX_INTERVAL: Duration = Duration::from_secs(5);

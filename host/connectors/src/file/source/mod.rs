@@ -25,6 +25,8 @@ use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
+use headrace_connector::units::{Size, Span};
+use headrace_connector::{Bookmarks, Context, Intake, Source, SourceAbilities, SourceConnector};
 use headrace_core::attribute;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -33,8 +35,6 @@ use self::after::After;
 use self::find::Pattern;
 use super::read::{Compression, CsvOptions, Format, Label, Options};
 use super::{STANDARD, folder_of};
-use crate::units::{Size, Span};
-use crate::{Bookmarks, Context, Intake, Source};
 
 /// Reads files, or standard input.
 #[derive(Clone, Debug, PartialEq, Deserialize, JsonSchema)]
@@ -83,8 +83,8 @@ pub enum Disposal {
     Delete,
 }
 
-impl FileSourceConfig {
-    pub(crate) fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
+impl SourceConnector for FileSourceConfig {
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
         let base = std::path::absolute(context.base.join("."))?;
         let after = match (self.after, &self.move_to) {
             (Disposal::Keep, None) => None,
@@ -132,11 +132,14 @@ impl FileSourceConfig {
         }))
     }
 
-    /// Standard input, a pipe or a device.
-    pub(crate) fn is_stream(&self, base: &Path) -> bool {
-        self.path == STANDARD || Pattern::One(base.join(&self.path)).pipe().is_some()
+    fn abilities(&self, base: &Path) -> SourceAbilities {
+        let is_stream =
+            self.path == STANDARD || Pattern::One(base.join(&self.path)).pipe().is_some();
+        SourceAbilities { can_read_again: !is_stream, ..SourceAbilities::default() }
     }
+}
 
+impl FileSourceConfig {
     fn encoding(&self) -> anyhow::Result<&'static Encoding> {
         let Some(label) = &self.encoding else { return Ok(UTF_8) };
         ensure!(self.format != Format::Whole, "`encoding` does not apply to `format: whole`");

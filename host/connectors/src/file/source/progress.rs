@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
+use headrace_connector::{BookmarkChange, Bookmarks, Committer};
 use headrace_core::{Arrival, Cut, Finished, HostFault, Position};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
@@ -20,7 +21,6 @@ use super::bookmark::Bookmark;
 use super::find::{Stamp, Time, time_of};
 use super::handle::Handle;
 use crate::file::FileId;
-use crate::{BookmarkChange, Bookmarks, Committer};
 
 /// A save costs a sync. A crash repeats what finished since the last one.
 const SAVE_EVERY: Duration = Duration::from_millis(100);

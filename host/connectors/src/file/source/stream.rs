@@ -7,11 +7,11 @@ use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, TryRecvError, sync_channel};
 
 use anyhow::Context;
+use headrace_connector::{Intake, Phase};
 use headrace_core::{LaneSetup, Position};
 
 use super::Setup;
 use crate::file::read::{Gather, Status};
-use crate::{Intake, Phase};
 
 type Piece = io::Result<Vec<u8>>;
 

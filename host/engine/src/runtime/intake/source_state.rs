@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use headrace_connectors::{BookmarkChange, SourceState};
-use headrace_core::{HostFault, LaneId, Scope, StateStore, Write, Writes};
+use headrace_connector::{BookmarkChange, SourceState};
+use headrace_core::{HostFault, LaneId, LaneName, Scope, StateStore, Write, Writes};
 
 use super::Inlet;
 
@@ -17,7 +17,10 @@ pub(super) struct StateOfSource {
 
 impl StateOfSource {
     fn scope(&self, own: &Scope) -> Scope {
-        Scope { node: own.node.clone(), lane: self.inlet.lane_name(&own.lane).into() }
+        Scope {
+            node: own.node.clone(),
+            lane: LaneName::new(&self.inlet.name, &own.lane).text().clone(),
+        }
     }
 }
 

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_connectors::Phase;
-use headrace_core::{Arrival, Entry, LaneId, LaneSetup, Unfinished};
+use headrace_connector::Phase;
+use headrace_core::{Arrival, Entry, LaneId, LaneName, LaneSetup, Unfinished};
 
 use super::Inlet;
 use crate::runtime::Stage;
@@ -40,10 +40,9 @@ fn shape(state: &State) -> Shape {
 }
 
 /// Whether the source that the lane is named after may yet read some of it.
-fn source_is_reading(state: &State, lane: &str) -> bool {
-    let source = lane.split('/').next().unwrap_or_default();
+fn source_is_reading(state: &State, lane: &LaneName) -> bool {
     state.sources.are_starting
-        || state.sources.feeds.values().any(|feed| *feed.name == *source && !feed.exhausted)
+        || state.sources.feeds.values().any(|feed| *feed.name == *lane.source() && !feed.exhausted)
 }
 
 fn is_durable(state: &State, node: &str) -> bool {
@@ -92,10 +91,10 @@ impl Inlet {
         let ticks = is_durable(&state, &key.node)
             && (!had_last_tick || source_is_reading(&state, &key.lane));
         let entry = if ticks { Entry::Stored(node) } else { Entry::Replay(node) };
-        Some(self.open_lane(&mut state, entry, &key.lane, LaneSetup::default()))
+        Some(self.open_lane(&mut state, entry, key.lane.clone(), LaneSetup::default()))
     }
 
-    pub fn source_is_reading(&self, lane: &str) -> bool {
+    pub fn source_is_reading(&self, lane: &LaneName) -> bool {
         source_is_reading(&self.shared.lock(), lane)
     }
 
@@ -139,6 +138,8 @@ impl Inlet {
     /// Whether the sources are done, and the only open lanes are these, empty and not ended.
     fn is_settled(&self, state: &State) -> bool {
         !state.sources.are_starting
+            && state.provisional.is_empty()
+            && state.flow.has_saved(state.flow.last_save())
             && state.sources.feeds.iter().all(|(&id, feed)| id == self.feed || feed.exhausted)
             && state.flow.lanes().into_iter().all(|lane| {
                 state.sources.lanes.get(&lane).is_some_and(|lane| lane.feed == self.feed)

@@ -14,10 +14,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context as _, bail, ensure};
 use extensions::Extensions;
+use headrace_connector::Context;
+use headrace_connector::aws::{AwsIdentity, Credentials};
 
 use super::native::Handle;
-use crate::Context;
-use crate::aws::{AwsIdentity, Credentials};
 
 #[derive(Clone)]
 pub struct TokenLogin {

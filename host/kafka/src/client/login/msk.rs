@@ -7,6 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::Engine as _;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use headrace_connector::aws::{self, Credential, Credentials};
 use percent_encoding::utf8_percent_encode;
 use reqsign_aws_v4::EMPTY_STRING_SHA256;
 use reqsign_aws_v4::constants::AWS_QUERY_ENCODE_SET;
@@ -16,7 +17,6 @@ use reqsign_core::time::Timestamp;
 use reqsign_crypto_rustcrypto::RustCryptoProvider as Crypto;
 
 use super::Token;
-use crate::aws::{self, Credential, Credentials};
 
 const LIFE: Duration = Duration::from_secs(900);
 const ALGORITHM: &str = "AWS4-HMAC-SHA256";

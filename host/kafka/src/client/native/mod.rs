@@ -1,5 +1,5 @@
 //! The parts of librdkafka that the `rdkafka` crate lacks, or makes slow. This is the only unsafe
-//! code in the connectors.
+//! code in any connector.
 //!
 //! The crate polls one message at a time with an allocation for each, and looks the topic up by
 //! name for each one that it sends: a copy loop takes 2.1 µs a record on it, and 1.5 µs with
@@ -29,7 +29,7 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::{BaseProducer, Producer};
 
-use super::PartitionId;
+use crate::PartitionId;
 
 /// Keeps a client alive. Everything here that points into one holds a handle, and so is destroyed
 /// before it.

@@ -9,13 +9,13 @@ use std::io::{self, BufReader, Cursor, ErrorKind, Read};
 use std::path::Path;
 use std::rc::Rc;
 
+use headrace_connector::units::Size;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use self::lzw::Lzw;
 pub(crate) use self::members::{Member, Members};
 use self::zip::Zip;
-use crate::units::Size;
 
 /// Up to this much, input may expand by any factor.
 const FREE: Size = Size::mib(64);

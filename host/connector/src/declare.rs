@@ -1,0 +1,60 @@
+//! What a connector's settings tell the planner, which knows no connector by name.
+
+use std::path::Path;
+
+use crate::{Context, FlowNeeds, Sink, SinkConnection, Source};
+
+/// The settings under a source's key in the flow file.
+pub trait SourceConnector {
+    /// Checks the settings, and reads no record. `headrace check` calls it too, and drops the
+    /// source, so it connects to nothing and changes nothing. An error is a bad flow.
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>>;
+
+    /// `base` is the flow file's folder.
+    fn abilities(&self, base: &Path) -> SourceAbilities;
+
+    /// Keeps those of the flow's needs that the source goes by. It is opened with the result, and
+    /// [told](crate::Intake::take_update) when a reload changes that, which interrupts its lanes.
+    fn relevant(&self, _needs: FlowNeeds) -> FlowNeeds {
+        FlowNeeds::default()
+    }
+}
+
+/// The settings under a sink's key in the flow file.
+pub trait SinkConnector {
+    /// Checks the settings, as [`SourceConnector::open`] does. A sink connects at its first write.
+    fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Sink>>;
+
+    /// How a source can write this sink's records in its own transactions, or `None` if no source can.
+    fn connection(&self) -> Option<SinkConnection> {
+        None
+    }
+}
+
+/// What a source can do, and what it needs from the flow. By default it does none of this.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct SourceAbilities {
+    /// The next run gets the records that this one did not finish.
+    pub can_read_again: bool,
+    /// It tells its senders that their records are stored, which holds only if the nodes that read
+    /// it have durable queues.
+    pub needs_durable_readers: bool,
+    /// Its position is kept outside the data directory, and outlasts it.
+    pub commits_elsewhere: bool,
+    /// It can commit the output of sinks together with its position.
+    pub has_transactions: bool,
+    /// It takes any bytes as a record, and so sends nothing to `failure`.
+    pub never_fails_records: bool,
+    /// If it reads several separate things, what they are called, such as "topics".
+    pub reads_several: Option<&'static str>,
+}
+
+/// The error from `open` when the settings are sound, but do not fit what the flow
+/// [needs](Context::needs). It must come after every other check.
+#[derive(Debug, thiserror::Error)]
+#[error("it {cause}")]
+pub struct Objection {
+    /// The rest of a sentence that begins with the node's name.
+    pub cause: String,
+    pub help: &'static str,
+}

@@ -1,0 +1,23 @@
+//! What a source or a sink implements and declares, and the parts that connectors share.
+//!
+//! A connector exchanges batches and cuts with the flow, and knows nothing else of it. The planner
+//! and the engine know a connector only through the traits here.
+
+pub mod aws;
+mod context;
+mod declare;
+pub mod envelope;
+mod secret;
+mod sink;
+mod source;
+mod template;
+pub mod units;
+
+pub use context::{Context, FlowNeeds, SinkConnection, Transaction};
+pub use declare::{Objection, SinkConnector, SourceAbilities, SourceConnector};
+pub use secret::Secret;
+pub use sink::{Delivery, Sink};
+pub use source::{
+    Arrival, BookmarkChange, Bookmarks, Committer, Intake, Phase, Room, Source, SourceState,
+};
+pub use template::Template;

@@ -1,0 +1,75 @@
+//! Following the provisional entries of durable queues until their records are in a cut.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use headrace_core::{Flow, LaneId, LaneName, QueueAppend};
+use headrace_store::{EntryId, Settlement};
+
+use super::QueueKey;
+
+/// What each lane has given to each queue that leads to a stateful node, and that is in no cut yet.
+/// The flow only counts those records, in the order in which the queue took them.
+#[derive(Default)]
+pub(crate) struct Provisional(BTreeMap<(LaneId, Arc<str>), (LaneName, VecDeque<Run>)>);
+
+/// Consecutive records that a queue has taken.
+struct Run {
+    /// It is `None` if they need no decision: they were final at once, or the queue had them already.
+    entry: Option<EntryId>,
+    records: usize,
+    /// How many of the first of them are in a cut.
+    cut: usize,
+}
+
+impl Provisional {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Call this before the flow is told that the records are written.
+    pub fn add(&mut self, lane: LaneId, queue: &QueueKey, entry: Option<EntryId>, records: usize) {
+        let new = || (queue.lane.clone(), VecDeque::new());
+        let (_, runs) = self.0.entry((lane, queue.node.clone())).or_insert_with(new);
+        runs.push_back(Run { entry, records, cut: 0 });
+    }
+
+    /// Decides about the entries that a save has put into cuts, and those of lanes that are gone. Returns
+    /// what the save must store, and the queues that may then have more to read.
+    pub fn settle(
+        &mut self,
+        appends: &[QueueAppend],
+        flow: &Flow,
+    ) -> (Vec<(EntryId, Settlement)>, Vec<QueueKey>) {
+        let (mut settled, mut grown) = (Vec::new(), Vec::new());
+        for QueueAppend { lane, node, records } in appends {
+            let (name, runs) = self.0.get_mut(&(*lane, node.clone())).expect("they were added");
+            let mut left = *records;
+            while left > 0 {
+                let run = runs.front_mut().expect("a cut has only records that were added");
+                let more = left.min(run.records - run.cut);
+                (run.cut, left) = (run.cut + more, left - more);
+                if run.cut < run.records {
+                    settled.extend(run.entry.map(|id| (id, Settlement::Partly(run.cut as u32))));
+                } else {
+                    settled.extend(runs.pop_front().and_then(Run::close));
+                }
+            }
+            grown.push(QueueKey::new(node, name));
+        }
+        self.0.retain(|(lane, node), (name, runs)| {
+            if !flow.is_open(*lane) {
+                settled.extend(runs.drain(..).filter_map(Run::close));
+                grown.push(QueueKey::new(node, name));
+            }
+            !runs.is_empty()
+        });
+        (settled, grown)
+    }
+}
+
+impl Run {
+    fn close(self) -> Option<(EntryId, Settlement)> {
+        Some((self.entry?, Settlement::Finally(self.cut as u32)))
+    }
+}

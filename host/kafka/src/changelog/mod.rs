@@ -1,0 +1,25 @@
+//! The changelog: the topic that lets state follow its partition, and the copy of it in the data directory.
+
+mod cache;
+mod claim;
+mod locate;
+mod reader;
+mod restore;
+mod retention;
+mod sweep;
+mod topic;
+mod upload;
+
+pub use cache::Cache;
+use headrace_core::Scope;
+pub use reader::Restored;
+pub use restore::Restorer;
+pub use topic::{Changelog, encode, is_one};
+use topic::{by_node, consumer, is_ambiguous, read, unique_name, usual_name};
+pub use upload::{Upload, Uploader};
+
+use crate::PartitionId;
+
+fn scope(node: &str, input: &PartitionId) -> Scope {
+    Scope { node: node.into(), lane: input.to_string().into() }
+}

@@ -1,0 +1,8 @@
+//! What every Kafka client needs, whether it reads, writes or administers.
+
+pub mod health;
+mod login;
+pub mod native;
+pub mod offsets;
+pub mod properties;
+pub mod topic_id;

@@ -1,0 +1,56 @@
+//! The Kafka sink, exactly once. It writes nothing: its records go into their lane's cut, and the
+//! source writes them in the transaction that commits it.
+
+use std::sync::Arc;
+
+use headrace_connector::{Delivery, Sink, Template};
+use headrace_core::RecordError;
+
+use crate::check_topic;
+
+pub struct ExactlyOnceSink {
+    topic: Template,
+    /// The text of `topic`, which the source reads again.
+    destination: Arc<str>,
+}
+
+impl Sink for ExactlyOnceSink {
+    fn write(&mut self, deliveries: Vec<Delivery>) {
+        deliveries.into_iter().for_each(|delivery| self.leave_to_source(delivery));
+    }
+}
+
+impl ExactlyOnceSink {
+    pub fn new(topic: Template) -> Self {
+        Self { destination: topic.as_str().into(), topic }
+    }
+
+    fn leave_to_source(&self, mut delivery: Delivery) {
+        let rows = 0..delivery.batch().len();
+        if !delivery.leave_to_source(&self.destination) {
+            // These records come from the data directory, where an earlier run stored them.
+            let reason = "only records of a Kafka source can be written exactly once";
+            return delivery.unavailable(reason, None);
+        }
+        if self.topic.literal().is_some() && !delivery.session().has_earlier_refusals() {
+            return delivery.written(rows);
+        }
+        for row in rows {
+            match self.objection(&delivery, row) {
+                None => delivery.written([row]),
+                Some(error) => {
+                    if delivery.refuse(row, error) {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Why the record would make its transaction fail.
+    fn objection(&self, delivery: &Delivery, row: usize) -> Option<RecordError> {
+        let topic = self.topic.render(delivery.batch().get(row));
+        let named = topic.and_then(|name| check_topic(&name).map_err(RecordError::invalid));
+        named.err().or_else(|| delivery.session().earlier_refusal(row))
+    }
+}

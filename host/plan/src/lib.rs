@@ -1,0 +1,15 @@
+//! From a flow file to a checked plan, whose plugins are compiled and configured.
+//!
+//! It asks connectors what they can do, and knows none by name.
+
+mod loader;
+mod plan;
+mod plugins;
+pub mod yaml;
+
+pub use loader::{
+    DataDirChoice, Fingerprints, LoadError, Loader, Request, Version, properties, schema, secrets,
+    set_arguments, setting_keys, with_arguments,
+};
+pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
+pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};

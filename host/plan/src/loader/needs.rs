@@ -1,0 +1,93 @@
+//! What sources and sinks must know of the whole flow.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use headrace_connector::{FlowNeeds, Transaction};
+use headrace_core::{Graph, NodeSpec, Role};
+
+use super::connector::{self, Checks};
+use super::delivery::transactional_sinks;
+use super::shape::Written;
+use crate::yaml::Problem;
+use crate::{Behaviour, Delivery, Plan};
+
+/// Gives each connector its needs, and lets it object to them.
+pub fn assign(plan: &mut Plan, nodes: &[Written]) -> Result<(), Problem> {
+    for written in nodes {
+        // A connector that has no use for needs has been checked in full already.
+        let behaviour = match &plan.behaviours[written.name] {
+            Behaviour::Source(config, none) => {
+                let needs =
+                    config.connector().relevant(of_source(plan, written.name, config.key()));
+                (needs != *none).then(|| Behaviour::Source(config.clone(), needs))
+            }
+            Behaviour::Sink(config, _) if config.connector().connection().is_some() => {
+                Some(Behaviour::Sink(config.clone(), of_sink(plan, written.name)))
+            }
+            _ => None,
+        };
+        if let Some(behaviour) = behaviour {
+            connector::check(written, &behaviour, &plan.base, Checks::All)?;
+            plan.behaviours.insert(written.name.into(), behaviour);
+        }
+    }
+    Ok(())
+}
+
+fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
+    let (stateful, behind_queues) = stateful_nodes(&plan.graph, name);
+    let is_alike =
+        |it: &&Behaviour| matches!(it, Behaviour::Source(other, _) if other.key() == key);
+    let sinks = transactional_sinks(plan).next().map(|(_, connection)| connection);
+    FlowNeeds {
+        flow_name: plan.name.clone(),
+        behind_queues,
+        stateful,
+        has_siblings: plan.behaviours.values().filter(is_alike).count() > 1,
+        transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
+    }
+}
+
+fn of_sink(plan: &Plan, name: &str) -> FlowNeeds {
+    let takes_part = transactional_sinks(plan).any(|(sink, _)| **sink == *name);
+    FlowNeeds { transaction: takes_part.then(Transaction::default), ..FlowNeeds::default() }
+}
+
+/// The stateful nodes that a source feeds: those whose state can follow a lane to another host,
+/// and those at or after a durable queue, whose state stays with its entries.
+fn stateful_nodes(graph: &Graph, source: &str) -> (Vec<Arc<str>>, Vec<Arc<str>>) {
+    let nodes = graph.nodes();
+    let durable = (0..nodes.len()).filter(|&index| nodes[index].settings.queue.durable);
+    let staying: BTreeSet<_> =
+        durable.flat_map(|index| graph.downstream(index).iter().copied().chain([index])).collect();
+    let fed = graph.index_of(source).into_iter().flat_map(|index| graph.downstream(index));
+    let stateful: BTreeMap<_, _> = fed
+        .filter(|&&index| nodes[index].stateful)
+        .map(|&it| (nodes[it].name.clone(), it))
+        .collect();
+    stateful.keys().cloned().partition(|name| !staying.contains(&stateful[name]))
+}
+
+/// A warning for each stateful node whose records come from places that share no lane.
+pub fn unshared_state(plan: &Plan) -> Vec<String> {
+    let nodes = plan.graph.nodes();
+    let warning = |(index, spec): (usize, &Arc<NodeSpec>)| {
+        let feeds = |&(source, it): &(usize, &Arc<NodeSpec>)| {
+            it.role == Role::Source && plan.graph.downstream(source).contains(&index)
+        };
+        let feeders: Vec<_> =
+            nodes.iter().enumerate().filter(feeds).map(|(_, it)| &it.name).collect();
+        let what = match feeders[..] {
+            [] => return None,
+            [source] => format!("several {} of `{source}`", plan.abilities(source)?.reads_several?),
+            [first, second, ..] => format!("both `{first}` and `{second}`"),
+        };
+        Some(format!(
+            "`{}` keeps state and is fed by {what}, whose lanes do not share it. To share it, write them \
+             to one topic first, keyed so that records which belong together have one partition",
+            spec.name
+        ))
+    };
+    nodes.iter().enumerate().filter(|(_, spec)| spec.stateful).filter_map(warning).collect()
+}
