@@ -69,6 +69,39 @@ fn what_gzip_refuses_is_reported_and_kept() {
 }
 
 #[test]
+fn xz_and_bzip2_are_read_whole_and_their_damage_is_reported() {
+    for (ending, program) in [("xz", "xz"), ("bz2", "bzip2")] {
+        let project = copying("path: in/*, after: delete");
+        shell(
+            &project,
+            &format!(
+                "mkdir in; seq 60000 >text; {program} -9 <text >one; cp one in/a.{ending}
+                 {{ {program} </dev/null; head -c 9 text | {program}; tail -c +10 text | {program} -1
+                    head -c 512 /dev/zero; }} >in/b.{ending}"
+            ),
+        );
+        project.run().succeeds();
+        assert!(project.read("out.txt") == project.read("text").repeat(2), "{program}");
+
+        let (whole, mut changed) = (project.bytes("one"), project.bytes("one"));
+        changed[whole.len() / 2] ^= 1;
+        project.write(&format!("in/changed.{ending}"), changed).write("in/unnamed", &whole);
+        project.write(&format!("in/cut.{ending}"), &whole[..whole.len() - 3]);
+        let run = project.run().exits(1).says(&format!("`compression: {program}`"));
+        run.says(&format!("in/changed.{ending}: cannot decompress it as {program}"))
+            .says(&format!("in/cut.{ending}: cannot decompress it as {program}"));
+        assert_eq!(project.list("in").len(), 3);
+    }
+}
+
+#[test]
+fn text_that_begins_with_the_letters_of_bzip2_is_text() {
+    let project = copying("path: in.txt");
+    project.write("in.txt", "BZh9 is a code\n").run().succeeds();
+    assert_eq!(project.lines("out.txt"), ["BZh9 is a code"]);
+}
+
+#[test]
 fn each_run_appends_to_a_file_that_stays_valid() {
     for (ending, program) in KINDS {
         let name = format!("out.{ending}");
@@ -195,7 +228,7 @@ fn plain_text_is_not_written_under_the_ending_of_xz_or_bzip2() {
         assert!(project.list(".").iter().all(|name| !name.starts_with("out")));
     }
 
-    let records = [named("a.xz", "text"), named("b.bz2", "BZh9")];
+    let records = [named("a.xz", "text"), named("b.bz2", "BZh91AY&SY")];
     let project = writing("file: {path: out, format: whole}", records);
     project.run().succeeds();
     assert_failed(&project, &["`a.xz` names a file compressed with xz"]);

@@ -98,7 +98,8 @@ impl<D: Destination> FilePerRecordSink<D> {
         // A file that is copied under its own name keeps its bytes, whatever they are.
         if check_ending(&name, &[]).is_err() && !is_whole_file(record) {
             let mut start = Vec::new();
-            let read = record.content().reader(0).take(6).read_to_end(&mut start);
+            let read =
+                record.content().reader(0).take(Compression::MARK_LENGTH).read_to_end(&mut start);
             read.map_err(|error| format!("cannot read the content for `{name}`: {error}"))?;
             if let Err(why) = check_ending(&name, &start) {
                 return Ok(Err(RecordError::invalid(why)));
@@ -151,7 +152,7 @@ impl<D: Destination> FilePerRecordSink<D> {
             return Ok(None);
         }
         let (content, mut start) = (record.content(), Vec::new());
-        content.reader(0).take(4).read_to_end(&mut start)?;
+        content.reader(0).take(Compression::MARK_LENGTH).read_to_end(&mut start)?;
         if Compression::of_content(&start) == compression {
             return Ok(None);
         }

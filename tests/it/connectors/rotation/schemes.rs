@@ -74,13 +74,19 @@ fn copies_that_the_path_matches_until_they_are_compressed_are_read_once() {
 }
 
 #[test]
-fn copies_that_cannot_be_read_are_reported() {
-    for copy in ["app.log.1.xz", "app.1.log.bz2", "old/app.log.1.xz"] {
-        let project = following("logs/app.log");
-        let mut run = project.write("logs/app.log", "1\n").start();
-        expect(&mut run, &project, "1");
-        project.write(&format!("logs/{copy}"), "packed").write("logs/app.log", "2\n");
-        run.wait_for_log("logs/app.log has xz or bzip2 copies, which cannot be read");
-        expect(&mut run, &project, "1 2");
+fn copies_in_xz_or_bzip2_are_read() {
+    for (program, ending) in [("xz", "xz"), ("bzip2", "bz2")] {
+        for method in ["create", "copytruncate, olddir old", "create, extension .log"] {
+            let project = following("logs/app.log");
+            let directives = format!(
+                "{method}, compress, compresscmd /usr/bin/{program}, compressext .{ending}"
+            );
+            run_until(project.write("logs/app.log", "1\n"), "1");
+            for line in ["2", "3"] {
+                write_and_rotate(&project, line, &directives);
+            }
+            let log = run_until(project.append("logs/app.log", "4\n"), "1 2 3 4");
+            assert!(!log.contains("WARN"), "{directives}: {log}");
+        }
     }
 }

@@ -8,17 +8,20 @@ use flate2::write::GzEncoder;
 use crate::file::Compression;
 
 /// Refuses a name that promises a compression which cannot be written, unless the content already
-/// has it. `start` is the content's first six bytes, or empty if there is no content yet.
+/// has it. `start` is the content's first bytes, or empty if there is no content yet.
 pub fn check_ending(name: &str, start: &[u8]) -> Result<(), String> {
-    let ending = Path::new(name).extension().unwrap_or_default().to_ascii_lowercase();
-    let program = match ending.to_str() {
-        Some("xz") if !start.starts_with(b"\xfd7zXZ\0") => "xz",
-        Some("bz2") if !start.starts_with(b"BZh") => "bzip2",
-        _ => return Ok(()),
-    };
-    Err(format!(
-        "`{name}` names a file compressed with {program}, which cannot be written: use `.gz` or `.zst`"
-    ))
+    match Compression::of_name(Path::new(name)) {
+        named @ (Compression::Xz | Compression::Bzip2)
+            if Compression::of_content(start) != named =>
+        {
+            Err(format!(
+                "`{name}` names a file compressed with {}, which cannot be written: use `.gz` or \
+                 `.zst`",
+                named.name()
+            ))
+        }
+        _ => Ok(()),
+    }
 }
 
 impl Compression {
@@ -31,6 +34,8 @@ impl Compression {
     ) -> io::Result<()> {
         match self {
             Self::None => write(out),
+            // `check_ending` refuses the names that would lead here.
+            Self::Xz | Self::Bzip2 => Err(io::ErrorKind::Unsupported.into()),
             Self::Gzip => {
                 let mut encoder = GzEncoder::new(out, flate2::Compression::default());
                 write(&mut encoder)?;

@@ -42,7 +42,7 @@ pub fn inspect(file: &File, start: u64, compression: Compression) -> io::Result<
     };
 
     let mut head = Vec::new();
-    reader_at(file, at)?.take(4).read_to_end(&mut head)?;
+    reader_at(file, at)?.take(Compression::MARK_LENGTH).read_to_end(&mut head)?;
     let first_not_zero = reader_at(file, at)?.bytes().find(|byte| !matches!(byte, Ok(0)));
     let found = Compression::of_content(&head);
     Ok(match head[..] {
@@ -52,7 +52,7 @@ pub fn inspect(file: &File, start: u64, compression: Compression) -> io::Result<
         _ if found == compression && error.kind() == ErrorKind::UnexpectedEof => Tail::Torn(at),
         _ if found == compression => Tail::Damaged(at, error.to_string()),
         _ if found != Compression::None => Tail::Damaged(at, format!("it is {}", found.name())),
-        [0, 0, 0, 0] if at > 0 => Tail::Damaged(at, "more follows a run of zeros".into()),
+        [0, 0, 0, 0, ..] if at > 0 => Tail::Damaged(at, "more follows a run of zeros".into()),
         _ => Tail::Plain(at),
     })
 }

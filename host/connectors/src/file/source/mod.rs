@@ -57,7 +57,7 @@ pub struct FileSourceConfig {
     pub move_to: Option<PathBuf>,
     /// The encoding of files that have no byte-order mark, such as `windows-1252`. Default: UTF-8.
     pub encoding: Option<String>,
-    /// Default: as the name says (.gz, .zst), except that `whole` leaves files as they are.
+    /// Default: as the name says (.gz, .zst, .xz, .bz2), except that `whole` leaves files as they are.
     pub compression: Option<Compression>,
     /// For `csv`: the character between fields, or `tab`. Default: found from the file.
     pub delimiter: Option<String>,

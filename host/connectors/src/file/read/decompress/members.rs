@@ -1,14 +1,19 @@
-//! gzip and zstd data. Both are a run of parts that were each compressed on their own, which gzip
-//! calls members and zstd calls frames. They are called members here.
+//! gzip, zstd, xz and bzip2 data. Each is a run of parts that were compressed on their own, which
+//! gzip calls members, zstd frames and the others streams. They are called members here.
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
+use bzip2::bufread::BzDecoder;
 use flate2::bufread::GzDecoder;
+
+use super::xz::Xz;
 
 /// Reads one member, and no byte of the input after it.
 pub enum Member<R: BufRead> {
     Gzip(Box<GzDecoder<R>>),
     Zstd(zstd::Decoder<'static, R>),
+    Xz(Box<Xz<R>>),
+    Bzip2(BzDecoder<R>),
 }
 
 impl<R: BufRead> Member<R> {
@@ -24,6 +29,8 @@ impl<R: BufRead> Member<R> {
         match self {
             Self::Gzip(decoder) => decoder.into_inner(),
             Self::Zstd(decoder) => decoder.finish(),
+            Self::Xz(decoder) => decoder.into_input(),
+            Self::Bzip2(decoder) => decoder.into_inner(),
         }
     }
 }
@@ -33,6 +40,8 @@ impl<R: BufRead> Read for Member<R> {
         match self {
             Self::Gzip(decoder) => decoder.read(buffer),
             Self::Zstd(decoder) => decoder.read(buffer),
+            Self::Xz(decoder) => decoder.read(buffer),
+            Self::Bzip2(decoder) => decoder.read(buffer),
         }
     }
 }
@@ -63,6 +72,8 @@ impl<R: BufRead> Members<R> {
                 Some(0x1f) => break |input| Ok(Member::gzip(input)),
                 // The range is that of zstd's skippable frames.
                 Some(0x28 | 0x50..=0x5f) => break Member::zstd,
+                Some(0xfd) => break |input| Ok(Member::Xz(Box::new(Xz::new(input)))),
+                Some(b'B') => break |input| Ok(Member::Bzip2(BzDecoder::new(input))),
                 Some(_) => {
                     let why = "the compressed data is followed by bytes that are not compressed";
                     return Err(io::Error::new(ErrorKind::InvalidData, why));

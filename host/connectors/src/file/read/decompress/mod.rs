@@ -2,6 +2,7 @@
 
 mod lzw;
 mod members;
+mod xz;
 mod zip;
 
 use std::cell::Cell;
@@ -27,22 +28,36 @@ pub enum Compression {
     None,
     Gzip,
     Zstd,
+    Xz,
+    Bzip2,
 }
 
 impl Compression {
+    /// How many bytes [`Self::of_content`] needs to tell every compression.
+    pub(crate) const MARK_LENGTH: u64 = 10;
+
     pub(crate) fn of_name(path: &Path) -> Self {
         match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
             Some("gz" | "gzip") => Self::Gzip,
             Some("zst" | "zstd") => Self::Zstd,
+            Some("xz") => Self::Xz,
+            Some("bz2") => Self::Bzip2,
             _ => Self::None,
         }
     }
 
-    /// The compression whose mark these bytes begin with. No UTF-8 text begins with either mark.
+    /// The compression whose mark these bytes begin with.
     pub(crate) fn of_content(start: &[u8]) -> Self {
         match start {
             [0x1f, 0x8b, ..] => Self::Gzip,
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => Self::Zstd,
+            [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Self::Xz,
+            // A text can begin with these letters too, so the mark of a block or of the end must follow.
+            [b'B', b'Z', b'h', b'1'..=b'9', rest @ ..]
+                if rest.starts_with(b"1AY&SY") || rest.starts_with(b"\x17rE8P\x90") =>
+            {
+                Self::Bzip2
+            }
             _ => Self::None,
         }
     }
@@ -52,6 +67,8 @@ impl Compression {
             Self::None => "none",
             Self::Gzip => "gzip",
             Self::Zstd => "zstd",
+            Self::Xz => "xz",
+            Self::Bzip2 => "bzip2",
         }
     }
 

@@ -307,9 +307,6 @@ impl Look<'_> {
             changed.iter().map(|(log, expected)| (log.clone(), expected.places.clone())).collect();
         let mut logs = Vec::new();
         for ((path, expected), files) in changed.iter().zip(self.state.folders.survey(&places)) {
-            if self.state.folders.has_unreadable_copy(path) {
-                self.warn_of_unreadable(path);
-            }
             let files = files.and_then(|files| files.ok_or_else(self::changed));
             match files.and_then(|files| self.assemble(path, files, &expected.known)) {
                 Ok(log) => logs.push(log),

@@ -26,8 +26,6 @@ pub enum Form {
     Inner { is_zero: bool },
     /// A further ending after the suffix, as in `app.log.2.old`.
     Ending(String),
-    /// A compression that cannot be read, as in `app.log.2.xz`.
-    Unreadable,
 }
 
 const SEPARATORS: [char; 3] = ['.', '-', '_'];
@@ -56,10 +54,7 @@ pub fn possible_origins(name: &str) -> Vec<(String, Suffix, Form)> {
     let Some((front, ending)) = uncompressed(name).unwrap_or(name).rsplit_once('.') else {
         return possible;
     };
-    if matches!(ending, "xz" | "bz2") {
-        let packed = possible_origins(front).into_iter();
-        possible.extend(packed.map(|(log, suffix, _)| (log, suffix, Form::Unreadable)));
-    } else if ending.starts_with(char::is_alphabetic) {
+    if ending.starts_with(char::is_alphabetic) {
         for (log, suffix) in splits(front) {
             if let Suffix::Counter(counter) = suffix {
                 let form = Form::Inner { is_zero: counter == 0 };

@@ -80,14 +80,12 @@ impl Look<'_> {
     pub(super) fn possible_copies(&mut self, log: &Path) -> io::Result<Vec<LogFile>> {
         let mut files = Vec::new();
         for path in self.surroundings.of(log)? {
-            let Some((scheme, _)) = Scheme::of(&path, log) else { continue };
+            if Scheme::of(&path, log).is_none() {
+                continue;
+            }
             // The copies in a subfolder that has a log of this name are that log's.
             let twin = path.with_file_name(file_name(log));
             if twin != log && twin.exists() {
-                continue;
-            }
-            if scheme.form == Form::Unreadable {
-                self.warn_of_unreadable(log);
                 continue;
             }
             // It may have been compressed since it was listed, and the result not be in the list.
@@ -109,10 +107,6 @@ impl Look<'_> {
             self.warn_once(log, "has rotated copies of which `path` matches only some");
         }
         false
-    }
-
-    pub(super) fn warn_of_unreadable(&mut self, log: &Path) {
-        self.warn_once(log, "has xz or bzip2 copies, which cannot be read");
     }
 
     fn warn_once(&mut self, log: &Path, problem: &'static str) {

@@ -226,13 +226,6 @@ impl Folders {
         self.listings.clear();
     }
 
-    /// Whether the last survey saw a copy beside the log that is compressed with xz or bzip2.
-    pub fn has_unreadable_copy(&self, log: &Path) -> bool {
-        let listing = self.listings.get(folder_of(log));
-        let copies = listing.and_then(|listing| listing.copies.get(file_name(log)));
-        copies.into_iter().flatten().any(|(_, form)| *form == Form::Unreadable)
-    }
-
     fn list(&mut self, log: &Path, places: &BTreeSet<PathBuf>) -> io::Result<Vec<Found>> {
         let mut files = Vec::from_iter(Found::try_at(log.into())?);
         let usual = Scheme { folder: folder_of(log).into(), form: Form::Usual };
