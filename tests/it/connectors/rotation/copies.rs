@@ -5,7 +5,7 @@ use std::io::Write;
 
 use headrace_tests::{Project, Signal};
 
-use super::{expect, following, run_until, shell};
+use super::{expect, following, run_until, shell, write_and_rotate};
 use crate::connectors::{copying, flow};
 
 const PATHS: [&str; 2] = ["logs/app.log", "logs/*"];
@@ -245,24 +245,23 @@ fn a_copy_is_a_new_file_unless_logs_are_followed() {
     }
 }
 
-/// Follows `app.log`, and penalizes the line `poison` for longer than any test takes.
-fn penalizing() -> Project {
-    Project::with_flow(
-        "
+/// Follows `path`, and penalizes the line `poison` for longer than any test takes.
+fn penalizing(path: &str) -> Project {
+    let flow = "
         sources:
-          input: {file: {path: app.log, follow: true, settle: 1h}}
+          input: {file: {path: PATH, follow: true, settle: 1h}}
         processors:
           gate: {from: input, plugin: fault, with: {action: transient, match: poison}, penalty: 1h}
         sinks:
           output: {from: gate, file: {path: out.txt}}
-        ",
-    )
+        ";
+    Project::with_flow(&flow.replace("PATH", path))
 }
 
 #[test]
 fn lines_that_finished_behind_a_penalized_one_are_not_read_again_from_a_copy() {
     for rotate in ["mv app.log app.log.1; gzip app.log.1", "cp app.log app.log.1"] {
-        let project = penalizing();
+        let project = penalizing("app.log");
         run_until(project.write("app.log", "1\npoison\n2\n3\n"), "1 2 3");
         shell(&project, &format!("echo 4 >>app.log; {rotate}; echo 5 >app.log"));
         run_until(&project, "1 2 3 4 5");
@@ -276,7 +275,7 @@ fn lines_that_finished_behind_a_penalized_one_are_not_read_again_from_a_copy() {
 
 #[test]
 fn nor_are_they_read_again_from_a_copy_that_was_seen_before_the_truncation() {
-    let project = penalizing();
+    let project = penalizing("app.log");
     run_until(project.write("app.log", "1\n"), "1");
     shell(&project, "printf 'poison\n2\n' >>app.log; cp app.log app.log.1");
     // The copy's bookmark is stored at once, because no record comes before it.
@@ -286,7 +285,7 @@ fn nor_are_they_read_again_from_a_copy_that_was_seen_before_the_truncation() {
 
 #[test]
 fn lines_that_finished_after_a_truncation_do_not_hide_those_of_the_copy() {
-    let project = penalizing();
+    let project = penalizing("app.log");
     let mut run = project.write("app.log", "1\npoison\n").start();
     expect(&mut run, &project, "1");
     shell(&project, "cp app.log app.log.1; printf '2\nlonger\n' >app.log");
@@ -294,7 +293,34 @@ fn lines_that_finished_after_a_truncation_do_not_hide_those_of_the_copy() {
     run.stop().succeeds();
 
     project.flow(&project.read("flow.yaml").replace("transient", "pass"));
-    let mut run = project.append("app.log", "end\n").start();
-    run.wait_until("the last line", || project.read("out.txt").ends_with("end\n"));
-    assert_eq!(project.lines("out.txt")[3], "poison");
+    run_until(project.append("app.log", "end\n"), "1 2 longer poison end");
+}
+
+#[test]
+fn no_line_is_read_again_however_often_the_log_is_rotated_while_one_is_unfinished() {
+    for directives in ["copytruncate", "copytruncate, compress", "create, compress, delaycompress"]
+    {
+        let project = penalizing("logs/app.log");
+        let mut run = project.write("logs/app.log", "1\npoison\n2\n").start();
+        let mut expected = String::from("1 2");
+        expect(&mut run, &project, &expected);
+        // The texts begin alike, and two of them are the same.
+        for last in ["3", "4", "4"] {
+            write_and_rotate(&project, last, directives);
+            project.append("logs/app.log", "hi\n");
+            expected += &format!(" {last} hi");
+            expect(&mut run, &project, &expected);
+        }
+        run.stop().succeeds();
+        write_and_rotate(&project, "5", directives);
+        run_until(project.append("logs/app.log", "hi\n"), &format!("{expected} 5 hi"));
+
+        project.flow(&project.read("flow.yaml").replace("transient", "pass"));
+        run_until(project.append("logs/app.log", "6\n"), &format!("{expected} 5 hi poison 6"));
+        write_and_rotate(&project, "7", directives);
+        run_until(
+            project.append("logs/app.log", "hi\n"),
+            &format!("{expected} 5 hi poison 6 7 hi"),
+        );
+    }
 }

@@ -8,7 +8,7 @@ mod upgrade;
 
 use std::process::Command;
 
-use headrace_tests::{Project, Running};
+use headrace_tests::{Project, Running, cache};
 
 use super::copying;
 
@@ -21,6 +21,18 @@ fn following(path: &str) -> Project {
 fn shell(project: &Project, script: &str) {
     let mut command = Command::new("sh");
     Running::start(command.args(["-ec", script]).current_dir(project.root())).finish().succeeds();
+}
+
+/// Appends a line to `logs/app.log`, and rotates it with these directives, which commas separate.
+fn write_and_rotate(project: &Project, line: &str, directives: &str) {
+    project.append("logs/app.log", format!("{line}\n"));
+    let (log, directives) = (project.path("logs/app.log"), directives.replace(", ", "\n"));
+    project.write("logrotate.conf", format!("{log:?} {{\nrotate 9\n{directives}\n}}\n"));
+    // The pause gives the files different times, as rotations that are hours apart do.
+    shell(project, "mkdir -p logs/old; chmod 644 logrotate.conf; sleep 0.02");
+    let mut command = Command::new(cache().join("logrotate/usr/sbin/logrotate"));
+    command.args(["--force", "--state", "logrotate.state", "logrotate.conf"]);
+    Running::start(command.current_dir(project.root())).finish().succeeds();
 }
 
 /// Waits until the output has as many lines as `expected` has words, and compares them.

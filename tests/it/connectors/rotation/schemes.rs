@@ -1,22 +1,6 @@
 //! Rotated copies in a subfolder or under unusual names, and other files that have such names.
 
-use std::process::Command;
-
-use headrace_tests::{Project, Running, cache};
-
-use super::{expect, following, run_until, shell};
-
-/// Appends a line to `logs/app.log`, and rotates it with these directives, which commas separate.
-fn write_and_rotate(project: &Project, line: &str, directives: &str) {
-    project.append("logs/app.log", format!("{line}\n"));
-    let (log, directives) = (project.path("logs/app.log"), directives.replace(", ", "\n"));
-    project.write("logrotate.conf", format!("{log:?} {{\nrotate 9\n{directives}\n}}\n"));
-    // The pause gives the files different times, as rotations that are hours apart do.
-    shell(project, "mkdir -p logs/old; chmod 644 logrotate.conf; sleep 0.02");
-    let mut command = Command::new(cache().join("logrotate/usr/sbin/logrotate"));
-    command.args(["--force", "--state", "logrotate.state", "logrotate.conf"]);
-    Running::start(command.current_dir(project.root())).finish().succeeds();
-}
+use super::{expect, following, run_until, shell, write_and_rotate};
 
 #[test]
 fn rotations_while_the_flow_is_down_are_read_in_order() {

@@ -1,5 +1,6 @@
 //! What is stored about each file, as JSON under the file's id.
 
+use std::fmt;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,8 @@ pub struct Bookmark {
     pub digest: Digest,
     /// Set if those are all the records of the file, as it was then.
     pub complete: Option<Stamp>,
+    #[serde(default)]
+    pub generation: Generation,
     /// It is empty unless logs are followed, and in the bookmarks of release 0.1.0.
     #[serde(default, skip_serializing_if = "Rotation::is_empty")]
     pub rotation: Rotation,
@@ -34,6 +37,22 @@ impl Bookmark {
     }
 }
 
+/// A random number that stays with a text, whichever file it is read from. The default is a new one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Generation(u64);
+
+impl Default for Generation {
+    fn default() -> Self {
+        Self(fastrand::u64(..))
+    }
+}
+
+impl fmt::Display for Generation {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{:016x}", self.0)
+    }
+}
+
 /// What it takes to find the text of a followed log again after a rotation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rotation {
@@ -45,14 +64,12 @@ pub struct Rotation {
     /// The file as it was when the fingerprint was taken.
     pub examined: Option<Stamp>,
     pub role: Role,
-    /// A random number that stays with the text, whichever file it is read from.
-    pub generation: u64,
 }
 
 impl Rotation {
     /// For a text that was not known before, in the file at `place`.
     pub fn new(log: PathBuf, place: PathBuf) -> Self {
-        Self { log, place, generation: fastrand::u64(..), ..Self::default() }
+        Self { log, place, ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {

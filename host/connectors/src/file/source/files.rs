@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail};
 use headrace_core::{LaneId, LaneSetup, Room};
 
+use super::ahead::Origin;
 use super::bookmark::Bookmark;
 use super::catalog::Catalog;
 use super::find::{Found, Pattern, Stamp};
@@ -92,9 +93,13 @@ impl Files<'_> {
             }
         }
         if listing.is_some() {
-            let is_known =
-                |id: &FileId| present.contains(id) || self.catalog.known.contains_key(id);
-            self.catalog.progress.lock().ahead.retain(is_known);
+            let known = &self.catalog.known;
+            let logs: HashSet<_> = known.values().map(|it| &it.bookmark.rotation.log).collect();
+            self.catalog.progress.lock().ahead.forget_unclaimed(|Origin { file, bookmark }| {
+                let log = &bookmark.rotation.log;
+                let has_log = !bookmark.rotation.is_empty() && (logs.contains(log) || log.exists());
+                !(has_log || present.contains(file) || known.contains_key(file))
+            });
         }
         if setup.follows_logs() {
             let since = self.catalog.progress.lock().following_since(self.pattern.as_path());
@@ -266,14 +271,11 @@ impl Files<'_> {
         let begun = std::mem::take(&mut self.begun);
         let Catalog { known, progress, .. } = &mut self.catalog;
         let Some(known) = known.get_mut(&turn.id) else { return };
-        let mut begin = || {
-            let start = known.begin(&mut turn, self.setup)?;
-            if let (Start::Ready, Some(file)) = (&start, &known.file) {
-                progress.check_ahead(&turn.id, known.bookmark.offset, file)?;
-            }
-            io::Result::Ok(start)
-        };
-        let status = match if begun { Ok(Start::Ready) } else { begin() } {
+        let status = match if begun {
+            Ok(Start::Ready)
+        } else {
+            known.begin(&mut turn, progress, self.setup)
+        } {
             Ok(Start::Later) => return self.put_off(&turn),
             Ok(Start::Rewritten) => return self.start_again(turn),
             Err(error) => Err(error.into()),

@@ -75,6 +75,10 @@ impl Fingerprint {
         self.tail.end()
     }
 
+    pub fn beginning(self) -> Self {
+        self.head.into()
+    }
+
     /// Whether a file that is not compressed has this text.
     pub fn is_in(self, file: &Handle) -> io::Result<bool> {
         Ok(self.head.is_in(file)? && self.tail.is_in(file)?)

@@ -7,10 +7,11 @@ use std::time::{Duration, Instant};
 
 use headrace_core::{Arrival, Position, Room};
 
-use super::bookmark::Bookmark;
+use super::bookmark::{Bookmark, Generation};
 use super::find::Stamp;
-use super::fingerprint::{Digest, Fingerprint};
+use super::fingerprint::{Content, Digest, Fingerprint};
 use super::handle::Handle;
+use super::progress::SharedProgress;
 use super::tracked::{Extent, Tracked};
 use super::{Setup, hole};
 use crate::file::FileId;
@@ -113,10 +114,16 @@ impl Known {
     pub fn restart(&mut self, setup: &Setup) {
         setup.say_rewritten(&self.bookmark.path);
         (self.bookmark.offset, self.bookmark.digest) = (0, Digest::default());
+        self.bookmark.generation = Generation::default();
         self.close();
     }
 
-    pub fn begin(&mut self, turn: &mut Turn, setup: &Setup) -> io::Result<Start> {
+    pub fn begin(
+        &mut self,
+        turn: &mut Turn,
+        progress: &SharedProgress,
+        setup: &Setup,
+    ) -> io::Result<Start> {
         let file = match self.file.take().map_or_else(|| Handle::open(&turn.path, &turn.id), Ok) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Start::Later),
             opened => opened?,
@@ -158,6 +165,8 @@ impl Known {
                 if !expected.is_in(&file)? {
                     return Ok(Start::Rewritten);
                 }
+                let content = Content { file, compression: turn.compression, setup };
+                progress.claim_ahead(&turn.id, &self.bookmark, &content)?;
                 self.cursor = Some(cursor);
             }
         }
@@ -178,7 +187,7 @@ impl Known {
     ) -> io::Result<Cursor> {
         let mut label = setup.label(&self.bookmark.path);
         if !self.bookmark.rotation.is_empty() {
-            let generation = format!("{:016x}", self.bookmark.rotation.generation);
+            let generation = self.bookmark.generation.to_string();
             label.attributes.push((headrace_core::attribute::FILE_GENERATION, generation));
         }
         if self.bookmark.offset > 0 && !self.took_over {

@@ -3,7 +3,7 @@
 //! A cut that has state writes is stored by the flow, which asks for its bookmarks through
 //! [`Committer`]. The source saves the others by itself.
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::ops::Range;
 use std::path::Path;
@@ -15,10 +15,10 @@ use headrace_core::{Arrival, Cut, Finished, HostFault, Position};
 use parking_lot::{Mutex, MutexGuard};
 use serde::{Deserialize, Serialize};
 
-use super::ahead::{self, Ahead};
-use super::bookmark::Bookmark;
+use super::ahead::{self, Ahead, Origin};
+use super::bookmark::{Bookmark, Rotation};
 use super::find::{Stamp, Time, time_of};
-use super::handle::Handle;
+use super::fingerprint::Content;
 use crate::file::FileId;
 use crate::{BookmarkChange, Bookmarks, Committer};
 
@@ -47,9 +47,6 @@ pub struct Progress {
     finished: Finished,
     /// In the order of their positions.
     pending: VecDeque<Pending>,
-    /// For each file, the number of the text that is being read, and up to which offset it has been.
-    /// A file gets a new text when its bookmark jumps, as after a truncation.
-    texts: HashMap<FileId, (u64, u64)>,
     /// The files whose records have all finished, each with the position that it reaches to.
     completed: VecDeque<(Position, FileId, Stamp)>,
     unsaved: BTreeMap<FileId, Option<Bookmark>>,
@@ -65,7 +62,6 @@ pub struct Progress {
 /// A bookmark that holds once the positions `first..next` have finished.
 struct Pending {
     id: FileId,
-    text: u64,
     first: Position,
     next: Position,
     /// `None` forgets the file.
@@ -79,8 +75,8 @@ impl SharedProgress {
         for (name, json) in bookmarks.load()? {
             if name == FOLLOWING {
                 following = serde_json::from_slice(&json).context(damaged)?;
-            } else if let Some(id) = name.strip_prefix(ahead::PREFIX) {
-                ahead.load(FileId(id.to_owned()), &json).context(damaged)?;
+            } else if name.starts_with(ahead::PREFIX) {
+                ahead.load(&json).context(damaged)?;
             } else {
                 stored.push((FileId(name), serde_json::from_slice(&json).context(damaged)?));
             }
@@ -90,7 +86,6 @@ impl SharedProgress {
             next: Position(0),
             finished: Finished::default(),
             pending: VecDeque::new(),
-            texts: HashMap::new(),
             completed: VecDeque::new(),
             unsaved: BTreeMap::new(),
             ahead,
@@ -106,12 +101,29 @@ impl SharedProgress {
         self.0.lock()
     }
 
-    /// Forgets the records that finished beyond `offset`, unless the file still has their text.
-    pub fn check_ahead(&self, id: &FileId, offset: u64, file: &Handle) -> io::Result<()> {
-        let digest = self.lock().ahead.digest_beyond(id, offset);
-        if digest.map(|digest| digest.is_in(file)).transpose()? == Some(false) {
-            self.lock().ahead.forget(id);
+    /// Has a file that is about to be read pass over the records that an earlier run finished in its
+    /// text. The lock is not held while the file is compared.
+    pub fn claim_ahead(
+        &self,
+        id: &FileId,
+        bookmark: &Bookmark,
+        content: &Content,
+    ) -> io::Result<()> {
+        let origins = self.lock().ahead.unclaimed(id, bookmark);
+        for origin in origins {
+            if origin.is_in(id, bookmark, content)? {
+                self.lock().ahead.claim(origin.bookmark.generation, bookmark.generation);
+                break;
+            }
         }
+        // The live file of a log is read after all its copies, so no other can claim what is left.
+        let Rotation { log, place, .. } = &bookmark.rotation;
+        let is_live = !bookmark.rotation.is_empty() && place == log;
+        self.lock().ahead.forget_unclaimed(|Origin { file, bookmark: then }| {
+            file == id
+                || then.generation == bookmark.generation
+                || (is_live && then.rotation.log == *log)
+        });
         Ok(())
     }
 }
@@ -151,22 +163,17 @@ impl Progress {
     pub fn expect_records(&mut self, id: &FileId, arrival: &mut Arrival, bookmark: Bookmark) {
         let first = std::mem::replace(&mut self.next, arrival.next);
         let from = bookmark.offset - (arrival.next.0 - first.0);
-        let goes_on = self.texts.get(id).filter(|(_, reached)| *reached == from);
-        let text = goes_on.map_or(arrival.next.0, |(text, _)| *text);
-        self.texts.insert(id.clone(), (text, bookmark.offset));
-        self.ahead.adopt(id, text);
-        if let Some(ends) = self.ahead.beyond(id, text, from) {
+        if let Some(ends) = self.ahead.of(bookmark.generation) {
             arrival.retain(|position| !ends.contains(Position(from + (position.0 - first.0))));
         }
         let (id, bookmark) = (id.clone(), Some(bookmark));
-        self.pending.push_back(Pending { id, text, first, next: arrival.next, bookmark });
+        self.pending.push_back(Pending { id, first, next: arrival.next, bookmark });
     }
 
     /// `bookmark` holds once all the records so far have finished. `None` forgets the file.
     pub fn expect(&mut self, id: &FileId, bookmark: Option<Bookmark>) {
-        let text = self.texts.get(id).map_or(0, |(text, _)| *text);
         let (first, next) = (self.next, self.next);
-        self.pending.push_back(Pending { id: id.clone(), text, first, next, bookmark });
+        self.pending.push_back(Pending { id: id.clone(), first, next, bookmark });
     }
 
     /// Stores the bookmark of a file that has no records in the flow, without waiting for others.
@@ -210,16 +217,10 @@ impl Progress {
     fn reach(&mut self, finished: &Finished) {
         let (before, position) = (std::mem::take(&mut self.finished), finished.position());
         while let Some(done) = self.pending.pop_front_if(|front| front.next <= position) {
-            match &done.bookmark {
-                Some(bookmark) => {
-                    self.ahead.pass(&done.id, done.text, bookmark.offset);
-                    let completed = |stamp| (done.next, done.id.clone(), stamp);
-                    self.completed.extend(bookmark.complete.map(completed));
-                }
-                None => {
-                    self.texts.remove(&done.id);
-                    self.ahead.forget(&done.id);
-                }
+            if let Some(bookmark) = &done.bookmark {
+                self.ahead.pass(bookmark);
+                let completed = |stamp| (done.next, done.id.clone(), stamp);
+                self.completed.extend(bookmark.complete.map(completed));
             }
             self.unsaved.insert(done.id, done.bookmark);
         }
@@ -246,7 +247,8 @@ impl Progress {
             let in_file = |part: Range<Position>| offset(part.start)..offset(part.end);
             let ends: Vec<_> = new.parts_in(pending.first..pending.next).map(in_file).collect();
             if !ends.is_empty() {
-                self.ahead.add(&pending.id, pending.text, bookmark.digest, ends);
+                let origin = Origin { file: pending.id.clone(), bookmark: bookmark.clone() };
+                self.ahead.add(origin, pending.next, ends);
             }
         }
     }

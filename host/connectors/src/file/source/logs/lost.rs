@@ -4,8 +4,6 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io;
 
-use headrace_core::Finished;
-
 use super::survey::{Log, LogFile, Name, file_name};
 use super::{Look, if_readable, is_as_examined, names, origins_of};
 use crate::file::FileId;
@@ -27,8 +25,6 @@ pub struct Lost {
     cause: Cause,
     /// Whether all of it that was seen has been read.
     is_read: bool,
-    /// The records of its file that finished beyond the bookmark, and the digest of their text.
-    ahead: Option<(Digest, Finished)>,
     /// The new file that has the text now.
     copy: Option<(LogFile, Likeness)>,
 }
@@ -151,15 +147,10 @@ impl Look<'_> {
         for text in lost.iter().flatten().filter(|text| text.cause != Cause::StillOpen) {
             self.catalog.remove(&text.id);
         }
-        let ids: HashSet<_> = lost.iter().flatten().map(|text| &text.id).collect();
         for (log, lost) in logs.iter_mut().zip(lost) {
             for text in lost {
                 if let Some((file, likeness)) = &text.copy {
                     self.catalog.insert(file.id(), successor(text, file, *likeness));
-                    // What is stored under a lost text's id may still be taken for that text's.
-                    if text.cause != Cause::StillOpen && !ids.contains(file.id()) {
-                        self.carry_ahead(text, file);
-                    }
                     log.add(file);
                 }
             }
@@ -172,20 +163,6 @@ impl Look<'_> {
                 }
                 self.release_copies_of(&text.id, log);
             }
-        }
-    }
-
-    /// Has the copy pass over the records that finished behind an unfinished one in the original.
-    fn carry_ahead(&self, text: &Lost, copy: &LogFile) {
-        let Some((digest, ends)) = &text.ahead else { return };
-        // They may be records of a later text, which the file was given after a truncation.
-        let is_in_copy = || {
-            let content = copy.content(self.catalog, self.setup);
-            let likeness = content.and_then(|it| it.compare((*digest).into()));
-            likeness.is_ok_and(|likeness| likeness != Likeness::Different)
-        };
-        if *digest == text.bookmark.digest || is_in_copy() {
-            self.catalog.progress.lock().ahead.carry_to(copy.id(), ends.clone());
         }
     }
 
@@ -210,7 +187,6 @@ impl Look<'_> {
                     bookmark: bookmark.clone(),
                     cause,
                     is_read,
-                    ahead: self.catalog.progress.lock().ahead.of(id, bookmark.offset),
                     copy: None,
                 });
             }
@@ -304,13 +280,10 @@ impl Look<'_> {
         if let Some(copy) = self.catalog.known.get_mut(&id) {
             copy.bookmark.offset = text.bookmark.offset;
             copy.bookmark.rotation.role = text.bookmark.rotation.role.clone();
-            copy.bookmark.rotation.generation = text.bookmark.rotation.generation;
+            copy.bookmark.generation = text.bookmark.generation;
             copy.took_over = true;
         }
         self.catalog.store(&id);
-        if let Some(copy) = log.files.iter().find(|file| *file.id() == id) {
-            self.carry_ahead(text, copy);
-        }
         true
     }
 
@@ -366,6 +339,7 @@ fn successor(text: &Lost, file: &LogFile, likeness: Likeness) -> Known {
         offset: original.offset,
         digest: Digest::default(),
         complete: is_done.then_some(file.found.stamp),
+        generation: original.generation,
         rotation: Rotation { place, examined: None, role, ..original.rotation.clone() },
     });
     known.took_over = true;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::survey::{Log, LogFile, Name};
 use super::{Look, if_readable, is_as_examined};
-use crate::file::source::bookmark::Role;
+use crate::file::source::bookmark::{Generation, Role};
 use crate::file::source::find::Found;
 use crate::file::source::handle::changed;
 use crate::file::source::known::Turn;
@@ -75,6 +75,10 @@ impl Look<'_> {
         if is_unchanged && known.visited == before.rotation.examined {
             known.visited = Some(stamp);
             known.bookmark.complete = before.complete.map(|_| stamp);
+        }
+        // A stored bookmark of an empty log may be older than several texts that the log has had.
+        if before.rotation.fingerprint.is_empty() && !fingerprint.is_empty() {
+            known.bookmark.generation = Generation::default();
         }
         let rotation = &mut known.bookmark.rotation;
         rotation.log.clone_from(&log.path);
