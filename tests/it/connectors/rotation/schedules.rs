@@ -251,7 +251,7 @@ fn logrotate_with_other_names_or_a_subfolder_loses_and_repeats_nothing() {
         "create, addextension .old",
         "copytruncate, addextension .old, olddir old, compress",
     ];
-    run_schedules(&directives.map(Rotator::Logrotate), &["logs/0.log"]);
+    run_schedules(&directives.map(Rotator::Logrotate), &["logs/0.log", "logs/**/*"]);
 }
 
 #[test]

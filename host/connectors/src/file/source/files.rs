@@ -103,7 +103,7 @@ impl Files<'_> {
         }
         if setup.follows_logs() {
             let since = self.catalog.progress.lock().following_since(self.pattern.as_path());
-            self.logs = Some(Logs::new(&mut self.catalog, since, self.pattern, setup));
+            self.logs = Some(Logs::new(&mut self.catalog, since, setup));
         } else {
             self.catalog.progress.lock().stop_following();
         }
@@ -254,7 +254,7 @@ impl Files<'_> {
         let Some(logs) = &mut self.logs else {
             return self.turns.extend(settled::plan(&mut self.catalog, found, self.setup));
         };
-        let plan = logs.plan(&mut self.catalog, &found, self.pattern, self.setup);
+        let plan = logs.plan(&mut self.catalog, &found, self.setup);
         self.turns.extend(plan.turns);
         for (log, error) in plan.errors {
             if !is_out_of_descriptors(&error) {

@@ -87,6 +87,16 @@ impl Found {
         Self::try_at(path).ok().flatten()
     }
 
+    /// How long ago the file was made or, if that is not kept, last written to.
+    pub fn age(&self) -> Duration {
+        self.born.map_or(self.stamp.age(), time_since)
+    }
+
+    /// Whether it was made and last written at `time` or later. A compressor may round the latter.
+    pub fn is_from(&self, time: Time) -> bool {
+        self.stamp.modified.0 >= time.0 && self.born.is_none_or(|born| born >= time)
+    }
+
     /// Gives `None` only if it is certain that there is no regular file at the path.
     pub fn try_at(path: PathBuf) -> io::Result<Option<Self>> {
         match path.metadata() {

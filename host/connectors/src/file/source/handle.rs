@@ -3,8 +3,9 @@
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::ops::Deref;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -48,6 +49,12 @@ impl Handle {
 
     pub fn stamp(&self) -> io::Result<Stamp> {
         self.metadata().map(|metadata| Stamp::of(&metadata))
+    }
+
+    /// Where the file has been moved to, or where it was when it was deleted. Only Linux tells.
+    pub fn last_place(&self) -> Option<PathBuf> {
+        let link = std::fs::read_link(format!("/proc/self/fd/{}", self.as_raw_fd())).ok()?;
+        link.to_str().map(|path| path.trim_end_matches(" (deleted)").into())
     }
 
     /// Reads from `position` on, without disturbing any other reader of the file.

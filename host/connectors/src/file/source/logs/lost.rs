@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::io;
+use std::path::PathBuf;
 
 use super::survey::{Log, LogFile, Name, file_name};
 use super::{Look, if_readable, is_as_examined, names, origins_of};
@@ -44,8 +45,7 @@ impl Lost {
 
     /// Whether the file was made after the text was last written, as any copy of all of it was.
     fn is_older_than(&self, found: &Found) -> bool {
-        let written = self.modified();
-        found.stamp.modified.0 >= written.0 && found.born.is_none_or(|born| born >= written)
+        found.is_from(self.modified())
     }
 
     fn was_compressed(&self) -> bool {
@@ -88,19 +88,26 @@ impl Look<'_> {
 
     /// The lost texts of a log, each with its copy if it has one. No bookmark is changed yet.
     pub(super) fn find_lost(&mut self, log: &Log) -> io::Result<Vec<Lost>> {
-        for file in log.files.iter().filter(|file| file.name == Name::Unrelated) {
+        for file in &log.files {
             let known = self.catalog.known.get(file.id()).filter(|known| !known.overwritten);
-            if let Some(label) = known.map(|known| known.bookmark.path.clone())
-                && self.learn_from(file, &log.path, &label)
-            {
-                return Err(changed());
+            let place = known.and_then(|known| match file.name {
+                Name::Unrelated => Some(file.found.path.clone()),
+                Name::Gone => known.file.as_ref()?.last_place(),
+                Name::Live | Name::Rotated(_) => None,
+            });
+            if let Some(place) = place {
+                self.state.folders.schemes.learn(&place, &log.path);
             }
         }
+        self.learn_from_empty(log)?;
         let mut lost = self.lost_texts(log);
         let (mut taken, mut is_certain) = (HashSet::new(), true);
         for text in &mut lost {
             text.copy = self.find_copy(text, log, &taken)?;
-            if self.shows_new_scheme(text, log)? {
+            if let Some(place) = self.unusual_place(text, log)? {
+                self.state.folders.schemes.learn(&place, &log.path);
+            }
+            if self.state.folders.schemes.has_news() {
                 return Err(changed());
             }
             taken.extend(text.copy.iter().map(|(file, _)| file.id().clone()));
@@ -115,21 +122,20 @@ impl Look<'_> {
         if is_certain { Ok(lost) } else { Err(changed()) }
     }
 
-    /// Looks for a text that has no rotated copy under the names that might be rotated ones too.
-    fn shows_new_scheme(&mut self, text: &Lost, log: &Log) -> io::Result<bool> {
-        let label = &text.bookmark.path;
+    /// Where a text went, if that is not to a name that is known as a rotated one.
+    fn unusual_place(&mut self, text: &Lost, log: &Log) -> io::Result<Option<PathBuf>> {
         if let Some((file, _)) = &text.copy {
-            return Ok(!file.is_rotated() && self.learn_from(file, &log.path, label));
+            return Ok((!file.is_rotated()).then(|| file.found.path.clone()));
         }
         if !text.was_live() || !self.copies_of(&text.id, log).is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
         let mut files = self.possible_copies(&log.path)?;
         if let Some(moved) = files.iter().find(|file| *file.id() == text.id) {
-            return Ok(self.learn_from(moved, &log.path, label));
+            return Ok(Some(moved.found.path.clone()));
         }
         if text.bookmark.rotation.fingerprint.is_empty() {
-            return Ok(false);
+            return Ok(None);
         }
         files.retain(|file| {
             let is_beside = file.found.path.parent() == log.path.parent();
@@ -137,8 +143,7 @@ impl Look<'_> {
                 && (text.cause == Cause::Overwritten || !file.is_plain() || !is_beside)
                 && !self.catalog.known.contains_key(file.id())
         });
-        let copy = self.first_with(text, files)?;
-        Ok(copy.is_some_and(|(file, _)| self.learn_from(&file, &log.path, label)))
+        Ok(self.first_with(text, files)?.map(|(file, _)| file.found.path))
     }
 
     /// Moves the bookmarks of the lost texts to their copies. `lost` has an entry for each log.
@@ -297,25 +302,27 @@ impl Look<'_> {
         }
     }
 
-    fn announce_loss(&self, text: &Lost, log: &Log) {
+    fn announce_loss(&mut self, text: &Lost, log: &Log) {
         let Bookmark { path, rotation, .. } = &text.bookmark;
         if rotation.role != Role::Read {
             return;
         }
         let (node, shown) = (&self.setup.node, self.setup.relative(path).display());
-        // It takes the first two looks to be sure that a file went missing while the flow was down.
-        let was_replaced = self.state.looks < 2 && text.was_live() && log.live().is_some();
+        // Lines may have come after the last look, even if all that it saw has been read.
+        let was_replaced = text.was_live() && log.live().is_some();
         // The copy of a file that was empty when last seen cannot be recognized, and is read whole.
         let may_have_copy = rotation.fingerprint.is_empty()
             && log.files.iter().any(|file| file.is_rotated() && self.is_new(file));
         if text.cause == Cause::Overwritten {
             self.setup.say_rewritten(path);
         }
-        if (!text.is_read || was_replaced) && !may_have_copy {
+        let mut is_first = || self.state.warned.insert(log.path.clone());
+        if !may_have_copy && (!text.is_read || (was_replaced && is_first())) {
             let fate = if text.cause == Cause::Overwritten { "was truncated" } else { "is gone" };
             tracing::warn!(
                 %node,
-                "a file that was {shown} {fate} and has no copy, so its last lines may be missing"
+                "a file that was {shown} {fate} and has no copy, so its last lines may be missing: \
+                 if it has one in another folder, make `path` match that"
             );
         }
     }

@@ -13,7 +13,8 @@
 //!
 //! 1. [`survey`] lists their files, and each known file is checked for the text that it had.
 //! 2. [`lost`] finds the copy of each text whose file is gone or overwritten, and reads on there.
-//!    If the copy has an unusual name or lies in a subfolder, [`schemes`] takes note of that.
+//!    If the copy has an unusual name or lies in another folder, [`unusual`] finds it and [`schemes`]
+//!    takes note of that.
 //! 3. [`new`] tells new text from a copy whose original is still there.
 //! 4. [`turns`] gives a turn to each file with unread text, oldest first.
 //! 5. [`confirm`] takes those turns back if the log was copied and truncated during the look.
@@ -27,6 +28,7 @@ mod new;
 mod schemes;
 mod survey;
 mod turns;
+mod unusual;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::io::{self, ErrorKind};
@@ -35,12 +37,13 @@ use std::time::{Duration, Instant};
 
 use self::confirm::Draft;
 use self::names::Form;
-use self::schemes::{Scheme, Surroundings, is_followed_apart};
+use self::schemes::Scheme;
 use self::survey::{Folders, Log, LogFile, Name, Neighbours, file_name};
+use self::unusual::Surroundings;
 use super::Setup;
 use super::bookmark::{Bookmark, Role, Rotation};
 use super::catalog::Catalog;
-use super::find::{Found, Pattern, Stamp, Time};
+use super::find::{Found, Stamp, Time};
 use super::fingerprint::{Fingerprint, Likeness};
 use super::handle::{changed, is_out_of_descriptors};
 use super::known::{Known, Turn};
@@ -60,10 +63,8 @@ pub struct Logs {
     /// The logs that have rotated copies but no live file.
     dormant: HashSet<PathBuf>,
     sweep_at: Instant,
-    /// How many looks this run has finished.
-    looks: u64,
-    /// The logs that this run has warned of, each with its problem.
-    warned: HashSet<(PathBuf, &'static str)>,
+    /// The files that this run has warned of.
+    warned: HashSet<PathBuf>,
 }
 
 /// The outcome of a look.
@@ -77,7 +78,6 @@ pub struct Plan {
 /// One look at the logs.
 struct Look<'a> {
     setup: &'a Setup,
-    pattern: &'a Pattern,
     catalog: &'a mut Catalog,
     state: &'a mut Logs,
     /// The files that the source's `path` matches.
@@ -97,16 +97,12 @@ struct Expected {
 }
 
 impl Logs {
-    pub fn new(catalog: &mut Catalog, since: Time, pattern: &Pattern, setup: &Setup) -> Self {
+    pub fn new(catalog: &mut Catalog, since: Time, setup: &Setup) -> Self {
         add_rotations(catalog, setup);
         // The places of the known copies show which schemes earlier runs learned.
         let mut folders = Folders::default();
-        for Known { bookmark: Bookmark { path, rotation, .. }, .. } in catalog.known.values() {
-            if let Some((scheme, _)) = Scheme::of(&rotation.place, &rotation.log)
-                && !is_followed_apart(pattern, &rotation.place, &rotation.log, path)
-            {
-                folders.schemes.entry(rotation.log.clone()).or_default().insert(scheme);
-            }
+        for Known { bookmark: Bookmark { rotation, .. }, .. } in catalog.known.values() {
+            folders.schemes.learn(&rotation.place, &rotation.log);
         }
         let unfinished = catalog.known.values().map(|known| known.bookmark.rotation.log.clone());
         Self {
@@ -115,25 +111,17 @@ impl Logs {
             unfinished: unfinished.collect(),
             dormant: HashSet::new(),
             sweep_at: Instant::now() + SWEEP_EVERY,
-            looks: 0,
             warned: HashSet::new(),
         }
     }
 
-    pub fn plan(
-        &mut self,
-        catalog: &mut Catalog,
-        found: &[Found],
-        pattern: &Pattern,
-        setup: &Setup,
-    ) -> Plan {
+    pub fn plan(&mut self, catalog: &mut Catalog, found: &[Found], setup: &Setup) -> Plan {
         if self.sweep_at <= Instant::now() {
             self.sweep_at = Instant::now() + SWEEP_EVERY;
             self.unfinished.extend(self.dormant.drain());
         }
         let look = Look {
             setup,
-            pattern,
             catalog,
             state: self,
             matched: found.iter().map(|found| (&found.id, found)).collect(),
@@ -142,9 +130,7 @@ impl Logs {
             surroundings: Surroundings::default(),
             errors: Vec::new(),
         };
-        let plan = look.plan();
-        self.looks += 1;
-        plan
+        look.plan()
     }
 }
 
@@ -171,7 +157,7 @@ pub fn remember_new(catalog: &mut Catalog, found: &[Found]) {
     for Found { id, path, .. } in found {
         if !catalog.known.contains_key(id) {
             let place = resolve(path);
-            if origins_of(&place).is_empty() && !names::is_being_compressed_into(&place) {
+            if !is_named_like_copy(&place) && !names::is_being_compressed_into(&place) {
                 let rotation = Rotation::new(place.clone(), place);
                 let bookmark = Bookmark { path: path.clone(), rotation, ..Bookmark::default() };
                 catalog.progress.lock().introduce(id, bookmark.clone());
@@ -181,8 +167,17 @@ pub fn remember_new(catalog: &mut Catalog, found: &[Found]) {
     }
 }
 
+/// Whether the file has a usual name of a copy, or an unusual one and lies near such a log.
+fn is_named_like_copy(place: &Path) -> bool {
+    names::possible_origins(file_name(place)).iter().any(|(log, _, form)| {
+        let mut folders = place.ancestors().skip(1).take(2);
+        *form == Form::Usual || folders.any(|folder| folder.join(log).exists())
+    })
+}
+
 impl Look<'_> {
     fn plan(mut self) -> Plan {
+        self.learn_from_renames();
         let changed = self.changed_logs();
         let mut logs = self.survey(&changed);
 
@@ -210,6 +205,10 @@ impl Look<'_> {
             lost.push(look.find_lost(log)?);
             Ok(true)
         });
+        if self.state.folders.schemes.has_news() {
+            self.state.unfinished.extend(logs.into_iter().map(|log| log.path));
+            return Plan { turns: Vec::new(), errors: self.errors };
+        }
         self.follow_lost(&mut logs, &lost);
         self.each(&mut logs, |look, log| look.sort_out_new(log));
         let mut drafts = Vec::new();
@@ -247,7 +246,8 @@ impl Look<'_> {
 
     /// The logs that may have something new. Finding them takes no reading.
     fn changed_logs(&mut self) -> BTreeMap<PathBuf, Expected> {
-        let unfinished = std::mem::take(&mut self.state.unfinished);
+        let mut unfinished = std::mem::take(&mut self.state.unfinished);
+        unfinished.retain(|log| self.state.folders.schemes.log_of(log).is_none());
         let mut changed = BTreeMap::<_, Expected>::new();
         let mut matched = Vec::new();
         for (id, known) in &self.catalog.known {
@@ -269,8 +269,18 @@ impl Look<'_> {
 
         let known_logs = self.catalog.known.values().map(|known| &known.bookmark.rotation.log);
         let all = known_logs.chain(matched.iter().map(|found| &found.path)).collect();
-        let logs: Vec<_> = matched.iter().map(|found| log_of(&found.path, &all)).collect();
+        let schemes = &self.state.folders.schemes;
+        let log_of = |place| schemes.log_of(place).cloned().unwrap_or_else(|| log_of(place, &all));
+        let logs: Vec<_> = matched.iter().map(|found| log_of(&found.path)).collect();
+        let mut live_files = None;
         for (found, log) in matched.into_iter().zip(logs) {
+            if log == found.path && !self.catalog.known.contains_key(&found.id) {
+                let live_files = live_files.get_or_insert_with(|| self.live_files());
+                if self.may_be_fresh_copy(&found, live_files, &changed) {
+                    self.unknown.push(found);
+                    continue;
+                }
+            }
             changed.entry(log.clone()).or_default().places.insert(found.path.clone());
             self.assign(found, log);
         }
@@ -355,13 +365,12 @@ impl Look<'_> {
         let matched = self.matched.get(&found.id).map(|matched| matched.path.clone());
         let mut file = LogFile::new(found, log, matched, self.setup);
         if file.name == Name::Unrelated
-            && file.matched.is_none()
-            && let Some(schemes) = self.state.folders.schemes.get(log)
             && let Some((scheme, suffix)) = Scheme::of(&file.found.path, log)
-            && schemes.contains(&scheme)
+            && self.state.folders.schemes.of(log).any(|learned| *learned == scheme)
         {
             // An `app.2.log` that was there before the source first ran may be another live log.
             let may_be_other_log = matches!(scheme.form, Form::Inner { .. })
+                && file.matched.is_none()
                 && file.found.born.is_some_and(|born| born < self.state.since)
                 && !self.catalog.known.contains_key(file.id());
             if !may_be_other_log {
@@ -439,9 +448,18 @@ fn origins_of(place: &Path) -> Vec<PathBuf> {
     origins.map(|(name, _)| place.with_file_name(name)).collect()
 }
 
-/// Rotated copies lie beside the file that a link leads to. A bookmark can only hold UTF-8.
+/// Rotated copies lie beside the file that a link leads to. A link that leads to one of its own
+/// rotated names, as `app.log` to `app-20260131.log`, is the log itself: its writer rotates it by
+/// pointing it at a new file. A bookmark can only hold UTF-8.
 fn resolve(path: &Path) -> PathBuf {
-    path.canonicalize().ok().filter(|real| real.to_str().is_some()).unwrap_or_else(|| path.into())
+    let Some(real) = path.canonicalize().ok().filter(|real| real.to_str().is_some()) else {
+        return path.into();
+    };
+    let link = real.with_file_name(file_name(path));
+    let is_log = link != real
+        && origins_of(&real).contains(&link)
+        && link.canonicalize().is_ok_and(|target| target == real);
+    if is_log { link } else { real }
 }
 
 /// Whether a known file calls for a survey of its log. `found` is the file, if `path` matches it.

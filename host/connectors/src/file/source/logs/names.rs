@@ -66,6 +66,11 @@ pub fn possible_origins(name: &str) -> Vec<(String, Suffix, Form)> {
     possible
 }
 
+/// What the names of a log and of all its copies begin with.
+pub fn stem(log: &str) -> &str {
+    log.rsplit_once('.').map_or(log, |(stem, _)| stem)
+}
+
 /// The name that a compressed file had before it was compressed.
 pub fn uncompressed(name: &str) -> Option<&str> {
     let is_compressed = Compression::of_name(Path::new(name)) != Compression::None;

@@ -190,8 +190,7 @@ impl Look<'_> {
                 file.is_rotated() && file.name != Name::Rotated(Suffix::OnlyCompressed);
             // Under a learned name, a file that comes before the copies that are read may have
             // been read before the name was learned, or be another program's log.
-            let goes_by_time =
-                file.learned.is_none() || !(has_read_copy || file.has_inner_counter());
+            let goes_by_time = file.learned.is_none() || !has_read_copy;
             let is_recent =
                 comes_later || (goes_by_time && file.found.stamp.modified >= self.state.since);
             if is_read || file.matched.is_some() || (was_rotated && is_rotated && is_recent) {

@@ -1,20 +1,19 @@
 //! Learning where rotation puts a log's copies, if that is not beside it under a usual name.
 //!
 //! `app.2.log` or `old/app.log.2` may be a copy of `app.log`, or belong to another program. Such
-//! names count as rotated only once a text of the log has been found under one of them. The log
-//! then waits for the next look, which treats them like any other rotated copies.
+//! names count as rotated only once the log has been seen to be rotated to one of them. Until then,
+//! each such file that `path` matches is a log of its own. So a look that learns a scheme goes no
+//! further, and the next one treats those files like any other rotated copies.
 
-use std::collections::HashMap;
-use std::ffi::OsString;
-use std::io;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
-use super::Look;
 use super::names::{self, Form, Suffix};
-use super::survey::{LogFile, Name, entries, file_name};
+use super::survey::file_name;
+use super::{Look, resolve};
 use crate::file::folder_of;
-use crate::file::source::find::{Found, Pattern};
-use crate::file::source::handle::changed;
+use crate::file::source::catalog::Catalog;
+use crate::file::source::find::Found;
 
 /// A folder, and a form of name in it.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -26,93 +25,92 @@ pub struct Scheme {
 impl Scheme {
     /// The scheme by which the file at `place` would be a copy of `log`, unless it is the usual one.
     pub fn of(place: &Path, log: &Path) -> Option<(Self, Suffix)> {
-        let (folder, home) = (folder_of(place), folder_of(log));
+        let folder = folder_of(place);
         let mut origins = names::possible_origins(file_name(place)).into_iter();
-        let (_, suffix, form) = origins.find(|(origin, ..)| origin == file_name(log))?;
-        let is_scheme =
-            if folder == home { form != Form::Usual } else { folder.parent() == Some(home) };
+        let (origin, suffix, form) = origins.find(|(origin, ..)| origin == file_name(log))?;
+        let is_scheme = if folder == folder_of(log) {
+            form != Form::Usual
+        } else {
+            // The copies in a folder that has a log of this name are that log's.
+            !folder.join(origin).exists()
+        };
         (is_scheme && suffix != Suffix::OnlyCompressed)
             .then(|| (Self { folder: folder.into(), form }, suffix))
     }
 }
 
-/// Whether `path` matches the copy at `place`, compressed or not. It then follows such copies as
-/// logs of their own, and a scheme would have them read twice. `label` is how it matches the log.
-pub fn is_followed_apart(pattern: &Pattern, place: &Path, log: &Path, label: &Path) -> bool {
-    let within = place.strip_prefix(folder_of(log)).unwrap_or(place);
-    let plain = names::uncompressed(file_name(place)).unwrap_or(file_name(place));
-    let paths = [place.into(), folder_of(label).join(within)];
-    let with = |path: &PathBuf, ending| path.with_file_name(format!("{plain}{ending}"));
-    paths.iter().any(|path| ["", ".gz", ".zst"].iter().any(|it| pattern.matches(&with(path, it))))
+/// The schemes that have been learned, by the name of their log and then by its path.
+#[derive(Default)]
+pub struct Schemes {
+    by_name: HashMap<String, HashMap<PathBuf, BTreeSet<Scheme>>>,
+    /// Whether one has been learned since the last call of [`Self::apply`].
+    has_news: bool,
 }
 
-/// For each folder, the files in it and in its subfolders, by the name of the log that they may be
-/// copies of. A folder is listed when a live log's text is first missed there, once in a look.
-#[derive(Default)]
-pub struct Surroundings(HashMap<PathBuf, HashMap<OsString, Vec<PathBuf>>>);
+impl Schemes {
+    pub fn of(&self, log: &Path) -> impl Iterator<Item = &Scheme> {
+        self.by_name.get(file_name(log)).and_then(|logs| logs.get(log)).into_iter().flatten()
+    }
 
-impl Surroundings {
-    fn of(&mut self, log: &Path) -> io::Result<Vec<PathBuf>> {
-        let home = folder_of(log);
-        if !self.0.contains_key(home) {
-            let mut all = Vec::new();
-            for entry in entries(home)? {
-                if entry.file_type()?.is_dir() {
-                    all.extend(entries(&entry.path())?.iter().map(|entry| entry.path()));
-                } else {
-                    all.push(entry.path());
-                }
-            }
-            let mut by_log = HashMap::<_, Vec<_>>::new();
-            for path in all.iter().filter(|path| path.to_str().is_some()) {
-                for (origin, ..) in names::possible_origins(file_name(path)) {
-                    by_log.entry(origin.into()).or_default().push(path.clone());
-                }
-            }
-            self.0.insert(home.into(), by_log);
+    /// Notes that a text of `log` went to `place`.
+    pub fn learn(&mut self, place: &Path, log: &Path) {
+        if let Some((scheme, _)) = Scheme::of(place, log) {
+            let logs = self.by_name.entry(file_name(log).into()).or_default();
+            self.has_news |= logs.entry(log.into()).or_default().insert(scheme);
         }
-        Ok(self.0[home].get(log.file_name().unwrap_or_default()).cloned().unwrap_or_default())
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.has_news
+    }
+
+    /// The log that the file at `place` is a copy of, by a scheme that has been learned.
+    pub fn log_of(&self, place: &Path) -> Option<&PathBuf> {
+        if self.by_name.is_empty() {
+            return None;
+        }
+        let origins = names::possible_origins(file_name(place)).into_iter();
+        let logs = origins.filter_map(|(name, ..)| self.by_name.get(&name)).flatten();
+        let fitting = logs.filter(|(log, schemes)| {
+            schemes.iter().any(|scheme| scheme.folder == folder_of(place))
+                && Scheme::of(place, log).is_some_and(|(scheme, _)| schemes.contains(&scheme))
+        });
+        fitting.map(|(log, _)| log).min()
+    }
+
+    /// Gives each log the copies that were taken for logs of their own. Returns the logs that got any.
+    pub fn apply(&mut self, catalog: &mut Catalog) -> Vec<PathBuf> {
+        if !std::mem::take(&mut self.has_news) {
+            return Vec::new();
+        }
+        let mut logs = Vec::new();
+        for known in catalog.known.values_mut() {
+            let rotation = &mut known.bookmark.rotation;
+            if let Some(log) = self.log_of(&rotation.place).filter(|log| **log != rotation.log) {
+                rotation.log.clone_from(log);
+                known.unstored = true;
+                logs.push(log.clone());
+            }
+        }
+        logs
     }
 }
 
 impl Look<'_> {
-    /// The files that would be copies of the log under a scheme that it does not have yet.
-    pub(super) fn possible_copies(&mut self, log: &Path) -> io::Result<Vec<LogFile>> {
-        let mut files = Vec::new();
-        for path in self.surroundings.of(log)? {
-            if Scheme::of(&path, log).is_none() {
-                continue;
+    /// Learns from the known files that `path` now matches under another name.
+    pub(super) fn learn_from_renames(&mut self) {
+        let has_moved = |found: &&Found| {
+            self.catalog.known.get(&found.id).is_some_and(|it| it.bookmark.path != found.path)
+        };
+        for found in Vec::from_iter(self.matched.values().copied().filter(has_moved)) {
+            let log = self.catalog.known[&found.id].bookmark.rotation.log.clone();
+            let file = self.file_of(&log, Found { path: resolve(&found.path), ..found.clone() });
+            // It may be another file with the same inode.
+            if Scheme::of(&file.found.path, &log).is_some() && self.check(&file).unwrap_or(false) {
+                self.state.folders.schemes.learn(&file.found.path, &log);
             }
-            // The copies in a subfolder that has a log of this name are that log's.
-            let twin = path.with_file_name(file_name(log));
-            if twin != log && twin.exists() {
-                continue;
-            }
-            // It may have been compressed since it was listed, and the result not be in the list.
-            path.symlink_metadata().map_err(|_| changed())?;
-            files.extend(Found::at(path).map(|found| self.file_of(log, found)));
         }
-        files.retain(|file| file.name == Name::Unrelated && file.matched.is_none());
-        Ok(files)
-    }
-
-    /// Notes that `file` has a text of the log. Returns whether that shows a new scheme.
-    pub(super) fn learn_from(&mut self, file: &LogFile, log: &Path, label: &Path) -> bool {
-        let place = &file.found.path;
-        let Some((scheme, suffix)) = Scheme::of(place, log) else { return false };
-        if !is_followed_apart(self.pattern, place, log, label) {
-            return self.state.folders.schemes.entry(log.into()).or_default().insert(scheme);
-        }
-        if file.matched.is_none() && !matches!(suffix, Suffix::Counter(..=1)) {
-            self.warn_once(log, "has rotated copies of which `path` matches only some");
-        }
-        false
-    }
-
-    fn warn_once(&mut self, log: &Path, problem: &'static str) {
-        if self.state.warned.insert((log.into(), problem)) {
-            let (node, shown) = (&self.setup.node, self.setup.relative(log).display());
-            tracing::warn!(%node, "{shown} {problem}, so lines may be missing");
-        }
+        let logs = self.state.folders.schemes.apply(self.catalog);
+        self.state.unfinished.extend(logs);
     }
 }

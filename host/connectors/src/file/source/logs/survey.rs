@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::names::{self, Form, Suffix};
-use super::schemes::Scheme;
+use super::schemes::{Scheme, Schemes};
 use crate::file::read::Compression;
 use crate::file::source::Setup;
 use crate::file::source::catalog::Catalog;
@@ -179,7 +179,7 @@ fn sort_by_age(files: &mut [LogFile]) {
 #[derive(Default)]
 pub struct Folders {
     /// The further places and names that each log's copies are known to have.
-    pub schemes: HashMap<PathBuf, BTreeSet<Scheme>>,
+    pub schemes: Schemes,
     listings: HashMap<PathBuf, Listing>,
     /// A folder is listed at most once in each round.
     round: u64,
@@ -229,7 +229,7 @@ impl Folders {
     fn list(&mut self, log: &Path, places: &BTreeSet<PathBuf>) -> io::Result<Vec<Found>> {
         let mut files = Vec::from_iter(Found::try_at(log.into())?);
         let usual = Scheme { folder: folder_of(log).into(), form: Form::Usual };
-        let learned = self.schemes.get(log).cloned().unwrap_or_default();
+        let learned = Vec::from_iter(self.schemes.of(log).cloned());
         let mut paths = BTreeSet::new();
         for Scheme { folder, form } in learned.into_iter().chain([usual]) {
             let copies = self.listing(&folder)?.copies.get(file_name(log)).into_iter().flatten();

@@ -90,7 +90,9 @@ impl Look<'_> {
         }
         if let Some(matched) = &file.matched {
             known.bookmark.path.clone_from(matched);
-            if rotation.role == Role::Unwanted {
+            // A link can be pointed at a file that was taken for a copy, because it began alike.
+            let is_live_copy = file.name == Name::Live && matches!(rotation.role, Role::CopyOf(_));
+            if rotation.role == Role::Unwanted || is_live_copy {
                 rotation.role = Role::Read;
             }
         }
