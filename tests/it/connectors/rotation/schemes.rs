@@ -125,6 +125,20 @@ fn a_matched_copy_that_is_seen_before_the_first_truncation_repeats_nothing() {
 }
 
 #[test]
+fn nor_does_one_that_is_seen_while_it_is_compressed() {
+    let project = following("logs/**/*");
+    let mut run = project.write("logs/app.log", "1\n").start();
+    expect(&mut run, &project, "1");
+    let copy = "cd logs; mkdir old; cp app.log old/app.log.1; gzip -k old/app.log.1";
+    shell(&project, &format!("{copy}; echo 2 >other.log"));
+    expect(&mut run, &project, "1 2");
+    shell(&project, "cd logs; rm old/app.log.1; echo 3 >app.log");
+    expect(&mut run, &project, "1 2 3");
+    let log = run.stop().succeeds().stderr;
+    assert!(!log.contains("WARN"), "{log}");
+}
+
+#[test]
 fn a_matched_log_that_only_begins_like_another_is_read_whole() {
     let project = following("logs/*");
     let mut run = project.write("logs/app.log", "hi\n").start();

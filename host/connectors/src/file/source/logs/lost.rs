@@ -107,7 +107,7 @@ impl Look<'_> {
             if let Some(place) = self.unusual_place(text, log)? {
                 self.state.folders.schemes.learn(&place, &log.path);
             }
-            if self.state.folders.schemes.has_news() {
+            if self.state.folders.schemes.outdates(&log.path) {
                 return Err(changed());
             }
             taken.extend(text.copy.iter().map(|(file, _)| file.id().clone()));

@@ -200,15 +200,14 @@ impl Look<'_> {
 
         self.each(&mut logs, |look, log| look.copies_are_complete(log));
         // A copy can look like a log of its own, so all are found before any file counts as new.
-        let mut lost = Vec::new();
+        let mut lost = HashMap::new();
         self.each(&mut logs, |look, log| {
-            lost.push(look.find_lost(log)?);
+            lost.insert(log.path.clone(), look.find_lost(log)?);
             Ok(true)
         });
-        if self.state.folders.schemes.has_news() {
-            self.state.unfinished.extend(logs.into_iter().map(|log| log.path));
-            return Plan { turns: Vec::new(), errors: self.errors };
-        }
+        self.each(&mut logs, |look, log| Ok(!look.state.folders.schemes.outdates(&log.path)));
+        let lost: Vec<_> =
+            logs.iter().map(|log| lost.remove(&log.path).unwrap_or_default()).collect();
         self.follow_lost(&mut logs, &lost);
         self.each(&mut logs, |look, log| look.sort_out_new(log));
         let mut drafts = Vec::new();
@@ -274,9 +273,11 @@ impl Look<'_> {
         let logs: Vec<_> = matched.iter().map(|found| log_of(&found.path)).collect();
         let mut live_files = None;
         for (found, log) in matched.into_iter().zip(logs) {
-            if log == found.path && !self.catalog.known.contains_key(&found.id) {
+            let plain = names::uncompressed(file_name(&found.path));
+            let is_own_log = log == found.path || plain == Some(file_name(&log));
+            if is_own_log && !self.catalog.known.contains_key(&found.id) {
                 let live_files = live_files.get_or_insert_with(|| self.live_files());
-                if self.may_be_fresh_copy(&found, live_files, &changed) {
+                if self.may_be_fresh_copy(&found, live_files) {
                     self.unknown.push(found);
                     continue;
                 }

@@ -2,10 +2,10 @@
 //!
 //! `app.2.log` or `old/app.log.2` may be a copy of `app.log`, or belong to another program. Such
 //! names count as rotated only once the log has been seen to be rotated to one of them. Until then,
-//! each such file that `path` matches is a log of its own. So a look that learns a scheme goes no
-//! further, and the next one treats those files like any other rotated copies.
+//! each such file that `path` matches is a log of its own. When a scheme is learned, the logs
+//! concerned wait for the next look, which treats those files like any other rotated copies.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use super::names::{self, Form, Suffix};
@@ -43,8 +43,8 @@ impl Scheme {
 #[derive(Default)]
 pub struct Schemes {
     by_name: HashMap<String, HashMap<PathBuf, BTreeSet<Scheme>>>,
-    /// Whether one has been learned since the last call of [`Self::apply`].
-    has_news: bool,
+    /// The logs that have got one since the last call of [`Self::apply`].
+    news: HashSet<PathBuf>,
 }
 
 impl Schemes {
@@ -56,12 +56,15 @@ impl Schemes {
     pub fn learn(&mut self, place: &Path, log: &Path) {
         if let Some((scheme, _)) = Scheme::of(place, log) {
             let logs = self.by_name.entry(file_name(log).into()).or_default();
-            self.has_news |= logs.entry(log.into()).or_default().insert(scheme);
+            if logs.entry(log.into()).or_default().insert(scheme) {
+                self.news.insert(log.into());
+            }
         }
     }
 
-    pub fn has_news(&self) -> bool {
-        self.has_news
+    /// Whether what was just learned changes which files the log has, or shows that it is a copy.
+    pub fn outdates(&self, log: &Path) -> bool {
+        self.news.contains(log) || self.log_of(log).is_some_and(|it| self.news.contains(it))
     }
 
     /// The log that the file at `place` is a copy of, by a scheme that has been learned.
@@ -80,7 +83,7 @@ impl Schemes {
 
     /// Gives each log the copies that were taken for logs of their own. Returns the logs that got any.
     pub fn apply(&mut self, catalog: &mut Catalog) -> Vec<PathBuf> {
-        if !std::mem::take(&mut self.has_news) {
+        if std::mem::take(&mut self.news).is_empty() {
             return Vec::new();
         }
         let mut logs = Vec::new();

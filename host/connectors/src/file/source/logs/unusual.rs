@@ -1,6 +1,6 @@
 //! Looking for a log's copies under the names and in the folders that it has no [`Scheme`] for yet.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use super::names::{self, Form};
 use super::schemes::Scheme;
 use super::survey::{Log, LogFile, Name, entries, file_name};
-use super::{Expected, Look, resolve};
+use super::{Look, resolve};
 use crate::file::source::bookmark::Rotation;
 use crate::file::source::find::Found;
 use crate::file::source::fingerprint::{Fingerprint, Likeness};
@@ -131,35 +131,30 @@ impl Look<'_> {
 
     /// Whether a new file that `path` matches may be a copy from a rotation that is still under way.
     /// It must then wait, or it would be read as a log of its own before its scheme is learned.
-    pub(super) fn may_be_fresh_copy(
-        &self,
-        found: &Found,
-        live_files: &LiveFiles,
-        changed: &BTreeMap<PathBuf, Expected>,
-    ) -> bool {
+    pub(super) fn may_be_fresh_copy(&self, found: &Found, live_files: &LiveFiles) -> bool {
         if found.stamp.unchanged_for() >= TRUNCATION_DELAY {
             return false;
         }
         let origins = names::possible_origins(file_name(&found.path)).into_iter();
         origins.filter_map(|(name, ..)| live_files.get(&name)).flatten().any(|id| {
-            let Rotation { log, fingerprint, .. } = &self.catalog.known[id].bookmark.rotation;
-            // A log that has not changed cannot have lost its text to the file.
-            let is_at_stake = changed.contains_key(log) && found.age() < TRUNCATION_DELAY;
-            let text = if is_at_stake { *fingerprint } else { Fingerprint::default() };
-            Scheme::of(&found.path, log).is_some()
-                && self.has_text_of(found, log, text).unwrap_or(false)
+            let live = &self.catalog.known[id].bookmark.rotation;
+            // A copy that is being compressed or moved cannot be compared.
+            Scheme::of(&found.path, &live.log).is_some()
+                && self.has_text_of(found, live).unwrap_or(found.age() < TRUNCATION_DELAY)
         })
     }
 
-    /// Whether the file is the beginning of the log's live file, or begins with its known `text`.
-    fn has_text_of(&self, found: &Found, log: &Path, text: Fingerprint) -> io::Result<bool> {
-        let content = |found| self.file_of(log, found).content(self.catalog, self.setup);
+    /// Whether the file is the beginning of the live file, or has a text that the live file has lost.
+    fn has_text_of(&self, found: &Found, live: &Rotation) -> io::Result<bool> {
+        let content = |found| self.file_of(&live.log, found).content(self.catalog, self.setup);
         let copy = content(found.clone())?;
-        if !text.is_empty() && copy.compare(text)? != Likeness::Different {
-            return Ok(true);
-        }
-        let live = content(Found::at(log.into()).ok_or_else(changed)?)?;
+        let Some(original) = Found::at(live.log.clone()).map(content).transpose()? else {
+            return Ok(found.age() < TRUNCATION_DELAY);
+        };
         let copied = copy.fingerprint(found.stamp.size, Fingerprint::default())?;
-        Ok(live.compare(copied)? != Likeness::Different)
+        // The truncation can come at any moment, so it is looked for last.
+        Ok(original.compare(copied)? != Likeness::Different
+            || (original.compare(live.fingerprint)? == Likeness::Different
+                && copy.compare(live.fingerprint)? != Likeness::Different))
     }
 }
