@@ -11,7 +11,6 @@ use super::framed::{NOT_UTF8, leading_line_ends};
 /// The delimiters that are recognized without being named.
 const DELIMITERS: [u8; 4] = *b",;\t|";
 const SAMPLE_ROWS: usize = 100;
-const SAMPLE_COLUMNS: usize = 100;
 const SAMPLE_BYTES: usize = 32 * 1024;
 
 /// What the flow file settles.
@@ -44,44 +43,6 @@ struct Sampled {
     spaced: bool,
     /// Its first field has digits and no letters, as a value has and a name seldom does.
     numeric: bool,
-    /// It has blank fields at its end.
-    padded: bool,
-    quoted: bool,
-    kinds: Vec<Kind>,
-}
-
-/// What a field looks like.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Kind {
-    LowerCase,
-    Capitalized,
-    Year,
-    /// A number, a date or a code, but not a phrase such as `5 High St`.
-    WithDigits,
-    Other,
-}
-
-impl Kind {
-    fn of(field: &[u8]) -> Self {
-        let field = String::from_utf8_lossy(field.trim_ascii());
-        let is_phrase = field.contains(' ') && field.contains(char::is_alphabetic);
-        match field.parse() {
-            Ok(1900..2100u16) => Self::Year,
-            _ if field.contains(char::is_numeric) && !is_phrase => Self::WithDigits,
-            _ if field.starts_with(char::is_lowercase) => Self::LowerCase,
-            _ if field.starts_with(char::is_uppercase) => Self::Capitalized,
-            _ => Self::Other,
-        }
-    }
-
-    /// Whether a field of this kind looks like the name of a column that has the `value`.
-    fn names(self, value: Self) -> bool {
-        match value {
-            Self::WithDigits => self != value,
-            Self::Year => !matches!(self, Self::Year | Self::WithDigits),
-            _ => false,
-        }
-    }
 }
 
 impl Layout {
@@ -105,17 +66,12 @@ impl Layout {
         let rows = sample(text, start, last, line_end, &mut row);
         let has_header = options.columns.is_none() || options.header_line.is_some();
         // A title looks like a header until a second row has come.
-        // Only a row below the header shows whether a single cell above it is a title.
-        let may_be_titled = options.header_line.is_none()
-            && has_header
-            && matches!(&rows[..], [a, b] if a.filled == 1 && b.filled > 1 && !b.after_blank);
-        if !last && (rows.len() <= usize::from(has_header) || may_be_titled) {
+        if !last && rows.len() <= usize::from(has_header) {
             return Ok(None);
         }
-        let is_delimited = options.delimiter.or(declared).is_some() || delimiter == b'\t';
         let header = match options.header_line {
             Some(_) => rows.first(),
-            None if has_header => below_title(&rows, text, line_end, is_delimited)?,
+            None if has_header => below_title(&rows, text, line_end)?,
             None => None,
         };
         let names = match (&options.columns, header) {
@@ -192,9 +148,6 @@ fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -
                 bad_quotes,
                 spaced: row.is_spaced(),
                 numeric,
-                padded: row.len() > filled,
-                quoted: row.has_quoted_field(),
-                kinds: row.fields().take(SAMPLE_COLUMNS).map(Kind::of).collect(),
             });
         }
         at += length;
@@ -202,14 +155,12 @@ fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -
 }
 
 /// The header is the first row that is as wide as most of those below it. What stands above it is
-/// certainly a title if it is set apart by a blank line, or is single cells above a table. `1,5`,
-/// `Lee, Ann` and `Lee,Ann` may be the values of a single column, unless the file `is_delimited`
-/// for certain.
+/// certainly a title if it is set apart by a blank line, or is single cells above what look like
+/// names. `1,5` and `Lee, Ann` look more like the values of a single column.
 fn below_title<'a>(
     rows: &'a [Sampled],
     text: &[u8],
     line_end: u8,
-    is_delimited: bool,
 ) -> Result<Option<&'a Sampled>, String> {
     let is_wide = |&index: &usize| {
         let below = &rows[index + 1..];
@@ -236,14 +187,11 @@ fn below_title<'a>(
             header.filled
         ));
     }
-    let is_table = || is_delimited || is_table(rivals, header, &rows[index + 1..]);
-    if let Some(rival) = rivals.last().filter(|_| header.numeric || header.spaced || !is_table()) {
+    if let Some(rival) = rivals.last().filter(|_| header.numeric || header.spaced) {
         return Err(format!(
-            "line {} may be a title, or the header of a single column whose values have the \
-             delimiter in them: for a title set `header-line` to {}, and for a single column a \
-             `delimiter` that its values do not have",
-            line(rival),
-            line(header)
+            "line {} may be a title or the header of a single column: set `header-line`, and for \
+             a single column a `delimiter` that its values do not have",
+            line(rival)
         ));
     }
     if index > 0 {
@@ -254,21 +202,6 @@ fn below_title<'a>(
         );
     }
     Ok(Some(header))
-}
-
-/// Whether anything shows that `header` names columns, and is not just the first of the values.
-fn is_table(above: &[Sampled], header: &Sampled, below: &[Sampled]) -> bool {
-    let is_lower_case = header.kinds.iter().take(header.filled).all(|it| *it == Kind::LowerCase);
-    let stands_out = |(column, name): (usize, &Kind)| {
-        let values = below.iter().filter_map(|row| row.kinds.get(column));
-        let is_named =
-            |value: &&Kind| name.names(**value) || (is_lower_case && **value == Kind::Capitalized);
-        2 * values.filter(is_named).count() > below.len()
-    };
-    // A program that pads and quotes would have quoted a delimiter within a value too.
-    above.iter().any(|row| row.padded)
-        || below.iter().chain([header]).any(|row| row.quoted && row.filled > 1)
-        || header.kinds.iter().enumerate().any(stands_out)
 }
 
 fn names(header: &[u8], row: &mut Row) -> Result<Vec<String>, String> {
