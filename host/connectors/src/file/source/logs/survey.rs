@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use super::names::{self, Form, Suffix};
-use super::schemes::Scheme;
+use super::schemes::{Scheme, Schemes};
 use crate::file::read::Compression;
 use crate::file::source::Setup;
 use crate::file::source::catalog::Catalog;
@@ -179,7 +179,7 @@ fn sort_by_age(files: &mut [LogFile]) {
 #[derive(Default)]
 pub struct Folders {
     /// The further places and names that each log's copies are known to have.
-    pub schemes: HashMap<PathBuf, BTreeSet<Scheme>>,
+    pub schemes: Schemes,
     listings: HashMap<PathBuf, Listing>,
     /// A folder is listed at most once in each round.
     round: u64,
@@ -226,17 +226,10 @@ impl Folders {
         self.listings.clear();
     }
 
-    /// Whether the last survey saw a copy beside the log that is compressed with xz or bzip2.
-    pub fn has_unreadable_copy(&self, log: &Path) -> bool {
-        let listing = self.listings.get(folder_of(log));
-        let copies = listing.and_then(|listing| listing.copies.get(file_name(log)));
-        copies.into_iter().flatten().any(|(_, form)| *form == Form::Unreadable)
-    }
-
     fn list(&mut self, log: &Path, places: &BTreeSet<PathBuf>) -> io::Result<Vec<Found>> {
         let mut files = Vec::from_iter(Found::try_at(log.into())?);
         let usual = Scheme { folder: folder_of(log).into(), form: Form::Usual };
-        let learned = self.schemes.get(log).cloned().unwrap_or_default();
+        let learned = Vec::from_iter(self.schemes.of(log).cloned());
         let mut paths = BTreeSet::new();
         for Scheme { folder, form } in learned.into_iter().chain([usual]) {
             let copies = self.listing(&folder)?.copies.get(file_name(log)).into_iter().flatten();

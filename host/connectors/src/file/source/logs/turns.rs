@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::survey::{Log, LogFile, Name};
 use super::{Look, if_readable, is_as_examined};
-use crate::file::source::bookmark::Role;
+use crate::file::source::bookmark::{Generation, Role};
 use crate::file::source::find::Found;
 use crate::file::source::handle::changed;
 use crate::file::source::known::Turn;
@@ -76,6 +76,10 @@ impl Look<'_> {
             known.visited = Some(stamp);
             known.bookmark.complete = before.complete.map(|_| stamp);
         }
+        // A stored bookmark of an empty log may be older than several texts that the log has had.
+        if before.rotation.fingerprint.is_empty() && !fingerprint.is_empty() {
+            known.bookmark.generation = Generation::default();
+        }
         let rotation = &mut known.bookmark.rotation;
         rotation.log.clone_from(&log.path);
         rotation.place.clone_from(&file.found.path);
@@ -86,7 +90,9 @@ impl Look<'_> {
         }
         if let Some(matched) = &file.matched {
             known.bookmark.path.clone_from(matched);
-            if rotation.role == Role::Unwanted {
+            // A link can be pointed at a file that was taken for a copy, because it began alike.
+            let is_live_copy = file.name == Name::Live && matches!(rotation.role, Role::CopyOf(_));
+            if rotation.role == Role::Unwanted || is_live_copy {
                 rotation.role = Role::Read;
             }
         }
