@@ -8,6 +8,7 @@
 
 /** @param {() => Promise<Exports>} loadBundle */
 export async function startPlugin(loadBundle) {
+  Reflect.set(String.prototype, "localeCompare", localeCompare);
   refuseLocales();
   let [touched, building] = [false, true];
   /** @type {(owner: object, name: string, standIn: unknown) => () => void} */
@@ -61,6 +62,39 @@ function loadAtStart(loadBundle) {
     /** @param {unknown} trigger */
     onTrigger: (trigger) => loaded.onTrigger(trigger),
   };
+}
+
+/** ASCII in Unicode's default order, without capitals. The other control characters have no place in it. */
+const COLLATION = "\t\n\v\f\r _-,;:!?.'\"()[]{}@*/\\&#%`^+<=>|~$0123456789abcdefghijklmnopqrstuvwxyz";
+
+/**
+ * The engine's own method compares code units, and so puts "B" before "a". This one gives what engines with `Intl`
+ * give, or throws if that depends on a character for which it would need Unicode's tables.
+ *
+ * @this {unknown}
+ * @param {unknown} other
+ */
+function localeCompare(other) {
+  const [left, right] = [`${this}`, `${other}`];
+  let byCase = 0;
+  for (let index = 0; index < Math.max(left.length, right.length); index++) {
+    const [one, two] = [left.charAt(index), right.charAt(index)];
+    if (one === two) continue;
+    const byLetter = Math.sign(rank(one) - rank(two));
+    if (byLetter) return byLetter;
+    byCase ||= one > two ? -1 : 1;
+  }
+  return byCase;
+}
+
+/** @param {string} character One code unit, or nothing at the end of a text. */
+function rank(character) {
+  if (!character) return -1;
+  const found = character <= "~" ? COLLATION.indexOf(character.toLowerCase()) : -1;
+  if (found < 0) {
+    throw new TypeError("localeCompare orders only ASCII, because a plugin has no Intl: compare with < instead");
+  }
+  return found;
 }
 
 /** The engine has no `Intl`, so these methods would ignore a locale or a time zone and give a wrong answer. */

@@ -79,6 +79,16 @@ fn javascript_does_not_ignore_a_locale_or_a_time_zone() {
 }
 
 #[test]
+fn javascript_compares_text_as_an_engine_with_intl_does_or_throws() {
+    let code =
+        "['b', 'A1', 'B', 'a', 'a_', 'a-', 'A'].sort((a, b) => a.localeCompare(b)).join(' ')\n";
+    assert_eq!(output("js", "evaluate", code), "a A a_ a- A1 b B\n");
+    try_plugin("js", &["--with=action=evaluate"], "'ä'.localeCompare('b')\n")
+        .exits(1)
+        .says("a plugin has no Intl");
+}
+
+#[test]
 fn javascript_imports_by_a_pattern() {
     assert_eq!(output("js", "word", "no\nde\n"), "hei\nhallo\n");
 }
