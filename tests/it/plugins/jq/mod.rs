@@ -1,6 +1,7 @@
 //! Filters in the built plugin, compared with the real jq 1.8.
 
 mod additions;
+mod math;
 mod random;
 mod sizes;
 
