@@ -9,7 +9,8 @@
 //! - Otherwise each path has its index, and `.events#` holds a fingerprint of the outermost array. The indexes
 //!   count only while the array has that fingerprint.
 //! - A map's key is given by its fingerprint, which keeps the record's content out of its attributes.
-//! - If values of different branches could change places, the member `origins` holds their fingerprints.
+//! - If values of different branches could change places, the member `origins` holds their fingerprints, and
+//!   `marks` lets a filter say where it has put each of them.
 
 mod origins;
 
@@ -19,6 +20,8 @@ use std::fmt::{self, Display};
 use apache_avro::Schema;
 use apache_avro::schema::UnionSchema;
 use apache_avro::types::Value;
+use headrace_marks::{Mark, Marks, PathHash};
+use serde::de::Error as _;
 use serde_json::Value as Json;
 
 use self::origins::Origins;
@@ -61,6 +64,16 @@ impl Path<'_> {
         }
     }
 
+    fn hash(self) -> PathHash {
+        match self {
+            Self::Root => PathHash::ROOT,
+            Self::Field(outer, name) | Self::Key(outer, name) => {
+                outer.hash().member(name.as_bytes())
+            }
+            Self::Item(outer, index) => outer.hash().item(index),
+        }
+    }
+
     fn fingerprint_entry(self) -> String {
         self.entry(true) + "#"
     }
@@ -84,6 +97,7 @@ impl Display for Path<'_> {
 pub(crate) struct Branches {
     entries: BTreeMap<String, String>,
     origins: Origins,
+    marks: Marks,
     /// Whether the outermost array that was entered last is as it was when the entries were made.
     indexes_hold: bool,
 }
@@ -92,7 +106,12 @@ impl Branches {
     pub(crate) fn parse(attribute: &str) -> serde_json::Result<Self> {
         let mut members: serde_json::Map<String, Json> = serde_json::from_str(attribute)?;
         let origins = members.remove(ORIGINS).map(serde_json::from_value).transpose()?;
+        let marks = members.remove(headrace_marks::MEMBER).map(|marks| {
+            let marks = marks.as_str().and_then(Marks::parse);
+            marks.ok_or_else(|| serde_json::Error::custom("its marks are malformed"))
+        });
         Ok(Self {
+            marks: marks.transpose()?.unwrap_or_default(),
             entries: serde_json::from_value(members.into())?,
             origins: origins.unwrap_or_default(),
             indexes_hold: false,
@@ -117,6 +136,22 @@ impl Branches {
         by_index.or_else(|| self.entries.get(&path.entry(false))).map(String::as_str)
     }
 
+    /// Which of the `candidates` the value that is now at `path` was read as, according to its mark.
+    ///
+    /// Marks that no filter has traced say no more than the entries do. A processor other than `jq` leaves the marks
+    /// where they were, so they never choose a branch.
+    pub(crate) fn marked_as<'n>(
+        &self,
+        path: Path,
+        mut candidates: impl Iterator<Item = &'n str>,
+    ) -> Option<&'n str> {
+        if !self.marks.are_traced {
+            return None;
+        }
+        let mark = self.marks.get(path.hash())?;
+        candidates.find(|name| Mark::of(name) == mark)
+    }
+
     /// Which of the `candidates` the value may have been moved from, if it is not the `noted` one that was at `path`.
     ///
     /// Call it once for each value. It counts them, to notice when an array has gained a copy of one of its items.
@@ -125,8 +160,11 @@ impl Branches {
         path: Path,
         json: &str,
         noted: &str,
-        candidates: impl Iterator<Item = &'n str>,
+        candidates: impl Iterator<Item = &'n str> + Clone,
     ) -> Option<&'n str> {
+        if let Some(other) = self.marked_as(path, candidates.clone()).filter(|it| *it != noted) {
+            return Some(other);
+        }
         let is_number = json.starts_with(|first: char| first == '-' || first.is_ascii_digit());
         if is_number || self.origins.is_empty() {
             return None;
@@ -153,8 +191,12 @@ pub(crate) fn describe(value: &Value, place: Place) -> Option<String> {
         return None;
     }
     let mut attribute = Json::from_iter(survey.entries);
-    if let Some(origins) = origins::describe(value, place, &survey.types) {
+    let (origins, marks) = origins::describe(value, place, &survey.types);
+    if let Some(origins) = origins {
         attribute[ORIGINS] = origins;
+    }
+    if !marks.is_empty() {
+        attribute[headrace_marks::MEMBER] = marks.to_string().into();
     }
     Some(attribute.to_string())
 }

@@ -85,8 +85,7 @@ impl<F: Format> Schemas<F> {
         if let Some(expected) = self.id.filter(|&it| is_comparable && SchemaId::Number(it) != id) {
             return Err(other_schema(id, expected));
         }
-        // With a registry, the flow's own schema is only for writing: the id says how the data was written.
-        if let (Some((schema, _)), None) = (&self.own, &self.registry) {
+        if let Some((schema, _)) = &self.own {
             return Ok(schema.clone());
         }
         let topic = record.attribute("kafka.topic").filter(|_| self.subject.is_none());

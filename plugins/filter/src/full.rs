@@ -3,10 +3,12 @@
 use std::cell::RefCell;
 
 use headrace_libjq::{Json, View};
+use headrace_marks::Marks;
 
 use crate::document::{Document, Variable};
 use crate::scan::MAX_DEPTH;
 use crate::text;
+use crate::trace::Trace;
 use crate::tree::{Kind, Tree, Value};
 
 /// A filter's own `error(.)` can quote a whole record.
@@ -27,15 +29,40 @@ impl Program {
         input: Value,
         outputs: &mut Vec<Value>,
     ) -> Result<(), String> {
-        let mut convert = |variable: Option<Variable>| {
-            let value = variable.map_or(input, |variable| document.variable(variable));
-            document.converted.get(&document.tree, variable, value)
-        };
-        let variables: Vec<_> = variables.iter().map(|&variable| convert(Some(variable))).collect();
-        let input = convert(None);
+        let (input, variables) = arguments(document, variables, input);
         let emit = |output| add(&mut document.tree, &output).map(|output| outputs.push(output));
         self.0.borrow_mut().run(input, variables, emit).map_err(shorten)
     }
+
+    /// Like [`Self::run`], and returns the marks of each output.
+    pub(crate) fn run_marked(
+        &self,
+        document: &mut Document,
+        variables: &[Variable],
+        input: Value,
+        marks: &Marks,
+        outputs: &mut Vec<Value>,
+    ) -> Result<Vec<Marks>, String> {
+        let (input, variables) = arguments(document, variables, input);
+        let (trace, mut moved) = (Trace::new(&input, marks), Vec::new());
+        let emit = |output| {
+            outputs.push(add(&mut document.tree, &output)?);
+            moved.push(trace.marks_of(&output));
+            Ok(())
+        };
+        self.0.borrow_mut().run(input, variables, emit).map_err(shorten)?;
+        Ok(moved)
+    }
+}
+
+/// The input and the variables, as jq's values.
+fn arguments(document: &mut Document, variables: &[Variable], input: Value) -> (Json, Vec<Json>) {
+    let mut convert = |variable: Option<Variable>| {
+        let value = variable.map_or(input, |variable| document.variable(variable));
+        document.converted.get(&document.tree, variable, value)
+    };
+    let variables = variables.iter().map(|&variable| convert(Some(variable))).collect();
+    (convert(None), variables)
 }
 
 /// The record's values that jq has been given, because several filters often read the same ones. There is a slot for

@@ -12,6 +12,7 @@ mod parse;
 mod plan;
 mod scan;
 mod text;
+mod trace;
 mod tree;
 mod write;
 
@@ -21,6 +22,7 @@ mod tests;
 pub use document::{Document, Format};
 pub use tree::Value;
 
+use headrace_marks::Marks;
 use headrace_sdk::{Error, Map, Result};
 
 use document::Variable;
@@ -73,6 +75,20 @@ impl Filter {
         outputs.truncate(known);
         document.tree.rewind(mark);
         self.program.run(document, &self.variables, input, outputs).map_err(Error::invalid)
+    }
+
+    /// Like [`Self::run`], for an input with these `marks`. It returns the marks of each output, which only the jq
+    /// library can tell, so it never takes the fast path.
+    pub fn run_marked(
+        &self,
+        document: &mut Document,
+        input: Value,
+        marks: &Marks,
+        outputs: &mut Vec<Value>,
+    ) -> Result<Vec<Marks>> {
+        self.program
+            .run_marked(document, &self.variables, input, marks, outputs)
+            .map_err(Error::invalid)
     }
 
     /// The filter's only output, if it has any. Several are `invalid`.

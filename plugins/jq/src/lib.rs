@@ -1,7 +1,18 @@
 //! The bundled `jq` plugin.
 
+mod branches;
+mod fragments;
+
 use headrace_filter::{Document, Filter, Format, Value};
 use headrace_sdk::{Context, Map, Output, Processor, Record, Refusal, Result, SUCCESS, Setup};
+
+use branches::Branches;
+use fragments::Identifiers;
+
+/// The headers in which Confluent's serializers name the schemas of a key and of a content. Their deserializers trust
+/// them, and could read other bytes as wrong values with no error.
+const KEY_SCHEMA: &str = "__key_schema_id";
+const CONTENT_SCHEMA: &str = "__value_schema_id";
 
 headrace_sdk::choices! {
     enum Tombstones {
@@ -15,6 +26,9 @@ headrace_sdk::properties! {
     ///
     /// Each output of the filter is a record on `success`, written as by `jq -c`. No output drops the record, several
     /// split it, and an error makes it `invalid`. The output `tombstone` is a record with null content.
+    ///
+    /// Several outputs of one record get the `fragment` attributes that [`split`](#split) sets. If the record has
+    /// those already, they stay, and `fragment.output` numbers its outputs from 0. An only output gets neither.
     ///
     /// In `key`, `timestamp`, `headers` and `attributes`, `.` is the output, and `$input` is the record's content. A
     /// string is set as it is and another value as JSON; `null` removes, and `empty` changes nothing.
@@ -56,6 +70,7 @@ struct Jq {
     tombstones: Tombstones,
     document: Document,
     values: Vec<Value>,
+    identifiers: Identifiers,
 }
 
 /// The filters for all of an output but its content.
@@ -86,7 +101,8 @@ impl Processor for Jq {
         }
         let document = Document::new(content.iter().chain(edits.filters()));
         let Config { input, output, tombstones, .. } = config;
-        Ok(Self { content, edits, input, output, tombstones, document, values: Vec::new() })
+        let (values, identifiers) = (Vec::new(), Identifiers::new());
+        Ok(Self { content, edits, input, output, tombstones, document, values, identifiers })
     }
 
     fn process(&mut self, record: Record) -> Result {
@@ -97,17 +113,37 @@ impl Processor for Jq {
         let document = &mut self.document;
         let input = document.load(record, self.input)?;
         let Some(filter) = &self.content else {
-            return self.edits.apply(document, input, record, record.transfer(SUCCESS));
+            return self.edits.apply(document, input, record, record.transfer(SUCCESS), false);
         };
         self.values.clear();
-        filter.run(document, input, &mut self.values)?;
-        for &value in &self.values {
+        let branches = Branches::of(record, document);
+        let marks = match &branches {
+            Some(branches) => {
+                filter.run_marked(document, input, &branches.marks, &mut self.values)?
+            }
+            None => filter.run(document, input, &mut self.values).map(|()| Vec::new())?,
+        };
+        let numbering = self.identifiers.numbering(record, self.values.len());
+        for (index, &value) in self.values.iter().enumerate() {
             let output = document.emit(record, value, self.output);
+            if let Some(branches) = &branches {
+                branches.put_in(output, &marks[index], document)?;
+            }
+            if let Some(numbering) = &numbering {
+                numbering.put_in(output, index);
+            }
+            // JSON says for itself what its values are, so its schema can only accept or refuse what a filter makes
+            // of it. Content that is read as text may be Avro or Protobuf.
+            let has_stale_schema = self.input == Format::Text
+                && record.header(CONTENT_SCHEMA).is_some()
+                && (self.output == Format::Json
+                    || document.to_text(value).as_deref() != Some(record.content()));
             self.edits.apply(
                 document,
                 if value == Value::TOMBSTONE { Value::NULL } else { value },
                 record,
                 output,
+                has_stale_schema,
             )?;
         }
         Ok(())
@@ -120,17 +156,27 @@ impl Edits {
         self.key.iter().chain(&self.timestamp).chain(named)
     }
 
+    /// `has_stale_schema` says that the record's header names a schema which does not describe the output's content.
     fn apply(
         &self,
         document: &mut Document,
         value: Value,
         record: Record,
         output: Output,
+        has_stale_schema: bool,
     ) -> Result {
+        let mut stale = Vec::new();
+        if has_stale_schema {
+            stale.push(CONTENT_SCHEMA);
+        }
         if let Some(filter) = &self.key
             && let Some(key) = filter.at_most_one(document, value).or_invalid("key")?
         {
-            match document.to_text(key) {
+            let key = document.to_text(key);
+            if record.header(KEY_SCHEMA).is_some() && key.as_deref() != record.key() {
+                stale.push(KEY_SCHEMA);
+            }
+            match key {
                 Some(key) => output.set_key(key),
                 None => output.remove_key(),
             };
@@ -142,8 +188,8 @@ impl Edits {
                 document.to_text(timestamp).map(|text| milliseconds(&text)).transpose()?,
             );
         }
-        if !self.headers.is_empty() {
-            self.set_headers(document, value, record, output)?;
+        if !self.headers.is_empty() || !stale.is_empty() {
+            self.set_headers(document, value, record, output, &stale)?;
         }
         for (name, filter) in &self.attributes {
             if let Some(attribute) =
@@ -164,11 +210,12 @@ impl Edits {
         value: Value,
         record: Record,
         output: Output,
+        stale: &[&str],
     ) -> Result {
         let inherited = record
             .headers()
             .map(|(name, value)| (String::from_utf8_lossy(name), value.map(Vec::from)));
-        let mut headers: Vec<_> = inherited.collect();
+        let mut headers: Vec<_> = inherited.filter(|(name, _)| !stale.contains(&&**name)).collect();
         for (name, filter) in &self.headers {
             if let Some(header) =
                 filter.at_most_one(document, value).or_invalid(format_args!("header {name}"))?

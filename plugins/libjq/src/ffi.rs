@@ -6,10 +6,17 @@ use std::ffi::{c_char, c_int, c_void};
 
 use crate::Json;
 
-/// jq's `jv`, without a share of its reference count. Only jq looks inside.
+/// jq's `jv`, without a share of its reference count.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub(crate) struct Borrowed([u64; 2]);
+
+impl Borrowed {
+    /// The second half is a union of a pointer and a double. A shorter pointer is in its low bytes.
+    pub(crate) fn address(self) -> usize {
+        self.0[1] as usize
+    }
+}
 
 /// jq's `jv_kind`.
 #[repr(C)]

@@ -101,6 +101,11 @@ impl Json {
         }
     }
 
+    /// Where jq keeps a string or an object. Clones have the same address, and other live values do not.
+    pub fn address(&self) -> Option<usize> {
+        matches!(self.kind(), Kind::String | Kind::Object).then(|| self.0.address())
+    }
+
     /// The string as jq holds it.
     pub(crate) fn as_text(&self) -> Option<&str> {
         // SAFETY: It is a string, which jq keeps in UTF-8, and does not change while `self` refers to it.

@@ -6,40 +6,76 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use apache_avro::Schema;
+use apache_avro::schema::RecordSchema;
 use apache_avro::types::Value;
+use headrace_marks::{Mark, Marks};
 use serde_json::Value as Json;
 
 use super::{Kind, Path, fingerprint_of_json, is_ambiguous, is_number_as_text};
-use crate::schema::Place;
+use crate::schema::{Place, default_of};
 use crate::to_json::AsJson;
 
 /// For each type's name and each fingerprint, how many such values were at each path. The paths have no indexes.
 pub(super) type Origins = BTreeMap<String, BTreeMap<String, BTreeMap<String, usize>>>;
 
-/// The fingerprints of the values of these `types`, unless no value could be taken for one of another type.
-pub(super) fn describe(value: &Value, place: Place, types: &BTreeSet<&str>) -> Option<Json> {
-    let mut search = Search { types, found: Vec::new() };
+/// The fingerprints and the marks of the values of these `types`, unless no value could be taken for one of another
+/// type.
+pub(super) fn describe(
+    value: &Value,
+    place: Place,
+    types: &BTreeSet<&str>,
+) -> (Option<Json>, Marks) {
+    let mut search = Search { types, found: Vec::new(), marks: Marks::default() };
     search.visit(value, place, Path::Root, false);
-    let (first_path, first) = search.found.first()?;
-    if search.found.iter().all(|(path, _)| path == first_path)
-        || search.found.iter().all(|(_, it)| it.place.name() == first.place.name())
-    {
-        return None;
+    let Search { found, marks, .. } = search;
+    let found_types: BTreeMap<_, _> =
+        found.iter().map(|(_, it)| (it.place.name(), it.place.schema)).collect();
+    if found_types.len() < 2 {
+        return (None, Marks::default());
+    }
+    // Marks slow a filter down, so they are left out where a value's JSON will always show its type.
+    let has_rivals = found_types.iter().any(|(name, one)| {
+        found_types.iter().any(|(other_name, other)| name < other_name && can_both_fit(one, other))
+    });
+    let marks = if has_rivals { marks } else { Marks::default() };
+    // The items of one array need no fingerprints, since the array has its own.
+    if found.windows(2).all(|pair| pair[0].0 == pair[1].0) {
+        return (None, marks);
     }
     let mut origins = Origins::new();
-    for (path, value) in search.found {
+    for (path, value) in found {
         let json = serde_json::to_string(&value).ok();
         if let Some(fingerprint) = json.and_then(|json| fingerprint_of_json(&json)) {
             let of_type = origins.entry(value.place.name().to_owned()).or_default();
             *of_type.entry(fingerprint).or_default().entry(path).or_default() += 1;
         }
     }
-    serde_json::to_value(origins).ok()
+    (serde_json::to_value(origins).ok(), marks)
+}
+
+/// Whether one JSON value might fit both of these types. In doubt it might.
+fn can_both_fit(one: &Schema, other: &Schema) -> bool {
+    let is_object = |schema| Kind::of(schema) == Some(Kind::Object);
+    match (one, other) {
+        (Schema::Record(one), Schema::Record(other)) => {
+            !needs_field_that_is_not_in(one, other) && !needs_field_that_is_not_in(other, one)
+        }
+        _ => is_object(one) == is_object(other),
+    }
+}
+
+fn needs_field_that_is_not_in(record: &RecordSchema, other: &RecordSchema) -> bool {
+    record.fields.iter().any(|field| {
+        let may_be_missing =
+            default_of(field).is_some() || matches!(field.schema, Schema::Union(_) | Schema::Null);
+        !may_be_missing && field.aliases.is_empty() && !other.lookup.contains_key(&field.name)
+    })
 }
 
 struct Search<'a> {
     types: &'a BTreeSet<&'a str>,
     found: Vec<(String, AsJson<'a>)>,
+    marks: Marks,
 }
 
 impl<'a> Search<'a> {
@@ -50,6 +86,7 @@ impl<'a> Search<'a> {
         let is_number = Kind::of(place.schema) == Some(Kind::Number) && !is_number_as_text(value);
         if can_be_mistaken && !is_number && self.types.contains(place.name()) {
             self.found.push((path.entry(false), AsJson { value, place, named_unions: false }));
+            self.marks.insert(path.hash(), Mark::of(place.name()));
         }
         match (value, place.schema) {
             (Value::Union(index, value), Schema::Union(union)) => {

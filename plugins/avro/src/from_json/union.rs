@@ -128,7 +128,9 @@ impl Encoder<'_> {
         path: Path,
     ) -> Result {
         let name = chosen.branch.name();
-        let Some(noted) = self.branches.get(path).filter(|it| *it != name && !chosen.is_named)
+        let names = union.variants().iter().map(|it| place.enter(it).name());
+        let read_as = [self.branches.marked_as(path, names), self.branches.get(path)];
+        let Some(noted) = read_as.into_iter().flatten().find(|it| *it != name && !chosen.is_named)
         else {
             return Ok(());
         };
@@ -242,9 +244,9 @@ impl Encoder<'_> {
             return Err(Misfit::new(
                 path,
                 format_args!(
-                    "the value may have been moved: it equals one that was read as {other}, and this place had \
-                     {name}. Name its branch, as in {{\"{other}\": ...}}, or set `unions: named` both where the \
-                     data is read and here"
+                    "the value may have been moved: it is or equals one that was read as {other}, and this place \
+                     had {name}. Name its branch, as in {{\"{other}\": ...}}, or set `unions: named` both where \
+                     the data is read and here"
                 ),
             ));
         }

@@ -66,6 +66,48 @@ fn a_key_has_a_header_of_its_own() {
 }
 
 #[test]
+fn a_filter_removes_the_header_of_binary_data_that_it_replaces() {
+    let headers =
+        ["__key_schema_id", "__value_schema_id"].map(|name| json!({"name": name, "value": "id"}));
+    let record = json!({"content": "2", "key": "2", "headers": headers});
+    // Each is a node's properties, and the headers that its output has.
+    let cases = [
+        (json!({"key": "7"}), &headers[1..]),
+        (json!({"key": "$key"}), &headers[..]),
+        (json!({"input": "text", "output": "text", "filter": "@base64"}), &headers[..1]),
+        (json!({"input": "text", "output": "text", "filter": "select($key)"}), &headers[..]),
+        (
+            json!({"input": "text", "filter": ".", "key": "7", "headers": {"__key_schema_id": "$headers.__key_schema_id"}}),
+            &headers[..1],
+        ),
+    ];
+    for (with, kept) in cases {
+        let outputs = Node::new("jq", with.clone()).run([record.clone()]);
+        assert_eq!(outputs.column("success", "/headers"), json!([kept]), "{with}");
+    }
+}
+
+/// Confluent's deserializer needs the header, and takes no value from the schema that it names.
+#[test]
+fn edited_json_keeps_its_header_and_is_read_as_it_was_written() {
+    let mut confluent = Confluent::start();
+    let schema = json!({"required": ["qty"], "properties": {"qty": {"type": "integer"}}});
+    confluent
+        .call("register", json!({"subject": "t-value", "schemaType": "JSON", "schema": schema}));
+    let theirs = confluent
+        .call("write", json!({"kind": "json", "topic": "t", "value": {"qty": 3}, "header": true}));
+    let filtered = Node::new("jq", json!({"filter": ".qty += 1, {count: .qty}"})).run([theirs]);
+    let read = filtered.records("success").into_iter().map(|record| {
+        confluent.call("read", json!({"kind": "json", "topic": "t", "record": record}))
+    });
+    assert_eq!(Value::from_iter(read), json!([{"qty": 4}, {"count": 3}]));
+
+    let checked = confluent.node("validate", json!({})).run(filtered.records("success"));
+    assert_eq!(checked.contents("success"), json!([r#"{"qty":4}"#]));
+    checked.failed(&[("invalid", r#""qty" is a required"#)]);
+}
+
+#[test]
 fn ids_and_references_are_those_of_the_subjects_context() {
     let mut confluent = Confluent::start();
     // Both contexts have the ids 1 and 2, for schemas whose fields are in opposite orders.

@@ -36,7 +36,11 @@ fn random_unions_come_back_as_confluents_serializer_wrote_them() {
         let read =
             confluent.node("avro", json!({"to": "json", "unions": unions})).run(written.clone());
         let with = json!({"to": "avro", "unions": unions, "subject": format!("{topic}-value")});
-        let again = confluent.node("avro", with).run(read.failed(&[]).records("success"));
+        let mut records = read.failed(&[]).records("success");
+        if seed == 2 {
+            records = Node::new("jq", json!({"filter": "."})).run(records).records("success");
+        }
+        let again = confluent.node("avro", with).run(records);
         let again = bytes(again.failed(&[]), "content");
         assert_eq!(again.len(), written.len());
         for (index, (again, written)) in again.iter().zip(written).enumerate() {
@@ -100,6 +104,64 @@ fn a_value_that_was_moved_does_not_take_the_branch_of_its_new_place() {
     let read = unframed("json", &schema).run([binary([0, 2, 4])]);
     let copied = edited(&read, 0, r#"{"a":{"id":2},"b":{"id":2}}"#);
     unframed("avro", &schema).run([copied]).failed(&[MOVED]);
+}
+
+/// Reads a datum, passes it through a `jq` node for each filter, and writes it again.
+fn through(filters: &[&str], schema: &Value, datum: &[u8]) -> Outputs {
+    let read = unframed("json", schema).run([binary(datum)]);
+    let filtered = filters.iter().fold(read, |before, filter| {
+        Node::new("jq", json!({"filter": filter})).run(before.failed(&[]).records("success"))
+    });
+    unframed("avro", schema).run(filtered.failed(&[]).records("success"))
+}
+
+#[test]
+fn a_value_that_a_filter_moves_and_edits_is_told_from_one_that_it_edits_in_place() {
+    let schema = record("E", &[("a", events()), ("b", json!(["Opened", "Closed"]))]);
+    let datum = [0, 2, 2, 4];
+    // All of these make `a` into {"id": 11}.
+    let in_place = r#".a.id += 10, .a.id = .b.id + 9, .a += {id: 11}, {b, a: (.a | .id = 11)}, .a = {id: 11},
+        .a |= with_entries(.value += 10), .a = {Closed: (.b | .id += 9)}"#;
+    let written = through(&[in_place], &schema, &datum);
+    assert_eq!(
+        bytes(written.failed(&[]), "content"),
+        [vec![[0, 22, 2, 4]; 6], vec![[2, 22, 2, 4]]].concat()
+    );
+    let moved = r#".a = (.b | .id += 9), (.a = .b | .a.id = 11), .a = .b + {id: 11},
+        .a = ($input.b | map_values(11)), .a = (.b | with_entries(.value += 9))"#;
+    through(&[moved], &schema, &datum).failed(&[MOVED; 5]);
+
+    let wrap = "{old: .b, all: .}";
+    through(&[wrap, ".all.a = .old | .all", ".a.id = 11"], &schema, &datum).failed(&[MOVED]);
+    let written = through(&[wrap, ".all", ".a.id = 11"], &schema, &datum);
+    assert_eq!(bytes(&written, "content"), [[0, 22, 2, 4]]);
+}
+
+#[test]
+fn a_value_that_takes_the_place_of_the_same_json_is_seen_to_have_moved() {
+    let pair = |union: Value, names: Value| record("E", &[("a", union), ("b", names)]);
+    let empty = json!([record("On", &[]), record("Off", &[])]);
+    let text = json!(["string", "bytes"]);
+    let cases: [(Value, &[u8], &str); 4] = [
+        (pair(events(), json!(["Opened", "Closed"])), &[0, 2, 2, 2], ".a = .b"),
+        (pair(empty, json!(["On", "Off"])), &[0, 2], ".a = .b"),
+        (pair(text.clone(), text), b"\x00\x08AAAA\x02\x06\0\0\0", ".a = .b"),
+        (json!({"type": "array", "items": events()}), &[4, 0, 2, 2, 2, 0], "[.[1], .[0]]"),
+    ];
+    for (schema, datum, filter) in cases {
+        let written = through(&[&format!("., ({filter})")], &schema, datum);
+        assert_eq!(bytes(&written, "content"), [datum], "{schema}");
+        written.failed(&[MOVED]);
+    }
+}
+
+#[test]
+fn an_item_of_a_mixed_array_is_not_edited_into_another_record() {
+    let items =
+        [record("Opened", &[("id", json!("double"))]), record("Closed", &[("id", json!("long"))])];
+    let datum = [&[4, 0][..], &1f64.to_le_bytes(), &[2, 6, 0]].concat();
+    through(&[".[].id /= 2"], &json!({"type": "array", "items": items}), &datum)
+        .failed(&[("invalid", "[1]: the value was read as Closed and no longer fits it")]);
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 mod additions;
 mod math;
+mod outputs;
 mod random;
 mod sizes;
 
