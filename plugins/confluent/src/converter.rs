@@ -71,7 +71,6 @@ impl<C: Codec> Converter<C> {
         direction: Direction,
         part: Part,
         framing: Framing,
-        any_schema_id: bool,
         settings: SchemaSettings,
     ) -> Result<Self, Refusal> {
         let (schema, subject) = (settings.schema.is_some(), settings.subject.is_some());
@@ -83,15 +82,6 @@ impl<C: Codec> Converter<C> {
             (
                 schema && subject && reads_ids,
                 "`subject` is not needed to convert to JSON with a `schema`",
-            ),
-            (
-                schema && reads_ids && !has_id && !any_schema_id,
-                "data that was written with another schema could be read as wrong values: give the `schema-id` of \
-                 `schema`, or a `registry` in its place, or `any-schema-id: true` if it fits all the data",
-            ),
-            (
-                any_schema_id && (!schema || !reads_ids || has_id),
-                "`any-schema-id` is only for converting framed data to JSON with a `schema` and no `schema-id`",
             ),
             (
                 subject && !reads_ids && !has_id,

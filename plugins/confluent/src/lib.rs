@@ -39,9 +39,6 @@ macro_rules! properties {
                 subject: Option<String>,
                 /// The id to write. When converting to JSON, data with another id is `invalid`.
                 schema_id: Option<u32>,
-                /// To convert to JSON with a `schema`, this may take the place of `schema-id`. Data is then read with that
-                /// schema [whatever its id](schemas.md#the-registry).
-                any_schema_id: bool = false,
             }
         }
 
@@ -52,10 +49,10 @@ macro_rules! properties {
                 to_json: bool,
                 schema: Option<$crate::Source>,
             ) -> Result<$crate::Converter<C>, headrace_sdk::Refusal> {
-                let Self { part, framing, registry, registry_user, registry_password, subject, schema_id, any_schema_id, .. } = self;
+                let Self { part, framing, registry, registry_user, registry_password, subject, schema_id, .. } = self;
                 let settings = $crate::SchemaSettings { schema, schema_id, subject, registry, registry_user, registry_password };
                 let direction = if to_json { $crate::Direction::Read } else { $crate::Direction::Write };
-                $crate::Converter::new(codec, direction, part, framing, any_schema_id, settings)
+                $crate::Converter::new(codec, direction, part, framing, settings)
             }
         }
     };

@@ -1,13 +1,11 @@
 //! The bundled `jq` plugin.
 
 mod branches;
-mod fragments;
 
 use headrace_filter::{Document, Filter, Format, Value};
 use headrace_sdk::{Context, Map, Output, Processor, Record, Refusal, Result, SUCCESS, Setup};
 
 use branches::Branches;
-use fragments::Identifiers;
 
 /// The headers in which Confluent's serializers name the schemas of a key and of a content. Their deserializers trust
 /// them, and could read other bytes as wrong values with no error.
@@ -26,9 +24,6 @@ headrace_sdk::properties! {
     ///
     /// Each output of the filter is a record on `success`, written as by `jq -c`. No output drops the record, several
     /// split it, and an error makes it `invalid`. The output `tombstone` is a record with null content.
-    ///
-    /// Several outputs of one record get the `fragment` attributes that [`split`](#split) sets. If the record has
-    /// those already, they stay, and `fragment.output` numbers its outputs from 0. An only output gets neither.
     ///
     /// In `key`, `timestamp`, `headers` and `attributes`, `.` is the output, and `$input` is the record's content. A
     /// string is set as it is and another value as JSON; `null` removes, and `empty` changes nothing.
@@ -70,7 +65,6 @@ struct Jq {
     tombstones: Tombstones,
     document: Document,
     values: Vec<Value>,
-    identifiers: Identifiers,
 }
 
 /// The filters for all of an output but its content.
@@ -101,8 +95,7 @@ impl Processor for Jq {
         }
         let document = Document::new(content.iter().chain(edits.filters()));
         let Config { input, output, tombstones, .. } = config;
-        let (values, identifiers) = (Vec::new(), Identifiers::new());
-        Ok(Self { content, edits, input, output, tombstones, document, values, identifiers })
+        Ok(Self { content, edits, input, output, tombstones, document, values: Vec::new() })
     }
 
     fn process(&mut self, record: Record) -> Result {
@@ -123,14 +116,10 @@ impl Processor for Jq {
             }
             None => filter.run(document, input, &mut self.values).map(|()| Vec::new())?,
         };
-        let numbering = self.identifiers.numbering(record, self.values.len());
         for (index, &value) in self.values.iter().enumerate() {
             let output = document.emit(record, value, self.output);
             if let Some(branches) = &branches {
                 branches.put_in(output, &marks[index], document)?;
-            }
-            if let Some(numbering) = &numbering {
-                numbering.put_in(output, index);
             }
             // JSON says for itself what its values are, so its schema can only accept or refuse what a filter makes
             // of it. Content that is read as text may be Avro or Protobuf.

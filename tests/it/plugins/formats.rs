@@ -182,8 +182,8 @@ fn protobuf_reads_what_googles_and_confluents_libraries_wrote() {
     let order = fixture("order.protobuf.bin");
     let records =
         [&order[..], &fixture("line.protobuf.bin"), &order[..12], &framed(1, &[2, 18])].map(binary);
-    let with = json!({"to": "json", "schema": schema("order.proto"), "any-schema-id": true});
-    let outputs = Node::new("protobuf", with).run(records);
+    let outputs =
+        Node::new("protobuf", json!({"to": "json", "schema": schema("order.proto")})).run(records);
     assert_eq!(outputs.contents("success"), json!([PROTOBUF_ORDER, PROTOBUF_LINE]));
     outputs.failed(&[("invalid", "is not a shop.Order"), ("invalid", "name no message")]);
 }
@@ -215,22 +215,6 @@ fn properties_that_name_no_schema_or_a_bad_one_are_refused() {
         .is_refused("schema.proto:2:");
     Node::new("protobuf", json!({"to": "json", "imports": {"a.proto": ""}}))
         .is_refused("`imports` are those of `schema`");
-}
-
-#[test]
-fn a_schema_of_the_flows_own_reads_data_of_every_id_only_on_request() {
-    for (plugin, schema) in [("avro", "long"), ("protobuf", "message A {}")] {
-        Node::new(plugin, json!({"to": "json", "schema": schema}))
-            .is_refused("give the `schema-id`");
-        Node::new(
-            plugin,
-            json!({"to": "json", "schema": schema, "schema-id": 1, "any-schema-id": true}),
-        )
-        .is_refused("`any-schema-id` is only for");
-    }
-    let read = Node::new("avro", json!({"to": "json", "schema": "long", "any-schema-id": true}))
-        .run([1, 2].map(|id| binary(framed(id, &[14]))));
-    assert_eq!(read.contents("success"), json!(["7", "7"]));
 }
 
 /// Is down for its first answers to each request, and wants a login.

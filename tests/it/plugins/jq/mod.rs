@@ -2,7 +2,6 @@
 
 mod additions;
 mod math;
-mod outputs;
 mod random;
 mod sizes;
 
