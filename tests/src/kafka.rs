@@ -1,9 +1,10 @@
 //! A real Apache Kafka on loopback, and plain clients to fill and read its topics.
 
+mod cluster;
+mod server;
+
 use std::collections::BTreeMap;
-use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
 use std::sync::{LazyLock, Mutex};
 use std::time::Duration;
 
@@ -18,9 +19,10 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::message::{DeliveryResult, Header, Headers};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer, ProducerContext};
 use rdkafka::{ClientConfig, ClientContext, Message as _, Offset, TopicPartitionList};
-use tempfile::TempDir;
 
-use crate::{PATIENCE, free_port, repository, wait_for, wait_until};
+pub use self::cluster::Cluster;
+use self::server::{Server, broker_port};
+use crate::{PATIENCE, wait_for, wait_until};
 
 /// The broker that all tests share. It stops when the test process ends, however that happens.
 /// `HEADRACE_TEST_KAFKA` names one to use instead, which `scripts/kafka start` has started.
@@ -38,16 +40,9 @@ pub fn unique(name: &str) -> String {
 }
 
 pub struct Kafka {
-    /// `127.0.0.1:PORT`
+    /// `127.0.0.1:PORT`, or for a cluster several of those with commas between them.
     pub address: String,
     server: Option<Server>,
-}
-
-struct Server {
-    /// For `scripts/kafka`.
-    options: Vec<String>,
-    /// Stops the broker and removes its folder when its standard input closes.
-    keeper: Child,
 }
 
 impl Kafka {
@@ -67,32 +62,11 @@ impl Kafka {
         sources: &[&Path],
         properties: impl FnOnce(u16) -> Vec<String>,
     ) -> Self {
-        let both_free = |&port: &u16| std::net::TcpListener::bind(("127.0.0.1", port + 1)).is_ok();
-        let port = std::iter::repeat_with(free_port).find(both_free).expect("two ports");
-        let folder = TempDir::with_prefix("headrace-kafka-").expect("a temporary folder").keep();
-        let mut options = vec!["--dir".into(), folder.display().to_string()];
-        options.extend(["--port".into(), port.to_string()]);
-        options
-            .extend(sources.iter().flat_map(|file| ["--class".into(), file.display().to_string()]));
-        options
-            .extend(properties(port).into_iter().flat_map(|property| ["--set".into(), property]));
-
-        let mut keeper = Command::new("bash");
-        keeper
-            .args(["-c", r#"trap '' PIPE; "$0" run "$@" 2>&1; rm -rf "$2""#])
-            .arg(script())
-            .args(&options);
-        keeper.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        let mut keeper = keeper.spawn().expect("bash");
-        let mut said = String::new();
-        let mut lines =
-            BufReader::new(keeper.stdout.take().expect("a pipe")).lines().map_while(Result::ok);
-        let started = lines.any(|line| {
-            said += &format!("{line}\n");
-            line.starts_with("Kafka is running")
-        });
-        assert!(started, "the tests need Kafka, which scripts/setup.d/kafka installs:\n{said}");
-        Self { address: format!("127.0.0.1:{port}"), server: Some(Server { options, keeper }) }
+        let port = broker_port();
+        let classes =
+            sources.iter().flat_map(|file| ["--class".into(), file.display().to_string()]);
+        let server = Server::start(port, classes, &properties(port));
+        Self { address: format!("127.0.0.1:{port}"), server: Some(server) }
     }
 
     /// Shuts the broker down, and keeps its topics.
@@ -110,9 +84,7 @@ impl Kafka {
     }
 
     fn script(&self, command: &[&str]) {
-        let options = &self.server.as_ref().expect("a broker of the test's own").options;
-        let output = Command::new(script()).args(command).args(options).output().expect("bash");
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        self.server.as_ref().expect("a broker of the test's own").script(command);
     }
 
     pub fn client(&self) -> ClientConfig {
@@ -137,7 +109,8 @@ impl Kafka {
     }
 
     pub fn create_topic(&self, name: &str, partitions: i32, config: &[(&str, &str)]) {
-        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(1));
+        // A replication factor of -1 asks for the default, which is one replica on each broker.
+        let topic = NewTopic::new(name, partitions, TopicReplication::Fixed(-1));
         let topic = config.iter().fold(topic, |topic, (name, value)| topic.set(name, value));
         let results = block_on(self.admin().create_topics([&topic], &patient()));
         results.expect("an answer")[0].as_ref().expect("a new topic");
@@ -286,19 +259,8 @@ impl Kafka {
     }
 }
 
-impl Drop for Server {
-    fn drop(&mut self) {
-        // This closes its standard input first, and fails only if it has already gone.
-        let _ = self.keeper.wait();
-    }
-}
-
 fn patient() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
-}
-
-fn script() -> PathBuf {
-    repository().join("scripts/kafka")
 }
 
 fn partitions(consumer: &BaseConsumer, topic: &str) -> TopicPartitionList {
@@ -309,6 +271,13 @@ fn partitions(consumer: &BaseConsumer, topic: &str) -> TopicPartitionList {
     let mut list = TopicPartitionList::new();
     list.add_partition_range(topic, 0, count as i32 - 1);
     list
+}
+
+/// What a group has committed in one partition.
+#[derive(Clone, Debug)]
+pub struct Commit {
+    pub offset: i64,
+    pub metadata: String,
 }
 
 pub struct Offsets {
@@ -324,15 +293,33 @@ impl Offsets {
 
     /// What is committed with the offset of partition 0.
     pub fn metadata(&self) -> String {
+        self.commits().swap_remove(0).metadata
+    }
+
+    /// What the group has committed, in the order of the partitions.
+    pub fn commits(&self) -> Vec<Commit> {
         let answers = self.consumer.committed_offsets(self.partitions.clone(), PATIENCE);
-        answers.expect("the group's offsets").elements()[0].metadata().to_owned()
+        let answers = answers.expect("the group's offsets");
+        let commits = answers.elements().into_iter().map(|it| Commit {
+            offset: it.offset().to_raw().expect("a valid offset"),
+            metadata: it.metadata().to_owned(),
+        });
+        commits.collect()
     }
 
     /// Sets the offset of every partition, as an operator would while the group has no members.
     pub fn set(&self, offset: i64, metadata: &str) {
-        let mut list = self.partitions.clone();
-        list.set_all_offsets(Offset::Offset(offset)).expect("a valid offset");
-        list.elements().iter_mut().for_each(|element| element.set_metadata(metadata));
+        self.set_each(&vec![Commit { offset, metadata: metadata.into() }; self.partitions.count()]);
+    }
+
+    /// Like [`set`](Self::set), with one commit for each partition, in their order.
+    pub fn set_each(&self, commits: &[Commit]) {
+        let list = self.partitions.clone();
+        assert_eq!(commits.len(), list.count());
+        for (mut element, commit) in list.elements().into_iter().zip(commits) {
+            element.set_offset(Offset::Offset(commit.offset)).expect("a valid offset");
+            element.set_metadata(&commit.metadata);
+        }
         wait_until("the group to take an offset", || {
             self.consumer.commit(&list, CommitMode::Sync).is_ok()
         });
@@ -421,6 +408,12 @@ pub struct Writer(pub BaseProducer<Failures>);
 impl Writer {
     /// Writes messages, and waits until all are confirmed.
     pub fn write(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
+        self.send(topic, messages);
+        self.confirm();
+    }
+
+    /// Queues messages, and does not wait for the broker.
+    pub fn send(&self, topic: &str, messages: impl IntoIterator<Item = Message>) {
         for message in messages {
             let mut record = BaseRecord::<[u8], [u8]>::to(topic);
             (record.key, record.payload) = (message.key.as_deref(), message.value.as_deref());
@@ -431,6 +424,10 @@ impl Writer {
             }
             self.0.send(record).map_err(|(error, _)| error).expect("a queued message");
         }
+    }
+
+    /// Waits until all that was sent is confirmed.
+    pub fn confirm(&self) {
         self.0.flush(PATIENCE).expect("confirmed messages");
         let failures = self.0.context().0.lock().expect("no panic in a report");
         assert_eq!(

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::Write;
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::Duration;
 use std::{fmt, thread};
@@ -22,7 +23,17 @@ pub struct Running {
 impl Running {
     /// Captures both outputs. Standard input is a pipe, open until [`finish`](Self::finish).
     pub fn start(command: &mut Command) -> Self {
-        let output = TempDir::with_prefix("headrace-output-").expect("a temporary folder");
+        Self::start_in(command, output_folder())
+    }
+
+    /// Like [`start`](Self::start), with standard error in a file that outlasts the process.
+    pub fn start_with_log(command: &mut Command, log: &Path) -> Self {
+        let output = output_folder();
+        std::os::unix::fs::symlink(log, output.path().join("stderr")).expect("a link to the log");
+        Self::start_in(command, output)
+    }
+
+    fn start_in(command: &mut Command, output: TempDir) -> Self {
         let file = |name| File::create(output.path().join(name)).expect("a file for output");
         command.stdin(Stdio::piped()).stdout(file("stdout")).stderr(file("stderr"));
         let child = command.spawn().unwrap_or_else(|error| panic!("{command:?}: {error}"));
@@ -150,6 +161,10 @@ impl Running {
         let code = wait_for("the process to end", || self.status()).code();
         Finished { code, stdout: self.stdout(), stderr: self.stderr() }
     }
+}
+
+fn output_folder() -> TempDir {
+    TempDir::with_prefix("headrace-output-").expect("a temporary folder")
 }
 
 impl Drop for Running {

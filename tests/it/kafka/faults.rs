@@ -1,40 +1,37 @@
-//! The fault harness: three hosts run one flow while a seeded schedule harms them and their broker.
+//! The fault harness: hosts run one flow on three brokers, while a seeded schedule harms both.
+//!
+//! Faults overlap. A frozen host wakes, a removed one drains and a killed broker comes back while
+//! later faults are dealt. Three rules keep the run meaningful:
+//!
+//! - A fault waits until the group has committed since the last one, so it meets a flow at work.
+//! - A broker is killed only when all replicas are in sync, so Kafka itself may lose nothing.
+//! - Before that, every partition must have moved since the last broker was killed, so none can
+//!   sit out the run.
 //!
 //! `HEADRACE_FAULTS` sets the number of faults, and `HEADRACE_FAULT_SEED` the seed. An odd seed
-//! uses the consumer group protocol, and an even one the classic protocol.
+//! uses the consumer group protocol, and an even one the classic protocol. A run that fails keeps
+//! its logs, and says where.
 
 mod checker;
+mod flow;
+mod hosts;
+mod logs;
+mod schedule;
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::mpsc::channel;
+use std::thread::{self, Scope, ScopedJoinHandle};
+use std::time::{Duration, Instant};
 
-use checker::{Promise, Topics, check_end, check_midway};
+use checker::{Promise, Violation, check_end, check_midway};
 use fastrand::Rng;
-use headrace_tests::{Signal, repository, wait_until};
+use flow::{Flow, PARTITIONS, SESSION_TIMEOUT};
+use headrace_tests::kafka::Cluster;
+use headrace_tests::wait_until;
+use hosts::Hosts;
+use logs::Logs;
+use schedule::{Fault, HOSTS, HostFault, Role};
 
 use super::*;
-
-const PARTITIONS: i32 = 6;
-/// Of both protocols, here.
-const SESSION_TIMEOUT: Duration = Duration::from_secs(4);
-
-#[derive(Clone, Copy, Debug)]
-enum Fault {
-    Kill,
-    /// And it comes back without its data directory.
-    KillWithDisk,
-    /// Past its session timeout. It wakes while the others are at work.
-    Freeze,
-    Add,
-    Remove,
-    RestartBroker,
-    SwapPlugin,
-}
-
-const FAULTS: [Fault; 7] = {
-    use Fault::*;
-    [Kill, KillWithDisk, Freeze, Add, Remove, RestartBroker, SwapPlugin]
-};
 
 #[test]
 fn nothing_is_lost_at_least_once() {
@@ -47,240 +44,171 @@ fn nothing_is_lost_or_doubled_exactly_once() {
 }
 
 fn harass(promise: Promise, default_seed: u64) {
-    let setting =
-        |name, default| std::env::var(name).map_or(default, |text: String| text.parse().unwrap());
-    let (faults, seed) = (
-        setting("HEADRACE_FAULTS", FAULTS.len() as u64),
-        setting("HEADRACE_FAULT_SEED", default_seed),
-    );
-    let timeout = SESSION_TIMEOUT.as_millis();
-    let kafka = Kafka::start(|_| vec![format!("group.consumer.session.timeout.ms={timeout}")]);
-    let mut rig = Rig::new(&kafka, promise, seed);
-    let (topic, fed_enough) = (rig.pipe.input.clone(), AtomicBool::new(false));
+    let setting = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
+    let seed = setting("HEADRACE_FAULT_SEED").unwrap_or(default_seed);
+    let count = setting("HEADRACE_FAULTS").map_or(schedule::KINDS, |count| count as usize);
+    let mut random = Rng::with_seed(seed);
+    let faults = schedule::draw(count, &mut random);
 
-    std::thread::scope(|scope| {
-        scope.spawn(|| feed(&kafka, &topic, seed, &fed_enough));
-        let _even_after_a_panic = SetOnDrop(&fed_enough);
-        (0..3).for_each(|_| rig.add_host());
-        // Each kind comes once in each round.
-        let mut round = Vec::new();
-        for number in 1..=faults {
-            rig.await_progress();
-            if round.is_empty() {
-                round.extend(FAULTS);
-                rig.random.shuffle(&mut round);
-            }
-            let fault = round.pop().unwrap();
-            println!("{promise:?}, seed {seed}: fault {number} of {faults} is {fault:?}");
-            std::thread::sleep(Duration::from_millis(rig.random.u64(..300)));
-            rig.inflict(fault);
+    let (started, logs) = (Instant::now(), Logs::new(format!("{promise:?}, seed {seed}")));
+    let cluster = Cluster::start(logs.folder(), &flow::broker_properties());
+    let mut flow = Flow::new(&cluster.kafka, promise, seed);
+
+    let under_faults = thread::scope(|scope| {
+        // The feed ends when the sender is dropped, which a panic does too.
+        let (_feeding, until) = channel();
+        let (kafka, topic) = (&cluster.kafka, &flow.pipe.input);
+        scope.spawn(move || flow::feed(kafka, topic, seed, until));
+        let mut run = Run {
+            scope,
+            cluster: &cluster,
+            flow: &flow,
+            logs: &logs,
+            hosts: Hosts::start(HOSTS, &flow.pipe.project, &logs, random.fork()),
+            offsets: flow.pipe.offsets(),
+            at_last_broker_fault: Committed::new(),
+            recovery: None,
+            plugin_version: 0,
+            random,
+        };
+        run.await_every_partition();
+        let started = Instant::now();
+        for (number, &fault) in (1..).zip(&faults) {
+            run.prepare(fault);
+            logs.note(format!("fault {number} of {count} is {fault:?}"));
+            run.inflict(fault);
         }
-        rig.await_progress();
-        rig.hosts.clear();
+        run.finish();
+        started.elapsed()
     });
 
-    assert_eq!(check_midway(&rig.topics(), promise), []);
-    // So that the last host must take up each partition, and tick out its counts.
-    rig.pipe.produce((0..PARTITIONS).map(|partition| {
-        let id = u64::from(u32::MAX) + partition as u64;
-        Message { partition: Some(partition), ..input(id, &format!("last-{partition}"), 1, "fine") }
-    }));
-    rig.pipe.run_host("last").succeeds();
-    let topics = rig.topics();
-    assert_eq!(check_end(&topics, promise), []);
+    assert_none(check_midway(&flow.topics(), promise));
+    flow.run_to_end(&logs);
+    let topics = flow.topics();
+    assert_none(check_end(&topics, promise));
     assert!(!topics.dead.is_empty() && topics.bundles.len() < topics.parts.len());
-    println!(
-        "{promise:?}, seed {seed}: {faults} faults, {} inputs, {} parts",
+
+    let mut kinds = BTreeMap::<_, usize>::new();
+    faults.iter().for_each(|fault| *kinds.entry(fault).or_default() += 1);
+    logs.note(format!("faults of each kind: {kinds:?}"));
+    logs.note(format!(
+        "passed {count} faults in {under_faults:.0?} ({:.0?} in all), with {} inputs and {} parts",
+        started.elapsed(),
         topics.input.len(),
         topics.parts.len()
-    );
+    ));
 }
 
-struct SetOnDrop<'a>(&'a AtomicBool);
-
-impl Drop for SetOnDrop<'_> {
-    fn drop(&mut self) {
-        self.0.store(true, Ordering::Relaxed);
-    }
+#[track_caller]
+fn assert_none(violations: Vec<Violation>) {
+    let first = &violations[..violations.len().min(50)];
+    assert!(first.is_empty(), "{} violations, which begin with {first:?}", violations.len());
 }
 
-/// A few hundred records a second: some poisoned, some flaky, and some sent again much later.
-fn feed(kafka: &Kafka, topic: &str, seed: u64, enough: &AtomicBool) {
-    let numbered = |id: u64| {
-        let mut random = Rng::with_seed(seed << 32 | id);
-        let user = format!("user-{}", random.u8(..40));
-        let note = match random.u8(..100) {
-            0 => "poison",
-            1..=3 => "flaky",
-            _ => "fine",
-        };
-        input(id, &user, random.u8(1..=3), note)
-    };
-    let (writer, mut random) =
-        (kafka.writer(&[("reconnect.backoff.max.ms", "500")]), Rng::with_seed(seed));
-    for first in (0..).step_by(25).take_while(|_| !enough.load(Ordering::Relaxed)) {
-        let again = [(); 3].map(|()| random.u64(..first + 25));
-        writer.write(topic, (first..first + 25).chain(again).map(numbered));
-        std::thread::sleep(Duration::from_millis(20));
-    }
-}
+/// The group's offset in each partition that has one.
+type Committed = BTreeMap<i32, i64>;
 
-fn input(id: u64, user: &str, parts: u8, note: &str) -> Message {
-    let value = json!({"id": id, "user": user, "parts": parts, "note": note});
-    // Long ago, so that each tick of `count` writes what it has.
-    Message { timestamp: Some(now_ms() - 3_600_000), ..Message::keyed(user, value.to_string()) }
-}
-
-struct Rig<'a> {
-    pipe: Pipe<'a>,
-    bundles: String,
-    counts: String,
-    totals: String,
+/// The part of a run in which faults are dealt.
+struct Run<'scope, 'env> {
+    scope: &'scope Scope<'scope, 'env>,
+    cluster: &'env Cluster,
+    flow: &'env Flow<'env>,
+    logs: &'env Logs,
+    hosts: Hosts<'env>,
     offsets: Offsets,
+    at_last_broker_fault: Committed,
+    /// The thread that brings the last killed broker back.
+    recovery: Option<ScopedJoinHandle<'scope, ()>>,
+    plugin_version: usize,
     random: Rng,
-    /// Each with the name of its data directory.
-    hosts: Vec<(String, Running)>,
-    swapped: bool,
 }
 
-impl<'a> Rig<'a> {
-    fn new(kafka: &'a Kafka, promise: Promise, seed: u64) -> Self {
-        let mut pipe = Pipe::on(kafka, PARTITIONS);
-        let [bundles, counts, totals] =
-            ["bundles", "counts", "totals"].map(|name| kafka.topic(name, 2));
-        pipe.dedupe().fault("trap", "poison", "20ms");
-        pipe.flow["processors"]["fault"]["attempts"] = json!(2);
-        let flaky = json!({"action": "transient", "match": "flaky", "times": 1});
-        pipe.stage("flaky", json!({"plugin": "fault", "with": flaky, "penalty": "30ms"}));
-        pipe.stage(
-            "split",
-            json!({"plugin": "jq", "with": {"filter": "{id, part: range(.parts)}"}}),
-        );
-        let batch = json!({"records": 20, "wait": "200ms"});
-        pipe.flow["processors"]["merge"] =
-            json!({"from": "split", "plugin": "merge", "with": {"format": "json"}, "batch": batch});
-        pipe.flow["processors"]["count"] =
-            json!({"from": "flaky", "plugin": "count.wasm", "every": "700ms"});
-        // It writes nothing until the last host reaches the end, so its output shows the state itself.
-        pipe.flow["processors"]["total"] =
-            json!({"from": "flaky", "plugin": "count.wasm", "with": {"grace": "1000d"}});
-        for (sink, from, topic) in [
-            ("bundles", "merge", &bundles),
-            ("counts", "count", &counts),
-            ("totals", "total", &totals),
-        ] {
-            pipe.flow["sinks"][sink] =
-                json!({"from": from, "kafka": {"brokers": kafka.address, "topic": topic}});
+impl Run<'_, '_> {
+    /// Waits until the rules at the head of this file allow the fault.
+    fn prepare(&mut self, fault: Fault) {
+        match fault {
+            Fault::Host(_) => self.hosts.await_one_reading(),
+            Fault::KillBroker(_) => self.await_recovery(),
+            Fault::SwapPlugin => {}
         }
-        if promise == Promise::ExactlyOnce {
-            pipe.flow["delivery"] = json!("exactly-once");
-        }
-        pipe.source()["config"] = match seed % 2 {
-            0 => {
-                json!({"session.timeout.ms": SESSION_TIMEOUT.as_millis(), "heartbeat.interval.ms": 500})
-            }
-            _ => json!({"group.protocol": "consumer"}),
-        };
-        let offsets = pipe.offsets();
-        let mut rig = Self {
-            pipe,
-            bundles,
-            counts,
-            totals,
-            offsets,
-            random: Rng::with_seed(seed),
-            hosts: Vec::new(),
-            swapped: true,
-        };
-        rig.swap_plugin();
-        rig
+        self.await_commit();
+        // Without this, every fault would come just after a commit.
+        thread::sleep(Duration::from_millis(self.random.u64(..150)));
     }
 
     fn inflict(&mut self, fault: Fault) {
-        let victim = self.random.usize(..self.hosts.len());
         match fault {
-            Fault::Kill | Fault::KillWithDisk => {
-                let (data, host) = self.hosts.swap_remove(victim);
-                host.kill();
-                self.start_host(if matches!(fault, Fault::Kill) { data } else { unique("data") });
+            Fault::Host(HostFault::Kill) => self.hosts.kill(),
+            Fault::Host(HostFault::KillWithDisk) => self.hosts.kill_with_disk(),
+            Fault::Host(HostFault::Freeze) => {
+                let longer = Duration::from_millis(self.random.u64(300..2000));
+                self.hosts.freeze(SESSION_TIMEOUT + longer);
             }
-            Fault::Freeze => {
-                self.hosts[victim].1.signal(Signal::STOP);
-                std::thread::sleep(
-                    SESSION_TIMEOUT + Duration::from_millis(self.random.u64(500..3000)),
-                );
-                self.hosts[victim].1.signal(Signal::CONT);
+            Fault::Host(HostFault::Add) => self.hosts.add(),
+            Fault::Host(HostFault::Remove) => self.hosts.remove(),
+            Fault::SwapPlugin => {
+                self.plugin_version += 1;
+                self.flow.install_plugin(self.plugin_version);
             }
-            Fault::Add => self.add_host(),
-            Fault::Remove => {
-                let (_, mut host) = self.hosts.swap_remove(victim);
-                // Until it has started, it would die of the signal.
-                host.wait_for_log("reading");
-                host.stop().succeeds();
-            }
-            Fault::RestartBroker => {
-                // Kafka 4.3.1 may lose the markers of a commit that it takes while it shuts down
-                // as the only replica, and no client can end that transaction. So the hosts find
-                // the broker gone, as after a crash.
-                self.hosts.iter_mut().for_each(|(_, host)| _ = host.signal(Signal::STOP));
-                std::thread::sleep(Duration::from_millis(200));
-                self.pipe.kafka.stop();
-                self.hosts.iter_mut().for_each(|(_, host)| _ = host.signal(Signal::CONT));
-
-                self.pipe.kafka.start_again();
-            }
-            Fault::SwapPlugin => self.swap_plugin(),
+            Fault::KillBroker(role) => self.kill_broker(role),
         }
     }
 
-    fn add_host(&mut self) {
-        self.start_host(unique("data"));
+    /// Kills the broker that has this role. It is started again once another has taken the role.
+    fn kill_broker(&mut self, role: Role) {
+        let (cluster, logs) = (self.cluster, self.logs);
+        let (changelog, partition) = (self.flow.pipe.changelog(), self.random.i32(0..PARTITIONS));
+        let holder = move || match role {
+            Role::GroupCoordinator => cluster.group_coordinator(),
+            Role::TransactionCoordinator => cluster.transaction_coordinator(),
+            Role::Controller => cluster.controller(),
+            Role::ChangelogLeader => cluster.leader(&changelog, partition),
+        };
+        let victim = holder();
+        cluster.kill(victim);
+        logs.note(format!("broker {victim} is killed"));
+        self.recovery = Some(self.scope.spawn(move || {
+            wait_until("the role to move", || holder() != victim);
+            logs.note(format!("the role {role:?} has left broker {victim}"));
+            cluster.start_again(victim);
+            logs.note(format!("broker {victim} is back"));
+        }));
+        self.at_last_broker_fault = self.offsets.committed();
     }
 
-    fn start_host(&mut self, data: String) {
-        let host = self.pipe.start_host(&data);
-        self.hosts.push((data, host));
+    /// Shows that the flow gets over the last faults, and then kills all hosts at work.
+    fn finish(mut self) {
+        self.hosts.await_all_awake();
+        self.at_last_broker_fault = self.offsets.committed();
+        self.await_recovery();
     }
 
-    /// The other version has an empty custom section more.
-    fn swap_plugin(&mut self) {
-        self.swapped = !self.swapped;
-        let mut plugin = std::fs::read(repository().join("examples/count/count.wasm")).unwrap();
-        plugin.extend(if self.swapped { &b"\0\x02\x01x"[..] } else { b"" });
-        self.pipe.project.write("next.wasm", plugin).rename("next.wasm", "count.wasm");
+    /// Waits until both the cluster and the flow are over the last broker fault.
+    fn await_recovery(&mut self) {
+        if let Some(recovery) = self.recovery.take() {
+            self.hosts.wait_until("the broker to come back", || recovery.is_finished());
+            recovery.join().expect("a broker that comes back");
+        }
+        self.await_every_partition();
+        self.hosts.wait_until("all replicas to be in sync", || self.cluster.is_in_sync());
     }
 
-    /// Waits until some partition has moved, so that the next fault meets a flow at work, and may
-    /// meet other partitions in the middle of their recovery.
-    fn await_progress(&mut self) {
-        let before = self.offsets.committed();
-        wait_until("the group to commit", || {
-            assert!(
-                self.hosts.iter_mut().all(|(_, host)| host.is_running()),
-                "a host has ended by itself"
-            );
-            let now = self.offsets.committed();
-            now.iter().any(|(partition, offset)| before.get(partition).unwrap_or(&0) < offset)
+    fn await_every_partition(&mut self) {
+        let before = &self.at_last_broker_fault;
+        self.hosts.wait_until(&format!("every partition to move on from {before:?}"), || {
+            moved(before, &self.offsets.committed()) == PARTITIONS as usize
         });
     }
 
-    fn topics(&self) -> Topics {
-        let values = |topic| {
-            self.pipe
-                .kafka
-                .values(topic)
-                .iter()
-                .map(|it| serde_json::from_str(it).unwrap())
-                .collect()
-        };
-        Topics {
-            input: values(&self.pipe.input),
-            parts: values(&self.pipe.output),
-            bundles: values(&self.bundles),
-            counts: values(&self.counts),
-            totals: values(&self.totals),
-            dead: values(&self.pipe.dead),
-            lag: self.offsets.lag(),
-        }
+    /// One partition is enough, so that a fault may meet others in the middle of their recovery.
+    fn await_commit(&mut self) {
+        let before = self.offsets.committed();
+        self.hosts
+            .wait_until("the group to commit", || moved(&before, &self.offsets.committed()) > 0);
     }
+}
+
+/// The number of partitions whose offsets have risen.
+fn moved(before: &Committed, now: &Committed) -> usize {
+    now.iter().filter(|&(partition, offset)| before.get(partition).unwrap_or(&0) < offset).count()
 }
