@@ -12,6 +12,7 @@ mod other_flows;
 mod patterns;
 mod records;
 mod refusals;
+mod released;
 mod replaced;
 mod security;
 mod settings;
