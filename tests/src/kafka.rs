@@ -74,6 +74,11 @@ impl Kafka {
         self.script(&["stop"]);
     }
 
+    /// Like [`stop`](Self::stop), but by `kill -9`.
+    pub fn kill(&self) {
+        self.script(&["kill"]);
+    }
+
     pub fn start_again(&self) {
         self.script(&["start"]);
     }

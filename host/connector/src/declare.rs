@@ -13,8 +13,9 @@ pub trait SourceConnector {
     /// `base` is the flow file's folder.
     fn abilities(&self, base: &Path) -> SourceAbilities;
 
-    /// Keeps those of the flow's needs that the source goes by. It is opened with the result, and
-    /// [told](crate::Intake::take_update) when a reload changes that, which interrupts its lanes.
+    /// Keeps the needs that make a difference to this source, which is then opened with them. A source
+    /// that keeps any must call [`Intake::take_update`](crate::Intake::take_update) while it runs,
+    /// because a reload that changes them stops its lanes until it has.
     fn relevant(&self, _needs: FlowNeeds) -> FlowNeeds {
         FlowNeeds::default()
     }
@@ -50,7 +51,8 @@ pub struct SourceAbilities {
 }
 
 /// The error from `open` when the settings are sound, but do not fit what the flow
-/// [needs](Context::needs). It must come after every other check.
+/// [needs](Context::needs). The planner first opens a connector with empty needs and ignores this
+/// error, so every other check must come before it.
 #[derive(Debug, thiserror::Error)]
 #[error("it {cause}")]
 pub struct Objection {

@@ -59,7 +59,8 @@ impl Delivery {
         self.session().batch()
     }
 
-    /// These rows are confirmed: they would survive a crash of this host. Refused rows stay refused.
+    /// These rows are confirmed: if their source commits them, they survive a crash of this host.
+    /// Refused rows stay refused.
     pub fn written(&mut self, rows: impl IntoIterator<Item = usize>) {
         for row in rows {
             self.rows[row].get_or_insert(Outcome::Written);

@@ -255,23 +255,10 @@ impl Ledger {
     /// descends from a tick or from a merge of several records.
     pub fn root(&self, mut ticket: Ticket) -> Option<Position> {
         while let Kind::Derived { parents, .. } = &self.blocks[ticket.block as usize].kind {
-            let &[parent] = parents.of(ticket.index as usize) else { return None };
-            ticket = parent;
+            let (&first, others) = parents.of(ticket.index as usize).split_first()?;
+            ticket = Some(first).filter(|_| others.iter().all(|&other| other == first))?;
         }
         self.position(ticket)
-    }
-
-    /// Whether all that the ticket descends from are source records in this set.
-    pub fn descends_only_from(&self, ticket: Ticket, set: &Finished) -> bool {
-        let mut open = vec![ticket];
-        while let Some(next) = open.pop() {
-            match &self.blocks[next.block as usize].kind {
-                Kind::Derived { parents, .. } => open.extend(parents.of(next.index as usize)),
-                Kind::Read(read) if set.contains(read.positions[next.index as usize]) => {}
-                Kind::Read(_) | Kind::Tick => return false,
-            }
-        }
-        true
     }
 
     /// When the oldest unfinished record was read.

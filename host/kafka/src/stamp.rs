@@ -26,10 +26,14 @@ pub struct Stamp {
     /// With `start: latest`, a digest of the `topics` that the group has begun to read.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<String>,
-    /// If the source also stores its cuts in the data directory, a random number that is passed on from
-    /// commit to commit until the offset is reset. A stored cut counts only if it has the same one.
+    /// If the source also stores its cuts in the data directory, a random number that those cuts have
+    /// too. A stored cut counts only while the group's offset has its series, which a reset removes.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<u32>,
+    /// With both a series and a changelog, the number of the cut that was committed. Each lane then has
+    /// a series of its own, so a stored cut with a higher number is one that Kafka has missed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cut: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +48,7 @@ struct Metadata {
 
 impl Stamp {
     pub fn new(topic: TopicId) -> Self {
-        Self { topic, state: None, started: None, series: None }
+        Self { topic, state: None, started: None, series: None, cut: None }
     }
 
     pub fn read(metadata: &str) -> Option<Self> {

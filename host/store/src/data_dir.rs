@@ -97,6 +97,8 @@ impl DataDir {
             folder.mark()?;
         }
         let blobs = BlobFiles::new(folder.join(BLOBS), database.clone(), Some(first_id));
+        // The provisional entries that `begin_run` has deleted may have had blobs.
+        blobs.sweep()?;
         let state = Arc::new(State::open(folder.join(STATE), database.clone(), lock)?);
         let retention = options.limits.provenance.unwrap_or_default();
         let recorder = Recorder::start(folder.join(PROVENANCE), retention)?;

@@ -58,7 +58,7 @@ pub(crate) fn settle(
     }
 }
 
-/// Deletes the records that an earlier run left undecided. Their sources will read them again.
+/// Deletes the records that an earlier run left undecided. The flow will make them again.
 pub(crate) fn discard(db: &Connection) -> Result<(), Cause> {
     let mut select = db.prepare("SELECT id, final_records FROM provisional_entries")?;
     let left: Vec<(i64, u32)> =

@@ -8,7 +8,11 @@ use super::*;
 /// `fault` holds back each record with the note `stuck`. The others go to the output, and to a node
 /// that counts them and writes its counts to a file when the input ends.
 fn counting(state: &str) -> Pipe<'static> {
-    let mut pipe = Pipe::new(1);
+    counting_on(kafka(), state)
+}
+
+fn counting_on<'a>(kafka: &'a Kafka, state: &str) -> Pipe<'a> {
+    let mut pipe = Pipe::on(kafka, 1);
     pipe.fault("transient", "stuck", "1h");
     let plugin = repository().join("examples/count/count.wasm");
     pipe.flow["processors"]["count"] =
@@ -152,6 +156,29 @@ fn kills_leave_the_counts_exact_behind_both_a_changelog_and_a_durable_queue() {
     let count = &mut pipe.dedupe().flow["processors"]["count"];
     (count["from"], count["queue"]) = (json!("fresh"), json!({"durable": true}));
     assert_exact_through_kills(pipe, "with transactions");
+}
+
+#[test]
+fn state_that_a_crash_kept_out_of_the_changelog_is_committed_by_the_next_run() {
+    let kafka = Kafka::start(|_| Vec::new());
+    let mut pipe = counting_on(&kafka, "changelog");
+    let count = &mut pipe.dedupe().flow["processors"]["count"];
+    (count["from"], count["queue"]) = (json!("fresh"), json!({"durable": true}));
+    // The records are read at once, and then take their time, so most finish while Kafka is down.
+    pipe.flow["processors"]["fault"]["rate"] = json!(50);
+    pipe.flow["sinks"]["out"] = json!({"from": "fresh", "file": {"path": "seen.jsonl"}});
+    let mut host = pipe.produce(records(0..300)).start();
+    let seen = |pipe: &Pipe| {
+        pipe.project.exists("seen.jsonl").then(|| pipe.project.lines("seen.jsonl").len())
+    };
+    host.wait_until("the first record", || seen(&pipe) > Some(0));
+    kafka.kill();
+    host.wait_until("all records", || seen(&pipe) == Some(300));
+    host.kill();
+
+    kafka.start_again();
+    pipe.produce(records(0..310));
+    assert_eq!(final_count(&mut pipe, "data"), 310);
 }
 
 /// The changelog's head is deleted, so a host that read it all again would know none of its keys.

@@ -139,3 +139,23 @@ fn a_queue_gives_back_the_lines_that_another_branch_has_not_finished() {
     project.flow(&flow("")).run().succeeds();
     assert_eq!(total(&project), 100);
 }
+
+#[test]
+fn an_edit_can_take_the_queue_away_from_a_count_while_a_line_waits_on_another_branch() {
+    let flow = |queue: &str, gate| {
+        let count = format!("count: {{{queue} from: in");
+        counting("follow: true", gate).replace("count: {from: gate", &count)
+    };
+    let project = Project::with_flow(&flow("queue: {durable: true},", HOLDS));
+    project.write_lines("in/a", lines("a", 100, Some(40)));
+    let mut host = project.start();
+    await_lines(&project, &mut host, 99);
+    project.flow(&flow("", HOLDS));
+    host.wait_for_log("reloaded: new settings");
+    project.flow(&flow("", ""));
+    await_lines(&project, &mut host, 100);
+    host.stop().succeeds();
+
+    project.flow(&flow("", "").replace("follow: true", "")).run().succeeds();
+    assert_eq!(total(&project), 100);
+}

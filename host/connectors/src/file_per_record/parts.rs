@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use headrace_connector::{Bookmarks, Template};
-use headrace_core::{HostFault, Record, attribute};
+use headrace_core::{HostFault, OriginScheme, Record, attribute};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
@@ -215,7 +215,7 @@ fn shared_attributes(record: Record<'_>) -> Digest {
     let mut shared = BTreeMap::new();
     record.for_each_attribute(|name, value| {
         let varies = ["merge.", "fragment.", "error."].iter().any(|kind| name.starts_with(kind));
-        if !varies && ![attribute::FILE_LINE, attribute::KAFKA_OFFSET].contains(&name) {
+        if !varies && !OriginScheme::all().any(|scheme| scheme.number == name) {
             shared.insert(name.to_owned(), value.to_owned());
         }
     });

@@ -18,9 +18,10 @@ pub struct LaneSetup {
     pub takes_outputs: bool,
     /// The outputs that were refused when these records were read before.
     pub refusals: Arc<Refusals>,
-    /// Records beyond `finished` that the durable queues in front of stateful nodes have already.
-    /// There are some if a crash came after a cut was stored here and before the source had logged it.
-    pub queued: Finished,
+    /// It is set if the source stores its cuts in the data directory before it logs them. Each cut then
+    /// has its [`unlogged`](Cut::unlogged) writes. The value is those of the cut that the lane begins
+    /// from, which the source must commit with its first transaction.
+    pub unlogged: Option<Vec<Writes>>,
 }
 
 impl Default for LaneSetup {
@@ -31,7 +32,7 @@ impl Default for LaneSetup {
             logged: Vec::new(),
             takes_outputs: false,
             refusals: Arc::default(),
-            queued: Finished::default(),
+            unlogged: None,
         }
     }
 }
@@ -47,6 +48,9 @@ pub struct Cut {
     pub finished: Finished,
     /// The writes of the lane's [`logged`](LaneSetup::logged) nodes since the last cut, in order.
     pub writes: Vec<Writes>,
+    /// All the writes of the logged nodes that the source has not committed, these included. They are
+    /// given only if the lane's setup asks for them.
+    pub unlogged: Vec<Writes>,
     /// What sinks have left for the source since the last cut, in order. These may come from records
     /// that have not finished, so only a complete cut may be committed with them.
     pub outputs: Vec<Output>,

@@ -163,7 +163,7 @@ impl Transactions {
     }
 
     pub fn handle_cut(&mut self, cut: Cut, now: Time) {
-        let Cut { lane: id, number, finished, writes, outputs, completeness } = cut;
+        let Cut { lane: id, number, finished, writes, outputs, completeness, .. } = cut;
         writes.into_iter().for_each(|writes| self.handle_writes(id, writes));
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         if matches!(lane.state, LaneState::Rewinding(_)) {

@@ -1,37 +1,46 @@
 //! Between a sink's sessions and their lane's cuts.
 
+use super::lane::Lane;
 use super::node::Wiring;
 use super::{Flow, Running};
 use crate::queue::{Parcel, Tag};
 use crate::session::DeliveryTerms;
-use crate::{LaneId, Output, Report, Role};
+use crate::{LaneId, NodeId, Output, Report, Role};
 
 impl Flow {
     /// What a session with these records must know of how the lane is committed.
     pub(super) fn delivery_terms(
         &self,
-        wiring: &Wiring,
+        (sink, wiring): (NodeId, &Wiring),
         lane: LaneId,
         parcels: &[Parcel],
     ) -> DeliveryTerms {
         if wiring.spec.role != Role::Sink {
             return DeliveryTerms::default();
         }
-        let (setup, ledger) = (&self.lanes[&lane].setup, &self.lanes[&lane].ledger);
-        let tickets = || parcels.iter().flat_map(|parcel| &parcel.tags).map(|tag| tag.ticket);
-        let positions = || tickets().map(|ticket| ledger.root(ticket)).collect();
-        let may_repeat = wiring.queues_for_state && setup.finished.position() < setup.queued.end();
-        let is_queued = |ticket| ledger.descends_only_from(ticket, &setup.queued);
+        let lane = &self.lanes[&lane];
+        let (setup, tags) = (&lane.setup, parcels.iter().flat_map(|parcel| &parcel.tags));
+        let positions = || tags.map(|tag| lane.ledger.root(tag.ticket)).collect();
         DeliveryTerms {
             takes_outputs: setup.takes_outputs,
             refusals: (!setup.refusals.is_empty()).then(|| (setup.refusals.clone(), positions())),
             waits_for_cut: wiring.queues_for_state,
-            is_queued: if may_repeat { tickets().map(is_queued).collect() } else { Vec::new() },
+            is_made_again: wiring.queues_for_state && !self.has_stateless_ticks(lane, sink),
         }
     }
 
+    /// Whether a node that ticks and keeps no state lies on the lane's way to `sink`.
+    fn has_stateless_ticks(&self, lane: &Lane, sink: NodeId) -> bool {
+        self.nodes.iter().any(|(&id, node)| {
+            node.next_tick.is_some()
+                && !node.wiring.spec.stateful
+                && node.wiring.downstream.contains(&sink)
+                && self.reaches(lane, id)
+        })
+    }
+
     /// Keeps the records that a sink has left to the source, for the lane's next cut. They count
-    /// against the lane's budget until then. It comes before the inputs' holds are released.
+    /// against the lane's budget until then. Call it before the inputs' holds are released.
     pub(super) fn keep_outputs(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
         let Some(destination) = report.destination.take() else { return };
         let lane = self.lane_mut(running.lane);

@@ -96,8 +96,9 @@ impl Flow {
     }
 
     /// Opens a lane. Nodes keep its state under `name`.
-    pub fn open_with(&mut self, entry: Entry, name: LaneName, setup: LaneSetup) -> LaneId {
+    pub fn open_with(&mut self, entry: Entry, name: LaneName, mut setup: LaneSetup) -> LaneId {
         let id = LaneId(self.number());
+        let unlogged = setup.unlogged.as_mut().map(std::mem::take).unwrap_or_default();
         let lane = Lane {
             name,
             entry,
@@ -114,6 +115,7 @@ impl Flow {
             had_last_tick: BTreeSet::new(),
         };
         self.lanes.insert(id, lane);
+        unlogged.into_iter().for_each(|writes| self.take_up_unlogged(id, writes));
         id
     }
 

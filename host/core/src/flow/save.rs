@@ -18,7 +18,7 @@ use super::{Flow, Running};
 use crate::commit::{LaneProgress, TakeLog, Taken, join};
 use crate::queue::Tag;
 use crate::state::Table;
-use crate::{Completeness, Cut, LaneId, Report, Scope, Time, Write, Writes};
+use crate::{Completeness, Cut, LaneId, LaneSetup, Report, Scope, Time, Write, Writes};
 
 /// Progress to make lasting: first store the writes, and then hand the cuts to their sources.
 #[derive(Debug, Default)]
@@ -101,12 +101,20 @@ impl Flow {
         for id in self.lanes() {
             self.tell_finished(id, now);
             let completeness = self.complete(id);
+            let system_time = self.clock_offset().to_system(now);
             let lane = self.lanes.get_mut(&id).expect("it was listed above");
+            let LaneSetup { refusals, finished, .. } = &mut lane.setup;
+            if !refusals.is_empty() && refusals.are_over(finished.position(), system_time) {
+                *refusals = Arc::default();
+            }
             if completeness != Completeness::Partial || !lane.outputs.is_empty() {
                 let cut = cuts.entry(id).or_insert_with(|| lane.cut(id, self.saves));
                 (cut.completeness, cut.outputs) = (completeness, std::mem::take(&mut lane.outputs));
                 // The source has a bound of its own on what it has not committed.
                 lane.other_bytes -= cut.outputs.iter().map(|it| it.batch.weight()).sum::<usize>();
+            }
+            if let Some(cut) = cuts.get_mut(&id).filter(|_| lane.setup.unlogged.is_some()) {
+                cut.unlogged = lane.uncommitted.iter().map(|(_, writes)| writes.clone()).collect();
             }
             if lane.reading == Reading::Over && lane.uncommitted.is_empty() {
                 closed.push(id);
@@ -165,8 +173,20 @@ impl Flow {
         state.table.clone()
     }
 
+    /// Shows sessions the writes that an earlier lane had cut and not logged. They are stored when the
+    /// source has committed this lane's first cut.
+    pub(super) fn take_up_unlogged(&mut self, lane: LaneId, Writes { scope, writes }: Writes) {
+        let Some(node) = self.node(&scope.node) else { return };
+        let (wiring, name) = (self.nodes[&node].wiring.clone(), self.lanes[&lane].name.clone());
+        let table = self.table(&wiring, name.text());
+        table.commit(writes.iter());
+        self.lane_mut(lane)
+            .uncommitted
+            .push_back((0, Writes { scope: table.scope.clone(), writes }));
+    }
+
     /// Shows a stateful node's writes to later sessions, and logs the inputs that it has taken.
-    /// It comes before the inputs' holds are released.
+    /// Call it before the inputs' holds are released.
     pub(super) fn record_takes(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
         if !running.wiring.logs_takes() {
             return;
@@ -249,8 +269,7 @@ impl Flow {
             // wrote. An earlier cut that had no writes may not be stored yet, and its records must
             // not be read again against later state.
             for ((id, lane), before) in lanes.iter().zip(before) {
-                if lane.setup.finished != before || (stores_locally && lane.setup.logged.is_empty())
-                {
+                if lane.setup.finished != before || (stores_locally && lane.is_cut_locally()) {
                     cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
                 }
             }
@@ -303,8 +322,21 @@ impl Lane {
     /// A cut of the lane as it is, with no writes or outputs yet.
     fn cut(&self, id: LaneId, number: u64) -> Cut {
         let finished = self.setup.finished.clone();
-        let (writes, outputs) = Default::default();
-        Cut { lane: id, number, finished, writes, outputs, completeness: Completeness::Partial }
+        let (writes, unlogged, outputs) = Default::default();
+        Cut {
+            lane: id,
+            number,
+            finished,
+            writes,
+            unlogged,
+            outputs,
+            completeness: Completeness::Partial,
+        }
+    }
+
+    /// Whether the lane's position may be in the data directory, and not only in its source's log.
+    fn is_cut_locally(&self) -> bool {
+        self.setup.logged.is_empty() || self.setup.unlogged.is_some()
     }
 
     fn logs(&self, node: &Arc<str>) -> bool {

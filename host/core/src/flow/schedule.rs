@@ -227,7 +227,7 @@ impl Flow {
                 Isolation::Set { fresh: true, .. } | Isolation::Alone { fresh: true }
             ),
             blobs: self.resources.blobs.clone(),
-            terms: self.delivery_terms(&wiring, lane_id, &parcels),
+            terms: self.delivery_terms((node_id, &wiring), lane_id, &parcels),
         };
         let running =
             Running { node: node_id, lane: lane_id, wiring, version, parcels, batch, began: now };

@@ -78,7 +78,7 @@ pub struct OriginScheme {
     /// The attribute that tells apart things of one name, such as a partition or a folder.
     part: &'static str,
     /// The attribute that counts the records in one part, such as an offset or a line.
-    number: &'static str,
+    pub number: &'static str,
     /// What messages call that number.
     pub unit: &'static str,
     /// Whether a name is an origin even without a part or a number. If so, numbers count from 1.

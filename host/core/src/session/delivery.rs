@@ -12,8 +12,7 @@ pub(crate) struct DeliveryTerms {
     /// The lane's refusals, if it has any, and the position that each row came from.
     pub refusals: Option<(Arc<Refusals>, Vec<Option<Position>>)>,
     pub waits_for_cut: bool,
-    /// For each row, whether the durable queue has it already. It is empty if the queue has none.
-    pub is_queued: Vec<bool>,
+    pub is_made_again: bool,
 }
 
 impl Session {
@@ -29,23 +28,25 @@ impl Session {
         self.offer.terms.refusals.is_some()
     }
 
-    /// Why the destination refused this record when its lane was read before. That counts only for
-    /// the first attempt, so a record that is held goes to the destination again after each penalty.
-    pub fn earlier_refusal(&self, row: usize) -> Option<RecordError> {
+    /// Why `destination` refused this record when its lane was read before. Only a record's first
+    /// attempt gets this answer. One that is held is sent again after each penalty, and each of those
+    /// refusals rewinds the lane again.
+    pub fn earlier_refusal(&self, row: usize, destination: &str) -> Option<RecordError> {
         let (refusals, positions) = self.offer.terms.refusals.as_ref()?;
         let output = (self.batch().get(row), positions[row]);
-        let error = refusals.find(&self.node().name, output, self.now());
+        let error = refusals.find((&self.node().name, destination), output, self.now());
         error.filter(|_| self.history(row).attempts == 0).cloned()
     }
 
-    /// Whether this sink stores into a durable queue that leads to a stateful node. What it writes
-    /// is then final only when a save lists it among its [`appends`](crate::Save::appends).
+    /// Whether this sink stores into a durable queue that leads to a stateful node. Saves then count
+    /// what it writes in their [`appends`](crate::Save::appends), as that joins cuts.
     pub fn waits_for_cut(&self) -> bool {
         self.offer.terms.waits_for_cut
     }
 
-    /// Whether such a queue got this record before a crash, and must not get it again.
-    pub fn is_queued_already(&self, row: usize) -> bool {
-        self.offer.terms.is_queued.get(row).is_some_and(|&is_queued| is_queued)
+    /// Whether such a sink would get these records again if its lane went back to its last cut. It
+    /// would not get what a node without state has made of a tick.
+    pub fn is_made_again(&self) -> bool {
+        self.offer.terms.is_made_again
     }
 }

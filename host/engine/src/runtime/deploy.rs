@@ -33,7 +33,8 @@ impl OpenedNodes {
         for (name, behaviour) in &plan.behaviours {
             match (before.and_then(|before| before.behaviours.get(name)), behaviour) {
                 (Some(old), new) if same(old, new) => {}
-                // A flow's name is part of how a source introduces itself, so a new name needs a new source.
+                // Only the flow's needs have changed, so the source goes on. A new name is not among
+                // those, because a source may have given the old one to its server.
                 (Some(Behaviour::Source(old, was)), Behaviour::Source(new, needs))
                     if old == new && was.flow_name == needs.flow_name =>
                 {

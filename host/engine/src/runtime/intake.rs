@@ -42,7 +42,7 @@ pub(super) struct Feed {
     pub waiting_for: Option<String>,
     /// The cuts that the source has not taken yet, merged into one for each lane.
     cuts: BTreeMap<LaneId, Cut>,
-    pub committer: Option<Arc<dyn LocalCommitter>>,
+    committer: Option<Arc<dyn LocalCommitter>>,
     /// The source is woken when the save with this number has been stored.
     awaited: Option<u64>,
     /// The lanes that had no room when the source last asked. It is woken when one of them gets room.
@@ -53,6 +53,8 @@ pub(super) struct Feed {
 pub(super) struct OpenLane {
     pub feed: FeedId,
     pub lag: Option<u64>,
+    /// Its source's. The lane keeps it, because its records go on finishing if the source fails.
+    pub committer: Option<Arc<dyn LocalCommitter>>,
 }
 
 impl Feed {
@@ -219,7 +221,8 @@ impl Inlet {
         setup: LaneSetup,
     ) -> LaneId {
         let lane = state.flow.open_with(entry, name, setup);
-        state.sources.lanes.insert(lane, OpenLane { feed: self.feed, lag: None });
+        let committer = state.sources.feeds.get(&self.feed).and_then(|feed| feed.committer.clone());
+        state.sources.lanes.insert(lane, OpenLane { feed: self.feed, lag: None, committer });
         lane
     }
 

@@ -216,6 +216,12 @@ fn clear_the_way(
         };
         let obstacles = state.flow.prepare_edit(&plan.graph, restarted, stored);
         let Some(obstacle) = obstacles.first() else { return Ok(()) };
+        // A record that a queue waits for may be partly in a node that this edit has frozen.
+        for Obstacle { node, .. } in &obstacles {
+            if state.provisional.release(node) {
+                state.flow.next_save();
+            }
+        }
         if let Err(error) = &*backlog {
             bail!("cannot tell which queues have stored records: {error}");
         }

@@ -11,7 +11,7 @@ use super::state::State;
 use super::{Stage, system_time};
 
 /// The least time between two saves, unless a lane is waiting for one. It is longer after a save
-/// with state writes, because storing them costs a disk sync.
+/// with state writes, because storing many at once is cheaper.
 const INTERVAL: Duration = Duration::from_millis(10);
 const INTERVAL_WITH_WRITES: Duration = Duration::from_millis(100);
 /// Cutting holds the lock, and takes long when many records have finished and cannot join a cut. The
@@ -48,7 +48,9 @@ pub(super) fn run(shared: &Arc<Shared>) {
         let State { provisional, flow, .. } = &mut *state;
         let grown;
         (positions.settled, grown) = provisional.settle(&save.appends, flow);
-        let interval = if save.writes.is_empty() { INTERVAL } else { INTERVAL_WITH_WRITES };
+        let has_writes =
+            !save.writes.is_empty() || save.cuts.iter().any(|it| !it.unlogged.is_empty());
+        let interval = if has_writes { INTERVAL_WITH_WRITES } else { INTERVAL };
         not_before = began + interval.max(shared.now().since(began) * REST_FACTOR);
 
         let needs_positions = !(save.writes.is_empty() && positions.settled.is_empty());
@@ -95,11 +97,11 @@ impl State {
     }
 
     fn committer(&self, lane: LaneId) -> Option<Arc<dyn LocalCommitter>> {
-        self.sources.feeds.get(&self.sources.lanes.get(&lane)?.feed)?.committer.clone()
+        self.sources.lanes.get(&lane)?.committer.clone()
     }
 
-    /// Whether the next run does again what the lane has done since its last stored cut. That holds
-    /// for a source that records its cuts here, for a lane of ticks, and for one that was withdrawn.
+    /// Whether the lane can go back to its last stored cut. It can if its source records cuts here, or
+    /// if it has no source, because it has only ticks or has been withdrawn.
     pub(crate) fn can_read_again(&self, lane: LaneId) -> bool {
         !self.sources.lanes.contains_key(&lane) || self.committer(lane).is_some()
     }

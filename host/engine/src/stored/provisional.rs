@@ -15,11 +15,13 @@ pub(crate) struct Provisional(BTreeMap<(LaneId, Arc<str>), (LaneName, VecDeque<R
 
 /// Consecutive records that a queue has taken.
 struct Run {
-    /// It is `None` if they need no decision: they were final at once, or the queue had them already.
+    /// It is `None` if they need no decision: they were final at once, or have been released.
     entry: Option<EntryId>,
     records: usize,
     /// How many of the first of them are in a cut.
     cut: usize,
+    /// The next save makes them all final, whether or not they are in a cut.
+    is_released: bool,
 }
 
 impl Provisional {
@@ -31,7 +33,15 @@ impl Provisional {
     pub fn add(&mut self, lane: LaneId, queue: &QueueKey, entry: Option<EntryId>, records: usize) {
         let new = || (queue.lane.clone(), VecDeque::new());
         let (_, runs) = self.0.entry((lane, queue.node.clone())).or_insert_with(new);
-        runs.push_back(Run { entry, records, cut: 0 });
+        runs.push_back(Run { entry, records, cut: 0, is_released: false });
+    }
+
+    /// Lets a queue pass on all that it has, because the flow cannot go on otherwise. A crash before
+    /// those records are in a cut then puts them into the queue twice. Returns whether it had any.
+    pub fn release(&mut self, queue: &str) -> bool {
+        let own = self.0.iter_mut().filter(|((_, node), _)| **node == *queue);
+        let runs = own.flat_map(|(_, (_, runs))| runs).filter(|run| run.entry.is_some());
+        runs.map(|run| run.is_released = true).count() > 0
     }
 
     /// Decides about the entries that a save has put into cuts, and those of lanes that are gone. Returns
@@ -58,10 +68,16 @@ impl Provisional {
             grown.push(QueueKey::new(node, name));
         }
         self.0.retain(|(lane, node), (name, runs)| {
+            let before = settled.len();
+            for run in runs.iter_mut().filter(|run| run.is_released) {
+                settled.extend(
+                    run.entry.take().map(|id| (id, Settlement::Finally(run.records as u32))),
+                );
+            }
             if !flow.is_open(*lane) {
                 settled.extend(runs.drain(..).filter_map(Run::close));
-                grown.push(QueueKey::new(node, name));
             }
+            grown.extend((settled.len() > before).then(|| QueueKey::new(node, name)));
             !runs.is_empty()
         });
         (settled, grown)

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use headrace_connector::units::Size;
 use headrace_connector::{Delivery, Sink};
-use headrace_core::{Batch, Entry, Session};
+use headrace_core::Entry;
 use headrace_store::{Error, Parcel};
 
 use super::QueueKey;
@@ -20,28 +20,22 @@ pub(crate) struct DurableQueue {
 
 pub(crate) struct FailureStore(pub Arc<Shared>);
 
-/// A delivery, and how much of it is to be stored in what way.
+/// A delivery, and how it is to be stored.
 struct Load {
     delivery: Delivery,
-    /// The delivery's first records. The others stay queued.
-    batch: Batch,
     from_disk: bool,
     is_provisional: bool,
 }
 
 impl Sink for DurableQueue {
     fn write(&mut self, deliveries: Vec<Delivery>) {
-        let new = deliveries.into_iter().filter_map(|delivery| self.pass_over_repeats(delivery));
-        let loads = Load::all(&self.shared, new.collect());
-        if loads.is_empty() {
-            return;
-        }
+        let loads = Load::all(&self.shared, deliveries);
         let appended = self.shared.data.queues().append(&self.node, &parcels(&loads));
 
         // This comes before the records finish, or the run could end with them unread on disk.
         let (mut state, mut entries) = (self.shared.lock(), appended.iter().flatten());
-        for Load { delivery, batch, is_provisional, .. } in &loads {
-            let (session, mut left) = (delivery.session(), batch.len());
+        for Load { delivery, is_provisional, .. } in &loads {
+            let (session, mut left) = (delivery.session(), delivery.batch().len());
             let queue = QueueKey::new(&self.node, session.lane_name());
             while left > 0
                 && let Some(entry) = entries.next()
@@ -56,28 +50,14 @@ impl Sink for DurableQueue {
             }
             state.stored.note_growth((!is_provisional).then_some(queue));
         }
+        // One source record may have more pieces than the disk holds, so those that wait for the rest
+        // must be able to leave.
+        if appended.is_err() && state.provisional.release(&self.node) {
+            state.flow.next_save();
+        }
         drop(state);
         let stored = appended.map(|entries| entries.iter().map(|entry| entry.records).sum());
         finish(loads, stored.map_err(cannot_store));
-    }
-}
-
-impl DurableQueue {
-    /// Finishes a delivery that begins with records which the queue got before a crash, by confirming
-    /// those. Any other delivery is returned.
-    fn pass_over_repeats(&self, mut delivery: Delivery) -> Option<Delivery> {
-        let session = delivery.session();
-        let repeats = (0..).take_while(|&row| session.is_queued_already(row)).count();
-        if repeats == 0 {
-            return Some(delivery);
-        }
-        let queue = QueueKey::new(&self.node, session.lane_name());
-        let mut state = self.shared.lock();
-        state.provisional.add(session.lane(), &queue, None, repeats);
-        state.flow.next_save();
-        drop(state);
-        delivery.written(0..repeats);
-        None
     }
 }
 
@@ -106,10 +86,9 @@ impl Load {
             let session = delivery.session();
             let own = lanes.iter().find(|lane| lane.id == session.lane());
             Self {
-                batch: up_to_first_repeat(session),
                 from_disk: own.is_some_and(|lane| !matches!(lane.entry, Entry::Source(_))),
-                // A record that cannot be read again must never be deleted to avoid a repeat.
-                is_provisional: session.waits_for_cut() && state.can_read_again(session.lane()),
+                // A record that would not come again must never be deleted to avoid a repeat.
+                is_provisional: session.is_made_again() && state.can_read_again(session.lane()),
                 delivery,
             }
         };
@@ -119,21 +98,15 @@ impl Load {
     }
 }
 
-fn up_to_first_repeat(session: &Session) -> Batch {
-    let batch = session.batch();
-    let repeat = (0..batch.len()).find(|&row| session.is_queued_already(row));
-    repeat.map_or_else(|| batch.clone(), |row| batch.select(0..row))
-}
-
 fn cannot_store(error: Error) -> String {
     format!("intake stops until it can store: {error}")
 }
 
 fn parcels(loads: &[Load]) -> Vec<Parcel<'_>> {
-    let parcels = loads.iter().map(|Load { delivery, batch, from_disk, is_provisional }| Parcel {
+    let parcels = loads.iter().map(|Load { delivery, from_disk, is_provisional }| Parcel {
         lane: delivery.session().lane_name().text(),
-        batch,
-        history: (0..batch.len()).map(|row| delivery.session().history(row)).collect(),
+        batch: delivery.batch(),
+        history: (0..delivery.batch().len()).map(|row| delivery.session().history(row)).collect(),
         from_disk: *from_disk,
         is_provisional: *is_provisional,
     });
@@ -143,10 +116,10 @@ fn parcels(loads: &[Load]) -> Vec<Parcel<'_>> {
 /// Confirms the first `stored` records of the loads. If `stored` is an error, all the records
 /// stay queued, with that error as the reason.
 fn finish(loads: Vec<Load>, mut stored: Result<usize, String>) {
-    for Load { mut delivery, batch, .. } in loads {
+    for Load { mut delivery, .. } in loads {
         match &mut stored {
             Ok(left) => {
-                let own = batch.len().min(*left);
+                let own = delivery.batch().len().min(*left);
                 delivery.written(0..own);
                 *left -= own;
             }

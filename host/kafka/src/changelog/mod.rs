@@ -14,12 +14,12 @@ pub use cache::Cache;
 use headrace_core::Scope;
 pub use reader::Restored;
 pub use restore::Restorer;
-pub use topic::{Changelog, encode, is_one};
+pub use topic::{Changelog, decode, encode, is_one};
 use topic::{by_node, consumer, is_ambiguous, read, unique_name, usual_name};
 pub use upload::{Upload, Uploader};
 
 use crate::PartitionId;
 
-fn scope(node: &str, input: &PartitionId) -> Scope {
+pub fn scope(node: &str, input: &PartitionId) -> Scope {
     Scope { node: node.into(), lane: input.to_string().into() }
 }

@@ -94,7 +94,7 @@ pub fn read(record: Record<'_>) -> Option<(&str, Write)> {
     }
 }
 
-fn decode<'a>(key: Option<&'a [u8]>, value: Option<&[u8]>) -> Option<(&'a str, Write)> {
+pub fn decode<'a>(key: Option<&'a [u8]>, value: Option<&[u8]>) -> Option<(&'a str, Write)> {
     let (node, key) = key?.split_at(memchr::memchr(0, key?)?);
     let mut write = Write { key: Bytes::copy_from_slice(&key[1..]), value: None, expires_ms: None };
     if let Some(value) = value {

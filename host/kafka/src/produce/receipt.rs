@@ -14,7 +14,8 @@ use crate::client::native::{Event, Handle, Queue, Reports};
 
 /// Why messages were not queued, or not written.
 pub enum Failure {
-    /// Kafka refuses a whole batch for one bad record, so [`Receipt::culprits`] says which it was.
+    /// A record is at fault. In a receipt that may be any one of the batch, since Kafka refuses a whole
+    /// batch for one bad record. [`Receipt::culprits`] names those that are known.
     Refused(Code, RecordError),
     /// They cannot be written now, for a reason that is not their own fault.
     Unavailable {
@@ -33,7 +34,7 @@ pub struct Receipts {
     pub producer: Arc<BaseProducer>,
 }
 
-/// Of messages that went to one partition together, and were all written or all failed.
+/// A receipt covers messages that went to one partition together, and were all written or all failed.
 pub struct Receipt<'a>(Reports<'a>);
 
 impl Failure {

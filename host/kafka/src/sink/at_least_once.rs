@@ -1,18 +1,18 @@
 //! The Kafka sink, at least once.
 //!
 //! Kafka refuses a whole batch for one bad record, and a plain producer then goes on with later
-//! batches, which overtake the good records of the refused one. So the usual writer is *gapless*:
-//! it stops for good at the first refusal. The lane's next records go through a *one-by-one* writer,
+//! batches, which overtake the good records of the refused one. So the usual producer is *gapless*:
+//! it stops for good at the first refusal. The lane's next records go through a *one-by-one* producer,
 //! with a batch for each record, until the one at fault has been refused alone.
 //!
 //! A broker takes any sequence number from a producer that is new to a partition, so there a batch
 //! that is on its way already would overtake a refused one. librdkafka holds a partition's next
 //! batch back, but only while five *records* are in flight. So a record that is large enough to
-//! leave a batch with fewer goes through the one-by-one writer too.
+//! leave a batch with fewer goes through the one-by-one producer too.
 //!
 //! A lane has one delivery at a time, so a record lingers twice: in the queue behind the last
 //! delivery, and then in its own. A delivery that fits one batch therefore goes through a *low-latency*
-//! writer, which lingers less. For a larger one that would only make librdkafka spin.
+//! producer, which lingers less. For a larger one that would only make librdkafka spin.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -27,9 +27,9 @@ use crate::client::properties::Connection;
 use crate::produce::BatchLimit;
 
 /// How many records of a lane are sent one by one after a refusal. Refusals come in runs, and each
-/// one that the usual writer meets costs a new connection.
+/// one that the usual producer meets costs a new connection.
 const RECORDS_AFTER_REFUSAL: usize = 1000;
-/// The most that the one-by-one writer takes of one delivery, which must finish within seconds.
+/// The most that the one-by-one producer takes of one delivery, which must finish within seconds.
 const ONE_BY_ONE_RECORDS: usize = 500;
 /// With this many records of a partition in flight, librdkafka sends no more.
 const RECORDS_IN_FLIGHT: usize = 5;
@@ -37,9 +37,9 @@ const RECORDS_IN_FLIGHT: usize = 5;
 /// one by one with it, which saves a separate delivery for them.
 const FEW_RECORDS: usize = 64;
 
-/// The most that a delivery for the low-latency writer weighs.
+/// The most that a delivery for the low-latency producer weighs.
 const LOW_LATENCY_WEIGHT: usize = 256 * 1024;
-/// How long the low-latency writer lingers, unless `config` has a `linger.ms`.
+/// How long the low-latency producer lingers, unless `config` has a `linger.ms`.
 const LOW_LATENCY_LINGER_MS: f64 = 2.0;
 
 pub struct AtLeastOnceSink {
@@ -62,7 +62,7 @@ enum ProducerMode {
 /// What the sink does differently because Kafka has refused batches.
 #[derive(Default)]
 pub struct RefusalHistory {
-    /// How many of a lane's next records must go through the one-by-one writer.
+    /// How many of a lane's next records must go through the one-by-one producer.
     suspects: HashMap<LaneId, usize>,
     pub batch_limit: BatchLimit,
 }
@@ -111,7 +111,7 @@ impl AtLeastOnceSink {
         })
     }
 
-    /// Which writer takes the delivery's first rows, and how many.
+    /// Which producer takes the delivery's first rows, and how many.
     fn plan(&self, delivery: &Delivery) -> (ProducerMode, usize) {
         let (batch, largest) = (delivery.batch(), self.largest_to_batch());
         let is_large = |it: Record<'_>| it.content().size().max(it.weight() as u64) > largest;

@@ -38,12 +38,12 @@ pub struct DeliveryWriter {
 
 struct ReceiptReader {
     receipts: Receipts,
-    ledger: Mutex<Ledger>,
+    in_flight: Mutex<InFlight>,
     refusals: Arc<Mutex<RefusalHistory>>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct InFlight {
     pending: HashMap<usize, Pending>,
     /// The producer must be replaced: it has stopped, or has met a failure that a new producer
     /// recovers from sooner.
@@ -73,21 +73,21 @@ impl DeliveryWriter {
     ) -> anyhow::Result<Self> {
         let (writer, receipts) = Writer::connect(config, |client| Health::new(connection, client))
             .map_err(|error| anyhow!(describe(error)))?;
-        let reader = Arc::new(ReceiptReader { receipts, ledger: Mutex::default(), refusals });
+        let reader = Arc::new(ReceiptReader { receipts, in_flight: Mutex::default(), refusals });
         let own = reader.clone();
         headrace_threads::spawn("kafka-receipts", move || own.serve())?;
         Ok(Self { writer, reader, numbered: 0 })
     }
 
     pub fn is_usable(&self) -> bool {
-        !self.reader.ledger.lock().spent && self.writer.topic_count() < MAX_TOPICS
+        !self.reader.in_flight.lock().spent && self.writer.topic_count() < MAX_TOPICS
     }
 
     /// Sends at most the first `rows` records of the delivery. The others stay in the flow's queue.
     pub fn send(&mut self, delivery: Delivery, rows: usize, topic: &Template) {
         self.numbered = (self.numbered + 1) % Tag::BATCHES;
         let (number, reader, batch) = (self.numbered, &*self.reader, delivery.batch().clone());
-        reader.ledger.lock().pending.insert(number, Pending::new(delivery));
+        reader.in_flight.lock().pending.insert(number, Pending::new(delivery));
 
         let mut content = 0;
         let records = batch.iter().take(rows.min(Tag::ROWS)).take_while(|record| {
@@ -97,19 +97,19 @@ impl DeliveryWriter {
         });
         let tagged = records.enumerate().map(|(row, record)| (Tag::new(number, row), record));
         let queued =
-            self.writer.send(tagged, topic, |tag, why| reader.ledger.lock().unsent(tag, why));
+            self.writer.send(tagged, topic, |tag, why| reader.in_flight.lock().unsent(tag, why));
 
-        let mut ledger = reader.ledger.lock();
-        ledger.pending.entry(number).and_modify(|pending| pending.queued = Some(queued));
-        let finished = ledger.take_if_finished(number);
-        drop(ledger);
+        let mut in_flight = reader.in_flight.lock();
+        in_flight.pending.entry(number).and_modify(|pending| pending.queued = Some(queued));
+        let finished = in_flight.take_if_finished(number);
+        drop(in_flight);
         finished.into_iter().for_each(|pending| reader.finish(pending));
     }
 }
 
 impl Drop for DeliveryWriter {
     fn drop(&mut self) {
-        self.reader.ledger.lock().abandoned = true;
+        self.reader.in_flight.lock().abandoned = true;
         self.reader.receipts.interrupt();
     }
 }
@@ -123,12 +123,12 @@ impl ReceiptReader {
                     if receipt.error().is_none() {
                         health.trouble.clear();
                     }
-                    let finished = self.ledger.lock().apply(&receipt, &self.refusals);
+                    let finished = self.in_flight.lock().apply(&receipt, &self.refusals);
                     finished.into_iter().for_each(|pending| self.finish(pending));
                 }
                 None => {
-                    let ledger = self.ledger.lock();
-                    if ledger.abandoned && ledger.pending.is_empty() {
+                    let in_flight = self.in_flight.lock();
+                    if in_flight.abandoned && in_flight.pending.is_empty() {
                         return;
                     }
                 }
@@ -144,16 +144,16 @@ impl ReceiptReader {
     /// that say so, which finishes the deliveries.
     fn give_up_if_stalled(&self, trouble: Option<&str>) {
         let patience = if trouble.is_some() { PATIENCE_IN_TROUBLE } else { PATIENCE };
-        let mut ledger = self.ledger.lock();
+        let mut in_flight = self.in_flight.lock();
         let stalled = |pending: &&mut Pending| pending.last_report.elapsed() >= patience;
         let (mut any, mut again) = (false, false);
-        for pending in ledger.pending.values_mut().filter(stalled) {
+        for pending in in_flight.pending.values_mut().filter(stalled) {
             let reason = trouble.unwrap_or("Kafka has not confirmed a write for 30 seconds");
             any = true;
             again |= pending.trouble.replace(reason.to_owned()).is_some();
         }
-        ledger.spent |= any;
-        drop(ledger);
+        in_flight.spent |= any;
+        drop(in_flight);
         // Requests that are already in flight are given up only at the next tick, because that
         // leaves their outcome unknown.
         if again {
@@ -172,7 +172,7 @@ impl ReceiptReader {
             return;
         }
         let fatal = self.receipts.producer.client().fatal_error();
-        self.ledger.lock().spent |= fatal.is_some();
+        self.in_flight.lock().spent |= fatal.is_some();
         let fatal = fatal.filter(|(code, _)| *code != Code::GaplessGuarantee);
         match trouble.or(fatal.map(|(_, text)| format!("the producer stopped: {text}"))) {
             Some(reason) => delivery.unavailable(&reason, None),
@@ -184,7 +184,7 @@ impl ReceiptReader {
     }
 }
 
-impl Ledger {
+impl InFlight {
     fn unsent(&mut self, tag: Tag, why: Failure) -> ControlFlow<()> {
         let Some(pending) = self.pending.get_mut(&tag.batch()) else {
             return ControlFlow::Break(());

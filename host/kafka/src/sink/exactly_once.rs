@@ -10,7 +10,7 @@ use crate::check_topic;
 
 pub struct ExactlyOnceSink {
     topic: Template,
-    /// The text of `topic`, which the source reads again.
+    /// The text of `topic`, which the source parses.
     destination: Arc<str>,
 }
 
@@ -36,7 +36,7 @@ impl ExactlyOnceSink {
             return delivery.written(rows);
         }
         for row in rows {
-            match self.objection(&delivery, row) {
+            match self.fault(&delivery, row) {
                 None => delivery.written([row]),
                 Some(error) => {
                     if delivery.refuse(row, error) {
@@ -48,9 +48,12 @@ impl ExactlyOnceSink {
     }
 
     /// Why the record would make its transaction fail.
-    fn objection(&self, delivery: &Delivery, row: usize) -> Option<RecordError> {
-        let topic = self.topic.render(delivery.batch().get(row));
-        let named = topic.and_then(|name| check_topic(&name).map_err(RecordError::invalid));
-        named.err().or_else(|| delivery.session().earlier_refusal(row))
+    fn fault(&self, delivery: &Delivery, row: usize) -> Option<RecordError> {
+        let topic = match self.topic.render(delivery.batch().get(row)) {
+            Ok(topic) => topic,
+            Err(error) => return Some(error),
+        };
+        let bad_name = check_topic(&topic).err().map(RecordError::invalid);
+        bad_name.or_else(|| delivery.session().earlier_refusal(row, &topic))
     }
 }

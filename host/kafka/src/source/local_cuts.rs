@@ -3,27 +3,24 @@
 //! Local state and durable queues are stored here and offsets in Kafka, and a crash can come between
 //! the two. So each cut is also stored as a bookmark, in one step with them. That bookmark is then
 //! ahead of the group's offset, and counts unless an operator has reset the offset since.
+//!
+//! If the source has a changelog too, the bookmark also holds the writes that are not in it yet. The
+//! partition's next lane on this host commits them, unless another host has had the partition since.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use anyhow::Context as _;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
 use headrace_connector::{BookmarkChange, Bookmarks, Committer, SourceState};
-use headrace_core::{Cut, Finished, LaneId};
+use headrace_core::{Cut, Finished, LaneId, Writes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::placement::{Placement, Placements};
-use crate::{PartitionId, stamp};
-
-/// What a stored cut covers.
-#[derive(Clone, Copy)]
-pub enum Extent {
-    /// All that its records have done, so the lane begins after them.
-    Whole,
-    /// Only what they have put into durable queues. The rest counts once it is in the changelog, so
-    /// they are read again, and kept out of those queues.
-    Queues,
-}
+use crate::stamp::{self, Stamp};
+use crate::{PartitionId, StateHome, changelog};
 
 /// Makes a bookmark of each cut of the lanes that it is told of.
 #[derive(Default)]
@@ -34,14 +31,36 @@ struct Destination {
     bookmark: String,
     /// The series that the lane's offsets are committed in.
     series: u32,
-    /// What the bookmark had when the lane opened, beyond the lane's own set.
-    queued: Finished,
+    has_changelog: bool,
+    began_from: Option<CommitId>,
+}
+
+/// The series and the number of a cut that was committed to Kafka.
+type CommitId = (u32, u64);
+
+/// A cut that was stored here, and whose transaction was not committed.
+#[derive(Clone)]
+pub struct UnloggedCut {
+    pub finished: Finished,
+    pub writes: Vec<Writes>,
 }
 
 #[derive(Serialize, Deserialize)]
 struct Stored {
     series: u32,
     finished: Vec<u64>,
+    /// It is `None` if the source has no changelog.
+    unlogged: Option<StoredWrites>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredWrites {
+    /// The cut's number.
+    cut: u64,
+    /// What Kafka had when the lane opened. The cut also counts if Kafka still has that.
+    began_from: Option<CommitId>,
+    /// The keys and the values of the changelog's messages, in base64.
+    messages: Vec<(String, Option<String>)>,
 }
 
 /// Partitions that wait for a save. Until that is stored, an earlier lane of the same partition may
@@ -58,33 +77,62 @@ pub struct Settling {
 impl LocalCuts {
     /// Starts to store a lane's cuts, if its stamp has a series. Kafka must confirm an offset with that
     /// stamp before the lane is read, or the next run would ignore the bookmarks.
-    pub fn open(
-        &self,
-        lane: LaneId,
-        partition: &PartitionId,
-        placement: &Placement,
-        extent: Extent,
-    ) {
+    pub fn open(&self, lane: LaneId, partition: &PartitionId, placement: &Placement) {
         let Some(series) = placement.stamp.series else { return };
-        let queued = match extent {
-            Extent::Whole => Finished::default(),
-            Extent::Queues => placement.queued.clone(),
-        };
-        let (bookmark, mut lanes) = (extent.bookmark(partition), self.0.lock());
+        let has_changelog = placement.stamp.state == Some(StateHome::Changelog);
+        let (bookmark, mut lanes) = (bookmark_name(partition), self.0.lock());
         // An earlier lane is forgotten only now, since its last cut may be stored after it has closed.
         lanes.retain(|_, other| other.bookmark != bookmark);
-        lanes.insert(lane, Destination { bookmark, series, queued });
+        let began_from = placement.last_stamp.as_ref().and_then(commit_id);
+        lanes.insert(lane, Destination { bookmark, series, has_changelog, began_from });
     }
 }
 
 impl Committer for LocalCuts {
     fn bookmarks(&self, cut: &Cut) -> Vec<BookmarkChange> {
-        let Some(Destination { bookmark, series, queued }) = self.0.lock().get(&cut.lane).cloned()
+        let Some(Destination { bookmark, series, has_changelog, began_from }) =
+            self.0.lock().get(&cut.lane).cloned()
         else {
             return Vec::new();
         };
-        let stored = Stored { series, finished: stamp::to_numbers(&cut.finished.union(&queued)) };
-        vec![(bookmark, Some(serde_json::to_vec(&stored).expect("it holds only numbers")))]
+        let unlogged = has_changelog.then(|| StoredWrites::of(cut, began_from));
+        let stored = Stored { series, finished: stamp::to_numbers(&cut.finished), unlogged };
+        vec![(bookmark, Some(serde_json::to_vec(&stored).expect("it holds only numbers and text")))]
+    }
+}
+
+impl StoredWrites {
+    fn of(cut: &Cut, began_from: Option<CommitId>) -> Self {
+        let (mut buffers, mut messages) = (Default::default(), Vec::new());
+        for Writes { scope, writes } in &cut.unlogged {
+            for write in writes {
+                let (key, value) = changelog::encode(&scope.node, write, &mut buffers);
+                let text = |bytes| BASE64_STANDARD.encode(bytes);
+                messages.push((text(key), value.map(text)));
+            }
+        }
+        Self { cut: cut.number, began_from, messages }
+    }
+
+    /// Whether this cut, which is of `series`, carries on from the one that Kafka has.
+    fn follows(&self, committed: CommitId, series: u32) -> bool {
+        (committed.0 == series && committed.1 < self.cut) || self.began_from == Some(committed)
+    }
+
+    fn decode(&self, partition: &PartitionId) -> anyhow::Result<Vec<Writes>> {
+        let mut all: Vec<Writes> = Vec::new();
+        for (key, value) in &self.messages {
+            let key = BASE64_STANDARD.decode(key)?;
+            let value = value.as_ref().map(|it| BASE64_STANDARD.decode(it)).transpose()?;
+            let (node, write) = changelog::decode(Some(&key), value.as_deref())
+                .context("a stored cut is damaged")?;
+            match all.last_mut().filter(|last| *last.scope.node == *node) {
+                Some(last) => last.writes.push(write),
+                None => all
+                    .push(Writes { scope: changelog::scope(node, partition), writes: vec![write] }),
+            }
+        }
+        Ok(all)
     }
 }
 
@@ -111,28 +159,34 @@ impl Settling {
     fn apply_stored_cuts(&mut self) -> anyhow::Result<()> {
         let saved: HashMap<_, _> = self.bookmarks.load()?.into_iter().collect();
         for (partition, placement) in &mut self.placements {
-            let current = placement.last_stamp.as_ref().and_then(|stamp| stamp.series);
-            let stored = |extent: Extent| -> anyhow::Result<Finished> {
-                let json = saved.get(&extent.bookmark(partition));
-                let stored: Option<Stored> =
-                    json.map(|it| serde_json::from_slice(it)).transpose()?;
-                let stored = stored.filter(|stored| Some(stored.series) == current);
-                Ok(stored.and_then(|it| stamp::from_numbers(&it.finished)).unwrap_or_default())
+            let (Some(json), Some(last)) =
+                (saved.get(&bookmark_name(partition)), &placement.last_stamp)
+            else {
+                continue;
             };
-            let all = placement.finished.union(&stored(Extent::Whole)?);
-            placement.queued = stored(Extent::Queues)?;
-            placement.committed &= all == placement.finished;
-            placement.finished = all;
+            let Stored { series, finished, unlogged } = serde_json::from_slice(json)?;
+            let Some(finished) = stamp::from_numbers(&finished) else { continue };
+            let finished = placement.finished.union(&finished);
+            match unlogged {
+                None if last.series == Some(series) => {
+                    placement.committed &= finished == placement.finished;
+                    placement.finished = finished;
+                }
+                Some(stored) if commit_id(last).is_some_and(|it| stored.follows(it, series)) => {
+                    placement.unlogged =
+                        Some(UnloggedCut { finished, writes: stored.decode(partition)? });
+                }
+                _ => {}
+            }
         }
         Ok(())
     }
 }
 
-impl Extent {
-    fn bookmark(self, partition: &PartitionId) -> String {
-        match self {
-            Self::Whole => format!("cut/{partition}"),
-            Self::Queues => format!("queued/{partition}"),
-        }
-    }
+fn commit_id(stamp: &Stamp) -> Option<CommitId> {
+    stamp.series.zip(stamp.cut)
+}
+
+fn bookmark_name(partition: &PartitionId) -> String {
+    format!("cut/{partition}")
 }

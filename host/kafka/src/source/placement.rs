@@ -10,6 +10,7 @@ use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
 
 use super::KafkaSource;
+use super::local_cuts::UnloggedCut;
 use super::replacement::KnownIds;
 use crate::client::native::Handle;
 use crate::client::offsets::{self, Committed, Offsets};
@@ -24,8 +25,8 @@ pub struct Placement {
     /// The records that have finished already. The lane begins at this set's position, and skips
     /// its ranges.
     pub finished: Finished,
-    /// Records beyond `finished` that this host's durable queues have already.
-    pub queued: Finished,
+    /// A later cut that is in the data directory, and that never reached the changelog.
+    pub unlogged: Option<UnloggedCut>,
     /// The stamp that the lane's offsets are committed with.
     pub stamp: Stamp,
     /// Whether the group has `finished` and `stamp` already. If not, they are committed at once.
@@ -153,7 +154,7 @@ impl Placer {
             let finished = offset.map(|it| it.finished.clone()).or_else(chosen);
             let placement = Placement {
                 finished: finished.with_context(|| format!("Kafka gave none for {id}"))?,
-                queued: Finished::default(),
+                unlogged: None,
                 committed: offset.is_some_and(|it| it.stamp.as_ref() == Some(&stamp)),
                 stamp,
                 last_stamp,
@@ -168,7 +169,7 @@ impl Placer {
     pub fn place_again(&self, partition: &PartitionId, start: u64) -> Placement {
         Placement {
             finished: Finished::before(Position(start)),
-            queued: Finished::default(),
+            unlogged: None,
             stamp: self.stamp(partition, None),
             committed: false,
             last_stamp: Some(self.stamps[&partition.topic].clone()),
@@ -177,8 +178,9 @@ impl Placer {
     }
 
     /// The stamp for a partition's commits. With local cuts it continues `series`, or begins a
-    /// new series if that is `None`.
+    /// new series if that is `None` or there is a changelog.
     fn stamp(&self, partition: &PartitionId, series: Option<u32>) -> Stamp {
+        let series = series.filter(|_| self.state != Some(StateHome::Changelog));
         let series = self.has_local_cuts.then(|| series.unwrap_or_else(|| fastrand::u32(..)));
         Stamp { series, ..self.stamps[&partition.topic].clone() }
     }

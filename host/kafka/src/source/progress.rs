@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_connector::Intake;
-use headrace_core::{LaneId, LaneSetup, Sealing};
+use headrace_core::{Finished, LaneId, LaneSetup, Sealing};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::KafkaSource;
 use super::commit::OffsetCommitter;
 use super::lanes::{Fetching, Lanes};
-use super::local_cuts::{Extent, LocalCuts, Settling};
+use super::local_cuts::{LocalCuts, Settling, UnloggedCut};
 use super::placement::{Placement, Placements};
 use super::state::StateLoader;
 use crate::PartitionId;
@@ -133,15 +133,22 @@ impl Progress {
     }
 
     fn open(&mut self, partition: PartitionId, placement: Placement, fetching: Fetching) {
-        let Placement { finished, stamp, committed, end, .. } = placement.clone();
-        let setup = setup(&placement, &self.logged);
+        let Placement { finished, stamp, committed, end, unlogged, .. } = placement.clone();
+        let setup = setup(finished.clone(), &self.logged);
         match &mut self.committer {
             Committer::Transactions(transactions) => {
+                let UnloggedCut { finished, mut writes } = unlogged
+                    .filter(|cut| transactions.has_room_for(&cut.finished))
+                    .unwrap_or(UnloggedCut { finished, writes: Vec::new() });
+                writes.retain(|writes| self.logged.contains(&writes.scope.node));
+                let unlogged = stamp.series.map(|_| writes.clone());
+                let setup = LaneSetup { finished: finished.clone(), unlogged, ..setup };
                 let setup = transactions.setup(&partition, setup);
                 let lane = self.lanes.open(&partition, setup, end, fetching);
-                self.local_cuts.open(lane, &partition, &placement, Extent::Queues);
+                self.local_cuts.open(lane, &partition, &placement);
                 let log = self.state.as_ref().and_then(|state| state.log_of(&partition));
                 transactions.open(lane, Tenure { partition, stamp, log }, finished, committed);
+                writes.into_iter().for_each(|writes| transactions.add_writes(lane, writes));
             }
             Committer::Offsets(offsets) => {
                 offsets.open(&partition, stamp, &finished, committed);
@@ -182,9 +189,9 @@ impl Progress {
                 let due = offsets.advance();
                 let stamped = self.unstamped.extract_if(.., |id, _| offsets.has_stamped(id));
                 for (partition, placement) in stamped {
-                    let setup = setup(&placement, &self.logged);
+                    let setup = setup(placement.finished.clone(), &self.logged);
                     let lane = lanes.open(&partition, setup, placement.end, Fetching::Paused);
-                    self.local_cuts.open(lane, &partition, &placement, Extent::Whole);
+                    self.local_cuts.open(lane, &partition, &placement);
                 }
                 lanes.admit();
                 Next::Wait(due)
@@ -299,12 +306,6 @@ impl Progress {
     }
 }
 
-fn setup(Placement { finished, queued, .. }: &Placement, logged: &[Arc<str>]) -> LaneSetup {
-    LaneSetup {
-        finished: finished.clone(),
-        max_ranges: MAX_RANGES,
-        logged: logged.to_vec(),
-        queued: queued.clone(),
-        ..LaneSetup::default()
-    }
+fn setup(finished: Finished, logged: &[Arc<str>]) -> LaneSetup {
+    LaneSetup { finished, max_ranges: MAX_RANGES, logged: logged.to_vec(), ..LaneSetup::default() }
 }

@@ -36,9 +36,11 @@ pub struct TransactionalCommitter {
     consumer: Arc<BaseConsumer>,
     intake: Arc<dyn Intake>,
     sealing: Sealing,
-    /// What Kafka has refused of each partition's records. It is kept only from one rewind to the next.
+    /// What Kafka has refused of each partition's records. It is forgotten when the partition's lane
+    /// closes for another reason than a rewind.
     refusals: HashMap<PartitionId, Refusals>,
-    /// The lanes whose cuts are also stored here, and whose series Kafka has yet to confirm.
+    /// The lanes that store their cuts here too, and whose first commit is not confirmed. Until Kafka
+    /// has their stamps, the next run would ignore those cuts.
     unstamped: HashSet<LaneId>,
     /// The stored state and its marks, if the flow has state.
     cache: Option<Cache>,
@@ -96,6 +98,11 @@ impl TransactionalCommitter {
     /// Makes an uploader whose transactions take turns with those of the lanes, on the same producer.
     pub fn uploader(&self, cache: Cache) -> Uploader {
         Uploader::new(cache, self.consumer.clone(), self.jobs.clone(), self.trouble.clone())
+    }
+
+    /// Whether a lane that begins from this set can commit it.
+    pub fn has_room_for(&self, finished: &Finished) -> bool {
+        finished.ranges().len() <= self.max_ranges
     }
 
     /// Completes the setup of a partition's new lane.
@@ -207,9 +214,10 @@ impl TransactionalCommitter {
         };
         let cuts = cuts.into_iter().map(|sealed| {
             let Tenure { partition, stamp, log } = &self.tenures[&sealed.lane];
+            let stamp = Stamp { cut: stamp.series.map(|_| sealed.number), ..stamp.clone() };
             PartitionCut {
                 partition: partition.clone(),
-                commit: Commit::new(stamp, &sealed.finished),
+                commit: Commit::new(&stamp, &sealed.finished),
                 log: log.as_ref().map(|(log, _)| log.partition(partition)),
                 sealed,
             }

@@ -20,7 +20,8 @@ pub struct Faults {
     pub too_large: Option<usize>,
     /// A failure that is not the fault of any record.
     pub trouble: Option<String>,
-    /// The trouble is a topic that cannot be used, which an edit of the flow could fix.
+    /// Trying again is unlikely to help, as when a topic is missing. The lanes then rewind after some
+    /// tries, so that an edit of the flow can take effect.
     pub topic_unusable: bool,
     pub any: bool,
 }

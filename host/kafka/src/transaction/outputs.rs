@@ -32,15 +32,18 @@ impl<'a> Outputs<'a> {
 
     /// Describes a record that Kafka has refused, so that its sink will know it again.
     pub fn refusal(&self, tag: Tag, code: Code, error: RecordError) -> (LaneId, Refusal) {
-        let (lane, output, _) = &self.0[tag.batch()];
+        let (lane, output, topic) = &self.0[tag.batch()];
         let record = output.batch.get(tag.row());
         let flaw = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Flaw::size_of(record),
-            Code::InvalidTimestamp => Flaw::Timestamp(record.timestamp()),
+            Code::InvalidTimestamp if let Some(millis) = record.timestamp() => {
+                Flaw::Timestamp(millis)
+            }
             _ if record.key().is_none() => Flaw::NoKey,
             _ => Flaw::content_of(record),
         };
         let position = output.positions[tag.row()];
-        (*lane, Refusal { sink: output.sink.clone(), position, flaw, error })
+        let destination = topic.render(record).expect("the sink has rendered it").into();
+        (*lane, Refusal { sink: output.sink.clone(), destination, position, flaw, error })
     }
 }

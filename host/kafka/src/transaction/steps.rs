@@ -92,7 +92,7 @@ impl Transactor {
                         faults.culprits.push((tag, code, error));
                         return ControlFlow::Continue(());
                     }
-                    // What cannot even be queued will not mend by being tried again as it is.
+                    // The same records would fail to be queued each time, so the lanes must rewind.
                     Failure::Unavailable { reason, .. } => {
                         (faults.trouble, faults.topic_unusable) = (Some(reason), true)
                     }

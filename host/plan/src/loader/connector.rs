@@ -11,12 +11,22 @@ use crate::yaml::Problem;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Checks {
-    /// The rest of the flow is not known yet, so an [`Objection`] to its needs does not count.
+    /// The rest of the flow is not known yet. If the connector [has needs](has_needs), it is checked
+    /// again, and an [`Objection`] counts only then.
     OwnSettings,
     All,
 }
 
-/// Reads the connector's settings. Nothing is needed of it yet.
+/// Whether the rest of the flow can need anything of this node.
+pub fn has_needs(behaviour: &Behaviour) -> bool {
+    match behaviour {
+        Behaviour::Source(..) => true,
+        Behaviour::Sink(config, _) => config.connector().connection().is_some(),
+        Behaviour::Processor(_) | Behaviour::FailureStore => false,
+    }
+}
+
+/// Reads the connector's settings, and gives it empty needs.
 pub fn behaviour(written: &Written) -> Result<Behaviour, Problem> {
     Ok(match written.role {
         Role::Source => Behaviour::Source(written.node.part()?, FlowNeeds::default()),
@@ -39,7 +49,7 @@ pub fn check(
     };
     let Err(error) = opened else { return Ok(()) };
     match error.downcast_ref() {
-        Some(Objection { .. }) if checks == Checks::OwnSettings => Ok(()),
+        Some(Objection { .. }) if checks == Checks::OwnSettings && has_needs(behaviour) => Ok(()),
         Some(Objection { cause, help }) => {
             Err(node.problem(format!("`{name}` {cause}")).help(*help))
         }

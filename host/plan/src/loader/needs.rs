@@ -15,21 +15,17 @@ use crate::{Behaviour, Delivery, Plan};
 /// Gives each connector its needs, and lets it object to them.
 pub fn assign(plan: &mut Plan, nodes: &[Written]) -> Result<(), Problem> {
     for written in nodes {
-        // A connector that has no use for needs has been checked in full already.
-        let behaviour = match &plan.behaviours[written.name] {
-            Behaviour::Source(config, none) => {
-                let needs =
-                    config.connector().relevant(of_source(plan, written.name, config.key()));
-                (needs != *none).then(|| Behaviour::Source(config.clone(), needs))
+        let (name, mut behaviour) = (written.name, plan.behaviours[written.name].clone());
+        match &mut behaviour {
+            Behaviour::Source(config, needs) => {
+                *needs = config.connector().relevant(of_source(plan, name, config.key()));
             }
-            Behaviour::Sink(config, _) if config.connector().connection().is_some() => {
-                Some(Behaviour::Sink(config.clone(), of_sink(plan, written.name)))
-            }
-            _ => None,
-        };
-        if let Some(behaviour) = behaviour {
+            Behaviour::Sink(_, needs) => *needs = of_sink(plan, name),
+            Behaviour::Processor(_) | Behaviour::FailureStore => {}
+        }
+        if connector::has_needs(&behaviour) {
             connector::check(written, &behaviour, &plan.base, Checks::All)?;
-            plan.behaviours.insert(written.name.into(), behaviour);
+            plan.behaviours.insert(name.into(), behaviour);
         }
     }
     Ok(())

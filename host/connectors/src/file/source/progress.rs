@@ -1,6 +1,6 @@
 //! From the lane's cuts to a bookmark for each file.
 //!
-//! A cut that has state writes is stored by the flow, which asks for its bookmarks through
+//! A cut that has state writes, or that makes entries of a queue final, is stored by the flow, which asks for its bookmarks through
 //! [`Committer`]. The source saves the others by itself.
 
 use std::collections::{BTreeMap, VecDeque};
