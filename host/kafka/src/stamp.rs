@@ -27,7 +27,7 @@ pub struct Stamp {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub started: Option<String>,
     /// If the source also stores its cuts in the data directory, a random number that those cuts have
-    /// too. A stored cut counts only while the group's offset has its series, which a reset removes.
+    /// too. It shows whether a stored cut carries on from the group's offset. A reset removes it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub series: Option<u32>,
     /// With both a series and a changelog, the number of the cut that was committed. Each lane then has

@@ -85,6 +85,7 @@ impl Cut {
         self.number = later.number;
         self.finished = later.finished;
         self.writes.append(&mut later.writes);
+        self.unlogged = later.unlogged;
         self.outputs.append(&mut later.outputs);
         self.completeness = self.completeness.max(later.completeness);
     }

@@ -216,11 +216,12 @@ fn clear_the_way(
         };
         let obstacles = state.flow.prepare_edit(&plan.graph, restarted, stored);
         let Some(obstacle) = obstacles.first() else { return Ok(()) };
-        // A record that a queue waits for may be partly in a node that this edit has frozen.
-        for Obstacle { node, .. } in &obstacles {
-            if state.provisional.release(node) {
-                state.flow.next_save();
-            }
+        // A queue that the edit removes may wait for a record that is partly in a frozen node.
+        let (graph, nodes) = (&plan.graph, plan.graph.nodes());
+        let is_removed =
+            |node: &str| graph.index_of(node).is_none_or(|it| !nodes[it].settings.queue.durable);
+        if state.provisional.release(is_removed) {
+            state.flow.next_save();
         }
         if let Err(error) = &*backlog {
             bail!("cannot tell which queues have stored records: {error}");

@@ -36,10 +36,11 @@ impl Provisional {
         runs.push_back(Run { entry, records, cut: 0, is_released: false });
     }
 
-    /// Lets a queue pass on all that it has, because the flow cannot go on otherwise. A crash before
-    /// those records are in a cut then puts them into the queue twice. Returns whether it had any.
-    pub fn release(&mut self, queue: &str) -> bool {
-        let own = self.0.iter_mut().filter(|((_, node), _)| **node == *queue);
+    /// Lets some queues pass on all that they have, because the flow cannot go on otherwise. If those
+    /// records are read again before they are in a cut, they are queued twice. Returns whether there
+    /// were any.
+    pub fn release(&mut self, is_chosen: impl Fn(&str) -> bool) -> bool {
+        let own = self.0.iter_mut().filter(|((_, node), _)| is_chosen(node));
         let runs = own.flat_map(|(_, (_, runs))| runs).filter(|run| run.entry.is_some());
         runs.map(|run| run.is_released = true).count() > 0
     }

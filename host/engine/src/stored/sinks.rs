@@ -50,9 +50,9 @@ impl Sink for DurableQueue {
             }
             state.stored.note_growth((!is_provisional).then_some(queue));
         }
-        // One source record may have more pieces than the disk holds, so those that wait for the rest
-        // must be able to leave.
-        if appended.is_err() && state.provisional.release(&self.node) {
+        // One source record may have more pieces than the disk holds, so those that wait for the rest,
+        // in any queue, must be able to leave.
+        if appended.is_err() && state.provisional.release(|_| true) {
             state.flow.next_save();
         }
         drop(state);

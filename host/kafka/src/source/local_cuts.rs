@@ -35,8 +35,8 @@ struct Destination {
     began_from: Option<CommitId>,
 }
 
-/// The series and the number of a cut that was committed to Kafka.
-type CommitId = (u32, u64);
+/// The series of a cut that was committed to Kafka, and its number if it had a changelog.
+type CommitId = (u32, Option<u64>);
 
 /// A cut that was stored here, and whose transaction was not committed.
 #[derive(Clone)]
@@ -76,7 +76,7 @@ pub struct Settling {
 
 impl LocalCuts {
     /// Starts to store a lane's cuts, if its stamp has a series. Kafka must confirm an offset with that
-    /// stamp before the lane is read, or the next run would ignore the bookmarks.
+    /// stamp before the lane is read, or the next run might ignore the bookmarks.
     pub fn open(&self, lane: LaneId, partition: &PartitionId, placement: &Placement) {
         let Some(series) = placement.stamp.series else { return };
         let has_changelog = placement.stamp.state == Some(StateHome::Changelog);
@@ -116,7 +116,8 @@ impl StoredWrites {
 
     /// Whether this cut, which is of `series`, carries on from the one that Kafka has.
     fn follows(&self, committed: CommitId, series: u32) -> bool {
-        (committed.0 == series && committed.1 < self.cut) || self.began_from == Some(committed)
+        (committed.0 == series && committed.1.is_some_and(|it| it < self.cut))
+            || self.began_from == Some(committed)
     }
 
     fn decode(&self, partition: &PartitionId) -> anyhow::Result<Vec<Writes>> {
@@ -155,7 +156,7 @@ impl Settling {
         if self.fault.is_some() { Placements::new() } else { std::mem::take(&mut self.placements) }
     }
 
-    /// A bookmark of another series is ignored.
+    /// A stored cut is ignored unless it carries on from the offset that Kafka has.
     fn apply_stored_cuts(&mut self) -> anyhow::Result<()> {
         let saved: HashMap<_, _> = self.bookmarks.load()?.into_iter().collect();
         for (partition, placement) in &mut self.placements {
@@ -184,7 +185,7 @@ impl Settling {
 }
 
 fn commit_id(stamp: &Stamp) -> Option<CommitId> {
-    stamp.series.zip(stamp.cut)
+    Some((stamp.series?, stamp.cut))
 }
 
 fn bookmark_name(partition: &PartitionId) -> String {

@@ -132,17 +132,17 @@ impl Progress {
         }
     }
 
-    fn open(&mut self, partition: PartitionId, placement: Placement, fetching: Fetching) {
-        let Placement { finished, stamp, committed, end, unlogged, .. } = placement.clone();
+    fn open(&mut self, partition: PartitionId, mut placement: Placement, fetching: Fetching) {
+        let mut writes = Vec::new();
+        if let Some(cut) = placement.unlogged.take().filter(|cut| self.can_commit(cut)) {
+            (placement.finished, placement.committed, writes) = (cut.finished, false, cut.writes);
+        }
+        let Placement { finished, stamp, committed, end, .. } = placement.clone();
         let setup = setup(finished.clone(), &self.logged);
         match &mut self.committer {
             Committer::Transactions(transactions) => {
-                let UnloggedCut { finished, mut writes } = unlogged
-                    .filter(|cut| transactions.has_room_for(&cut.finished))
-                    .unwrap_or(UnloggedCut { finished, writes: Vec::new() });
-                writes.retain(|writes| self.logged.contains(&writes.scope.node));
-                let unlogged = stamp.series.map(|_| writes.clone());
-                let setup = LaneSetup { finished: finished.clone(), unlogged, ..setup };
+                let has_local_cuts = stamp.series.is_some() || !writes.is_empty();
+                let setup = LaneSetup { unlogged: has_local_cuts.then(|| writes.clone()), ..setup };
                 let setup = transactions.setup(&partition, setup);
                 let lane = self.lanes.open(&partition, setup, end, fetching);
                 self.local_cuts.open(lane, &partition, &placement);
@@ -159,6 +159,15 @@ impl Progress {
                 }
             }
         }
+    }
+
+    /// Whether a lane can begin from this cut. If not, the cut's records are read again.
+    fn can_commit(&self, cut: &UnloggedCut) -> bool {
+        cut.writes.iter().all(|writes| self.logged.contains(&writes.scope.node))
+            && match &self.committer {
+                Committer::Offsets(_) => true,
+                Committer::Transactions(transactions) => transactions.has_room_for(&cut.finished),
+            }
     }
 
     /// Gives the flow what it has room for, and commits what it has finished.

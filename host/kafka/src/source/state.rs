@@ -114,9 +114,13 @@ impl StateLoader {
                 let node = &*self.connection.node;
                 tracing::info!(node, "carrying the local state of {input} over to {}", log.name);
                 // The stamp must not say that the changelog has the state before it has all of it.
-                let series = placement.last_stamp.as_ref().and_then(|last| last.series);
-                let stamp =
-                    Stamp { state: placement.last_state(), series, ..placement.stamp.clone() };
+                let last = placement.last_stamp.as_ref();
+                let stamp = Stamp {
+                    state: placement.last_state(),
+                    series: last.and_then(|last| last.series),
+                    cut: last.and_then(|last| last.cut),
+                    ..placement.stamp.clone()
+                };
                 let commit = Commit::new(&stamp, &placement.finished);
                 uploader.add(Upload::new(input, log, commit, deletions));
             }

@@ -40,7 +40,7 @@ pub struct TransactionalCommitter {
     /// closes for another reason than a rewind.
     refusals: HashMap<PartitionId, Refusals>,
     /// The lanes that store their cuts here too, and whose first commit is not confirmed. Until Kafka
-    /// has their stamps, the next run would ignore those cuts.
+    /// has their stamps, the next run might ignore those cuts.
     unstamped: HashSet<LaneId>,
     /// The stored state and its marks, if the flow has state.
     cache: Option<Cache>,
