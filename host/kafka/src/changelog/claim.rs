@@ -82,7 +82,7 @@ pub fn write(connection: &Connection, name: &str, claimant: Bytes) -> anyhow::Re
     let claim = Write { key: claimant, value: Some(Bytes::new()), expires_ms: None };
     let mut buffers = Default::default();
     let (key, value) = changelog::encode("", &claim, &mut buffers);
-    writer.to_partition(name, 0, now_ms()).and_then(|send| send(key, value)).map_err(failed)?;
+    writer.partition(name, 0, now_ms()).and_then(|first| first.send(key, value)).map_err(failed)?;
 
     let deadline = Instant::now() + PATIENCE;
     while let Some(left) = deadline.checked_duration_since(Instant::now()) {

@@ -56,6 +56,12 @@ pub struct Writer {
     largest: u64,
 }
 
+pub struct PartitionWriter<'a> {
+    topic: &'a Topic,
+    number: i32,
+    timestamp: i64,
+}
+
 impl Writer {
     /// Makes a producer. Every message that the writer queues is in exactly one of the receipts.
     pub fn connect(
@@ -115,19 +121,15 @@ impl Writer {
         queued
     }
 
-    /// Returns a function that queues a key and a value for one partition, tagged [`Tag::OTHER`].
-    pub fn to_partition(
+    /// For messages that are not records. They all get this timestamp, and the tag [`Tag::OTHER`].
+    pub fn partition(
         &mut self,
         topic: &str,
-        partition: i32,
+        number: i32,
         timestamp: i64,
-    ) -> Result<impl Fn(&[u8], Option<&[u8]>) -> Result<(), Code> + use<'_>, Code> {
+    ) -> Result<PartitionWriter<'_>, Code> {
         let topic = self.topic(topic).map_err(|_| Code::InvalidTopic)?;
-        let (partition, timestamp, tag) = (Some(partition), Some(timestamp), Tag::OTHER.0);
-        Ok(move |key: &[u8], value: Option<&[u8]>| {
-            let message = Message { key: Some(key), value, timestamp, partition, tag };
-            topic.send(message, std::iter::empty())
-        })
+        Ok(PartitionWriter { topic, number, timestamp })
     }
 
     /// Sends the messages that are lingering.
@@ -142,6 +144,14 @@ impl Writer {
             self.topics.insert(name.to_owned(), topic);
         }
         Ok(&self.topics[name])
+    }
+}
+
+impl PartitionWriter<'_> {
+    pub fn send(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), Code> {
+        let (partition, timestamp, tag) = (Some(self.number), Some(self.timestamp), Tag::OTHER.0);
+        self.topic
+            .send(Message { key: Some(key), value, timestamp, partition, tag }, std::iter::empty())
     }
 }
 

@@ -116,15 +116,15 @@ impl Transactor {
         let (mut buffers, timestamp) = (Default::default(), now_ms());
         for writes in cut.sealed.writes.iter().rev() {
             self.await_room(0);
-            let send = match self.writer.to_partition(&log.topic, log.number, timestamp) {
-                Ok(send) => send,
+            let partition = match self.writer.partition(&log.topic, log.number, timestamp) {
+                Ok(partition) => partition,
                 Err(code) => return self.faults.state_failed(code, &log.topic),
             };
             let node = &*writes.scope.node;
             for write in writes.writes.iter().rev().filter(|write| sent.insert((node, &write.key)))
             {
                 let (key, value) = changelog::encode(node, write, &mut buffers);
-                match send(key, value) {
+                match partition.send(key, value) {
                     Ok(()) => self.unreported += 1,
                     Err(code) => return self.faults.state_failed(code, &log.topic),
                 }
