@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use headrace_sdk::{Context, Error, Output, Record, Result, SUCCESS};
 
-use crate::Filter;
 use crate::full::Converted;
-use crate::text;
 use crate::tree::{Children, Kind, Tree, Value};
+use crate::{Filter, runs, text};
 
 headrace_sdk::choices! {
     /// How content becomes a value, or a value content.
@@ -111,7 +110,7 @@ impl Document {
             return Ok(self.tree.string(content));
         }
         let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-        if !content.is_ascii() {
+        if !runs::is_ascii(content) {
             str::from_utf8(content).or_invalid("not UTF-8")?;
         }
         let span = self.tree.append(|text| text.extend_from_slice(content));
@@ -171,7 +170,7 @@ impl Document {
         }
         let start = out.len();
         self.tree.write(value, out);
-        if !out[start..].is_ascii()
+        if !runs::is_ascii(&out[start..])
             && let Cow::Owned(repaired) = String::from_utf8_lossy(&out[start..])
         {
             out.splice(start.., repaired.into_bytes());

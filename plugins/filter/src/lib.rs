@@ -10,6 +10,7 @@ mod fast;
 mod full;
 mod parse;
 mod plan;
+mod runs;
 mod scan;
 mod text;
 mod trace;

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use crate::text;
 use crate::tree::{Children, Kind, Node, Nodes, Span, Tree, Value};
+use crate::{runs, text};
 
 /// How deep arrays and objects may nest. The code that reads and writes them recurses.
 pub(crate) const MAX_DEPTH: usize = 256;
@@ -179,7 +179,7 @@ impl Scanner<'_> {
 
     #[inline(always)]
     fn digits(&mut self) -> Option<()> {
-        let count = self.text[self.at..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+        let count = runs::digits(&self.text[self.at..]);
         self.at += count;
         if count == 0 { self.fail("expected a digit") } else { Some(()) }
     }
@@ -188,7 +188,7 @@ impl Scanner<'_> {
     fn string(&mut self) -> Option<()> {
         self.at += 1;
         loop {
-            self.at += ordinary_prefix(&self.text[self.at..]);
+            self.at += runs::ordinary(&self.text[self.at..]);
             match self.byte() {
                 b'"' => break,
                 b'\\' => self.escape()?,
@@ -281,30 +281,4 @@ impl Scanner<'_> {
         }
         Some((members.first, untidy))
     }
-}
-
-/// How many bytes come before the first quote, backslash or control character. It looks at eight at a time.
-#[inline(always)]
-fn ordinary_prefix(text: &[u8]) -> usize {
-    const ONES: u64 = u64::MAX / 255;
-    // Sets the top bit of the first byte that is less than `limit`. Later bytes may be wrong.
-    let below = |word: u64, limit: u8| word.wrapping_sub(ONES * u64::from(limit)) & !word;
-    let equal = |word: u64, byte: u8| below(word ^ (ONES * u64::from(byte)), 1);
-
-    let mut length = 0;
-    while let Some(&chunk) = text[length..].first_chunk() {
-        let word = u64::from_le_bytes(chunk);
-        let found =
-            (below(word, 0x20) | equal(word, b'"') | equal(word, b'\\') | equal(word, 0x7f))
-                & (ONES << 7);
-        if found != 0 {
-            return length + found.trailing_zeros() as usize / 8;
-        }
-        length += 8;
-    }
-    length
-        + text[length..]
-            .iter()
-            .take_while(|byte| !matches!(byte, 0..0x20 | b'"' | b'\\' | 0x7f))
-            .count()
 }
