@@ -3,17 +3,17 @@
 //! A read looks through three layers: the running session's own writes, the committed writes that
 //! are not stored yet (a [`Table`]), and the [`StateStore`].
 
-mod key_map;
 mod memory;
 mod table;
+mod unstored;
 
 use std::ops::Bound;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use key_map::KeyMap;
 pub use memory::MemoryState;
 pub(crate) use table::Table;
+use unstored::Unstored;
 
 use crate::HostFault;
 

@@ -3,16 +3,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
-use super::{KeyMap, Scope, StateStore, Write, scan_start};
+use super::{Scope, StateStore, Unstored, Write, scan_start};
 use crate::HostFault;
 
 /// One map as sessions see it: the committed writes that are not stored yet, over the store.
 pub(crate) struct Table {
     pub scope: Scope,
     store: Arc<dyn StateStore>,
-    /// The latest unstored write to each key, and how many there are to that key. A write leaves
-    /// only after the store has it, so a key that is missing here is right in the store.
-    unstored: Mutex<KeyMap<(Write, usize)>>,
+    /// A write leaves only after the store has it, so a key that is missing here is right in the store.
+    unstored: Mutex<Unstored>,
 }
 
 impl Table {
@@ -30,7 +29,7 @@ impl Table {
         let unstored = self.unstored();
         for (row, &key) in keys.iter().enumerate() {
             let write = unstored.get(key);
-            values.push(write.and_then(|(write, _)| write.value_at(now_ms).cloned()));
+            values.push(write.and_then(|write| write.value_at(now_ms).cloned()));
             if write.is_none() {
                 rows.push(row);
                 wanted.push(key);
@@ -62,8 +61,8 @@ impl Table {
         let newer: Vec<Write> = {
             let unstored = self.unstored();
             let range = unstored.range(scan_start(prefix, after));
-            let range = range.take_while(|(key, _)| key.starts_with(prefix));
-            range.take(limit).map(|(_, (write, _))| write.clone()).collect()
+            let range = range.take_while(|write| write.key.starts_with(prefix));
+            range.take(limit).cloned().collect()
         };
         let stored = self.store.scan(&self.scope, prefix, after, limit, now_ms)?;
         let mut page = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
@@ -90,13 +89,14 @@ impl Table {
     }
 
     pub fn commit<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
-        add(&mut self.unstored(), writes);
+        let mut unstored = self.unstored();
+        writes.for_each(|write| unstored.add(write));
     }
 
     /// Puts these in the place of all the unstored writes, in one step.
     pub fn replace<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
-        let mut unstored = KeyMap::default();
-        add(&mut unstored, writes);
+        let mut unstored = Unstored::default();
+        writes.for_each(|write| unstored.add(write));
         *self.unstored() = unstored;
     }
 
@@ -112,22 +112,11 @@ impl Table {
     /// Forgets the oldest writes, which the store now has.
     pub fn stored(&self, writes: &[Write]) {
         let mut unstored = self.unstored();
-        for write in writes {
-            unstored.update(&write.key, |old| {
-                old.filter(|(_, count)| *count > 1)
-                    .map(|(latest, count)| (latest.clone(), count - 1))
-            });
-        }
+        writes.iter().for_each(|write| unstored.remove_oldest(&write.key));
     }
 
-    fn unstored(&self) -> MutexGuard<'_, KeyMap<(Write, usize)>> {
+    fn unstored(&self) -> MutexGuard<'_, Unstored> {
         self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-fn add<'a>(unstored: &mut KeyMap<(Write, usize)>, writes: impl Iterator<Item = &'a Write>) {
-    for write in writes {
-        unstored.update(&write.key, |old| Some((write.clone(), old.map_or(0, |old| old.1) + 1)));
     }
 }
 
