@@ -484,6 +484,7 @@ impl Member {
 
     /// Leaves the group, so that the others need not wait for our session to end.
     fn leave(self, patience: Duration) {
+        self.other_flows.stop();
         assignment::leave(&self.consumer, &self.events, patience);
         // Destroying a consumer has no deadline, and can hang while its broker is down.
         let _ = headrace_threads::spawn("kafka-close", move || drop(self));

@@ -6,6 +6,8 @@
 //! run different versions of one flow during a rolling deploy.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, SyncSender, sync_channel};
 use std::time::Duration;
 
@@ -29,17 +31,23 @@ pub fn client_id(flow: &str) -> String {
 
 /// Looks at the group on a thread of its own, so that records never wait for the answer. The
 /// thread ends when this is dropped.
-pub struct OtherFlows(SyncSender<()>);
+pub struct OtherFlows {
+    requests: SyncSender<()>,
+    has_left: Arc<AtomicBool>,
+}
 
 impl OtherFlows {
     pub fn watch(source: &KafkaSource, client: Handle) -> anyhow::Result<Self> {
         let (group, own) = (source.config.group.clone(), source.needs.flow_name.clone());
         let node = source.connection.node.clone();
         let (sender, requests) = sync_channel(1);
+        let has_left = Arc::<AtomicBool>::default();
+        let is_outdated = has_left.clone();
         let watch = move || {
             let (mut watched, mut known) = (Group::new(client, &group), HostsByFlow::new());
             while requests.recv_timeout(INTERVAL) != Err(RecvTimeoutError::Disconnected) {
                 match watched.members(TIMEOUT) {
+                    _ if is_outdated.load(Ordering::SeqCst) => return,
                     Ok(members) => {
                         let found = other_flows(&members, &own);
                         log_changes(&node, &group, &known, &found);
@@ -53,13 +61,19 @@ impl OtherFlows {
             }
         };
         headrace_threads::spawn("kafka-group", watch).context("cannot start a thread")?;
-        Ok(Self(sender))
+        Ok(Self { requests: sender, has_left })
+    }
+
+    /// Call this before the member leaves. An answer that is still on its way could otherwise show the
+    /// member's own successor, which after a change of the flow's name looks like another flow.
+    pub fn stop(&self) {
+        self.has_left.store(true, Ordering::SeqCst);
     }
 
     /// Asks for a check of the group now. Call this at a rebalance, which is when members come and go.
     pub fn look_now(&self) {
         // If the channel is full, a look is already due.
-        let _ = self.0.try_send(());
+        let _ = self.requests.try_send(());
     }
 }
 
