@@ -14,6 +14,7 @@ mod records;
 mod refusals;
 mod released;
 mod replaced;
+mod restarts;
 mod security;
 mod settings;
 mod state;

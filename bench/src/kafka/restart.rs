@@ -15,8 +15,6 @@ use crate::service::{Service, Stop};
 const KEYS: u64 = 10_000_000;
 /// Each host is killed at work, when it has written about this many more records.
 const BETWEEN_KILLS: u64 = 30_000;
-/// The source's properties with which a host takes its old place in the group at once.
-const STATIC_MEMBER: &str = "group.instance.id: only";
 
 pub fn run(rig: &Rig) -> Result<()> {
     let keys = rig.scaled(KEYS);
@@ -24,16 +22,12 @@ pub fn run(rig: &Rig) -> Result<()> {
     let backlog = Backlog::fill(keys * 6 / 5 + 2_000_000, 4)?;
     let sink = Sink::new(backlog.topic.partitions)?;
     let entry = Entry { contender: Contender::Headrace, job: Job::Orders, mode: Mode::AtLeastOnce };
-    let flow = |config| entry.flow(&backlog.topic.name, &sink.topic.name, config);
-    rig.prepare(&flow(STATIC_MEMBER))?;
+    rig.prepare(&entry.flow(&backlog.topic.name, &sink.topic.name, ""))?;
     await_output(&mut Service::start(&mut rig.run_command(), Stop::Signal)?, &sink, keys)?;
 
     heading(&format!("A restart after a kill, with {keys} keys"), &["", "first record, s"]);
-    for (title, config) in [("a static member", STATIC_MEMBER), ("by default", "")] {
-        std::fs::write(rig.path("flow.yaml"), flow(config))?;
-        let seconds = rig.take_turns(&[()], |()| restart(rig, &sink))?.concat();
-        println!("| {title} | {:.2} |", Spread::from_iter(seconds));
-    }
+    let seconds = rig.take_turns(&[()], |()| restart(rig, &sink))?.concat();
+    println!("| by default | {:.2} |", Spread::from_iter(seconds));
     Ok(())
 }
 

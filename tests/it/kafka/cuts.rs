@@ -19,8 +19,6 @@ fn counting_on<'a>(kafka: &'a Kafka, state: &str) -> Pipe<'a> {
         json!({"from": "fault", "plugin": plugin, "with": {"grace": "1000d"}});
     pipe.flow["sinks"]["counts"] = json!({"from": "count", "file": {"path": "counts.jsonl"}});
     pipe.source()["state"] = json!(state);
-    // A static member takes its own place again, without waiting for its session to end.
-    pipe.source()["config"] = json!({"group.instance.id": "only"});
     pipe
 }
 
@@ -56,8 +54,7 @@ fn a_clean_stop_behind_a_penalized_record_counts_and_writes_nothing_twice() {
 #[test]
 fn a_flow_without_state_repeats_nothing_that_finished_behind_a_penalized_record() {
     let mut pipe = Pipe::new(1);
-    pipe.fault("transient", "stuck", "1h").source()["config"] =
-        json!({"group.instance.id": "only"});
+    pipe.fault("transient", "stuck", "1h");
     produce_with_stuck(&pipe, 1000, |id| id == 5);
     let (mut host, offsets) = (pipe.start(), pipe.offsets());
     host.wait_until("the ranges", || offsets.metadata().contains(r#""finished":[5,1,994]"#));
@@ -106,8 +103,6 @@ fn a_broker_that_allows_little_metadata_gets_offsets_without_ranges() {
 fn an_offset_reset_reads_everything_again() {
     for (state, keeps_metadata) in [("changelog", false), ("local", false), ("local", true)] {
         let mut pipe = counting(state);
-        // A static member would still be in the group, and the reset would be refused.
-        pipe.source()["config"] = json!({});
         produce_with_stuck(&pipe, 100, |id| id == 5);
         let mut host = pipe.start();
         pipe.await_output(&mut host, 99);
@@ -185,7 +180,7 @@ fn state_that_a_crash_kept_out_of_the_changelog_is_committed_by_the_next_run() {
 #[test]
 fn after_a_crash_only_the_tail_of_the_changelog_is_read() {
     let mut pipe = Pipe::new(1);
-    pipe.dedupe().source()["config"] = json!({"group.instance.id": "only"});
+    pipe.dedupe();
     pipe.produce(records(0..100));
     pipe.run().succeeds();
     let head = pipe.kafka.offsets(&pipe.group, &pipe.changelog()).written() - 1;

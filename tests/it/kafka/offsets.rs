@@ -54,7 +54,6 @@ fn twenty_kills_over_200_000_records_lose_none() {
     // The rate spreads the kills over the input, however fast the machine is.
     pipe.stage("pass", json!({"plugin": "fault", "rate": 20_000}));
     // A static member takes its own place again, without waiting for its session to end.
-    pipe.source()["config"] = json!({"group.instance.id": "only"});
     let output = pipe.kafka.offsets(&pipe.group, &pipe.output);
     let seed = fastrand::u64(..);
     let mut random = fastrand::Rng::with_seed(seed);

@@ -10,7 +10,6 @@ use super::*;
 fn latest_skips_what_is_there_and_nothing_that_comes_after_a_crash() {
     let mut pipe = Pipe::new(2);
     pipe.source()["start"] = json!("latest");
-    pipe.source()["config"] = json!({"group.instance.id": "only"});
     let mut host = pipe.produce(records(0..100)).start();
     pipe.catch_up(&mut host);
     host.kill();

@@ -29,7 +29,6 @@ fn state_follows_its_partition_exactly_once() {
 fn state_that_was_never_committed_is_not_kept() {
     let mut pipe = Pipe::new(1);
     pipe.dedupe().flow["delivery"] = json!("exactly-once");
-    pipe.source()["config"] = json!({"group.instance.id": "only"});
     pipe.sink()["topic"] = json!(unique("missing"));
     let mut host = pipe.produce(records(0..100)).start();
     // By now `dedupe` has marked all of them as seen.
@@ -89,6 +88,13 @@ fn keys_that_have_expired_leave_the_changelog_and_live_ones_stay() {
     std::thread::scope(|scope| (0..12).for_each(|_| drop(scope.spawn(sweep_a_changelog))));
 }
 
+/// How many keys of the changelog have a value that no tombstone follows.
+fn live_keys(pipe: &Pipe) -> usize {
+    let latest: BTreeMap<_, _> =
+        pipe.kafka.read(&pipe.changelog()).into_iter().map(|it| (it.key, it.value)).collect();
+    latest.values().flatten().count()
+}
+
 fn sweep_a_changelog() {
     let mut pipe = Pipe::new(1);
     pipe.dedupe();
@@ -99,18 +105,13 @@ fn sweep_a_changelog() {
         pipe.run().succeeds();
     }
     pipe.source().as_object_mut().unwrap().remove("until");
-    let live_keys = || {
-        let latest: BTreeMap<_, _> =
-            pipe.kafka.read(&pipe.changelog()).into_iter().map(|it| (it.key, it.value)).collect();
-        latest.values().flatten().count()
-    };
     // The second run may have swept already, so the tombstones alone do not show that this host is
     // up. A new record does, and its key is the sixth that must stay.
     let mut host = pipe.produce([record(10)]).start();
     pipe.catch_up(&mut host);
-    host.wait_until("tombstones", || live_keys() <= 6);
+    host.wait_until("tombstones", || live_keys(&pipe) <= 6);
     host.stop().succeeds();
-    assert_eq!(live_keys(), 6);
+    assert_eq!(live_keys(&pipe), 6);
 }
 
 #[test]
@@ -123,13 +124,8 @@ fn a_key_that_lasts_long_does_not_keep_later_ones_in_the_changelog() {
         pipe.run().succeeds();
     }
     pipe.source().as_object_mut().unwrap().remove("until");
-    let live_keys = || {
-        let latest: BTreeMap<_, _> =
-            pipe.kafka.read(&pipe.changelog()).into_iter().map(|it| (it.key, it.value)).collect();
-        latest.values().flatten().count()
-    };
-    pipe.start().wait_until("tombstones", || live_keys() <= 1);
-    assert_eq!(live_keys(), 1);
+    pipe.start().wait_until("tombstones", || live_keys(&pipe) <= 1);
+    assert_eq!(live_keys(&pipe), 1);
 }
 
 #[test]

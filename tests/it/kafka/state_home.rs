@@ -75,7 +75,6 @@ fn what_was_forgotten_while_state_was_local_does_not_come_back() {
 fn state_that_was_never_committed_does_not_become_local() {
     let mut pipe = Pipe::new(1);
     pipe.dedupe().flow["delivery"] = json!("exactly-once");
-    pipe.source()["config"] = json!({"group.instance.id": "only"});
     run_with(&mut pipe, "changelog", "data", 0..10);
     pipe.sink()["topic"] = json!(unique("missing"));
     let mut host = pipe.produce(records(0..20)).start();

@@ -14,6 +14,7 @@ use super::login::{self, TokenLogin, TokenSource};
 use crate::{KafkaSinkConfig, KafkaSourceConfig};
 
 pub const TRANSACTIONAL_ID: &str = "transactional.id";
+pub const INSTANCE_ID: &str = "group.instance.id";
 
 const DEFAULTS: &[(&str, &str)] = &[
     ("client.id", "headrace"),
@@ -168,6 +169,10 @@ impl Connection {
             && self.given.contains_key("message.max.bytes")
         {
             config.remove("fetch.max.bytes");
+        }
+        // An empty id asks for a dynamic member, where librdkafka would take it for a name.
+        if self.is(INSTANCE_ID, "") {
+            config.remove(INSTANCE_ID);
         }
         config
             .set("group.id", group)

@@ -11,6 +11,7 @@ use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 use super::finish::FinishLine;
 use super::lanes::{Fetching, pause};
 use super::latest::{Ends, FirstRun};
+use super::membership::Membership;
 use super::other_flows::OtherFlows;
 use super::placement::{Placements, Placer, Replaced};
 use super::progress::{LastCommit, Next, Progress};
@@ -31,7 +32,10 @@ const LAST_COMMIT: Duration = Duration::from_secs(5);
 /// How long to wait for the broker to confirm that the member has left. If it does not, the
 /// partitions are freed when the session times out.
 const LEAVING: Duration = Duration::from_millis(500);
-/// How long to wait for that confirmation before joining again. A static member's place must be
+/// How long a static member waits for a rebalance to end, since it cannot leave during one. The other
+/// members notice a rebalance at their next heartbeat, which by default is within a second.
+const REBALANCING: Duration = Duration::from_secs(2);
+/// How long to wait for the confirmation before joining again. A static member's place must be
 /// free before its successor joins.
 const LEAVING_TO_RETURN: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
@@ -42,7 +46,8 @@ pub enum Ending {
     Stop(Instant),
     /// The source needs a new member with new clients. Either a topic or a changelog was replaced,
     /// and librdkafka would keep what it knew of the old one, such as offsets and leader epochs, or a
-    /// transaction of this member must be kept from landing.
+    /// transaction of this member must be kept from landing, or its place in the group is outdated
+    /// or taken.
     StartAgain,
 }
 
@@ -56,6 +61,10 @@ pub struct Member {
     /// What the flow has been told that we are waiting for.
     announced: Option<String>,
     subscription: Subscription,
+    /// It is `None` unless we have chosen the member's instance id.
+    membership: Option<Membership>,
+    /// The member has got its predecessor's partitions, and they no longer fit its topics.
+    is_outdated: bool,
     other_flows: OtherFlows,
     /// With `start: latest`, until the ends that it needs are committed.
     first_run: Option<FirstRun>,
@@ -74,11 +83,13 @@ pub struct Member {
 impl Member {
     pub fn new(source: &KafkaSource, intake: Arc<dyn Intake>) -> anyhow::Result<Self> {
         let KafkaSource { config, connection, topics, .. } = source;
-        let consumer = source.consumer().create::<BaseConsumer>();
+        let mut properties = source.consumer();
+        let membership = Membership::begin(source, &mut properties);
+        let consumer = properties.create::<BaseConsumer>();
         let consumer = Arc::new(consumer.map_err(|error| anyhow!(describe(error)))?);
         let client = Handle::Consumer(consumer.clone());
         let waking = |queue| waking(queue, &intake);
-        let interval = refresh_interval(&source.consumer());
+        let interval = refresh_interval(&properties);
         let is_latest = config.start == Start::Latest;
         Ok(Self {
             node: connection.node.clone(),
@@ -88,6 +99,8 @@ impl Member {
                 intake.clone(),
                 interval,
             ),
+            membership,
+            is_outdated: false,
             other_flows: OtherFlows::watch(source, client.clone())?,
             first_run: is_latest.then(|| FirstRun::new(source, consumer.clone())),
             may_join: !is_latest,
@@ -116,6 +129,20 @@ impl Member {
     pub fn run(mut self, source: &mut KafkaSource) -> anyhow::Result<Ending> {
         let outcome = self.read(source);
         let owned = self.progress.lanes.owned();
+        if outcome.is_err()
+            && let Some(membership) = self.membership.take_if(|it| it.is_taken(&self.consumer))
+        {
+            tracing::warn!(
+                node = &*self.node,
+                "a host with a copy of this data directory has taken this one's place in the \
+                 group, so this one joins again as a new member"
+            );
+            membership.end();
+            self.progress.withdraw(&owned);
+            self.progress.retire();
+            self.leave(Duration::ZERO, LEAVING);
+            return source.renew_transactional_id().map(|()| Ending::StartAgain);
+        }
         if let Ok(Ending::Stop(deadline)) = outcome {
             let commit_by = deadline.checked_sub(2 * LEAVING).unwrap_or(deadline);
             self.progress.settle(&owned, Duration::ZERO, commit_by);
@@ -123,11 +150,16 @@ impl Member {
         } else {
             self.release(&owned);
         }
-        if let Ok(Ending::StartAgain) = outcome {
-            self.progress.retire();
-            self.leave(LEAVING_TO_RETURN);
-        } else {
-            self.leave(LEAVING);
+        match outcome {
+            Ok(Ending::StartAgain) => {
+                self.progress.retire();
+                self.leave(LEAVING_TO_RETURN, LEAVING_TO_RETURN);
+            }
+            Ok(Ending::Stop(deadline)) => {
+                let left = deadline.saturating_duration_since(Instant::now() + LEAVING);
+                self.leave(REBALANCING.min(left), LEAVING);
+            }
+            Err(_) => self.leave(REBALANCING, LEAVING),
         }
         outcome
     }
@@ -208,6 +240,8 @@ impl Member {
                 node,
                 "the changelog topic {log} was deleted, and its state is forgotten"
             );
+        } else if self.is_outdated {
+            tracing::info!(node, "the group's partitions are outdated, so the source joins again");
         } else {
             return false;
         }
@@ -249,7 +283,14 @@ impl Member {
         while let Some(event) = events.poll(Duration::ZERO) {
             match event {
                 Event::Notice(notice) => self.notice(notice)?,
-                Event::Assign(partitions) => self.take_up(partitions)?,
+                Event::Assign(partitions) if self.accepts(&partitions) => {
+                    self.take_up(partitions)?
+                }
+                Event::Assign(_) => {
+                    self.is_outdated = true;
+                    return assignment::decline(&self.consumer)
+                        .context("cannot decline partitions");
+                }
                 Event::Revoke(partitions) => {
                     self.give_up(&partitions).context("cannot give up partitions")?
                 }
@@ -257,6 +298,11 @@ impl Member {
             }
         }
         Ok(())
+    }
+
+    fn accepts(&mut self, partitions: &[PartitionId]) -> bool {
+        let both = self.membership.as_mut().zip(self.subscription.wanted());
+        both.is_none_or(|(it, topics)| it.accepts(partitions, &self.consumer, topics))
     }
 
     /// Moves fetched records into their lanes' backlogs. Returns false if the fetch queue was empty. The
@@ -459,6 +505,10 @@ impl Member {
     }
 
     fn tick(&mut self) -> anyhow::Result<()> {
+        if let Some((membership, topics)) = self.membership.as_mut().zip(self.subscription.wanted())
+        {
+            self.is_outdated |= membership.is_outdated(&self.consumer, topics);
+        }
         self.place()?;
         self.progress.lanes.unblock();
         let client = Handle::Consumer(self.consumer.clone());
@@ -482,10 +532,22 @@ impl Member {
         }
     }
 
-    /// Leaves the group, so that the others need not wait for our session to end.
-    fn leave(self, patience: Duration) {
+    /// Leaves the group, so that the others need not wait for our session to end. It waits up to
+    /// `rebalancing` for a rebalance that is in the way, and up to `patience` for the confirmation.
+    fn leave(self, rebalancing: Duration, patience: Duration) {
         self.other_flows.stop();
-        assignment::leave(&self.consumer, &self.events, patience);
+        let Self { consumer, events, .. } = &self;
+        // A member that cannot reach its group would wait in vain.
+        let is_cut_off =
+            self.health.trouble.get().is_some() && !Handle::Consumer(consumer.clone()).is_member();
+        let given_up = self.membership.as_ref().filter(|_| {
+            self.subscription.is_applied()
+                && !is_cut_off
+                && assignment::give_up_place(consumer, events, Instant::now() + rebalancing)
+        });
+        if assignment::leave(consumer, events, patience) {
+            given_up.into_iter().for_each(Membership::end);
+        }
         // Destroying a consumer has no deadline, and can hang while its broker is down.
         let _ = headrace_threads::spawn("kafka-close", move || drop(self));
     }

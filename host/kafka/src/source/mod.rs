@@ -11,6 +11,7 @@ mod lanes;
 mod latest;
 mod local_cuts;
 mod member;
+mod membership;
 mod other_flows;
 mod placement;
 mod progress;
@@ -166,30 +167,38 @@ impl KafkaSource {
             let suffix = self.needs.has_siblings.then(|| format!("-{}", self.connection.node));
             return Ok(format!("{given}{}", suffix.unwrap_or_default()));
         }
-        let host = match self.kept_host()? {
-            Some(host) => host,
-            None => {
-                let host = format!("{:016x}", fastrand::u64(..));
-                self.bookmarks.save(&[(HOST.to_owned(), Some(host.clone().into_bytes()))])?;
-                host
-            }
-        };
+        let host = self.kept(HOST)?.map_or_else(|| self.choose_host(), Ok)?;
         Ok(format!("{}-{host}", self.config.group))
+    }
+
+    fn choose_host(&self) -> anyhow::Result<String> {
+        let host = random_id();
+        self.bookmarks.save(&[(HOST.to_owned(), Some(host.clone().into_bytes()))])?;
+        Ok(host)
+    }
+
+    /// Takes a new transactional id, because a host with a copy of the data directory has this one.
+    fn renew_transactional_id(&self) -> anyhow::Result<()> {
+        self.kept(HOST)?.map_or(Ok(()), |_| self.choose_host().map(drop))
     }
 
     /// Whether the source may have committed in transactions from this data directory before.
     fn may_have_transacted(&self, producer: &Connection) -> anyhow::Result<bool> {
-        Ok(self.given_id(producer).is_some() || self.kept_host()?.is_some())
+        Ok(self.given_id(producer).is_some() || self.kept(HOST)?.is_some())
     }
 
     fn given_id<'a>(&'a self, producer: &'a Connection) -> Option<&'a String> {
         [&self.connection, producer].into_iter().find_map(|it| it.given.get(TRANSACTIONAL_ID))
     }
 
-    fn kept_host(&self) -> anyhow::Result<Option<String>> {
-        let kept = self.bookmarks.load()?.into_iter().find(|(name, _)| name == HOST);
-        Ok(kept.map(|(_, host)| String::from_utf8_lossy(&host).into_owned()))
+    fn kept(&self, bookmark: &str) -> anyhow::Result<Option<String>> {
+        let kept = self.bookmarks.load()?.into_iter().find(|(name, _)| name == bookmark);
+        Ok(kept.map(|(_, id)| String::from_utf8_lossy(&id).into_owned()))
     }
+}
+
+fn random_id() -> String {
+    format!("{:016x}", fastrand::u64(..))
 }
 
 impl Source for KafkaSource {

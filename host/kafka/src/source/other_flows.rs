@@ -81,7 +81,7 @@ impl OtherFlows {
 /// ignored: it may be this flow's, with a `client.id` in `config` or on an older release.
 fn other_flows(members: &[GroupMember], own: &str) -> HostsByFlow {
     let mut flows = HostsByFlow::new();
-    for GroupMember { client_id, host } in members {
+    for GroupMember { client_id, host, .. } in members {
         if let Some(flow) = client_id.strip_prefix(CLIENT_ID_PREFIX).filter(|flow| *flow != own) {
             flows.entry(flow.into()).or_default().insert(host.trim_start_matches('/').into());
         }

@@ -46,6 +46,11 @@ impl Subscription {
         self.wanted.as_ref()
     }
 
+    /// Whether the consumer has been told to join the group.
+    pub fn is_applied(&self) -> bool {
+        self.consumer.subscription().is_ok_and(|topics| topics.count() > 0)
+    }
+
     /// Looks for new and deleted topics when that is due, and never blocks. If the wanted topics
     /// have changed, returns the patterns that match none.
     pub fn refresh(&mut self) -> Vec<String> {

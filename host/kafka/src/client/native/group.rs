@@ -13,6 +13,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::admin::{check, only};
 use super::{Handle, bytes, c_text, owned};
+use crate::PartitionId;
 
 /// How long to wait before asking again when no broker is the coordinator, as in a new cluster.
 const RETRY: Duration = Duration::from_millis(100);
@@ -28,6 +29,7 @@ pub struct GroupMember {
     pub client_id: String,
     /// The address that the broker sees it at, such as `/10.0.0.7`.
     pub host: String,
+    pub partitions: Vec<PartitionId>,
 }
 
 impl Group {
@@ -116,7 +118,9 @@ impl Group {
             check(sys::rd_kafka_ConsumerGroupDescription_error(group))?;
             let member = |index| {
                 let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
+                let assignment = sys::rd_kafka_MemberDescription_assignment(member);
                 GroupMember {
+                    partitions: partitions(sys::rd_kafka_MemberAssignment_partitions(assignment)),
                     client_id: owned(sys::rd_kafka_MemberDescription_client_id(member)),
                     host: owned(sys::rd_kafka_MemberDescription_host(member)),
                 }
@@ -125,5 +129,18 @@ impl Group {
                 .map(member)
                 .collect())
         }
+    }
+}
+
+/// # Safety
+/// `list` is null, or a list with `cnt` elements that have a topic each.
+unsafe fn partitions(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<PartitionId> {
+    // SAFETY: by this function's contract.
+    unsafe {
+        let Some(list) = list.as_ref() else { return Vec::new() };
+        let elements = (0..list.cnt as usize).map(|index| &*list.elems.add(index));
+        elements
+            .map(|it| PartitionId { topic: owned(it.topic).into(), number: it.partition })
+            .collect()
     }
 }

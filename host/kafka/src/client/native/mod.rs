@@ -109,6 +109,17 @@ impl Handle {
         unsafe { sys::rd_kafka_flush(self.raw(), 1) };
     }
 
+    /// Whether a consumer has a member id, as it does from joining a classic group until it leaves.
+    pub fn is_member(&self) -> bool {
+        // SAFETY: the client is alive, and the answer is null or a C string that we must free.
+        unsafe {
+            let id = sys::rd_kafka_memberid(self.raw());
+            let is_member = !owned(id).is_empty();
+            sys::rd_kafka_mem_free(self.raw(), id.cast());
+            is_member
+        }
+    }
+
     /// Where the partition ended at its last fetch. It asks no broker.
     pub fn known_end(&self, partition: &PartitionId) -> Option<u64> {
         let (topic, mut low, mut high) = (c_text(&partition.topic), -1, -1);
