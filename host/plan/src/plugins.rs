@@ -11,11 +11,13 @@ use crate::yaml::Problem;
 
 static BUNDLED: Dir = include_dir!("$CARGO_MANIFEST_DIR/../../plugins/built");
 const SUFFIX: &str = ".wasm.zst";
+/// The plugin in which the host runs the filters of `partition-by` and `event-time`. Users are not shown it.
+const INTERNAL: &str = "extract";
 
-/// The names of the plugins inside the binary, sorted.
+/// The names of the plugins inside the binary that flows may use, sorted.
 pub fn bundled_plugins() -> Vec<&'static str> {
     let names = BUNDLED.files().filter_map(|file| file.path().to_str()?.strip_suffix(SUFFIX));
-    let mut names: Vec<_> = names.collect();
+    let mut names: Vec<_> = names.filter(|&name| name != INTERNAL).collect();
     names.sort_unstable();
     names
 }

@@ -70,6 +70,18 @@ impl Document {
     pub fn load(&mut self, record: Record, format: Format) -> Result<Value> {
         let input =
             self.load_content((!record.is_tombstone()).then(|| record.content()), format)?;
+        self.load_variables(record, input);
+        Ok(input)
+    }
+
+    /// Like [`Self::load`], for filters that [do not read the content](Filter::may_read_content).
+    pub fn load_without_content(&mut self, record: Record) {
+        self.tree.clear();
+        self.converted.clear();
+        self.load_variables(record, Value::NULL);
+    }
+
+    fn load_variables(&mut self, record: Record, input: Value) {
         for &variable in &self.needed {
             let tree = &mut self.tree;
             self.variables[variable as usize] = match variable {
@@ -87,7 +99,6 @@ impl Document {
                 ),
             };
         }
-        Ok(input)
     }
 
     /// Like [`Self::load`], for filters that read no variable but `$input`.
@@ -158,6 +169,15 @@ impl Document {
         self.tree.write_sorted(value, out);
     }
 
+    /// Appends the form in which partition values and the keys of tables are compared: a string's bytes, or any other
+    /// value as [`Self::write_sorted`] writes it.
+    pub fn write_key(&self, value: Value, out: &mut Vec<u8>) {
+        match self.tree.as_string(value) {
+            Some(bytes) => out.extend_from_slice(&bytes),
+            None => self.write_sorted(value, out),
+        }
+    }
+
     /// Like [`Self::write_sorted`], but members keep their order, and numbers are spelled as the record spells them.
     pub fn write_as_read(&self, value: Value, out: &mut Vec<u8>) {
         self.tree.write_as_read(value, out);
@@ -194,6 +214,7 @@ impl Document {
         match self.tree.kind(value) {
             Kind::Null | Kind::Tombstone => None,
             Kind::String => self.tree.as_string(value),
+            Kind::Number => Some(self.tree.source(value).into()),
             _ => {
                 let mut json = Vec::new();
                 self.write(value, Format::Json, &mut json);

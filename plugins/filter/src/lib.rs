@@ -62,6 +62,12 @@ impl Filter {
         entries.into_iter().map(compile).collect()
     }
 
+    /// Whether the outputs may depend on the record's content. `$key` and `$headers.id` do not.
+    pub fn may_read_content(&self) -> bool {
+        self.variables.contains(&Variable::Input)
+            || self.plan.as_ref().is_none_or(Plan::reads_input)
+    }
+
     /// Appends the filter's outputs for `input` to `outputs`. An error of the filter is `invalid`.
     pub fn run(&self, document: &mut Document, input: Value, outputs: &mut Vec<Value>) -> Result {
         let (known, mark) = (outputs.len(), document.tree.mark());

@@ -37,6 +37,30 @@ pub(crate) enum Plan {
     Delete(Vec<Name>),
 }
 
+impl Plan {
+    /// Whether the outputs may depend on `.`.
+    pub(crate) fn reads_input(&self) -> bool {
+        match self {
+            Self::Empty | Self::Constant(_) | Self::Scalar(..) | Self::Variable(_) => false,
+            Self::Step(plan, ..) | Self::Array(plan) => plan.reads_input(),
+            Self::Pipe(plans) => plans[0].reads_input(),
+            Self::Comma(plans)
+            | Self::Alternative(plans)
+            | Self::Compare(_, plans)
+            | Self::Add(plans) => plans.iter().any(Self::reads_input),
+            Self::If(plans) => plans.iter().any(Self::reads_input),
+            Self::Object(members) => members.iter().any(|(_, plan)| plan.reads_input()),
+            Self::Interpolate(plans) => plans.iter().any(Self::reads_input),
+            Self::Identity
+            | Self::Has(_)
+            | Self::StartsWith(_)
+            | Self::EndsWith(_)
+            | Self::Assign(..)
+            | Self::Delete(_) => true,
+        }
+    }
+}
+
 pub(crate) enum Step {
     Member(Name),
     Element(i32),
