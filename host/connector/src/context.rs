@@ -32,6 +32,20 @@ pub struct FlowNeeds {
     pub has_siblings: bool,
     /// It is set if the node takes part in the transactions of an exactly-once flow.
     pub transaction: Option<Transaction>,
+    /// The crossings to which the source's lanes may send packs.
+    pub crossings: Vec<Crossing>,
+    /// It is set for the source that reads a crossing, in place of what its settings name. Those are a
+    /// copy of the settings of the first source that feeds the crossing.
+    pub reads: Option<Crossing>,
+}
+
+/// The way by which records get to the lanes of their partition values in one node.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Crossing {
+    /// The node that has the `partition-by`.
+    pub node: Arc<str>,
+    /// The [home](crate::SourceConnector::crossing_home) that the first feeding source gave.
+    pub home: SinkConnection,
 }
 
 /// The transactions in which each source commits its position together with the sinks' output.

@@ -13,6 +13,12 @@ pub trait SourceConnector {
     /// `base` is the flow file's folder.
     fn abilities(&self, base: &Path) -> SourceAbilities;
 
+    /// If this source can carry crossings, the settings by which others find one that is named after it.
+    /// Such a source has several lanes, which may be read on several hosts.
+    fn crossing_home(&self) -> Option<SinkConnection> {
+        None
+    }
+
     /// Keeps the needs that make a difference to this source, which is then opened with them. A source
     /// that keeps any must call [`Intake::take_update`](crate::Intake::take_update) while it runs,
     /// because a reload that changes them stops its lanes until it has.

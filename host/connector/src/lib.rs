@@ -13,7 +13,7 @@ mod source;
 mod template;
 pub mod units;
 
-pub use context::{Context, FlowNeeds, SinkConnection, Transaction};
+pub use context::{Context, Crossing, FlowNeeds, SinkConnection, Transaction};
 pub use declare::{Objection, SinkConnector, SourceAbilities, SourceConnector};
 pub use secret::Secret;
 pub use sink::{Delivery, Sink};

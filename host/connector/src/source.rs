@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use headrace_core::{Arrival, Room};
-use headrace_core::{Cut, HostFault, LaneId, LaneSetup, Scope, StateStore};
+use headrace_core::{Cut, HostFault, LaneId, LaneSetup, Scope, StateStore, Stream};
 
 use crate::Context;
 
@@ -78,6 +78,19 @@ pub trait Intake: Send + Sync {
 
     /// How many records the lane has at its origin beyond the committed position.
     fn report_lag(&self, lane: LaneId, records: u64);
+
+    /// The lane's lag is not known any more, as when its server cannot be reached.
+    fn forget_lag(&self, _lane: LaneId) {}
+
+    /// Says which lanes the source has on all hosts together. A source that feeds or reads a crossing
+    /// calls this even if it opens no lane, and again when there are more.
+    fn report_extent(&self, _streams: Vec<Stream>) {}
+
+    /// For the source that reads a crossing, whether all the sources that feed it are
+    /// [exhausted](Self::exhausted). It is woken when that becomes true.
+    fn feeders_are_exhausted(&self) -> bool {
+        false
+    }
 
     /// It is `None` if the command keeps no state.
     fn state(self: Arc<Self>) -> Option<Arc<dyn SourceState>>;

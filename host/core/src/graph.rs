@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::Settings;
+use crate::{EventTime, Keying, Part, Settings};
 
 pub const SUCCESS: &str = "success";
 pub const FAILURE: &str = "failure";
@@ -26,6 +26,14 @@ impl Input {
     pub fn new(node: &str, relationship: &str) -> Self {
         Self { node: node.into(), relationship: relationship.into() }
     }
+
+    /// The shortest way to write it in `from`, which leaves out `.success`.
+    pub fn entry(&self) -> Arc<str> {
+        match &*self.relationship {
+            SUCCESS => self.node.clone(),
+            relationship => format!("{}.{relationship}", self.node).into(),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -45,6 +53,9 @@ pub struct NodeSpec {
     /// `true` makes the node's records sensitive, and `false` says that the content which it makes
     /// is not. With neither, each output is as sensitive as its parents.
     pub sensitive: Option<bool>,
+    /// It is set for a node with a `partition-by` filter or `event-time`, and for that node's parts.
+    pub keying: Option<Arc<Keying>>,
+    pub part_of: Option<Part>,
 }
 
 impl NodeSpec {
@@ -60,6 +71,8 @@ impl NodeSpec {
             drops_failure: false,
             plugin: None,
             sensitive: None,
+            keying: None,
+            part_of: None,
         }
     }
 
@@ -67,6 +80,20 @@ impl NodeSpec {
     pub fn relationship(&self, name: &str) -> Option<usize> {
         let own = self.relationships.iter().position(|own| **own == *name);
         own.or((name == FAILURE).then_some(self.relationships.len()))
+    }
+
+    /// The name in the flow file of the node that this is, or is a part of.
+    pub fn owner(&self) -> &Arc<str> {
+        self.part_of.as_ref().map_or(&self.name, |part| &part.owner)
+    }
+
+    /// The node's own `partition-by` and `event-time`. The parts of a node have none.
+    pub fn own_keying(&self) -> Option<&Keying> {
+        self.keying.as_deref().filter(|_| self.part_of.is_none())
+    }
+
+    pub fn event_time(&self) -> Option<EventTime> {
+        self.own_keying()?.event_time
     }
 
     /// Whether every record that the node reads, is given or sends is sensitive.

@@ -12,6 +12,7 @@ mod gist;
 mod graph;
 mod id;
 mod intake;
+mod keyed;
 mod lane_name;
 mod processor;
 mod provenance;
@@ -39,13 +40,14 @@ pub use gist::gist;
 pub use graph::{Edge, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS};
 pub use id::{FlowFileId, LaneId, NodeId, Position, SessionId};
 pub use intake::{Arrival, Room};
+pub use keyed::{CrossingShape, EventTime, Keying, Pack, Part, PartKind, Stream, Transport};
 pub use lane_name::LaneName;
 pub use processor::{Ending, Processor};
 pub use provenance::{Note, Step, Transfer, change};
 pub use queue::Load;
 pub use record::{
-    Batch, BatchBuilder, Body, Column, Content, FlowFile, HIDDEN, Malformed, Mark, Origin,
-    OriginScheme, Pairs, Record, Sensitivity, attribute,
+    Batch, BatchBuilder, Body, Column, Content, EventFields, FlowFile, HIDDEN, Malformed, Mark,
+    NO_TIME, Origin, OriginScheme, Pairs, Record, Sensitivity, attribute,
 };
 pub use session::{
     Abort, History, MAX_COUNTERS, Outputs, Parents, REMAINDER, Report, Reported, Rest, Session,

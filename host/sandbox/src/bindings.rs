@@ -7,4 +7,4 @@ wasmtime::component::bindgen!({
     exports: { default: async },
 });
 
-pub use headrace::processor::{logging, session, state, streams, types};
+pub use headrace::processor::{events, logging, session, state, streams, tables, types};

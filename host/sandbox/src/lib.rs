@@ -36,4 +36,5 @@ pub use plugin::{Plugin, Properties, Setup};
 pub use processor::Configured;
 pub use sandbox::Sandbox;
 pub use secrets::{Secrets, mask_quoted};
+pub use shape::Demands;
 pub use text::sanitize;

@@ -12,7 +12,7 @@ use crate::guest_log::GuestLog;
 use crate::instance::Instance;
 use crate::plugin::Compiled;
 use crate::secrets::GuestSecrets;
-use crate::shape::Shape;
+use crate::shape::{Demands, Shape};
 
 /// A plugin that has accepted a node's properties.
 #[derive(Clone)]
@@ -23,6 +23,7 @@ pub struct Configured {
     /// The plugin's default, as is `every`.
     pub batch: Option<Grouping>,
     pub every: Option<Duration>,
+    pub demands: Demands,
     recipe: Arc<Recipe>,
     /// The instance that was configured, so that the first processor is ready at once.
     first: Arc<Mutex<Option<Instance>>>,
@@ -52,9 +53,10 @@ impl Configured {
     ) -> anyhow::Result<Self> {
         let log = Arc::new(GuestLog::new(setup.node.clone(), secrets));
         let recipe = Arc::new(Recipe { plugin, setup, log });
-        let (instance, Shape { relationships, stateful, batch, every }) = recipe.start()?;
+        let (instance, Shape { relationships, stateful, batch, every, demands }) =
+            recipe.start()?;
         let first = Arc::new(Mutex::new(Some(instance)));
-        Ok(Self { relationships, stateful, batch, every, recipe, first })
+        Ok(Self { relationships, stateful, batch, every, demands, recipe, first })
     }
 
     /// All but the first start their instance at their first trigger.

@@ -21,6 +21,27 @@ pub(crate) struct Shape {
     pub stateful: bool,
     pub batch: Option<Grouping>,
     pub every: Option<Duration>,
+    pub demands: Demands,
+}
+
+/// What a plugin needs of the flow around its node.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Demands {
+    /// Its result depends on equal keys meeting.
+    #[serde(deserialize_with = "nullable")]
+    pub partitioned: bool,
+    /// It works in event time, and takes mark ticks.
+    #[serde(deserialize_with = "nullable")]
+    pub event_time: bool,
+    /// By how many milliseconds the mark that it passes on stays behind its own.
+    #[serde(deserialize_with = "nullable")]
+    pub mark_lag: u64,
+    /// How many `from` entries the node must have.
+    pub inputs: Option<usize>,
+    /// The tables that it will read.
+    #[serde(deserialize_with = "nullable")]
+    pub tables: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -65,7 +86,9 @@ impl Shape {
             by,
         });
         let every = every.map(|millis| Duration::from_millis(millis.get()));
-        Ok(Self { relationships, stateful, batch, every })
+        let demands: Demands = serde_json::from_str(json)?;
+        demands.tables.iter().try_for_each(|name| check_name(name)).context("a table's name")?;
+        Ok(Self { relationships, stateful, batch, every, demands })
     }
 }
 

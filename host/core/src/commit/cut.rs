@@ -1,8 +1,9 @@
 //! What a save tells a source about one of its lanes.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Batch, Finished, LaneId, Position, Refusals, Writes};
+use crate::{Batch, CrossingShape, Finished, LaneId, Pack, Position, Refusals, Writes};
 
 /// How a source commits one of its lanes.
 #[derive(Clone, Debug)]
@@ -22,6 +23,10 @@ pub struct LaneSetup {
     /// has its [`unlogged`](Cut::unlogged) writes. The value is those of the cut that the lane begins
     /// from, which the source must commit with its first transaction.
     pub unlogged: Option<Vec<Writes>>,
+    /// By node, the crossings to which the source writes the [`packs`](Cut::packs) of this lane's cuts.
+    pub crossings: BTreeMap<Arc<str>, CrossingShape>,
+    /// Whether the source reports the lane's lag. If so, the lane can be idle only while that is 0.
+    pub reports_lag: bool,
 }
 
 impl Default for LaneSetup {
@@ -33,6 +38,8 @@ impl Default for LaneSetup {
             takes_outputs: false,
             refusals: Arc::default(),
             unlogged: None,
+            crossings: BTreeMap::new(),
+            reports_lag: false,
         }
     }
 }
@@ -54,6 +61,8 @@ pub struct Cut {
     /// What sinks have left for the source since the last cut, in order. These may come from records
     /// that have not finished, so only a complete cut may be committed with them.
     pub outputs: Vec<Output>,
+    /// The packs of exactly those records that have joined since the last cut, in order.
+    pub packs: Vec<Pack>,
     pub completeness: Completeness,
 }
 
@@ -87,6 +96,7 @@ impl Cut {
         self.writes.append(&mut later.writes);
         self.unlogged = later.unlogged;
         self.outputs.append(&mut later.outputs);
+        self.packs.append(&mut later.packs);
         self.completeness = self.completeness.max(later.completeness);
     }
 }

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Completeness, Cut, Finished, LaneId, Output, Time, Write, Writes};
+use crate::{Completeness, Cut, Finished, LaneId, Output, Pack, Time, Write, Writes};
 
 /// How long a lane is read between two sealed cuts.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -49,7 +49,8 @@ pub struct SealedCut {
     pub finished: Finished,
     pub writes: Vec<Writes>,
     pub outputs: Vec<Output>,
-    /// Roughly how many bytes of memory `writes` and `outputs` take.
+    pub packs: Vec<Pack>,
+    /// Roughly how many bytes of memory `writes`, `outputs` and `packs` take.
     pub weight: usize,
 }
 
@@ -117,6 +118,7 @@ impl Lane {
         self.sealed.as_ref() != Some(&open.finished)
             || !open.writes.is_empty()
             || !open.outputs.is_empty()
+            || !open.packs.is_empty()
     }
 
     /// Whether the lane has progress to seal, and is not already draining, sealed or rewinding.
@@ -163,7 +165,7 @@ impl Transactions {
     }
 
     pub fn handle_cut(&mut self, cut: Cut, now: Time) {
-        let Cut { lane: id, number, finished, writes, outputs, completeness, .. } = cut;
+        let Cut { lane: id, number, finished, writes, outputs, packs, completeness, .. } = cut;
         writes.into_iter().for_each(|writes| self.handle_writes(id, writes));
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         if matches!(lane.state, LaneState::Rewinding(_)) {
@@ -172,6 +174,8 @@ impl Transactions {
         (lane.open.number, lane.open.finished) = (number, finished);
         lane.open.weight += outputs.iter().map(|output| output.batch.weight()).sum::<usize>();
         lane.open.outputs.extend(outputs);
+        lane.open.weight += packs.iter().map(|pack| pack.bytes.len()).sum::<usize>();
+        lane.open.packs.extend(packs);
         lane.state = match completeness {
             Completeness::Partial => return,
             Completeness::Drained => LaneState::Sealed,
@@ -334,6 +338,7 @@ impl Transactions {
 
 impl SealedCut {
     pub fn empty(lane: LaneId, number: u64, finished: Finished) -> Self {
-        Self { lane, number, finished, writes: Vec::new(), outputs: Vec::new(), weight: 0 }
+        let (writes, outputs, packs) = Default::default();
+        Self { lane, number, finished, writes, outputs, packs, weight: 0 }
     }
 }

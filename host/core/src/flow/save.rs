@@ -322,7 +322,7 @@ impl Lane {
     /// A cut of the lane as it is, with no writes or outputs yet.
     fn cut(&self, id: LaneId, number: u64) -> Cut {
         let finished = self.setup.finished.clone();
-        let (writes, unlogged, outputs) = Default::default();
+        let (writes, unlogged, outputs, packs) = Default::default();
         Cut {
             lane: id,
             number,
@@ -330,6 +330,7 @@ impl Lane {
             writes,
             unlogged,
             outputs,
+            packs,
             completeness: Completeness::Partial,
         }
     }

@@ -228,6 +228,7 @@ impl Flow {
             ),
             blobs: self.resources.blobs.clone(),
             terms: self.delivery_terms((node_id, &wiring), lane_id, &parcels),
+            node_mark: None,
         };
         let running =
             Running { node: node_id, lane: lane_id, wiring, version, parcels, batch, began: now };

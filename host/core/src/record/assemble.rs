@@ -8,7 +8,7 @@ use super::attributes::Attributes;
 use super::batch::{Batch, BlockRow, Buffer, Fields, Parts, Row, Span};
 use super::column::offset;
 use super::sensitivity::Extra;
-use super::{Pairs, Record};
+use super::{EventFields, Pairs, Record};
 use crate::Blob;
 
 /// How a child differs from its parent, besides its content.
@@ -19,6 +19,8 @@ pub(crate) struct Edits<'a> {
     pub headers: Option<(&'a Pairs, usize)>,
     /// Applied in order. A null value removes the attribute.
     pub attributes: Vec<(&'a Pairs, usize)>,
+    /// Without this, a child keeps its parent's event fields, and a merge has none.
+    pub event: Option<EventFields<'a>>,
 }
 
 /// Builds a batch whose rows descend from the rows of `parent`.
@@ -145,7 +147,8 @@ impl<'a> Assembler<'a> {
         let mut row = self.parts.rows.pop().expect("a row is pushed before it is edited");
 
         let mut fields = first.fields();
-        if merged || edits.key.is_some() || edits.timestamp.is_some() || edits.headers.is_some() {
+        let Edits { key, timestamp, headers, event, .. } = edits;
+        if merged || key.is_some() || timestamp.is_some() || headers.is_some() || event.is_some() {
             row.fields = BlockRow { block: EDITED, row: offset(self.fields.timestamps.len()) };
             push_fields(&mut self.fields, first, others.clone(), edits);
             fields = (&self.fields, row.fields.row as usize);
@@ -200,6 +203,10 @@ fn push_fields<'a>(
         || first.key().filter(|&key| others.clone().all(|other| other.key() == Some(key)));
     let latest = || others.clone().map(Record::timestamp).fold(first.timestamp(), Option::max);
     into.push(edits.key.unwrap_or_else(shared_key), edits.timestamp.unwrap_or_else(latest));
+    let inherited = || first.event().filter(|_| others.clone().next().is_none());
+    if let Some(event) = edits.event.or_else(inherited) {
+        into.set_event(event);
+    }
 
     if let Some((headers, row)) = edits.headers {
         headers.row(row).for_each(|(name, value)| into.headers.push_entry(name, value));

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use super::attributes::Attributes;
 use super::sensitivity::Extra;
-use super::{Assembler, BatchBuilder, Column, Content, Mark, Pairs, Record, Sensitivity};
+use super::{
+    Assembler, BatchBuilder, Column, Content, EventFields, Mark, Pairs, Record, Sensitivity,
+};
 use crate::Blob;
 
 /// Flowfiles, in order. Cloning one is cheap and shares everything.
@@ -62,6 +64,8 @@ pub(super) struct Fields {
     pub headers: Pairs,
     /// [`NO_TIMESTAMP`] where there is none.
     pub timestamps: Vec<i64>,
+    /// Encoded [`EventFields`]. It ends at the last row that has any, so most blocks have no rows here.
+    pub events: Column,
 }
 
 /// As in Kafka and the WIT.
@@ -99,9 +103,22 @@ impl Fields {
         self.headers.push_row();
     }
 
+    /// Gives the last row its event fields.
+    pub fn set_event(&mut self, event: EventFields<'_>) {
+        while self.events.len() + 1 < self.timestamps.len() {
+            self.events.push(Some(&[]));
+        }
+        self.events.push_with(|data| event.encode(|part| data.extend_from_slice(part)));
+    }
+
+    #[inline]
+    pub fn encoded_event(&self, row: usize) -> &[u8] {
+        if row < self.events.len() { self.events.get(row).unwrap_or_default() } else { &[] }
+    }
+
     #[inline]
     pub fn row_weight(&self, row: usize) -> usize {
-        self.keys.span(row).len() + self.headers.row_weight(row)
+        self.keys.span(row).len() + self.headers.row_weight(row) + self.encoded_event(row).len()
     }
 }
 
@@ -193,6 +210,9 @@ impl Batch {
                 Content::Bytes(bytes) => column.push(Some(bytes)),
                 Content::Null => column.push(None),
                 Content::Blob(_) => column.push_mark(Mark::Blob),
+                Content::Tick { last } if record.is_mark_tick() => {
+                    column.push_mark(if last { Mark::ClosingTick } else { Mark::MarkTick });
+                }
                 Content::Tick { last: false } => column.push_mark(Mark::Tick),
                 Content::Tick { last: true } => column.push_mark(Mark::LastTick),
             }
@@ -284,7 +304,8 @@ impl Batch {
             Buffer::Blob(_) => 0,
         });
         let fields = self.0.fields.iter().map(|fields| {
-            fields.keys.bytes() + fields.headers.weight() + 16 * fields.timestamps.len()
+            let bytes = fields.keys.bytes() + fields.headers.weight() + fields.events.bytes();
+            bytes + 16 * fields.timestamps.len()
         });
         let attributes = self.0.attributes.iter().map(|all| all.own.weight() + 12 * all.own.len());
         buffers.chain(fields).chain(attributes).sum()

@@ -6,7 +6,7 @@ use super::attributes::Attributes;
 use super::batch::{Batch, BlockRow, Buffer, Fields, Parts, Row, Span};
 use super::column::offset;
 use super::sensitivity::Extra;
-use super::{Content, Record, Sensitivity};
+use super::{Content, EventFields, Record, Sensitivity};
 use crate::Blob;
 
 /// Copies records into a new [`Batch`]. [`push`](Self::push) starts a record, and the calls that
@@ -69,6 +69,11 @@ impl BatchBuilder {
         self
     }
 
+    pub(crate) fn event(&mut self, event: EventFields<'_>) -> &mut Self {
+        self.fields.set_event(event);
+        self
+    }
+
     /// Each name may be given once for a record. It hides a shared attribute of that name.
     pub fn attribute(&mut self, name: &str, value: &str) -> &mut Self {
         self.attributes.own.push_entry(name.as_bytes(), Some(value.as_bytes()));
@@ -92,6 +97,9 @@ impl BatchBuilder {
         record.for_each_attribute(|name, value| {
             self.attribute(name, value);
         });
+        if let Some(event) = record.event() {
+            self.event(event);
+        }
     }
 
     pub fn len(&self) -> usize {

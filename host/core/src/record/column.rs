@@ -13,10 +13,20 @@ pub enum Mark {
     LastTick = 4,
     /// The content of the output's first parent.
     Inherited = 5,
+    MarkTick = 6,
+    ClosingTick = 7,
 }
 
-const MARKS: [Mark; 6] =
-    [Mark::Bytes, Mark::Null, Mark::Blob, Mark::Tick, Mark::LastTick, Mark::Inherited];
+const MARKS: [Mark; 8] = [
+    Mark::Bytes,
+    Mark::Null,
+    Mark::Blob,
+    Mark::Tick,
+    Mark::LastTick,
+    Mark::Inherited,
+    Mark::MarkTick,
+    Mark::ClosingTick,
+];
 
 /// Parts that do not make a column.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -111,6 +121,12 @@ impl Column {
             }
             None => self.end_row(Mark::Null),
         }
+    }
+
+    /// Adds a row with the bytes that `write` appends.
+    pub(crate) fn push_with(&mut self, write: impl FnOnce(&mut Vec<u8>)) {
+        write(&mut self.data);
+        self.end_row(Mark::Bytes);
     }
 
     /// Adds a row that has no bytes.

@@ -9,6 +9,7 @@ mod attributes;
 mod batch;
 mod builder;
 mod column;
+mod event;
 mod flowfile;
 mod origin;
 mod sensitivity;
@@ -19,6 +20,7 @@ pub use batch::Batch;
 pub use builder::BatchBuilder;
 pub use column::{Column, Malformed, Mark, Pairs};
 pub(crate) use column::{check_ends, span};
+pub use event::{EventFields, NO_TIME};
 pub use flowfile::{Body, FlowFile};
 pub use origin::{Origin, OriginScheme};
 pub use sensitivity::{HIDDEN, Sensitivity};
@@ -43,5 +45,7 @@ pub mod attribute {
     pub const ERROR_MESSAGE: &str = "error.message";
     pub const ERROR_PROCESSOR: &str = "error.processor";
     pub const ERROR_PLUGIN: &str = "error.plugin";
+    /// The `from` entry by which a failed record came to a node with `partition-by` or `event-time`.
+    pub const ERROR_FROM: &str = "error.from";
     pub const ERROR_ATTEMPTS: &str = "error.attempts";
 }

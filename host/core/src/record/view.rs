@@ -3,9 +3,9 @@
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-use super::Sensitivity;
 use super::attributes::Attributes;
 use super::batch::{Buffer, Fields, NO_TIMESTAMP, Parts, Row, Span};
+use super::{EventFields, Sensitivity};
 use crate::Blob;
 
 /// One flowfile of a [`Batch`](super::Batch).
@@ -84,6 +84,18 @@ impl<'a> Record<'a> {
     #[inline]
     pub fn is_tick(self) -> bool {
         matches!(self.row.content.buffer, Span::TICK | Span::LAST_TICK)
+    }
+
+    /// Whether it is a tick that tells of the node's mark, and not one of `every`.
+    pub fn is_mark_tick(self) -> bool {
+        self.is_tick() && self.event().is_some()
+    }
+
+    /// Only a record that has passed a `partition-by` filter or `event-time` has these.
+    #[inline]
+    pub fn event(self) -> Option<EventFields<'a>> {
+        let (fields, row) = self.fields();
+        EventFields::decode(fields.encoded_event(row))
     }
 
     #[inline]

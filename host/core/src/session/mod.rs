@@ -5,6 +5,7 @@
 
 mod close;
 mod delivery;
+mod events;
 mod inputs;
 mod outputs;
 mod report;
@@ -86,6 +87,8 @@ pub(crate) struct Offer {
     pub table: Option<Arc<Table>>,
     pub blobs: Arc<dyn Blobs>,
     pub terms: DeliveryTerms,
+    /// The mark of the last mark tick that the node has settled in this lane.
+    pub node_mark: Option<i64>,
 }
 
 pub(crate) use inputs::Histories;
@@ -111,6 +114,7 @@ pub struct Session {
     spent: usize,
     /// Set by a sink that leaves its records for the source to write.
     destination: Option<Arc<str>>,
+    wants_tick_again: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -136,13 +140,15 @@ struct Count {
 
 impl Session {
     pub(crate) fn new(offer: Offer) -> Self {
+        let mut outputs = outputs::Staged::default();
+        outputs.timestamps_are_marks = offer.node.event_time().is_some();
         Self {
             status: vec![Status::default(); offer.batch.len()],
             offer,
             claimed: 0,
             decided: Vec::new(),
             errors: BTreeMap::new(),
-            outputs: outputs::Staged::default(),
+            outputs,
             writes: state::Staged::default(),
             streams: streams::Staged::default(),
             counters: BTreeMap::new(),
@@ -151,6 +157,7 @@ impl Session {
             rest: None,
             spent: 0,
             destination: None,
+            wants_tick_again: false,
         }
     }
 
@@ -171,6 +178,7 @@ impl Session {
             needs_fresh: false,
             blobs: Arc::new(MemoryBlobs),
             terms: DeliveryTerms::default(),
+            node_mark: None,
         })
     }
 

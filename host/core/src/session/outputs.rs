@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Abort, Decision, ITEM_COST, Parents, Session, Status, require};
 use crate::record::{Assembler, Edits, check_ends, span};
-use crate::{Batch, Blob, Column, Content, Mark, Pairs, Record, Spooled};
+use crate::{Batch, Blob, Column, Content, EventFields, Mark, Pairs, Record, Spooled};
 
 /// What each parent of a merge counts against `limits.output`, besides its attributes.
 const PARENT_COST: usize = 16;
@@ -31,6 +31,8 @@ pub struct Outputs {
 /// for the outputs that are kept.
 #[derive(Default)]
 pub(super) struct Staged {
+    /// The node has `event-time`, so a timestamp that the guest sets is the output's mark too.
+    pub timestamps_are_marks: bool,
     pub parents: Parents,
     pub relationships: Vec<u32>,
     /// The number of the one output that may go to [`REMAINDER`].
@@ -436,6 +438,8 @@ impl Staged {
             timestamp: edit.timestamp.map(Some),
             headers: edit.headers.as_ref().map(pairs),
             attributes: edit.attributes.iter().map(pairs).collect(),
+            event: (edit.timestamp.filter(|_| self.timestamps_are_marks))
+                .map(|mark| EventFields { mark: Some(mark), ..EventFields::default() }),
         }
     }
 }

@@ -42,6 +42,7 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
         stateful,
         has_siblings: plan.behaviours.values().filter(is_alike).count() > 1,
         transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
+        ..FlowNeeds::default()
     }
 }
 

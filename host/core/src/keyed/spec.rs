@@ -1,0 +1,102 @@
+//! What the flow file asks of a node with `partition-by` or `event-time`, and what sources and the
+//! flow tell each other about it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use crate::Input;
+
+/// A node's `partition-by` and `event-time`, apart from their filters.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Keying {
+    /// Whether `partition-by` is a filter, which gives each record a partition value.
+    pub has_values: bool,
+    pub transport: Transport,
+    pub event_time: Option<EventTime>,
+    /// The node's `from`, in the order written.
+    pub inputs: Vec<Input>,
+    /// Says in words how records are divided among the node's lanes. State that was stored under one
+    /// fingerprint is of no use under another.
+    pub fingerprint: Arc<str>,
+}
+
+/// How a record gets to the lane of its partition value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    /// It stays in its lane, because there is only one or `partition-by` is `lane`.
+    SameLane,
+    /// All lanes send their packs through the data directory, into one lane.
+    Local,
+    /// Sources write the packs in their transactions, and another source reads them.
+    Source,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct EventTime {
+    /// How far a lane's mark stays behind its highest time.
+    pub grace: Duration,
+    /// How long a lane must have been quiet to be left out of the node's mark.
+    pub idle: Duration,
+    /// Whether the plugin has asked for mark ticks.
+    pub takes_ticks: bool,
+    /// How far the mark that the node passes on stays behind its own.
+    pub lag: Duration,
+}
+
+/// Says that the flow file does not have this node, which does part of the work of another.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Part {
+    pub owner: Arc<str>,
+    pub kind: PartKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PartKind {
+    /// Takes each lane's records in source order, runs the filters and keeps the lane's mark.
+    Input,
+    /// The source whose records are the packs that `Input` has sent.
+    Crossing,
+    /// Turns packs into records again, and keeps the marks of all the lanes that send.
+    Unpack,
+}
+
+impl PartKind {
+    /// The name of this part of a node. No node in a flow file can have it.
+    pub fn name(self, owner: &str) -> Arc<str> {
+        let part = match self {
+            Self::Input => "input",
+            Self::Crossing => "crossing",
+            Self::Unpack => "unpack",
+        };
+        format!("{owner} ({part})").into()
+    }
+}
+
+/// Records and a mark on their way from one lane to one partition of a node's crossing. Packs that
+/// are joined end to end can be read as one record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pack {
+    /// The node that has the `partition-by`.
+    pub node: Arc<str>,
+    pub partition: u32,
+    pub bytes: Bytes,
+}
+
+/// What a lane must know of a crossing to send packs to it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CrossingShape {
+    pub partitions: u32,
+    /// The most bytes that one pack may have.
+    pub largest_pack: usize,
+}
+
+/// Lanes that a source has on all hosts together, such as the partitions of a topic. The source names
+/// each of them `name/index`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stream {
+    pub name: Arc<str>,
+    /// For each lane, the position at which this run stops reading it, if there is one.
+    pub ends: Vec<Option<u64>>,
+}
