@@ -10,6 +10,8 @@ pub(crate) const LARGE: u8 = 2;
 pub(crate) const TICK: u8 = 3;
 pub(crate) const LAST_TICK: u8 = 4;
 pub(crate) const PARENTS_CONTENT: u8 = 5;
+pub(crate) const MARK_TICK: u8 = 6;
+pub(crate) const CLOSING_TICK: u8 = 7;
 
 #[inline(always)]
 fn span(ends: &[u32], row: usize) -> Range<usize> {
@@ -25,6 +27,12 @@ impl Default for Column {
 }
 
 impl Column {
+    pub(crate) fn of(rows: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let mut column = Self::default();
+        rows.into_iter().for_each(|row| column.push(row.as_ref()));
+        column
+    }
+
     #[inline(always)]
     pub(crate) fn len(&self) -> usize {
         self.ends.len()

@@ -64,9 +64,9 @@ pub fn configure<P: SessionProcessor>(properties: &str) -> Result<String, String
     let config = P::Config::read(&Given::parse(properties)?)?;
     let mut setup = Setup::default();
     let mut processor = P::new(config, &mut setup).map_err(|refusal| refusal.to_string())?;
-    let (has_success, mut buffers) = (setup.has_success(), Pending::default());
+    let (declared, mut buffers) = (setup.declared(), Pending::default());
     INSTANCE.set(Some(Box::new(move |trigger| {
-        Session::run(trigger, has_success, &mut buffers, |session| processor.on_trigger(session))
+        Session::run(trigger, declared, &mut buffers, |session| processor.on_trigger(session))
     })));
     Ok(setup.to_json())
 }

@@ -40,6 +40,7 @@
 mod budget;
 mod column;
 mod error;
+mod events;
 mod export;
 #[cfg(feature = "http")]
 pub mod http;
@@ -52,6 +53,8 @@ mod record;
 mod session;
 mod state;
 mod stream;
+mod table;
+mod timers;
 
 pub use error::{Context, Error, ErrorKind, Refusal, Result};
 pub use output::Output;
@@ -61,6 +64,7 @@ pub use record::Record;
 pub use session::Session;
 pub use state::{State, Values};
 pub use stream::{Reader, Writer};
+pub use table::Table;
 
 /// What the macros expand to. Not part of the interface.
 #[doc(hidden)]

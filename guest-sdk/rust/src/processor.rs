@@ -25,6 +25,13 @@ pub trait Processor: Sized + 'static {
     fn tick(&mut self, _tick: Record) -> Result {
         Ok(())
     }
+
+    /// Called for each [timer](Record::set_timer) when the node's mark reaches its time, in order of time and key.
+    /// Make outputs and write state on `tick`. An output's timestamp is `time - 1` unless you set one. After an
+    /// error the tick is tried again, with all its timers.
+    fn on_timer(&mut self, _tick: Record, _key: &[u8], _time: i64) -> Result {
+        Ok(())
+    }
 }
 
 /// A processor that works on a whole session.
@@ -51,7 +58,9 @@ impl<P: Processor> SessionProcessor for P {
 
     fn on_trigger(&mut self, session: &Session) -> Result {
         session.for_each(|record| {
-            if record.is_tick() {
+            if record.is_mark_tick() {
+                record.fire_timers(|key, time| self.on_timer(record, key, time))
+            } else if record.is_tick() {
                 self.tick(record)
             } else if !P::TOMBSTONES && record.is_tombstone() {
                 record.transfer(SUCCESS);
@@ -112,6 +121,18 @@ pub struct Setup {
     stateful: bool,
     every: Option<Duration>,
     batch: Option<Batch>,
+    partitioned: bool,
+    event_time: bool,
+    mark_lag: Option<Duration>,
+    inputs: Option<u32>,
+    tables: Vec<String>,
+}
+
+/// The part of a [`Setup`] that its sessions need.
+#[derive(Clone, Copy)]
+pub(crate) struct Declared {
+    pub(crate) has_success: bool,
+    pub(crate) has_event_time: bool,
 }
 
 impl Setup {
@@ -149,7 +170,41 @@ impl Setup {
         self.batch = Some(batch);
     }
 
-    pub(crate) fn has_success(&self) -> bool {
+    /// Says that the result depends on equal keys meeting. A flow in which several lanes reach the node must then
+    /// give it a `partition-by`.
+    pub fn partitioned(&mut self) {
+        self.partitioned = true;
+    }
+
+    /// Gives each record an [event time](Record::event_time), and the node [timers](Record::set_timer) and state.
+    /// The node cannot have a `batch`. State keys that start with the byte `0xff` and then `t`, `c`, `s` or `e` belong
+    /// to the timers.
+    pub fn event_time(&mut self) {
+        (self.event_time, self.stateful) = (true, true);
+    }
+
+    /// Says that an output's timestamp can be this far behind the node's mark, so later nodes wait that much longer.
+    pub fn mark_lag(&mut self, lag: Duration) {
+        self.mark_lag = Some(lag);
+    }
+
+    /// Requires exactly so many entries in the node's `from`.
+    pub fn inputs(&mut self, count: u32) {
+        self.inputs = Some(count);
+    }
+
+    /// Says that the processor reads this [table](Session::table), which the node's `allow.tables` must then name.
+    pub fn table(&mut self, name: &str) {
+        if !self.tables.iter().any(|known| known == name) {
+            self.tables.push(name.to_owned());
+        }
+    }
+
+    pub(crate) fn declared(&self) -> Declared {
+        Declared { has_success: self.has_success(), has_event_time: self.event_time }
+    }
+
+    fn has_success(&self) -> bool {
         self.success_named || !self.success_omitted
     }
 
@@ -162,9 +217,18 @@ impl Setup {
                 json!({"records": records, "bytes": bytes, "wait": wait.map(millis), "by": by}),
             )
         });
-        let every = self.every.map(millis);
-        without_nulls(json!({"relationships": relationships, "stateful": self.stateful, "every": every, "batch": batch}))
-            .to_string()
+        without_nulls(json!({
+            "relationships": relationships,
+            "stateful": self.stateful,
+            "every": self.every.map(millis),
+            "batch": batch,
+            "partitioned": self.partitioned.then_some(true),
+            "event-time": self.event_time.then_some(true),
+            "mark-lag": self.mark_lag.map(millis),
+            "inputs": self.inputs,
+            "tables": (!self.tables.is_empty()).then_some(&self.tables),
+        }))
+        .to_string()
     }
 }
 

@@ -29,13 +29,18 @@ impl<'s> Record<'s> {
     }
 
     #[inline(always)]
-    fn row(self) -> usize {
+    pub(crate) fn row(self) -> usize {
         self.index as usize
     }
 
     #[inline(always)]
     fn contents(self) -> &'s Column {
         self.session.columns.contents.get_or_init(host::contents)
+    }
+
+    #[inline(always)]
+    pub(crate) fn content_mark(self) -> u8 {
+        self.contents().mark(self.row())
     }
 
     /// The session, for state, counters and the like.
@@ -99,18 +104,18 @@ impl<'s> Record<'s> {
     /// Whether the content is null, which is not the same as empty.
     #[inline(always)]
     pub fn is_tombstone(self) -> bool {
-        self.contents().mark(self.row()) == column::NULL
+        self.content_mark() == column::NULL
     }
 
-    /// Whether this is a tick of the node's `every`.
+    /// Whether this is a tick: one of the node's `every`, or a [mark tick](Self::is_mark_tick).
     #[inline(always)]
     pub fn is_tick(self) -> bool {
-        matches!(self.contents().mark(self.row()), column::TICK | column::LAST_TICK)
+        matches!(self.content_mark(), column::TICK | column::LAST_TICK) || self.is_mark_tick()
     }
 
     /// Whether this is the tick that follows the end of the lane's input.
     pub fn is_last_tick(self) -> bool {
-        self.contents().mark(self.row()) == column::LAST_TICK
+        self.content_mark() == column::LAST_TICK
     }
 
     /// The key, if there is one.
@@ -247,6 +252,7 @@ impl<'s> Record<'s> {
     /// Fails the record in place of settling it, and discards its outputs and state writes.
     pub fn fail(self, error: Error) {
         self.session.flush();
+        self.session.timers.forget_progress();
         if host::fail(self.index, &error.into_wire()) {
             self.session.stop();
         }

@@ -6,8 +6,11 @@ use std::time::Duration;
 use crate::budget::TimeBudget;
 use crate::column::{Column, Pairs};
 use crate::error::millis;
+use crate::events::EventColumns;
 use crate::host::{session as host, types::Trigger};
 use crate::pending::Pending;
+use crate::processor::Declared;
+use crate::timers::Timers;
 use crate::{Output, REMAINDER, Record, Relationship, Result, State, Writer, stream};
 
 /// Claiming stops once this much large content has been read whole, because it is kept until the trigger ends.
@@ -25,6 +28,7 @@ pub(crate) struct Columns {
     pub(crate) named: OnceCell<Box<NamedAttribute>>,
     pub(crate) attempts: OnceCell<Vec<u32>>,
     pub(crate) came_by: OnceCell<Column>,
+    pub(crate) events: EventColumns,
 }
 
 /// A link in the list of attributes that were asked for by name. It only grows, so records can borrow from it.
@@ -37,8 +41,9 @@ pub(crate) struct NamedAttribute {
 /// A batch of records from one lane. Nothing done to it is seen outside until the trigger returns.
 pub struct Session {
     trigger: Trigger,
-    has_success: bool,
+    pub(crate) declared: Declared,
     pub(crate) columns: Columns,
+    pub(crate) timers: Timers,
     pub(crate) pending: RefCell<Pending>,
     pub(crate) scratch: Cell<Vec<u8>>,
     loaded: Cell<usize>,
@@ -58,15 +63,16 @@ impl Session {
     /// Runs one trigger, on buffers that are kept from one to the next.
     pub(crate) fn run(
         trigger: Trigger,
-        has_success: bool,
+        declared: Declared,
         buffers: &mut Pending,
         work: impl FnOnce(&Self) -> Result,
     ) -> Result {
         let session = Self {
             time: Cell::new(TimeBudget::new(trigger.time_limit_ms)),
             trigger,
-            has_success,
+            declared,
             columns: Columns::default(),
+            timers: Timers::default(),
             pending: RefCell::new(std::mem::take(buffers)),
             scratch: Cell::default(),
             loaded: Cell::new(0),
@@ -217,6 +223,17 @@ impl Session {
         self.pending.borrow().charged >= self.trigger.output_limit / 2
     }
 
+    /// Whether the trigger may go on, and has used less than half of its output and time limits.
+    pub(crate) fn is_within_limits(&self) -> bool {
+        !self.stopped.get()
+            && !self.is_full()
+            && host::elapsed_ms() < self.trigger.time_limit_ms / 2
+    }
+
+    pub(crate) fn is_rolled_back(&self) -> bool {
+        self.rolled_back.get()
+    }
+
     #[cold]
     fn look_ahead(&self) -> bool {
         let claimed = self.claimed.get();
@@ -289,7 +306,11 @@ impl Session {
         if to == REMAINDER {
             self.stop();
         }
-        let number = self.pending.borrow_mut().emit(parents, to.index(self.has_success), push);
-        Output::new(self, number)
+        let to = to.index(self.declared.has_success);
+        let output = Output::new(self, self.pending.borrow_mut().emit(parents, to, push));
+        match self.timers.timestamp.get() {
+            None => output,
+            timestamp => output.set_timestamp(timestamp),
+        }
     }
 }
