@@ -32,6 +32,8 @@ pub struct FlowNeeds {
     pub has_siblings: bool,
     /// It is set if the node takes part in the transactions of an exactly-once flow.
     pub transaction: Option<Transaction>,
+    /// Whether the source's lanes carry the marks of a node with `event-time`.
+    pub has_marks: bool,
     /// The crossings to which the source's lanes may send packs.
     pub crossings: Vec<Crossing>,
     /// It is set for the source that reads a crossing, in place of what its settings name. Those are a

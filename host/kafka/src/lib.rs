@@ -4,10 +4,12 @@
 //! - `produce` is the one writer. `sink` drives it at least once, and `transaction` exactly once.
 //! - `source` is a member of a consumer group, which commits cuts as offsets or in transactions.
 //! - `changelog` is the topic that lets state follow its partition.
+//! - `crossing` is the topic by which records get to the lanes of their partition values.
 
 mod changelog;
 mod client;
 mod config;
+mod crossing;
 mod produce;
 mod sink;
 mod source;
@@ -61,6 +63,12 @@ fn digest<'a>(names: impl IntoIterator<Item = &'a str>) -> String {
     let hash =
         names.into_iter().fold(Sha256::new(), |hash, it| hash.chain_update(it).chain_update([0]));
     format!("{:.16x}", hash.finalize())
+}
+
+/// The text with `_` for each character that a topic's name may not have.
+fn legal(text: &str) -> String {
+    let legal = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
+    text.chars().map(legal).collect()
 }
 
 /// Returns an error for a topic name that Kafka would refuse.

@@ -34,6 +34,13 @@ pub struct Stamp {
     /// a series of its own, so a stored cut with a higher number is one that Kafka has missed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cut: Option<u64>,
+    /// The [tags](crate::crossing::tag) of the crossings that the partition's records were sent to.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub crossings: Vec<String>,
+    /// If the source feeds or reads a crossing, whether this is the last cut of a lane that has ended.
+    /// Only then has the lane told the crossings of its end, or closed all its windows.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ended: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -48,7 +55,8 @@ struct Metadata {
 
 impl Stamp {
     pub fn new(topic: TopicId) -> Self {
-        Self { topic, state: None, started: None, series: None, cut: None }
+        let (state, started, series, cut, crossings) = Default::default();
+        Self { topic, state, started, series, cut, crossings, ended: false }
     }
 
     pub fn read(metadata: &str) -> Option<Self> {

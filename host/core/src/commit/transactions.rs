@@ -50,6 +50,8 @@ pub struct SealedCut {
     pub writes: Vec<Writes>,
     pub outputs: Vec<Output>,
     pub packs: Vec<Pack>,
+    /// Whether the lane has ended, if the source has asked to [commit that](Transactions::commit_ends).
+    pub is_last: bool,
     /// Roughly how many bytes of memory `writes`, `outputs` and `packs` take.
     pub weight: usize,
 }
@@ -89,14 +91,15 @@ pub struct Transactions {
     retry_at: Time,
     /// How many transactions in a row were aborted.
     aborts: u32,
+    commits_ends: bool,
 }
 
 struct Lane {
     state: LaneState,
     /// The progress, writes and outputs that have gathered since the last seal.
     open: SealedCut,
-    /// The finished set of the last sealed cut, or `None` if even the lane's starting position has
-    /// yet to be committed.
+    /// The finished set of the last sealed cut, or `None` if the lane's starting position or its
+    /// end has yet to be sealed.
     sealed: Option<Finished>,
 }
 
@@ -140,7 +143,13 @@ impl Transactions {
             next_seal: now,
             retry_at: now,
             aborts: 0,
+            commits_ends: false,
         }
+    }
+
+    /// Has the end of each lane committed, even if its last cut brings nothing new.
+    pub fn commit_ends(&mut self) {
+        self.commits_ends = true;
     }
 
     /// Adds a lane that begins at `start`. `is_committed` says whether `start` is committed already.
@@ -181,6 +190,9 @@ impl Transactions {
             Completeness::Drained => LaneState::Sealed,
             Completeness::Last => LaneState::Ended,
         };
+        if self.commits_ends && lane.state == LaneState::Ended {
+            (lane.open.is_last, lane.sealed) = (true, None);
+        }
         self.seal(id, now);
     }
 
@@ -331,6 +343,7 @@ impl Transactions {
         self.pending_since = self.pending_since().unwrap_or(now);
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.has_progress()) else { return };
         let next = SealedCut::empty(id, lane.open.number, lane.open.finished.clone());
+        let next = SealedCut { is_last: lane.open.is_last, ..next };
         lane.sealed = Some(next.finished.clone());
         self.waiting.push(Arc::new(std::mem::replace(&mut lane.open, next)));
     }
@@ -339,6 +352,6 @@ impl Transactions {
 impl SealedCut {
     pub fn empty(lane: LaneId, number: u64, finished: Finished) -> Self {
         let (writes, outputs, packs) = Default::default();
-        Self { lane, number, finished, writes, outputs, packs, weight: 0 }
+        Self { lane, number, finished, writes, outputs, packs, is_last: false, weight: 0 }
     }
 }

@@ -26,6 +26,8 @@ const WIPE_PAGE: usize = 50_000;
 #[derive(Clone)]
 pub struct Cache {
     pub group: String,
+    /// If the source reads a crossing, the name of that crossing's changelog.
+    pub crossing_log: Option<String>,
     /// The nodes whose state follows the source's partitions.
     pub nodes: Vec<Arc<str>>,
     /// The stateful nodes at or after a durable queue, whose state stays in this data directory.

@@ -5,19 +5,17 @@
 //! its [unique name](changelog::unique_name). Once the latter exists it is always the one.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use futures::executor::block_on;
-use rdkafka::admin::{AdminClient, AdminOptions, NewPartitions, NewTopic, TopicReplication};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 
 use super::cache::Cache;
 use super::{claim, retention};
 use crate::changelog::{self, Changelog};
-use crate::client::health::{Health, Trouble, text, topic_trouble};
-use crate::client::native::{Handle, Notice};
+use crate::client::health::topic_trouble;
+use crate::client::native::Handle;
+use crate::client::new_topic::{TopicMaker, await_served};
 use crate::client::offsets::{self, Offsets};
 use crate::client::properties::{Connection, describe};
 use crate::client::topic_id::{self, TopicId};
@@ -44,6 +42,12 @@ impl Locator {
     pub fn locate(&self, input: &str) -> anyhow::Result<Option<Changelog>> {
         let missing = || topic_trouble(Code::UnknownTopic, input, "Read");
         let (_, needed) = self.describe(input)?.with_context(missing)?;
+        if let Some(name) = &self.cache.crossing_log {
+            // It was made with the crossing, and must not grow with it.
+            let missing = || topic_trouble(Code::UnknownTopic, name, "Read");
+            let (id, count) = self.describe(name)?.with_context(missing)?;
+            return self.check(name, id, count).map(Some);
+        }
         let unique = changelog::unique_name(&self.cache.group, input);
         let has_unique = match topic_id::describe(&self.client(), &unique) {
             // A login may have rights on the usual name alone.
@@ -129,55 +133,30 @@ impl Locator {
             return Ok(found);
         }
         self.create(name, needed, found.is_some())?;
-        let deadline = Instant::now() + offsets::TIMEOUT;
-        loop {
-            // A new partition is listed before its leader serves it.
-            if let Some(found) = self.describe(name)?.filter(is_enough)
-                && offsets::ends(&self.consumer, &PartitionId::all(name, needed)).is_ok()
-            {
-                tracing::info!(node = &*self.connection.node, "state is kept in the topic {name}");
-                return Ok(Some(found));
-            }
-            ensure!(Instant::now() < deadline, "the changelog topic {name} is not ready yet");
-            std::thread::sleep(Duration::from_millis(20));
-        }
+        let served = await_served(&self.consumer, name, needed).map_err(|it| trouble(it, name))?;
+        ensure!(served.is_some(), "the changelog topic {name} is not ready yet");
+        tracing::info!(node = &*self.connection.node, "state is kept in the topic {name}");
+        Ok(served)
     }
 
     /// Creates the topic, or adds partitions to it if it exists.
     fn create(&self, name: &str, partitions: usize, exists: bool) -> anyhow::Result<()> {
-        let admin: Arc<AdminClient<_>> =
-            Arc::new(self.connection.admin().create().map_err(|it| anyhow!(describe(it)))?);
-        Health::quiet(&self.connection, Handle::Admin(admin.clone()), Trouble::default())
-            .notice(Notice::TokenWanted);
-        let timeout = Some(Duration::from_secs(10));
-        let options = AdminOptions::new().request_timeout(timeout).operation_timeout(timeout);
-        let (results, right) = if exists {
-            let more = NewPartitions::new(name, partitions);
-            (block_on(admin.create_partitions([&more], &options)), "Alter")
+        let maker = TopicMaker::new(&self.connection)?;
+        let outcome = if exists {
+            maker.grow(name, partitions)
         } else {
-            // A replication factor of -1 asks for the cluster's default.
-            let topic = NewTopic::new(name, partitions as i32, TopicReplication::Fixed(-1));
-            let topic = topic.set("cleanup.policy", "compact");
-            (block_on(admin.create_topics([&topic], &options)), "Create")
+            maker.create(name, partitions, &[("cleanup.policy", "compact")])
         };
-        let cause = match results.map(|mut results| results.pop()) {
-            Ok(None | Some(Ok(_))) => return Ok(()),
-            // Another host was quicker.
-            Ok(Some(Err((_, Code::TopicAlreadyExists | Code::InvalidPartitions)))) => return Ok(()),
-            Ok(Some(Err((_, Code::InvalidTopic)))) => bail!(NameRefused(name.to_owned())),
-            Ok(Some(Err((
-                _,
-                Code::TopicAuthorizationFailed | Code::ClusterAuthorizationFailed,
-            )))) => {
-                format!("this login lacks the right {right} on it")
+        match outcome {
+            Ok(()) => Ok(()),
+            Err(refusal) if refusal.code == Some(Code::InvalidTopic) => {
+                bail!(NameRefused(name.to_owned()))
             }
-            Ok(Some(Err((_, code)))) => text(code),
-            Err(error) => describe(error),
-        };
-        bail!(
-            "cannot make the changelog topic {name}: {cause}. It needs {partitions} partitions and \
-             `cleanup.policy=compact`"
-        )
+            Err(cause) => bail!(
+                "cannot make the changelog topic {name}: {cause}. It needs {partitions} partitions \
+                 and `cleanup.policy=compact`"
+            ),
+        }
     }
 
     /// Refuses to write state to a topic from which Kafka would delete it.
@@ -209,10 +188,7 @@ impl Locator {
     }
 
     fn describe(&self, topic: &str) -> anyhow::Result<Option<(TopicId, usize)>> {
-        match topic_id::describe(&self.client(), topic) {
-            Err(Code::UnknownTopicOrPartition) => Ok(None),
-            outcome => outcome.map(Some).map_err(|code| trouble(code, topic)),
-        }
+        topic_id::find(&self.client(), topic).map_err(|code| trouble(code, topic))
     }
 
     fn beginnings(&self, partitions: &[PartitionId]) -> anyhow::Result<Offsets> {

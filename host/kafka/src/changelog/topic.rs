@@ -14,11 +14,11 @@ use rdkafka::ClientConfig;
 
 use crate::client::properties::Connection;
 use crate::client::topic_id::TopicId;
-use crate::{PartitionId, digest};
+use crate::{PartitionId, digest, legal};
 
 const PREFIX: &str = "headrace.state.";
 /// The most characters in a topic's name.
-const LONGEST_NAME: usize = 249;
+pub const LONGEST_NAME: usize = 249;
 
 /// A changelog that has been found.
 #[derive(Clone, Debug)]
@@ -41,8 +41,7 @@ pub fn is_one(topic: &str) -> bool {
 
 /// The name that a changelog has unless another flow's has it.
 pub fn usual_name(group: &str, input: &str) -> String {
-    let legal = |c: char| if c.is_ascii_alphanumeric() || "._-".contains(c) { c } else { '_' };
-    format!("{PREFIX}{}.{input}", group.chars().map(legal).collect::<String>())
+    format!("{PREFIX}{}.{input}", legal(group))
 }
 
 /// Whether another group or input has the same usual name. An underscore may stand for another

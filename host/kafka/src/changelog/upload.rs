@@ -140,7 +140,8 @@ impl Uploader {
         };
         let (reply, outcome) = channel();
         upload.outcome = Some(outcome);
-        self.jobs.send(Job { cuts: vec![cut], member, reply }).expect("the worker runs");
+        let job = Job { cuts: vec![cut], crossings: Arc::default(), member, reply };
+        self.jobs.send(job).expect("the worker runs");
         Ok(None)
     }
 }

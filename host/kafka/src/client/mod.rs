@@ -3,6 +3,7 @@
 pub mod health;
 mod login;
 pub mod native;
+pub mod new_topic;
 pub mod offsets;
 pub mod properties;
 pub mod topic_id;

@@ -87,7 +87,15 @@ pub fn committed(
 /// The end offset of each partition. For a `read_committed` consumer, that is where the first open
 /// transaction begins, if there is one.
 pub fn ends(consumer: &BaseConsumer, partitions: &[PartitionId]) -> KafkaResult<Offsets> {
-    look_up(consumer, partitions, Offset::End)
+    ends_within(consumer, partitions, TIMEOUT)
+}
+
+pub fn ends_within(
+    consumer: &BaseConsumer,
+    partitions: &[PartitionId],
+    timeout: Duration,
+) -> KafkaResult<Offsets> {
+    look_up(consumer, partitions, Offset::End, timeout)
 }
 
 /// The offset in each partition at which `start` says to begin, for a group that has no committed
@@ -98,13 +106,13 @@ pub fn starts(
     start: Start,
 ) -> KafkaResult<Offsets> {
     match start {
-        Start::Earliest => look_up(consumer, partitions, Offset::Beginning),
+        Start::Earliest => look_up(consumer, partitions, Offset::Beginning, TIMEOUT),
         Start::Latest => ends(consumer, partitions),
         Start::Time(millis) => {
             // The ends are the default for partitions with no record at or after the time. They are looked
             // up first, so that a record which arrives between the two look-ups is not skipped.
             let mut starts = ends(consumer, partitions)?;
-            starts.extend(look_up(consumer, partitions, Offset::Offset(millis))?);
+            starts.extend(look_up(consumer, partitions, Offset::Offset(millis), TIMEOUT)?);
             Ok(starts)
         }
     }
@@ -127,12 +135,13 @@ fn look_up(
     consumer: &BaseConsumer,
     partitions: &[PartitionId],
     time: Offset,
+    timeout: Duration,
 ) -> KafkaResult<Offsets> {
     if partitions.is_empty() {
         return Ok(Offsets::new());
     }
     let questions = list(partitions.iter().map(|id| (id, time)));
-    known(&consumer.offsets_for_times(questions, TIMEOUT)?, |offset, _| offset)
+    known(&consumer.offsets_for_times(questions, timeout)?, |offset, _| offset)
 }
 
 /// Collects the answers that have an offset, and fails if any has an error. `value` makes each

@@ -205,6 +205,12 @@ impl Connection {
         config
     }
 
+    /// The `message.max.bytes` of this connection's producers.
+    pub fn largest_message(&self) -> usize {
+        let bytes = self.producer().get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
+        bytes.unwrap_or(usize::MAX)
+    }
+
     pub fn admin(&self) -> ClientConfig {
         let mut config = self.client(&[]);
         config.set("allow.auto.create.topics", "false");

@@ -33,6 +33,14 @@ pub fn describe(client: &Handle, topic: &str) -> Result<(TopicId, usize), Code> 
     Ok((TopicId { cluster: client.cluster_id(TIMEOUT), uuid: topic.uuid }, topic.partitions))
 }
 
+/// Like [`describe`], but a topic that does not exist is no error.
+pub fn find(client: &Handle, topic: &str) -> Result<Option<(TopicId, usize)>, Code> {
+    match describe(client, topic) {
+        Err(Code::UnknownTopicOrPartition) => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
 #[cfg(test)]
 impl TopicId {
     pub fn of(uuid: &str) -> Self {

@@ -149,9 +149,16 @@ impl Writer {
 
 impl PartitionWriter<'_> {
     pub fn send(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), Code> {
+        self.queue(Some(key), value)
+    }
+
+    pub fn send_without_key(&self, value: &[u8]) -> Result<(), Code> {
+        self.queue(None, Some(value))
+    }
+
+    fn queue(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Code> {
         let (partition, timestamp, tag) = (Some(self.number), Some(self.timestamp), Tag::OTHER.0);
-        self.topic
-            .send(Message { key: Some(key), value, timestamp, partition, tag }, std::iter::empty())
+        self.topic.send(Message { key, value, timestamp, partition, tag }, std::iter::empty())
     }
 }
 

@@ -2,32 +2,53 @@
 //!
 //! It is the group that must get there, not this member. One that stopped when its own partitions
 //! were done would leave those of a crashed member unread, or end before it was given any.
+//!
+//! A crossing has no end at the start. Its ends are measured once the sources that feed it have all
+//! got to theirs, on every host.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rdkafka::Offset;
 use rdkafka::consumer::BaseConsumer;
-use rdkafka::error::KafkaResult;
+use rdkafka::error::{KafkaError, KafkaResult};
 
+use super::KafkaSource;
 use super::lanes::Lanes;
 use crate::PartitionId;
-use crate::client::offsets::{self, Offsets};
+use crate::client::native::Handle;
+use crate::client::offsets::{self, Committed, Offsets, TIMEOUT};
 
 /// How often to ask how far the other members are.
 const INTERVAL: Duration = Duration::from_secs(1);
+/// How often a crossing's ends are measured at most, in the hope of getting the same twice in a row.
+const MEASUREMENTS: usize = 5;
 
 pub struct FinishLine {
     /// Topics whose ends are not known yet.
     unmeasured: BTreeSet<Arc<str>>,
     ends: Offsets,
     not_before: Instant,
+    reads_crossing: bool,
+    /// If the source feeds or reads a crossing, the `crossings` of its stamps.
+    crossings: Option<Vec<String>>,
 }
 
 impl FinishLine {
-    pub fn new<'a>(topics: impl Iterator<Item = &'a str>) -> Self {
-        let unmeasured = topics.map(Arc::from).collect();
-        Self { unmeasured, ends: Offsets::new(), not_before: Instant::now() }
+    /// Returns `None` if the source never ends.
+    pub fn new(source: &KafkaSource) -> Option<Self> {
+        source.config.until.map(|_| Self {
+            unmeasured: source.topics.names().map(Arc::from).collect(),
+            ends: Offsets::new(),
+            not_before: Instant::now(),
+            reads_crossing: source.needs.reads.is_some(),
+            crossings: source.has_crossings().then(|| source.crossing_tags()),
+        })
+    }
+
+    pub fn update(&mut self, source: &KafkaSource) {
+        self.crossings = source.has_crossings().then(|| source.crossing_tags());
     }
 
     /// Looks up the end offsets that are not known yet: those of the named topics, and of assigned
@@ -37,6 +58,9 @@ impl FinishLine {
         consumer: &BaseConsumer,
         assigned: &[PartitionId],
     ) -> KafkaResult<()> {
+        if self.reads_crossing {
+            return Ok(());
+        }
         let new = assigned.iter().filter(|partition| !self.ends.contains_key(partition));
         self.unmeasured.extend(new.map(|partition| partition.topic.clone()));
         while let Some(topic) = self.unmeasured.first() {
@@ -46,6 +70,35 @@ impl FinishLine {
             self.unmeasured.pop_first();
         }
         Ok(())
+    }
+
+    /// Whether the source reads a crossing, and may now try to measure its ends.
+    pub fn lacks_ends_of_crossing(&self) -> bool {
+        self.reads_crossing && self.ends.is_empty() && Instant::now() >= self.not_before
+    }
+
+    /// Looks up the ends of a crossing whose feeders have all finished, and returns them.
+    ///
+    /// Their last transactions are committed, but may still look open, so it is the high watermarks
+    /// that count. Those move when the transactions' markers arrive. If each of two hosts then saw the
+    /// higher end in the other's partition, both would wait for ever. Ends that were the same twice
+    /// are those of one moment, which rules that out.
+    pub fn measure_crossing(
+        &mut self,
+        client: &Handle,
+        partitions: &[PartitionId],
+    ) -> KafkaResult<Offsets> {
+        self.not_before = Instant::now() + INTERVAL;
+        let list = offsets::list(partitions.iter().map(|id| (id, Offset::End)));
+        let mut last = Offsets::new();
+        for _ in 0..MEASUREMENTS {
+            let ends = client.high_watermarks(&list, TIMEOUT).map_err(KafkaError::OffsetFetch)?;
+            if std::mem::replace(&mut last, ends) == last {
+                break;
+            }
+        }
+        (self.ends, self.not_before) = (last.clone(), Instant::now());
+        Ok(last)
     }
 
     pub fn end(&self, partition: &PartitionId) -> Option<u64> {
@@ -58,16 +111,25 @@ impl FinishLine {
         if self.ends.is_empty() {
             return false;
         }
-        let others = self.ends.iter().filter(|(id, end)| **end > 0 && lanes.id(id).is_none());
+        let matters = |end: u64| end > 0 || self.crossings.is_some();
+        let others = self.ends.iter().filter(|(id, end)| matters(**end) && lanes.id(id).is_none());
         let others: Vec<_> = others.map(|(partition, _)| partition.clone()).collect();
         if !others.is_empty() && Instant::now() < self.not_before {
             return false;
         }
         self.not_before = Instant::now() + INTERVAL;
         offsets::committed(consumer, &others).is_ok_and(|committed| {
-            others
-                .iter()
-                .all(|id| committed.get(id).map(|it| it.finished.position().0) >= self.end(id))
+            others.iter().all(|id| committed.get(id).is_some_and(|it| self.is_at_end(id, it)))
         })
+    }
+
+    /// With crossings, a lane that has read its last record still has its end to announce, or its last
+    /// windows to close. One that has gone further is read by a host that will end later.
+    fn is_at_end(&self, partition: &PartitionId, committed: &Committed) -> bool {
+        let has_ended = self.crossings.as_ref().is_none_or(|own| {
+            committed.stamp.as_ref().is_some_and(|stamp| stamp.ended && stamp.crossings == *own)
+        });
+        let (position, end) = (committed.finished.position().0, self.ends[partition]);
+        position > end || (position == end && has_ended)
     }
 }

@@ -10,9 +10,10 @@ use headrace_core::{LaneId, LaneSetup, Position};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use super::lag::LagProbe;
 use crate::PartitionId;
 use crate::client::native::Run;
-use crate::client::offsets;
+use crate::client::offsets::{self, Offsets};
 
 /// The most that is taken off the fetch queue ahead of the flow, for all lanes together.
 const BACKLOG: usize = 8 * 1024 * 1024;
@@ -34,6 +35,10 @@ pub struct Lanes {
     weight: usize,
     /// When to look again for a lane that keeps the others from being read.
     next_review: Instant,
+    /// It reports the lags in place of [`report_lag`](Self::report_lag), if the lanes carry marks.
+    probe: Option<LagProbe>,
+    /// The ends that became known only after partitions had been placed.
+    late_ends: Offsets,
 }
 
 struct Lane {
@@ -66,7 +71,11 @@ pub enum Fetching {
 }
 
 impl Lanes {
-    pub fn new(consumer: Arc<BaseConsumer>, intake: Arc<dyn Intake>) -> Self {
+    pub fn new(
+        consumer: Arc<BaseConsumer>,
+        intake: Arc<dyn Intake>,
+        probe: Option<LagProbe>,
+    ) -> Self {
         Self {
             consumer,
             intake,
@@ -75,6 +84,8 @@ impl Lanes {
             waiting: VecDeque::new(),
             weight: 0,
             next_review: Instant::now(),
+            probe,
+            late_ends: Offsets::new(),
         }
     }
 
@@ -86,7 +97,9 @@ impl Lanes {
         fetching: Fetching,
     ) -> LaneId {
         let start = setup.finished.position().0;
-        let id = self.intake.open(&partition.to_string(), setup);
+        let id = self.intake.open(&partition.to_string(), LaneSetup { reports_lag: true, ..setup });
+        self.probe.iter().for_each(|probe| probe.set(partition, id, start));
+        let end = end.or(self.late_ends.get(partition).copied());
         let fetching = if end.is_some_and(|end| end == start) { Fetching::Done } else { fetching };
         if fetching == Fetching::Done {
             pause(&self.consumer, [partition]);
@@ -108,10 +121,26 @@ impl Lanes {
         id
     }
 
+    /// Gives ends to the lanes that have none, and to those that open later.
+    pub fn end_at(&mut self, ends: Offsets) {
+        for (partition, lane) in self.lanes.iter_mut().filter(|(_, lane)| lane.end.is_none()) {
+            lane.end = ends.get(partition).map(|&end| end.max(lane.next));
+            if lane.end == Some(lane.next) {
+                lane.fetching = Fetching::Done;
+                pause(&self.consumer, [partition]);
+                if !std::mem::replace(&mut lane.waiting, true) {
+                    self.waiting.push_back(partition.clone());
+                }
+            }
+        }
+        self.late_ends = ends;
+    }
+
     /// Forgets a lane that has been revoked.
     pub fn close(&mut self, partition: &PartitionId) {
         let Some(lane) = self.lanes.remove(partition) else { return };
         self.partitions.remove(&lane.id);
+        self.probe.iter().for_each(|probe| probe.remove(partition));
         self.waiting.retain(|waiting| waiting != partition);
         self.weight -= lane.backlog.iter().map(|arrival| arrival.batch.weight()).sum::<usize>();
     }
@@ -137,11 +166,12 @@ impl Lanes {
     pub fn finished(&mut self, lane: LaneId, position: Position) -> Option<&PartitionId> {
         let partition = self.partitions.get(&lane)?;
         self.lanes.get_mut(partition)?.finished = position.0;
+        self.probe.iter().for_each(|probe| probe.set(partition, lane, position.0));
         Some(partition)
     }
 
     pub fn report_lag(&self, known_end: impl Fn(&PartitionId) -> Option<u64>) {
-        for (partition, lane) in &self.lanes {
+        for (partition, lane) in self.lanes.iter().filter(|_| self.probe.is_none()) {
             if let Some(end) = known_end(partition) {
                 self.intake.report_lag(lane.id, end.saturating_sub(lane.finished));
             }

@@ -8,6 +8,7 @@ use headrace_connector::{Intake, Phase};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
+use super::crossings::Crossings;
 use super::finish::FinishLine;
 use super::lanes::{Fetching, pause};
 use super::latest::{Ends, FirstRun};
@@ -69,11 +70,13 @@ pub struct Member {
     /// With `start: latest`, until the ends that it needs are committed.
     first_run: Option<FirstRun>,
     /// Whether the member may join the group. With `start: latest`, it must first try to commit the
-    /// end offsets.
+    /// end offsets, and with crossings it must first try to find their topics.
     may_join: bool,
     next_try_to_join: Instant,
     placer: Placer,
     progress: Progress,
+    /// It is `None` unless the source feeds or reads a crossing.
+    crossings: Option<Crossings>,
     /// Partitions that are ours and paused, whose offsets have still to be looked up.
     unplaced: Vec<PartitionId>,
     finish: Option<FinishLine>,
@@ -103,7 +106,7 @@ impl Member {
             is_outdated: false,
             other_flows: OtherFlows::watch(source, client.clone())?,
             first_run: is_latest.then(|| FirstRun::new(source, consumer.clone())),
-            may_join: !is_latest,
+            may_join: false,
             next_try_to_join: Instant::now(),
             placer: Placer::new(source, consumer.clone()),
             events: Arc::new(waking(Queue::events(&client))),
@@ -114,10 +117,11 @@ impl Member {
                 intake.clone(),
                 waking(Queue::new(&client)),
             )?,
+            crossings: Crossings::new(source, consumer.clone(), intake.clone()),
             health: Health::new(connection, client),
             announced: None,
             unplaced: Vec::new(),
-            finish: config.until.map(|_| FinishLine::new(topics.names())),
+            finish: FinishLine::new(source),
             exhausted: false,
             intake,
             consumer,
@@ -224,8 +228,10 @@ impl Member {
         self.progress.retire();
         let (consumer, intake) = (self.consumer.clone(), self.intake.clone());
         let results = waking(Queue::new(&Handle::Consumer(consumer.clone())), &intake);
+        self.crossings = Crossings::new(source, consumer.clone(), intake.clone());
         self.progress = Progress::new(source, consumer, intake, results)?;
         self.placer.update(source);
+        self.finish.iter_mut().for_each(|finish| finish.update(source));
         self.intake.updated();
         self.unplaced.extend(partitions);
         self.place().map(|()| None)
@@ -239,6 +245,12 @@ impl Member {
             tracing::error!(
                 node,
                 "the changelog topic {log} was deleted, and its state is forgotten"
+            );
+        } else if let Some(topic) = self.crossings.as_ref().and_then(|it| it.deleted.as_ref()) {
+            tracing::error!(
+                node,
+                "the crossing topic {topic} was deleted, so the records in it that had not been \
+                 read are lost"
             );
         } else if self.is_outdated {
             tracing::info!(node, "the group's partitions are outdated, so the source joins again");
@@ -256,10 +268,15 @@ impl Member {
             self.notice(Notice::Error { code: Code::UnknownTopicOrPartition, text })?;
         }
         if !self.may_join && Instant::now() >= self.next_try_to_join {
-            self.commit_ends().or_else(|error| {
-                self.next_try_to_join = Instant::now() + TICK;
-                self.look_up_failed(error)
-            })?;
+            match self.commit_ends() {
+                Ok(()) if self.subscription.wanted().is_none() => return Ok(()),
+                Ok(()) => {
+                    self.prepare_crossings(&[]);
+                    self.may_join = self.crossings.as_ref().is_none_or(Crossings::may_join);
+                }
+                Err(error) => self.look_up_failed(error)?,
+            }
+            self.next_try_to_join = Instant::now() + TICK;
         }
         if self.may_join {
             self.subscription.apply().context("cannot subscribe to `topics`")?;
@@ -269,13 +286,21 @@ impl Member {
 
     /// Does what `start: latest` needs on the group's first run, if the topics are known yet.
     fn commit_ends(&mut self) -> anyhow::Result<()> {
-        if let (Some(first_run), Some(topics)) = (&mut self.first_run, self.subscription.wanted()) {
-            if first_run.commit_ends(topics)? == Ends::Committed {
-                self.first_run = None;
-            }
-            self.may_join = true;
+        if let (Some(first_run), Some(topics)) = (&mut self.first_run, self.subscription.wanted())
+            && first_run.commit_ends(topics)? == Ends::Committed
+        {
+            self.first_run = None;
         }
         Ok(())
+    }
+
+    /// Returns whether these partitions may get lanes, as far as crossings are concerned.
+    fn prepare_crossings(&mut self, partitions: &[PartitionId]) -> bool {
+        let Some(crossings) = &mut self.crossings else { return true };
+        let Some(topics) = self.subscription.wanted() else { return false };
+        let is_ready = crossings.prepare(topics, partitions, self.finish.as_mut());
+        crossings.sends().into_iter().for_each(|topics| self.progress.cross_by(topics.clone()));
+        is_ready
     }
 
     fn serve_group(&mut self) -> anyhow::Result<()> {
@@ -449,6 +474,15 @@ impl Member {
     /// Finds where each partition's lane begins. Returns `None` if the look-up failed and must be
     /// tried again.
     fn look_up(&mut self, partitions: &[PartitionId]) -> anyhow::Result<Option<Placements>> {
+        if !self.prepare_crossings(partitions) {
+            return Ok(None);
+        }
+        let mut partitions = partitions.to_vec();
+        if let Some(topic) = self.crossings.as_ref().and_then(Crossings::reads) {
+            // Partitions that were added to a crossing get no packs, and stay paused.
+            partitions.retain(|partition| (partition.number as u32) < topic.shape.partitions);
+        }
+        let partitions = &partitions;
         let mut ask = || {
             self.commit_ends()?;
             ensure!(self.first_run.is_none(), "the group has not taken its first offsets yet");
@@ -493,13 +527,35 @@ impl Member {
         if let Some(damage) = self.finish.as_ref().and_then(|_| self.progress.lanes.damage()) {
             bail!("{damage}");
         }
+        self.end_crossing()?;
         if let Some(finish) =
             self.finish.as_mut().filter(|_| !self.exhausted && self.unplaced.is_empty())
             && self.progress.has_finished()
             && finish.is_reached(&self.consumer, &self.progress.lanes)
         {
+            self.crossings.iter().for_each(Crossings::trim);
             self.exhausted = true;
             self.intake.exhausted();
+        }
+        Ok(())
+    }
+
+    /// Gives the crossing that this source reads its ends, once nothing more will be written to it.
+    fn end_crossing(&mut self) -> anyhow::Result<()> {
+        if let Some(finish) = self.finish.as_mut().filter(|it| it.lacks_ends_of_crossing())
+            && let Some(topic) = self.crossings.as_ref().and_then(Crossings::reads)
+            && self.intake.feeders_are_exhausted()
+        {
+            let client = Handle::Consumer(self.consumer.clone());
+            match finish.measure_crossing(&client, &topic.partitions()) {
+                Ok(ends) => {
+                    // The flow must know the ends before a lane reaches one.
+                    self.prepare_crossings(&[]);
+                    self.progress.lanes.end_at(ends);
+                    self.intake.wake();
+                }
+                Err(error) => self.look_up_failed(error.into())?,
+            }
         }
         Ok(())
     }
@@ -508,6 +564,9 @@ impl Member {
         if let Some((membership, topics)) = self.membership.as_mut().zip(self.subscription.wanted())
         {
             self.is_outdated |= membership.is_outdated(&self.consumer, topics);
+        }
+        if self.may_join && self.unplaced.is_empty() {
+            self.prepare_crossings(&[]);
         }
         self.place()?;
         self.progress.lanes.unblock();
@@ -525,7 +584,9 @@ impl Member {
     }
 
     fn announce(&mut self) {
-        let trouble = self.health.trouble.get().or_else(|| self.progress.trouble());
+        let of_crossings = || self.crossings.as_ref()?.trouble.clone();
+        let trouble = self.health.trouble.get().or_else(of_crossings);
+        let trouble = trouble.or_else(|| self.progress.trouble());
         if trouble != self.announced {
             self.intake.waiting_for(trouble.as_deref());
             self.announced = trouble;

@@ -6,7 +6,9 @@
 
 mod assignment;
 mod commit;
+mod crossings;
 mod finish;
+mod lag;
 mod lanes;
 mod latest;
 mod local_cuts;
@@ -26,8 +28,8 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 use headrace_connector::{
-    Bookmarks, Context, FlowNeeds, Intake, Objection, Secret, Source, SourceAbilities,
-    SourceConnector,
+    Bookmarks, Context, Crossing, FlowNeeds, Intake, Objection, Secret, SinkConnection, Source,
+    SourceAbilities, SourceConnector,
 };
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
@@ -35,12 +37,20 @@ use rdkafka::producer::BaseProducer;
 
 use self::member::{Ending, Member};
 use self::replacement::KnownIds;
-use self::topics::Topics;
-use crate::client::properties::{Connection, TRANSACTIONAL_ID, needless_transactional_id};
-use crate::{KafkaSinkConfig, KafkaSourceConfig, StateHome};
+pub use self::topics::Topics;
+use crate::client::properties::{
+    Connection, INSTANCE_ID, TRANSACTIONAL_ID, needless_transactional_id,
+};
+use crate::config::Start;
+use crate::crossing::{self, Names};
+use crate::{KafkaSinkConfig, KafkaSourceConfig, StateHome, legal};
 
 /// The bookmark that holds the random part of this host's transactional id.
 const HOST: &str = "host";
+const HEARTBEAT: &str = "heartbeat.interval.ms";
+/// A group with a crossing has several members on each host, which join one after another. A member
+/// learns at its next heartbeat that another is waiting, so these come more often than usual.
+const CROSSING_HEARTBEAT_MS: &str = "200";
 
 struct KafkaSource {
     config: KafkaSourceConfig,
@@ -69,6 +79,10 @@ impl SourceConnector for KafkaSourceConfig {
         }
     }
 
+    fn crossing_home(&self) -> Option<SinkConnection> {
+        Some(SinkConnection::new(self.clone()))
+    }
+
     /// Other sources matter only if they could have the same transactional id.
     fn relevant(&self, needs: FlowNeeds) -> FlowNeeds {
         let has_id = |config: &BTreeMap<String, Secret>| config.contains_key(TRANSACTIONAL_ID);
@@ -80,12 +94,20 @@ impl SourceConnector for KafkaSourceConfig {
 impl KafkaSource {
     fn new(config: &KafkaSourceConfig, context: &Context) -> anyhow::Result<Self> {
         ensure!(!config.group.trim().is_empty(), "`group` is empty");
-        let connection = Connection::of_source(config, context)?;
-        let blacklist = connection.given.get("topic.blacklist").map_or("", String::as_str);
+        let of_reader = context.needs.reads.as_ref().map(|it| config_of_reader(config, it));
+        let config = of_reader.as_ref().unwrap_or(config);
+        let mut connection = Connection::of_source(config, context)?;
+        if of_reader.is_some() {
+            connection.given.remove("isolation.level");
+            connection.given.remove("auto.offset.reset");
+            connection.given.remove("topic.blacklist");
+            let instance = connection.given.get_mut(INSTANCE_ID).filter(|id| !id.is_empty());
+            instance.into_iter().for_each(|id| *id = format!("{id}-{}", legal(&context.node)));
+        }
         let mut source = Self {
             config: config.clone(),
             needs: context.needs.clone(),
-            topics: Topics::parse(&config.topics, blacklist)?,
+            topics: Topics::of_config(config)?,
             connection,
             producer: None,
             bookmarks: context.bookmarks.clone(),
@@ -112,7 +134,45 @@ impl KafkaSource {
         self.needs.stateful.len() > self.logged().len() || !self.needs.behind_queues.is_empty()
     }
 
+    fn has_crossings(&self) -> bool {
+        self.needs.reads.is_some() || !self.needs.crossings.is_empty()
+    }
+
+    fn crossing_tags(&self) -> Vec<String> {
+        self.needs.crossings.iter().map(crossing::tag).collect()
+    }
+
+    fn objection_to(&self, crossing: &Crossing) -> Option<Objection> {
+        let node = &crossing.node;
+        let (cause, help) = if self.config.state == StateHome::Local {
+            let cause = format!(
+                "has `state: local`, and the records that it sends to `{node}` by `partition-by` \
+                 must be committed in one transaction with its state"
+            );
+            (cause, "remove `state: local`, or write `partition-by: lane`")
+        } else if crossing::home(crossing).brokers != self.config.brokers {
+            let cause = format!(
+                "has other `brokers` than the first source that feeds `{node}`, and the topic by \
+                 which `partition-by` moves records cannot span two clusters"
+            );
+            (cause, "give them the same `brokers`, or first copy the records to one cluster")
+        } else {
+            // Such a source stores its cuts in the data directory before it commits them. The
+            // packs of a cut that a crash left between the two would never be sent.
+            let stored = self.needs.behind_queues.first()?;
+            let cause = format!(
+                "feeds `{stored}`, whose state is kept with a durable queue, and so cannot commit \
+                 the records that it sends to `{node}` by `partition-by` in one step with it"
+            );
+            (cause, "remove the durable queue, or feed it from a source with another `group`")
+        };
+        Some(Objection { cause, help })
+    }
+
     fn objection(&self) -> Option<Objection> {
+        if let Some(objection) = self.needs.crossings.iter().find_map(|it| self.objection_to(it)) {
+            return Some(objection);
+        }
         if self.producer.is_none() && self.config.config.contains_key(TRANSACTIONAL_ID) {
             return Some(needless_transactional_id());
         }
@@ -154,6 +214,10 @@ impl KafkaSource {
     fn consumer(&self) -> ClientConfig {
         let mut config = self.connection.consumer(&self.config.group);
         KnownIds::enable(&mut config);
+        let is_default = !self.connection.given.contains_key(HEARTBEAT);
+        if self.has_crossings() && is_default && config.get(HEARTBEAT).is_some() {
+            config.set(HEARTBEAT, CROSSING_HEARTBEAT_MS);
+        }
         if !self.connection.given.contains_key("client.id") {
             config.set("client.id", other_flows::client_id(&self.needs.flow_name));
         }
@@ -164,7 +228,8 @@ impl KafkaSource {
     /// new producer at once ends any transaction that a crash left open.
     fn transactional_id(&self, producer: &Connection) -> anyhow::Result<String> {
         if let Some(given) = self.given_id(producer) {
-            let suffix = self.needs.has_siblings.then(|| format!("-{}", self.connection.node));
+            let is_shared = self.needs.has_siblings || self.needs.reads.is_some();
+            let suffix = is_shared.then(|| format!("-{}", self.connection.node));
             return Ok(format!("{given}{}", suffix.unwrap_or_default()));
         }
         let host = self.kept(HOST)?.map_or_else(|| self.choose_host(), Ok)?;
@@ -207,6 +272,17 @@ impl Source for KafkaSource {
             intake.waiting_for(None);
         }
         Ok(())
+    }
+}
+
+/// The settings of the source that reads a crossing, from those of the first source that feeds it.
+fn config_of_reader(feeder: &KafkaSourceConfig, crossing: &Crossing) -> KafkaSourceConfig {
+    KafkaSourceConfig {
+        topics: vec![Names::of(crossing).packs],
+        group: crossing::home(crossing).group.clone(),
+        start: Start::Earliest,
+        state: StateHome::Changelog,
+        ..feeder.clone()
     }
 }
 

@@ -68,6 +68,7 @@ pub struct Placer {
     state: Option<StateHome>,
     has_local_cuts: bool,
     started: Option<String>,
+    crossings: Vec<String>,
     /// The stamp of each topic that has been placed.
     stamps: HashMap<Arc<str>, Stamp>,
     /// The start that was chosen for each partition that had no committed offset. A rewind must
@@ -91,6 +92,7 @@ impl Placer {
             state: state_home(source),
             has_local_cuts: source.has_local_cuts(),
             started: is_latest.then(|| topics.digest()),
+            crossings: source.crossing_tags(),
             stamps: HashMap::new(),
             chosen: Offsets::new(),
         }
@@ -98,6 +100,7 @@ impl Placer {
 
     pub fn update(&mut self, source: &KafkaSource) {
         (self.state, self.has_local_cuts) = (state_home(source), source.has_local_cuts());
+        self.crossings = source.crossing_tags();
     }
 
     /// Decides where each partition begins. The caller fills in each placement's `end`.
@@ -194,7 +197,8 @@ impl Placer {
         let described = topic_id::describe(&client, topic).map_err(KafkaError::MetadataFetch);
         let (id, _) = described.with_context(|| topic.clone())?;
         self.ids.see(topic, &id.uuid);
-        let stamp = Stamp { state: self.state, started: self.started.clone(), ..Stamp::new(id) };
+        let (started, crossings) = (self.started.clone(), self.crossings.clone());
+        let stamp = Stamp { state: self.state, started, crossings, ..Stamp::new(id) };
         self.stamps.insert(topic.clone(), stamp);
         Ok(())
     }

@@ -9,12 +9,14 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::KafkaSource;
 use super::commit::OffsetCommitter;
+use super::lag::LagProbe;
 use super::lanes::{Fetching, Lanes};
 use super::local_cuts::{LocalCuts, Settling, UnloggedCut};
 use super::placement::{Placement, Placements};
 use super::state::StateLoader;
 use crate::PartitionId;
 use crate::client::native::Queue;
+use crate::crossing::CrossingTopics;
 use crate::stamp::MAX_RANGES;
 use crate::transaction::{Tenure, TransactionalCommitter};
 
@@ -87,9 +89,10 @@ impl Progress {
         intake.commit_with(local_cuts.clone());
         let has_state = !(needs.stateful.is_empty() && needs.behind_queues.is_empty());
         let settling = intake.clone().state().filter(|_| has_state);
+        let probe = needs.has_marks.then(|| LagProbe::start(consumer.clone(), intake.clone()));
         Ok(Self {
             settling: settling.map(|state| Settling::new(state, bookmarks.clone())),
-            lanes: Lanes::new(consumer.clone(), intake.clone()),
+            lanes: Lanes::new(consumer.clone(), intake.clone(), probe.transpose()?),
             node,
             consumer,
             intake,
@@ -99,6 +102,13 @@ impl Progress {
             local_cuts,
             unstamped: Placements::new(),
         })
+    }
+
+    /// For a source that feeds or reads a crossing, says where its lanes' packs go.
+    pub fn cross_by(&mut self, crossings: CrossingTopics) {
+        if let Committer::Transactions(transactions) = &mut self.committer {
+            transactions.cross_by(crossings);
+        }
     }
 
     /// The partitions that have a lane, and those that are about to get one.

@@ -15,6 +15,7 @@ use crate::changelog::{Cache, Changelog, Restored, Restorer, Upload, Uploader};
 use crate::client::health::STALL;
 use crate::client::offsets::Commit;
 use crate::client::properties::Connection;
+use crate::crossing::Names;
 use crate::stamp::Stamp;
 use crate::transaction::TransactionalCommitter;
 use crate::{PartitionId, StateHome};
@@ -48,7 +49,8 @@ impl StateLoader {
         };
         let (group, bookmarks) = (config.group.clone(), bookmarks.clone());
         let behind_queues = needs.behind_queues.clone();
-        let cache = Cache { group, nodes, behind_queues, state, bookmarks };
+        let crossing_log = needs.reads.as_ref().map(|it| Names::of(it).changelog);
+        let cache = Cache { group, crossing_log, nodes, behind_queues, state, bookmarks };
         let mut restorer = None;
         if let Some(producer) = producer {
             if !source.may_have_transacted(producer)? {

@@ -10,7 +10,7 @@ use anyhow::{Context as _, anyhow, ensure};
 use regex::bytes::{Regex, RegexBuilder};
 
 use crate::changelog;
-use crate::{check_topic, digest};
+use crate::{KafkaSourceConfig, check_topic, digest};
 
 #[derive(Clone)]
 pub struct Topics {
@@ -28,8 +28,13 @@ pub struct Entry {
 }
 
 impl Topics {
+    pub fn of_config(config: &KafkaSourceConfig) -> anyhow::Result<Self> {
+        let blacklist = config.config.get("topic.blacklist").map_or("", |it| it.expose());
+        Self::parse(&config.topics, blacklist)
+    }
+
     /// `blacklist` is librdkafka's `topic.blacklist`: patterns, with commas between them.
-    pub fn parse(topics: &[String], blacklist: &str) -> anyhow::Result<Self> {
+    fn parse(topics: &[String], blacklist: &str) -> anyhow::Result<Self> {
         ensure!(!topics.is_empty(), "`topics` is empty");
         for (index, topic) in topics.iter().enumerate() {
             ensure!(!topics[..index].contains(topic), "`topics` has {topic} twice");
@@ -111,6 +116,7 @@ mod tests {
 
     fn selected(topics: &Topics) -> Vec<String> {
         let existing = ["ord-1", "ord-eu", "old-ord-2", "headrace.state.g.ord-1"].map(String::from);
+        let existing = [&existing[..], &[crate::crossing::Names::new("g", "ord").packs]].concat();
         topics.select(&existing).into_iter().collect()
     }
 
@@ -122,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn no_pattern_brings_a_changelog_or_a_blacklisted_topic() {
+    fn no_pattern_brings_a_changelog_a_crossing_or_a_blacklisted_topic() {
         let topics = Topics::parse(&["^.*ord".into()], "eu$,^old").unwrap();
         assert_eq!(selected(&topics), ["ord-1"]);
     }

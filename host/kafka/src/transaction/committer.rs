@@ -20,6 +20,7 @@ use crate::changelog::{Cache, Changelog, Uploader};
 use crate::client::health::{STALL, Trouble};
 use crate::client::offsets::Commit;
 use crate::client::properties::Connection;
+use crate::crossing::CrossingTopics;
 use crate::stamp::{MAX_RANGES, Stamp};
 
 /// While this many bytes of writes and outputs are not committed, nothing more is read.
@@ -46,6 +47,7 @@ pub struct TransactionalCommitter {
     cache: Option<Cache>,
     state: Arc<dyn SourceState>,
     max_ranges: usize,
+    crossings: CrossingTopics,
     jobs: Sender<Job>,
     reply: Sender<Reply>,
     replies: Receiver<Reply>,
@@ -89,6 +91,7 @@ impl TransactionalCommitter {
             cache,
             state,
             max_ranges: MAX_RANGES,
+            crossings: Arc::default(),
             jobs,
             reply,
             replies,
@@ -98,6 +101,13 @@ impl TransactionalCommitter {
     /// Makes an uploader whose transactions take turns with those of the lanes, on the same producer.
     pub fn uploader(&self, cache: Cache) -> Uploader {
         Uploader::new(cache, self.consumer.clone(), self.jobs.clone(), self.trouble.clone())
+    }
+
+    /// For a source that feeds or reads a crossing. Call it before a lane opens, with the crossings
+    /// that the lanes may send to. The stamp of each lane's last cut then says that it has ended.
+    pub fn cross_by(&mut self, crossings: CrossingTopics) {
+        self.crossings = crossings;
+        self.protocol.commit_ends();
     }
 
     /// Whether a lane that begins from this set can commit it.
@@ -115,6 +125,7 @@ impl TransactionalCommitter {
             max_ranges: self.max_ranges,
             takes_outputs: self.sealing == Sealing::WhenDrained,
             refusals: refusals.unwrap_or_default(),
+            crossings: self.crossings.iter().map(|(node, it)| (node.clone(), it.shape)).collect(),
             ..setup
         }
     }
@@ -214,7 +225,8 @@ impl TransactionalCommitter {
         };
         let cuts = cuts.into_iter().map(|sealed| {
             let Tenure { partition, stamp, log } = &self.tenures[&sealed.lane];
-            let stamp = Stamp { cut: stamp.series.map(|_| sealed.number), ..stamp.clone() };
+            let cut = stamp.series.map(|_| sealed.number);
+            let stamp = Stamp { cut, ended: sealed.is_last, ..stamp.clone() };
             PartitionCut {
                 partition: partition.clone(),
                 commit: Commit::new(&stamp, &sealed.finished),
@@ -222,8 +234,9 @@ impl TransactionalCommitter {
                 sealed,
             }
         });
+        let (crossings, reply) = (self.crossings.clone(), self.reply.clone());
         self.jobs
-            .send(Job { cuts: cuts.collect(), member, reply: self.reply.clone() })
+            .send(Job { cuts: cuts.collect(), crossings, member, reply })
             .expect("the worker runs as long as we do");
     }
 

@@ -6,6 +6,7 @@ use headrace_core::RecordError;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use crate::client::health::topic_trouble;
+use crate::crossing;
 use crate::produce::{Failure, Receipt, Tag};
 
 #[derive(Default)]
@@ -56,11 +57,18 @@ impl Faults {
         }
     }
 
+    /// Notes that a message of a changelog or a crossing was not written.
     pub fn state_failed(&mut self, code: Code, topic: &str) {
         self.any = true;
         if !matches!(Failure::of(code, topic), Failure::Later) {
             let cause = topic_trouble(code, topic, "Write");
-            self.trouble.get_or_insert(format!("cannot write state: {cause}"));
+            self.trouble.get_or_insert(match (crossing::is_one(topic), code) {
+                (false, _) => format!("cannot write state: {cause}"),
+                (true, Code::MessageSizeTooLarge | Code::MessageBatchTooLarge) => {
+                    format!("records cannot cross: {cause}. Raise its `max.message.bytes`")
+                }
+                (true, _) => format!("records cannot cross: {cause}"),
+            });
         }
     }
 }

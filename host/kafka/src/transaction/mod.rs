@@ -1,4 +1,4 @@
-//! Committing outputs, state and offsets together.
+//! Committing outputs, packs, state and offsets together.
 //!
 //! A source that has a changelog, or whose flow is exactly-once, commits its cuts in Kafka
 //! transactions, on a thread of its own. Every transaction carries the offsets of its cuts, so the
@@ -8,6 +8,7 @@
 mod committer;
 mod faults;
 mod outputs;
+mod packs;
 mod steps;
 mod worker;
 

@@ -15,9 +15,11 @@ use rdkafka::producer::{BaseProducer, Producer};
 use super::PartitionCut;
 use super::faults::Faults;
 use super::outputs::Outputs;
+use super::packs;
 use crate::client::health::{Health, Trouble};
 use crate::client::offsets::{self, Offsets};
 use crate::client::properties::Connection;
+use crate::crossing::{CrossingTopic, CrossingTopics};
 use crate::produce::{Failure, Receipts, Tag, Writer};
 use crate::{changelog, now_ms};
 
@@ -127,6 +129,27 @@ impl Transactor {
                 match partition.send(key, value) {
                     Ok(()) => self.unreported += 1,
                     Err(code) => return self.faults.state_failed(code, &log.topic),
+                }
+            }
+        }
+    }
+
+    /// Sends the packs of all the cuts, each to its partition of its node's crossing.
+    pub fn send_packs(&mut self, cuts: &[PartitionCut], crossings: &CrossingTopics) {
+        let timestamp = now_ms();
+        let all = packs::by_partition(cuts.iter().flat_map(|cut| &cut.sealed.packs));
+        for ((node, number), packs) in all {
+            // A lane has packs only for the crossings in its setup, and those are these.
+            let CrossingTopic { name, shape, .. } = &crossings[node];
+            for message in packs::join(&packs, packs::JOINED_BYTES.min(shape.largest_pack)) {
+                if self.faults.any {
+                    return;
+                }
+                self.await_room(message.len());
+                let partition = self.writer.partition(name, number as i32, timestamp);
+                match partition.and_then(|partition| partition.send_without_key(&message)) {
+                    Ok(()) => self.unreported += 1,
+                    Err(code) => self.faults.state_failed(code, name),
                 }
             }
         }

@@ -17,6 +17,7 @@ use super::steps::Transactor;
 use crate::client::health::Trouble;
 use crate::client::offsets::Offsets;
 use crate::client::properties::{Connection, describe};
+use crate::crossing::CrossingTopics;
 use crate::produce::{BatchLimit, Tag};
 
 const IDLE: Duration = Duration::from_secs(1);
@@ -26,6 +27,8 @@ const SEARCH: Duration = Duration::from_secs(3);
 
 pub struct Job {
     pub cuts: Vec<PartitionCut>,
+    /// Where the cuts' packs go.
+    pub crossings: CrossingTopics,
     /// The member's identity in the group, taken while it still owned all the cuts' partitions.
     pub member: Arc<ConsumerGroupMetadata>,
     pub reply: Sender<Reply>,
@@ -102,7 +105,7 @@ impl Attempts<'_> {
         })
     }
 
-    fn attempt(&mut self, Job { cuts, member, .. }: &Job) -> Reply {
+    fn attempt(&mut self, Job { cuts, crossings, member, .. }: &Job) -> Reply {
         let aborted = Outcome::Aborted { is_destination_unusable: false }.into();
         let Some(mut transactor) = self.connect() else { return aborted };
         if let Err(error) = transactor.begin() {
@@ -112,6 +115,7 @@ impl Attempts<'_> {
         let outputs = Outputs::of(cuts);
         transactor.send(&outputs, &outputs.tags());
         cuts.iter().for_each(|cut| transactor.send_state(cut));
+        transactor.send_packs(cuts, crossings);
         let offsets_sent = transactor.send_offsets(cuts, member);
         let faults = transactor.await_reports();
 

@@ -40,6 +40,7 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
         flow_name: plan.name.clone(),
         behind_queues,
         stateful,
+        has_marks: has_marks(&plan.graph, name),
         has_siblings: plan.behaviours.values().filter(is_alike).count() > 1,
         transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
         ..FlowNeeds::default()
@@ -49,6 +50,11 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
 fn of_sink(plan: &Plan, name: &str) -> FlowNeeds {
     let takes_part = transactional_sinks(plan).any(|(sink, _)| **sink == *name);
     FlowNeeds { transaction: takes_part.then(Transaction::default), ..FlowNeeds::default() }
+}
+
+fn has_marks(graph: &Graph, source: &str) -> bool {
+    let fed = graph.index_of(source).into_iter().flat_map(|index| graph.downstream(index));
+    fed.filter_map(|&it| graph.nodes()[it].keying.as_ref()).any(|it| it.event_time.is_some())
 }
 
 /// The stateful nodes that a source feeds: those whose state can follow a lane to another host,

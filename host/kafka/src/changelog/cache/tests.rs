@@ -38,6 +38,7 @@ fn cache() -> Cache {
     state.store(&[Writes { scope: scope("node", &input()), writes }], 0).unwrap();
     Cache {
         group: "g".into(),
+        crossing_log: None,
         nodes: vec!["node".into()],
         behind_queues: Vec::new(),
         state,

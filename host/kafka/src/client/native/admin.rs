@@ -5,11 +5,12 @@ use std::collections::BTreeMap;
 use std::ptr;
 use std::time::Duration;
 
+use rdkafka::TopicPartitionList;
 use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::queue::{RawEvent, millis, result};
-use super::{Handle, Queue, c_text, owned};
+use super::{Handle, PartitionId, Queue, c_text, owned};
 
 pub struct Description {
     /// The topic's id, in librdkafka's base64.
@@ -64,6 +65,51 @@ impl Handle {
                 (name, owned(sys::rd_kafka_ConfigEntry_value(entry)))
             };
             Ok(entries.into_iter().map(setting).collect())
+        }
+    }
+
+    /// Where these partitions end, whatever transactions are open. A `read_committed` consumer's own
+    /// question stops at the first of those. The list's offsets must be `Offset::End`.
+    pub fn high_watermarks(
+        &self,
+        partitions: &TopicPartitionList,
+        timeout: Duration,
+    ) -> Result<BTreeMap<PartitionId, u64>, Code> {
+        // SAFETY: the request copies the list. Its isolation level is `read_uncommitted` by default.
+        let answer = self.ask(timeout, |options, queue| unsafe {
+            sys::rd_kafka_ListOffsets(self.raw(), partitions.ptr(), options, queue);
+        })?;
+        // SAFETY: the event answers that request, and owns all that is read here.
+        unsafe {
+            let all = sys::rd_kafka_event_ListOffsets_result(answer.0);
+            let end = |info| {
+                let end = &*sys::rd_kafka_ListOffsetsResultInfo_topic_partition(info);
+                result(end.err)?;
+                let id = PartitionId { topic: owned(end.topic).into(), number: end.partition };
+                Ok((id, u64::try_from(end.offset).map_err(|_| Code::OffsetNotAvailable)?))
+            };
+            let infos = array(|count| sys::rd_kafka_ListOffsets_result_infos(all, count));
+            infos.into_iter().map(end).collect()
+        }
+    }
+
+    /// Deletes the messages before these offsets. It fails if it does so for any partition.
+    pub fn delete_records(
+        &self,
+        before: &TopicPartitionList,
+        timeout: Duration,
+    ) -> Result<(), Code> {
+        // SAFETY: the request copies the deletion, which copies the list.
+        let answer = self.ask(timeout, |options, queue| unsafe {
+            let mut deletion = sys::rd_kafka_DeleteRecords_new(before.ptr());
+            sys::rd_kafka_DeleteRecords(self.raw(), &raw mut deletion, 1, options, queue);
+            sys::rd_kafka_DeleteRecords_destroy(deletion);
+        })?;
+        // SAFETY: the event answers that request, and owns the list, which has `cnt` elements.
+        unsafe {
+            let all = sys::rd_kafka_event_DeleteRecords_result(answer.0);
+            let list = &*sys::rd_kafka_DeleteRecords_result_offsets(all);
+            (0..list.cnt as usize).try_for_each(|index| result((*list.elems.add(index)).err))
         }
     }
 
