@@ -143,6 +143,15 @@ impl<'s> State<'s> {
     }
 
     fn write(self, record: Record, key: &[u8], value: Option<&[u8]>, ttl_ms: u64) {
+        assert!(
+            !(self.session.declared.has_event_time && timers::is_reserved(key)),
+            "a state key that starts with 0xff and then t, c, s or e belongs to the timers"
+        );
+        self.write_any(record, key, value, ttl_ms);
+    }
+
+    /// Writes any key, those of timers included.
+    pub(crate) fn write_any(self, record: Record, key: &[u8], value: Option<&[u8]>, ttl_ms: u64) {
         let mut pending = self.session.pending.borrow_mut();
         pending.charge(key.len() + value.map_or(0, <[u8]>::len));
         let writes = &mut pending.writes;

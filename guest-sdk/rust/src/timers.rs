@@ -96,7 +96,7 @@ impl Record<'_> {
         let (session, state) = (self.session(), self.session().state());
         assert!(session.declared.has_event_time, "timers need `Setup::event_time`");
         let timer = encode(time, key.as_ref());
-        state.put(self, &timer, []);
+        state.write_any(self, &timer, Some(&[]), 0);
         if let Some(queue) = &mut *session.timers.queue.borrow_mut() {
             return queue.insert(timer);
         }
@@ -115,7 +115,7 @@ impl Record<'_> {
     /// Removes the timer with this key and time, if there is one.
     pub fn cancel_timer(self, key: impl AsRef<[u8]>, time: i64) {
         let timer = encode(time, key.as_ref());
-        self.session().state().delete(self, &timer);
+        self.session().state().write_any(self, &timer, None, 0);
         if let Some(queue) = &mut *self.session().timers.queue.borrow_mut() {
             queue.timers.remove(&timer);
         }
@@ -167,7 +167,7 @@ impl Record<'_> {
             let timer = queue.timers.pop_first().expect("the queue has a first time");
             drop(guard);
 
-            state.delete(self, &timer);
+            state.write_any(self, &timer, None, 0);
             progress.cursor = progress.cursor.max(time);
             timers.progress.set(Some(progress));
             timers.timestamp.set(Some(time.saturating_sub(1)));
@@ -234,10 +234,8 @@ fn read<const N: usize>(state: State, keys: [&[u8]; N]) -> [i64; N] {
 }
 
 fn store(record: Record, key: &[u8], time: i64) {
-    match time {
-        NO_TIME => record.session().state().delete(record, key),
-        _ => record.session().state().put(record, key, time.to_be_bytes()),
-    }
+    let value = time.to_be_bytes();
+    record.session().state().write_any(record, key, (time != NO_TIME).then_some(&value), 0);
 }
 
 fn encode(time: i64, key: &[u8]) -> Vec<u8> {
