@@ -27,7 +27,21 @@ typedef struct {
     abi_column keys, values;
 } abi_page;
 
-enum { MARK_BYTES, MARK_NULL, MARK_LARGE, MARK_TICK, MARK_LAST_TICK, MARK_PARENTS_CONTENT };
+typedef struct {
+    bool present;
+    int64_t time;
+} abi_optional_time;
+
+enum {
+    MARK_BYTES,
+    MARK_NULL,
+    MARK_LARGE,
+    MARK_TICK,
+    MARK_LAST_TICK,
+    MARK_PARENTS_CONTENT,
+    MARK_MARK_TICK,
+    MARK_CLOSING_TICK
+};
 
 #define IMPORT(interface, name)                                                                                        \
     __attribute__((import_module("headrace:processor/" interface "@0.1.0"), import_name(name)))
@@ -70,6 +84,17 @@ IMPORT("streams", "read") void host_read(uint32_t input, uint64_t offset, uint32
 IMPORT("streams", "create") uint32_t host_create(void);
 IMPORT("streams", "append") void host_append(uint32_t content, LIST);
 IMPORT("streams", "attach") void host_attach(uint32_t content, uint32_t output);
+
+IMPORT("events", "partition-values") void host_partition_values(abi_column *result);
+IMPORT("events", "times") void host_times(abi_list *result);
+IMPORT("events", "marks") void host_marks(abi_list *result);
+IMPORT("events", "came-from") void host_came_from(abi_column *result);
+IMPORT("events", "origins") void host_origins(abi_column *result);
+IMPORT("events", "inputs") void host_inputs(abi_list *result);
+IMPORT("events", "node-mark") void host_node_mark(abi_optional_time *result);
+IMPORT("events", "tick-again") void host_tick_again(uint32_t input);
+
+IMPORT("tables", "get") void host_table_get(LIST, COLUMN, abi_column *result);
 
 IMPORT("logging", "log") void host_log(LIST, LIST);
 

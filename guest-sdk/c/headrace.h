@@ -82,6 +82,20 @@ typedef struct {
         uint64_t records, bytes, wait_ms;
         const char *by;
     } batch;
+
+    // Called for each timer that is due, in order of time and key. It implies `event_time`. It makes its outputs
+    // and state writes on `tick`, and `key` lasts for the call. After an error the whole tick is tried again.
+    const hr_error *(*on_timer)(hr_record tick, hr_bytes key, int64_t time);
+    // Whether the result depends on equal keys meeting, so that a flow with several lanes must give `partition-by`.
+    bool partitioned;
+    // Whether every record needs an event time. It implies `stateful`.
+    bool event_time;
+    // How far the outputs' times can be behind the node's mark. Later nodes get the mark less this.
+    uint64_t mark_lag_ms;
+    // The tables that it reads. Ends with NULL. A flow whose `allow.tables` lacks one is refused.
+    const char *const *tables;
+    // How many `from` entries the node must have, or 0 for any number.
+    uint32_t inputs;
 } hr_setup;
 
 typedef struct {
@@ -215,5 +229,39 @@ hr_bytes hr_state_get(hr_bytes key);
 void hr_state_put(hr_record record, hr_bytes key, hr_bytes value, uint64_t ttl_ms);
 // Visits the keys that start with `prefix`, in order, until `visit` returns false. An entry lasts for its visit.
 void hr_state_scan(hr_bytes prefix, bool (*visit)(hr_entry entry, void *context), void *context);
+
+// Partition values and event time. Times are milliseconds since 1970.
+
+#define HR_NO_TIME INT64_MIN
+
+// What the node's `partition-by` filter gave: a string as it is, and anything else as JSON. Null if it has no filter.
+hr_bytes hr_partition_value(hr_record record);
+// Every record has one in a node with `event-time`. Elsewhere it is HR_NO_TIME.
+int64_t hr_event_time(hr_record record);
+// How far event time had advanced when the record came, or HR_NO_TIME. Timers up to this time may have fired already.
+int64_t hr_mark(hr_record record);
+// The node's mark at this lane's last finished mark tick. It is HR_NO_TIME just after the lane has opened.
+int64_t hr_node_mark(void);
+// The node's `from` entries, in the order written. Null when `index` is past the last.
+hr_bytes hr_input_at(size_t index);
+// The entry by which the record came. Null unless the node has `partition-by` or `event-time`.
+hr_bytes hr_came_from(hr_record record);
+// Bytes that sort as the records' places in their sources do, for breaking ties. Empty if it has no place.
+hr_bytes hr_origin(hr_record record);
+
+// Has `on_timer` called once for this key and time, when the node's mark reaches the time. Like a state write, it
+// is discarded if the record fails.
+void hr_set_timer(hr_record record, hr_bytes key, int64_t time);
+void hr_cancel_timer(hr_record record, hr_bytes key, int64_t time);
+// Whether `on_timer` was given this tick because all input has ended.
+bool hr_is_closing_tick(hr_record record);
+
+// Tables, which the node's `allow.tables` must name. A key that the table's filter gave is text: a string as it is,
+// and anything else as compact JSON. What is read lasts until the next call of either function.
+
+// The content of the key's latest record, or null if it has none.
+hr_bytes hr_table_get(const char *table, hr_bytes key);
+// Fills `found` with the contents for `count` keys, in one call to the host.
+void hr_table_get_many(const char *table, const hr_bytes *keys, size_t count, hr_bytes *found);
 
 #endif

@@ -27,20 +27,20 @@ static struct {
 
 size_t hr__borrowed;
 
-static void free_list(abi_list list) {
+void hr__free_list(abi_list list) {
     if (list.count > 0) free(list.items);
 }
 
-static void free_column(abi_column *column) {
-    free_list(column->data);
-    free_list(column->ends);
-    free_list(column->marks);
+void hr__free_column(abi_column *column) {
+    hr__free_list(column->data);
+    hr__free_list(column->ends);
+    hr__free_list(column->marks);
 }
 
 static void free_pairs(abi_pairs *pairs) {
-    free_list(pairs->ends);
-    free_column(&pairs->names);
-    free_column(&pairs->values);
+    hr__free_list(pairs->ends);
+    hr__free_column(&pairs->names);
+    hr__free_column(&pairs->values);
 }
 
 void *hr__borrow(size_t size) {
@@ -53,15 +53,15 @@ void *hr__borrow(size_t size) {
 }
 
 void hr__release_inputs(void) {
-    free_column(&inputs.contents);
-    free_column(&inputs.keys);
-    free_column(&inputs.came_by);
-    free_column(&inputs.state_value);
+    hr__free_column(&inputs.contents);
+    hr__free_column(&inputs.keys);
+    hr__free_column(&inputs.came_by);
+    hr__free_column(&inputs.state_value);
     free_pairs(&inputs.headers);
     free_pairs(&inputs.attributes);
-    free_list(inputs.timestamps);
-    free_list(inputs.attempts);
-    for (named *attribute = inputs.named; attribute; attribute = attribute->next) free_column(&attribute->values);
+    hr__free_list(inputs.timestamps);
+    hr__free_list(inputs.attempts);
+    for (named *attribute = inputs.named; attribute; attribute = attribute->next) hr__free_column(&attribute->values);
     while (inputs.borrowed) {
         borrowed *block = inputs.borrowed;
         inputs.borrowed = block->next;
@@ -82,7 +82,7 @@ HOT hr_bytes plain_bytes_at(const abi_column *column, uint32_t row) {
     return (hr_bytes){(const char *)column->data.items + from, ((const uint32_t *)column->ends.items)[row] - from};
 }
 
-static hr_bytes bytes_at(const abi_column *column, uint32_t row) {
+hr_bytes hr__bytes_at(const abi_column *column, uint32_t row) {
     return mark(column, row) == MARK_BYTES ? plain_bytes_at(column, row) : HR_NULL;
 }
 
@@ -98,23 +98,35 @@ bool hr__all_plain(void) { return contents()->marks.count == 0; }
 uint8_t hr__mark(hr_record record) { return mark(contents(), record.row); }
 static bool is_large(hr_record record) { return hr__mark(record) == MARK_LARGE; }
 bool hr_is_tombstone(hr_record record) { return hr__mark(record) == MARK_NULL; }
-bool hr_is_tick(hr_record record) { return hr__mark(record) == MARK_TICK || hr_is_last_tick(record); }
 bool hr_is_last_tick(hr_record record) { return hr__mark(record) == MARK_LAST_TICK; }
+bool hr_is_closing_tick(hr_record record) { return hr__mark(record) == MARK_CLOSING_TICK; }
+static bool is_mark_tick(hr_record record) { return hr__mark(record) == MARK_MARK_TICK || hr_is_closing_tick(record); }
+
+bool hr_is_tick(hr_record record) {
+    return hr__mark(record) == MARK_TICK || hr_is_last_tick(record) || is_mark_tick(record);
+}
+
+uint32_t hr__first_mark_tick(void) {
+    for (uint32_t row = 0; row < contents()->marks.count; row++) {
+        if (is_mark_tick((hr_record){row})) return row;
+    }
+    return contents()->ends.count;
+}
 
 uint64_t hr_size(hr_record record) {
-    return is_large(record) ? host_size(record.row) : bytes_at(contents(), record.row).size;
+    return is_large(record) ? host_size(record.row) : hr__bytes_at(contents(), record.row).size;
 }
 
 size_t hr_read(hr_record record, uint64_t offset, void *buffer, size_t size) {
     abi_list piece;
     host_read(record.row, offset, size < PIECE ? size : PIECE, &piece);
     memcpy(buffer, piece.items, piece.count);
-    free_list(piece);
+    hr__free_list(piece);
     return piece.count;
 }
 
 COLD hr_bytes any_content(hr_record record) {
-    if (!is_large(record)) return bytes_at(contents(), record.row);
+    if (!is_large(record)) return hr__bytes_at(contents(), record.row);
     uint64_t whole = host_size(record.row);
     size_t size = whole < SIZE_MAX ? (size_t)whole : SIZE_MAX;
     char *content = hr__borrow(size);
@@ -128,7 +140,7 @@ hr_bytes hr_content(hr_record record) {
 
 hr_bytes hr_key(hr_record record) {
     if (inputs.keys.ends.count == 0) host_keys(&inputs.keys);
-    return bytes_at(&inputs.keys, record.row);
+    return hr__bytes_at(&inputs.keys, record.row);
 }
 
 int64_t hr_timestamp(hr_record record) {
@@ -139,7 +151,7 @@ int64_t hr_timestamp(hr_record record) {
 static bool entry_at(const abi_pairs *pairs, uint32_t row, size_t index, hr_entry *entry) {
     uint32_t first = start(pairs->ends, row);
     if (index >= start(pairs->ends, row + 1) - first) return false;
-    *entry = (hr_entry){bytes_at(&pairs->names, first + index), bytes_at(&pairs->values, first + index)};
+    *entry = (hr_entry){hr__bytes_at(&pairs->names, first + index), hr__bytes_at(&pairs->values, first + index)};
     return true;
 }
 
@@ -164,7 +176,7 @@ hr_bytes hr_attribute(hr_record record, const char *name) {
         attribute->next = inputs.named;
         inputs.named = attribute;
     }
-    return bytes_at(&attribute->values, record.row);
+    return hr__bytes_at(&attribute->values, record.row);
 }
 
 uint32_t hr_attempts(hr_record record) {
@@ -174,7 +186,7 @@ uint32_t hr_attempts(hr_record record) {
 
 hr_bytes hr_came_by(hr_record record) {
     if (inputs.came_by.ends.count == 0) host_came_by(&inputs.came_by);
-    return bytes_at(&inputs.came_by, record.row);
+    return hr__bytes_at(&inputs.came_by, record.row);
 }
 
 hr_bytes hr_state_get(hr_bytes key) {
@@ -183,8 +195,8 @@ hr_bytes hr_state_get(hr_bytes key) {
     uint32_t end = key.size;
     hr__flush_writes();
     host_get(key.data, key.size, &end, 1, NULL, 0, &inputs.state_value);
-    free_column(&last);
-    return bytes_at(&inputs.state_value, 0);
+    hr__free_column(&last);
+    return hr__bytes_at(&inputs.state_value, 0);
 }
 
 void hr_state_scan(hr_bytes prefix, bool (*visit)(hr_entry entry, void *context), void *context) {
@@ -194,13 +206,14 @@ void hr_state_scan(hr_bytes prefix, bool (*visit)(hr_entry entry, void *context)
         abi_page last = page;
         hr__flush_writes();
         host_scan(prefix.data, prefix.size, after.data != NULL, after.data, after.size, SCAN_PAGE, &page);
-        free_column(&last.keys);
+        hr__free_column(&last.keys);
         more = page.keys.ends.count > 0;
         for (uint32_t row = 0; more && row < page.keys.ends.count; row++) {
-            after = bytes_at(&page.keys, row);
-            more = visit((hr_entry){after, bytes_at(&page.values, row)}, context);
+            after = hr__bytes_at(&page.keys, row);
+            if (!hr__is_timers_key(after)) more = visit((hr_entry){after, hr__bytes_at(&page.values, row)}, context);
         }
-        free_column(&page.values);
+        if (more) after = hr__skip_timers(after);
+        hr__free_column(&page.values);
     }
-    free_column(&page.keys);
+    hr__free_column(&page.keys);
 }

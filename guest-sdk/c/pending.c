@@ -34,6 +34,12 @@ static counter *counters;
 // For the whole trigger, handed over or not.
 static uint32_t emitted;
 uint64_t hr__charged;
+// While a timer fires, the outputs from `from` on get this timestamp unless they are given another.
+static struct stamp {
+    bool stamping;
+    int64_t timestamp;
+    uint32_t from;
+} stamp;
 
 // Arguments of imports.
 #define LIST_OF(type, list) (list).data, (list).size / sizeof(type)
@@ -196,10 +202,26 @@ void hr_set_key(hr_output output, hr_bytes key) {
     push_nullable(&keys, key);
 }
 
-void hr_set_timestamp(hr_output output, int64_t timestamp) {
+static void set_timestamp(hr_output output, int64_t timestamp) {
     hr__charge(sizeof timestamp);
     push_u32(&stamped, output.number);
     push(&timestamps, &timestamp, sizeof timestamp);
+}
+
+// This must come before any other edit of a timestamp, because the last edit wins.
+static void apply_stamp(void) {
+    for (; stamp.stamping && stamp.from < emitted; stamp.from++)
+        set_timestamp((hr_output){stamp.from}, stamp.timestamp);
+}
+
+void hr__stamp_outputs(bool stamping, int64_t timestamp) {
+    apply_stamp();
+    stamp = (struct stamp){stamping, timestamp, emitted};
+}
+
+void hr_set_timestamp(hr_output output, int64_t timestamp) {
+    apply_stamp();
+    set_timestamp(output, timestamp);
 }
 
 static void edit(pair_edits *edits, hr_output output, const hr_entry *entries, size_t count) {
@@ -228,6 +250,12 @@ void hr_penalize(hr_output output, uint64_t penalty_ms) {
 }
 
 void hr_state_put(hr_record record, hr_bytes key, hr_bytes value, uint64_t ttl_ms) {
+    if (hr__is_timers_key(key))
+        hr__trap("a state key that starts with 0xff and then t, c, s or e belongs to the timers");
+    hr__write(record, key, value, ttl_ms);
+}
+
+void hr__write(hr_record record, hr_bytes key, hr_bytes value, uint64_t ttl_ms) {
     hr__charge(key.size + value.size);
     push_u32(&writers, record.row);
     push_marked(&write_keys, key, MARK_BYTES);

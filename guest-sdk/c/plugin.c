@@ -10,7 +10,7 @@
 
 #include "internal.h"
 
-static hr_setup setup;
+hr_setup hr__setup;
 static const char **relationships;
 static uint32_t relationship_count;
 static hr_error last_error;
@@ -198,12 +198,12 @@ EXPORT("describe") const void *hr__describe(void) {
 }
 
 static void list_relationships(void) {
-    bool add_success = !setup.relationships || (!setup.trigger && !setup.tombstones);
+    bool add_success = !hr__setup.relationships || (!hr__setup.trigger && !hr__setup.tombstones);
     uint32_t count = 0;
-    while (setup.relationships && setup.relationships[count]) count++;
+    while (hr__setup.relationships && hr__setup.relationships[count]) count++;
     relationships = (const char **)hr__allocate(NULL, (count + 1) * sizeof(const char *));
     for (uint32_t index = 0; index < count; index++) {
-        relationships[index] = setup.relationships[index];
+        relationships[index] = hr__setup.relationships[index];
         if (strcmp(relationships[index], HR_SUCCESS) == 0) add_success = false;
     }
     if (add_success) relationships[count++] = HR_SUCCESS;
@@ -216,14 +216,19 @@ static void write_settings(void) {
     begin("relationships", "[");
     for (uint32_t index = 0; index < relationship_count; index++) put_text(NULL, relationships[index]);
     end("]");
-    put_flag("stateful", setup.stateful);
-    put_number("every", setup.every_ms);
-    if (setup.batch.records > 0 || setup.batch.bytes > 0 || setup.batch.wait_ms > 0 || setup.batch.by) {
+    put_flag("stateful", hr__setup.stateful || hr__setup.event_time);
+    put_flag("partitioned", hr__setup.partitioned);
+    put_flag("event-time", hr__setup.event_time);
+    put_number("mark-lag", hr__setup.mark_lag_ms);
+    put_texts("tables", hr__setup.tables);
+    put_number("inputs", hr__setup.inputs);
+    put_number("every", hr__setup.every_ms);
+    if (hr__setup.batch.records > 0 || hr__setup.batch.bytes > 0 || hr__setup.batch.wait_ms > 0 || hr__setup.batch.by) {
         begin("batch", "{");
-        put_number("records", setup.batch.records);
-        put_number("bytes", setup.batch.bytes);
-        put_number("wait", setup.batch.wait_ms);
-        put_text("by", setup.batch.by);
+        put_number("records", hr__setup.batch.records);
+        put_number("bytes", hr__setup.batch.bytes);
+        put_number("wait", hr__setup.batch.wait_ms);
+        put_text("by", hr__setup.batch.by);
         end("}");
     }
     end_answer();
@@ -237,12 +242,13 @@ EXPORT("configure") const void *hr__configure(char *properties, size_t size) {
     setvbuf(stdout, NULL, _IOLBF, 0);
     hr__keep_properties(properties, size);
     free(properties);
-    setup = headrace_plugin.setup;
-    const hr_error *refusal = headrace_plugin.configure ? headrace_plugin.configure(&setup) : HR_OK;
-    if (!refusal && !setup.process && !setup.tick && !setup.trigger) {
+    hr__setup = headrace_plugin.setup;
+    const hr_error *refusal = headrace_plugin.configure ? headrace_plugin.configure(&hr__setup) : HR_OK;
+    if (!refusal && !hr__setup.process && !hr__setup.tick && !hr__setup.trigger) {
         refusal = hr_invalid("the setup has no `process`, `tick` or `trigger` function");
     }
     if (!refusal) {
+        if (hr__setup.on_timer) hr__setup.event_time = true;
         list_relationships();
         write_settings();
     }
@@ -263,7 +269,7 @@ const void *hr__on_trigger(char *lane, size_t lane_size, uint32_t count, int64_t
     } result;
     bool keeps_key_order = order_size != 3 || memcmp(order, "any", 3) != 0;
     hr_session session = {{lane, lane_size}, count, now_ms, keeps_key_order, time_limit_ms, output_limit};
-    const hr_error *error = hr__run(session, &setup);
+    const hr_error *error = hr__run(session, &hr__setup);
     if (lane_size > 0) free(lane);
     if (order_size > 0) free(order);
     fflush(stdout);

@@ -6,6 +6,8 @@
 #define LONGEST_STRIDE 64
 // Claiming stops once this much large content has been read whole, because it is kept until the trigger ends.
 #define BORROW_LIMIT (8 * PIECE)
+// A tick stops after this many bytes, so that a great many timers are committed in pieces.
+#define MOST_TIMER_BYTES (4 * PIECE)
 
 static hr_session session;
 
@@ -97,20 +99,46 @@ static const hr_error *dispatch(const hr_setup *setup, hr_record record) {
     return setup->process(record);
 }
 
-const hr_error *hr__run(hr_session offered, const hr_setup *setup) {
-    session = offered;
-    progress = (struct progress){.granted = 1};
-    const hr_error *error = HR_OK;
-    if (setup->trigger) {
-        error = setup->trigger();
-    } else if (setup->process && hr__all_plain()) {
+static const hr_error *work_on_records(const hr_setup *setup) {
+    if (setup->trigger) return setup->trigger();
+    if (setup->process && hr__all_plain()) {
         hr_for_each(setup->process);
     } else {
         for (hr_record record; hr_next(&record);) finish(record, dispatch(setup, record));
     }
+    return HR_OK;
+}
+
+bool hr__rolled_back(void) { return progress.rolled_back; }
+
+bool hr__out_of_timer_budget(void) {
+    bool full = hr__charged >= least(session.output_limit / 2, MOST_TIMER_BYTES);
+    return progress.stopped || full || host_elapsed_ms() >= session.time_limit_ms / 2;
+}
+
+// Works on the inputs before the first mark tick, and then fires its timers. Later inputs stay queued.
+COLD const hr_error *work_in_event_time(const hr_setup *setup) {
+    uint32_t row = hr__first_mark_tick();
+    bool has_tick = row < session.offered;
+    session.offered = row;
+    const hr_error *error = row > 0 ? work_on_records(setup) : HR_OK;
+    if (!error && has_tick && progress.claimed == row && (row == 0 || !hr__out_of_timer_budget())) {
+        hr_record tick = {progress.claimed++};
+        finish(tick, hr__fire_timers(tick));
+    }
+    hr__release_timers();
+    return error;
+}
+
+const hr_error *hr__run(hr_session offered, const hr_setup *setup) {
+    session = offered;
+    progress = (struct progress){.granted = 1};
+    const hr_error *error = setup->event_time ? work_in_event_time(setup) : work_on_records(setup);
     if (!error && !progress.rolled_back) flush();
     hr__reset_pending();
     hr__release_inputs();
+    hr__release_events();
+    hr__release_tables();
     return error;
 }
 

@@ -28,9 +28,8 @@ func (o Output) SetTimestamp(timestamp time.Time) Output {
 	if !timestamp.IsZero() {
 		ms = timestamp.UnixMilli()
 	}
-	p := o.session.pending
-	p.charge(8)
-	p.stamped, p.timestamps = append(p.stamped, o.number), append(p.timestamps, ms)
+	o.session.pending.applyStamp()
+	o.session.pending.setTimestamp(o.number, ms)
 	return o
 }
 

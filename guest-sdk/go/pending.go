@@ -37,6 +37,11 @@ type pending struct {
 	// Both count the whole trigger, handed over or not.
 	emitted uint32
 	charged uint64
+
+	// While a timer fires, the outputs from stampFrom on get the timestamp stamp unless they are given another.
+	stamping  bool
+	stamp     int64
+	stampFrom uint32
 }
 
 func (p *pending) charge(bytes int) { p.charged += overhead + uint64(bytes) }
@@ -78,6 +83,24 @@ func (p *pending) route(to string) uint32 {
 
 // padded adds the zeros that were left out of a list that stays empty until an output needs it.
 func padded[T any](list []T, rows int) []T { return append(list, make([]T, rows-len(list))...) }
+
+// stampOutputs sets the default timestamp of the outputs from now on, or that they have none.
+func (p *pending) stampOutputs(stamping bool, ms int64) {
+	p.applyStamp()
+	p.stamping, p.stamp, p.stampFrom = stamping, ms, p.emitted
+}
+
+// applyStamp must come before any other edit of a timestamp, because the last edit wins.
+func (p *pending) applyStamp() {
+	for ; p.stamping && p.stampFrom < p.emitted; p.stampFrom++ {
+		p.setTimestamp(p.stampFrom, p.stamp)
+	}
+}
+
+func (p *pending) setTimestamp(output uint32, ms int64) {
+	p.charge(8)
+	p.stamped, p.timestamps = append(p.stamped, output), append(p.timestamps, ms)
+}
 
 // flushOutputs hands over the outputs, and then the edits that name them.
 func (p *pending) flushOutputs() {

@@ -48,6 +48,9 @@ type Processor struct {
 	// Trigger gets the whole session in place of those two, and settles or fails what it claims.
 	// An error rolls the session back, and the host narrows the batch down to the record that caused it.
 	Trigger func(*Session) error
+	// OnTimer is called for each timer that is due, in order of time and key. It implies EventTime.
+	// It makes its outputs and state writes on tick. After an error the whole tick is tried again.
+	OnTimer func(tick Record, key string, at time.Time) error
 
 	// Relationships is only [Success] by default.
 	Relationships []string
@@ -58,6 +61,18 @@ type Processor struct {
 	// Every and Batch apply unless the flow file has its own.
 	Every time.Duration
 	Batch Batch
+
+	// Partitioned says that the result depends on equal keys meeting, so that a flow with several lanes
+	// must give `partition-by`.
+	Partitioned bool
+	// EventTime says that every record needs an event time. It implies Stateful.
+	EventTime bool
+	// MarkLag is how far the outputs' times can be behind the node's mark. Later nodes get the mark less this.
+	MarkLag time.Duration
+	// Tables names the tables that it reads. A flow whose `allow.tables` lacks one is refused.
+	Tables []string
+	// Inputs is how many `from` entries the node must have, or 0 for any number.
+	Inputs int
 }
 
 // Batch describes the groups in which a processor wants its records. A zero field sets no bound.
@@ -119,6 +134,7 @@ func (p *plugin[Config]) Configure(properties string) (string, error) {
 	if names == nil || passesTombstones && !slices.Contains(names, Success) {
 		names = append(slices.Clip(names), Success)
 	}
+	processor.EventTime = processor.EventTime || processor.OnTimer != nil
 	p.processor, p.pending.relationships = processor, names
 
 	type batch struct {
@@ -133,19 +149,60 @@ func (p *plugin[Config]) Configure(properties string) (string, error) {
 		Stateful      bool     `json:"stateful"`
 		Every         uint64   `json:"every,omitzero"`
 		Batch         batch    `json:"batch,omitzero"`
-	}{names, processor.Stateful, millis(processor.Every), batch{b.Records, b.Bytes, millis(b.Wait), b.By}}), nil
+		Partitioned   bool     `json:"partitioned,omitzero"`
+		EventTime     bool     `json:"event-time,omitzero"`
+		MarkLag       uint64   `json:"mark-lag,omitzero"`
+		Tables        []string `json:"tables,omitempty"`
+		Inputs        int      `json:"inputs,omitzero"`
+	}{
+		names, processor.Stateful || processor.EventTime, millis(processor.Every),
+		batch{b.Records, b.Bytes, millis(b.Wait), b.By},
+		processor.Partitioned, processor.EventTime, millis(processor.MarkLag), processor.Tables, processor.Inputs,
+	}), nil
 }
 
 func (p *plugin[Config]) OnTrigger(trigger host.Trigger) *host.Error {
 	session := &Session{trigger: trigger, pending: &p.pending, granted: 1}
 	defer session.end()
-	if work := p.processor.Trigger; work == nil {
-		p.processor.eachRecord(session)
-	} else if err := work(session); err != nil {
-		return typed(err, work)
+	work := p.processor.work
+	if p.processor.EventTime {
+		work = p.processor.workInEventTime
+	}
+	if err := work(session); err != nil {
+		return typed(err, p.processor.Trigger)
 	}
 	if !session.rolledBack {
 		session.flush()
+	}
+	return nil
+}
+
+func (p *Processor) work(session *Session) error {
+	if p.Trigger != nil {
+		return p.Trigger(session)
+	}
+	p.eachRecord(session)
+	return nil
+}
+
+// workInEventTime works on the inputs before the first mark tick, and then fires its timers. Later inputs stay queued.
+func (p *Processor) workInEventTime(session *Session) error {
+	session.timers = &timers{session: session, onTimer: p.OnTimer}
+	row := slices.IndexFunc(session.fetchContents().Marks, isMarkTick)
+	if row < 0 {
+		return p.work(session)
+	}
+	session.trigger.Count = uint32(row)
+	if row > 0 {
+		if err := p.work(session); err != nil || session.claimed < uint32(row) || session.timers.isOutOfBudget() {
+			return err
+		}
+	}
+	tick := session.claim()
+	if err := session.timers.fire(tick); err == nil {
+		tick.Settle()
+	} else {
+		tick.failIn(p.OnTimer, err)
 	}
 	return nil
 }

@@ -32,6 +32,9 @@ type inputs struct {
 	named                  map[string]*host.Column
 	timestamps             []int64
 	attempts               []uint32
+
+	partitionValues, cameFrom, origins *host.Column
+	times, eventMarks                  []int64
 }
 
 func fetched[T any](column **T, fetch func() *T) *T {
@@ -117,8 +120,13 @@ func (r Record) Size() int64 {
 // IsTombstone reports whether the content is null, which is not the same as empty.
 func (r Record) IsTombstone() bool { return r.contents().Mark(r.row) == host.Null }
 
-// IsTick reports whether this is a tick of the node's `every`.
-func (r Record) IsTick() bool { return r.contents().Mark(r.row) == host.Tick || r.IsLastTick() }
+// IsTick reports whether this is a tick: one of the node's `every`, or the one that OnTimer is given.
+func (r Record) IsTick() bool {
+	mark := r.contents().Mark(r.row)
+	return mark == host.Tick || mark == host.LastTick || isMarkTick(mark)
+}
+
+func isMarkTick(mark byte) bool { return mark == host.MarkTick || mark == host.ClosingTick }
 
 // IsLastTick reports whether this is the tick that follows the end of the lane's input.
 func (r Record) IsLastTick() bool { return r.contents().Mark(r.row) == host.LastTick }
@@ -255,7 +263,7 @@ func (r Record) run(work func(Record) error) {
 	}
 }
 
-func (r Record) failIn(work func(Record) error, err error) {
+func (r Record) failIn(work any, err error) {
 	if e := typed(err, work); !r.session.rolledBack {
 		r.fail(e)
 	}

@@ -16,6 +16,8 @@ type Session struct {
 	inputs
 	trigger host.Trigger
 	pending *pending
+	// timers is nil unless the processor has event time.
+	timers *timers
 
 	claimed, announced uint32
 	// Records below granted may be claimed without a look at the clock.

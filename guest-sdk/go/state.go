@@ -2,6 +2,8 @@ package headrace
 
 import (
 	"iter"
+	"math"
+	"strings"
 	"time"
 
 	"headrace/internal/host"
@@ -20,16 +22,8 @@ func (s State) Get(key string) []byte { return s.GetMany(key)[0] }
 
 // GetMany returns the values of many keys, in one call to the host.
 func (s State) GetMany(keys ...string) [][]byte {
-	var column host.Column
-	for _, key := range keys {
-		column.Add([]byte(key), 0)
-	}
 	s.session.pending.flushWrites()
-	found, values := host.Get(&column), make([][]byte, len(keys))
-	for row := range values {
-		values[row] = found.At(uint32(row))
-	}
-	return values
+	return host.Get(host.ColumnOf(keys)).Rows()
 }
 
 // Scan yields the keys that start with prefix, in order, with their values. They are fetched a page at a time.
@@ -42,24 +36,49 @@ func (s State) Scan(prefix string) iter.Seq2[string, []byte] {
 				return
 			}
 			for row := range uint32(len(keys.Ends)) {
-				if after = keys.At(row); !yield(string(after), values.At(row)) {
+				after = keys.At(row)
+				if key := string(after); !s.isReserved(key) && !yield(key, values.At(row)) {
 					return
 				}
+			}
+			if s.session.timers != nil && strings.HasPrefix(string(after), timerPrefix) {
+				after = []byte(max(string(after), encodeTimer(math.MaxInt64, "")))
 			}
 		}
 	}
 }
 
 // Put writes a value that never expires.
-func (s State) Put(record Record, key string, value []byte) { s.write(record, key, value, 0, 0) }
+func (s State) Put(record Record, key string, value []byte) {
+	s.write(record, s.ownKey(key), value, 0, 0)
+}
 
 // PutExpiring writes a value that expires ttl after [Session.Now].
 func (s State) PutExpiring(record Record, key string, value []byte, ttl time.Duration) {
-	s.write(record, key, value, 0, max(1, millis(ttl)))
+	s.write(record, s.ownKey(key), value, 0, max(1, millis(ttl)))
 }
 
 // Delete removes a key.
-func (s State) Delete(record Record, key string) { s.write(record, key, nil, host.Null, 0) }
+func (s State) Delete(record Record, key string) { s.write(record, s.ownKey(key), nil, host.Null, 0) }
+
+func (s State) isReserved(key string) bool { return s.session.timers != nil && isTimersKey(key) }
+
+func (s State) ownKey(key string) string {
+	if s.isReserved(key) {
+		panic("a state key that starts with 0xff and then t, c, s or e belongs to the timers")
+	}
+	return key
+}
+
+func (s State) scanKeys(prefix, after string, limit uint32) []string {
+	s.session.pending.flushWrites()
+	page, _ := host.Scan(prefix, []byte(after), limit)
+	keys := make([]string, len(page.Ends))
+	for row := range keys {
+		keys[row] = string(page.At(uint32(row)))
+	}
+	return keys
+}
 
 func (s State) write(record Record, key string, value []byte, mark byte, ttlMs uint64) {
 	p := record.session.pending

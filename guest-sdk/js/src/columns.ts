@@ -11,6 +11,8 @@ export const LARGE = 2;
 export const TICK = 3;
 export const LAST_TICK = 4;
 export const PARENTS_CONTENT = 5;
+export const MARK_TICK = 6;
+export const CLOSING_TICK = 7;
 
 /** How much crosses the boundary at a time. Content no longer than this travels in the batch's column. */
 export const PIECE = 1 << 20;

@@ -62,6 +62,25 @@ declare module "headrace:processor/streams@0.1.0" {
   export function attach(content: number, output: number): void;
 }
 
+declare module "headrace:processor/events@0.1.0" {
+  import type { Column } from "headrace:processor/types@0.1.0";
+
+  export function partitionValues(): Column;
+  export function times(): BigInt64Array;
+  export function marks(): BigInt64Array;
+  export function cameFrom(): Column;
+  export function origins(): Column;
+  export function inputs(): string[];
+  export function nodeMark(): bigint | undefined;
+  export function tickAgain(input: number): void;
+}
+
+declare module "headrace:processor/tables@0.1.0" {
+  import type { Column } from "headrace:processor/types@0.1.0";
+
+  export function get(table: string, keys: Column): Column;
+}
+
 declare module "headrace:processor/logging@0.1.0" {
   export function log(level: string, message: string): void;
 }

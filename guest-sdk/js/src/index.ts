@@ -23,3 +23,4 @@ export type { Batch, ConfigOf, Properties, Property, Setup } from "./processor.t
 export type { FlowRecord } from "./record.ts";
 export type { Session } from "./session.ts";
 export type { State } from "./state.ts";
+export type { Table } from "./table.ts";

@@ -46,6 +46,9 @@ export class Pending {
   private readonly settled: number[] = [];
   private runStart = 0;
   runEnd = 0;
+  /** While a timer fires, the outputs from `stampFrom` on get this timestamp unless they are given one. */
+  private stamp: bigint | undefined;
+  private stampFrom = 0;
 
   constructor(known: Record<string, number | undefined>) {
     current = this;
@@ -88,9 +91,21 @@ export class Pending {
     this.runEnd = row + 1;
   }
 
+  /** Sets the default timestamp of the outputs from now on, after applying the last one to those so far. */
+  stampOutputs(timestamp: bigint | undefined): void {
+    const emitted = handedOver + rows;
+    for (let number = this.stampFrom; this.stamp !== undefined && number < emitted; number++) {
+      if (!this.timestamps.has(number)) this.timestamps.set(number, this.stamp);
+      charged += OVERHEAD + 8;
+    }
+    this.stamp = timestamp;
+    this.stampFrom = emitted;
+  }
+
   /** Hands over the outputs, and then the edits that name them. */
   flushOutputs(): void {
     if (this !== current) throw new Error("a record was used after its trigger had ended: is an `await` missing?");
+    this.stampOutputs(this.stamp);
     flushAt = charged + PIECE;
     if (rows > 0) this.emit();
     drain(this.keys, (outputs, keys) => host.setKeys(outputs, pack(keys)));

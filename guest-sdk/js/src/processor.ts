@@ -1,7 +1,7 @@
 // What processor.js exports, and the configured processor that comes of it.
 
 import type { FlowRecord } from "./record.ts";
-import type { Session } from "./session.ts";
+import { checkReturned, type Session } from "./session.ts";
 
 /** What each type of property is in the configuration. A duration is milliseconds, and a size is bytes. */
 interface PropertyTypes {
@@ -56,6 +56,8 @@ export interface Setup<Config = unknown> {
   tick?(tick: FlowRecord, config: Config): unknown;
   /** Gets the whole session, in place of `process` and `tick`, and settles or fails what it claims. */
   trigger?(session: Session, config: Config): unknown;
+  /** Called for each timer that is due, in order of time and key. It implies `eventTime`, and may be async. */
+  onTimer?(tick: FlowRecord, key: Uint8Array, time: number, config: Config): unknown;
   /** Only "success" by default. */
   relationships?: readonly string[];
   stateful?: boolean;
@@ -63,6 +65,16 @@ export interface Setup<Config = unknown> {
   batch?: Batch;
   /** Whether `process` sees tombstones. Otherwise they go to `success` unchanged. */
   tombstones?: boolean;
+  /** Whether the result depends on equal keys meeting, so that a flow with several lanes must give `partition-by`. */
+  partitioned?: boolean;
+  /** Whether every record needs an event time. It implies `stateful`. */
+  eventTime?: boolean;
+  /** How far the outputs' times can be behind the node's mark. Later nodes get the mark less this. */
+  markLagMs?: number;
+  /** The tables that it reads. A flow whose `allow.tables` lacks one is refused. */
+  tables?: readonly string[];
+  /** How many `from` entries the node must have. */
+  inputs?: number;
 }
 
 export interface ProcessorModule extends Setup {
@@ -78,6 +90,7 @@ export class Node {
   private readonly names: string[];
   private readonly setup: Setup;
   private readonly config: unknown;
+  private readonly eventTime: boolean;
 
   constructor(setup: Setup, config: unknown) {
     if (!setup.process && !setup.tick && !setup.trigger) {
@@ -89,22 +102,38 @@ export class Node {
     for (const [index, name] of this.names.entries()) this.relationships[name] = index;
     this.setup = setup;
     this.config = config;
+    this.eventTime = Boolean(setup.eventTime || setup.onTimer);
   }
 
   settings(): object {
-    const { stateful, everyMs, batch } = this.setup;
+    const { stateful, everyMs, batch, partitioned, markLagMs, tables, inputs } = this.setup;
     return {
       relationships: this.names,
-      stateful,
+      stateful: this.eventTime || stateful,
       every: everyMs,
       batch: batch && { records: batch.records, bytes: batch.bytes, wait: batch.waitMs, by: batch.by },
+      partitioned,
+      "event-time": this.eventTime || undefined,
+      "mark-lag": markLagMs,
+      tables,
+      inputs,
     };
   }
 
   onTrigger(session: Session): unknown {
+    if (!this.eventTime) return this.work(session);
+    return session.runInEventTime(() => this.work(session), this.setup.onTimer && this.callOnTimer.bind(this));
+  }
+
+  private callOnTimer(tick: FlowRecord, key: Uint8Array, time: number): unknown {
+    const result = this.setup.onTimer?.(tick, key, time, this.config);
+    return result instanceof Promise ? result.then(checkReturned) : checkReturned(result);
+  }
+
+  private work(session: Session): unknown {
     const { process, trigger } = this.setup;
     if (trigger) return trigger(session, this.config);
-    const allPlain = session.inputs.fetchContents().marks.length === 0;
+    const allPlain = session.columns.fetchContents().marks.length === 0;
     return session.forEach(process && allPlain ? process : this.dispatch.bind(this), this.config);
   }
 

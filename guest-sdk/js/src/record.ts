@@ -1,5 +1,6 @@
 // One input of a session: reading it, making outputs of it, and finishing with it.
 
+import * as events from "headrace:processor/events@0.1.0";
 import * as host from "headrace:processor/session@0.1.0";
 import * as streams from "headrace:processor/streams@0.1.0";
 import type { Column, Pairs } from "headrace:processor/types@0.1.0";
@@ -8,10 +9,12 @@ import {
   adoptPairs,
   Bytes,
   bytesAt,
+  CLOSING_TICK,
   type Data,
   entriesAt,
   LARGE,
   LAST_TICK,
+  MARK_TICK,
   NULL,
   PARENTS_CONTENT,
   PIECE,
@@ -24,6 +27,7 @@ import { parseJson, stringifyJson } from "./json.ts";
 import { Output, Writer } from "./output.ts";
 import { emit } from "./pending.ts";
 import type { Session } from "./session.ts";
+import { NO_TIME } from "./timers.ts";
 
 // The contents of the latest session whose records are all plain bytes.
 let plainSession: Session | undefined;
@@ -41,6 +45,11 @@ export class Inputs {
   attributes?: Pairs;
   attempts?: Uint32Array;
   cameBy?: Column;
+  cameFrom?: Column;
+  origins?: Column;
+  partitionValues?: Column;
+  times?: BigInt64Array;
+  eventMarks?: BigInt64Array;
   readonly named = new Map<string, Column>();
 
   fetchContents(): Column {
@@ -73,13 +82,13 @@ export class FlowRecord {
   }
 
   private anyContent(): Uint8Array {
-    const column = this.session.inputs.fetchContents();
+    const column = this.session.columns.fetchContents();
     if (column.marks.length === 0) {
       [plainSession, plainBuffer] = [this.session, column.data.buffer];
       plainBounds = new Uint32Array(column.ends.length + 1);
       plainBounds.set(column.ends, 1);
     }
-    if (this.mark !== LARGE) return bytesAt(column, this.row);
+    if (this.kind !== LARGE) return bytesAt(column, this.row);
     const content = new Uint8Array(this.size);
     let offset = 0;
     for (const chunk of this.chunks()) {
@@ -113,7 +122,7 @@ export class FlowRecord {
 
   /** The content a piece at a time, in constant memory. */
   *chunks(): Generator<Uint8Array, void> {
-    if (this.mark !== LARGE) return yield this.content;
+    if (this.kind !== LARGE) return yield this.content;
     for (let offset = 0, size = this.size; offset < size; ) {
       const chunk = new Uint8Array(streams.read(this.row, BigInt(offset), PIECE));
       offset += chunk.length;
@@ -123,43 +132,49 @@ export class FlowRecord {
 
   /** The content's length in bytes. */
   get size(): number {
-    return this.mark === LARGE ? Number(streams.size(this.row)) : this.content.length;
+    return this.kind === LARGE ? Number(streams.size(this.row)) : this.content.length;
   }
 
-  private get mark(): number | undefined {
-    return this.session.inputs.fetchContents().marks[this.row];
+  private get kind(): number | undefined {
+    return this.session.columns.fetchContents().marks[this.row];
   }
 
   /** Whether the content is null, which is not the same as empty. */
   get isTombstone(): boolean {
-    return this.mark === NULL;
+    return this.kind === NULL;
   }
 
   get isTick(): boolean {
-    return this.mark === TICK || this.mark === LAST_TICK;
+    const { kind } = this;
+    return kind === TICK || kind === LAST_TICK || kind === MARK_TICK || kind === CLOSING_TICK;
   }
 
   /** Whether this is the tick that follows the end of the lane's input. */
   get isLastTick(): boolean {
-    return this.mark === LAST_TICK;
+    return this.kind === LAST_TICK;
+  }
+
+  /** Whether `onTimer` was given this tick because all input has ended. */
+  get isClosingTick(): boolean {
+    return this.kind === CLOSING_TICK;
   }
 
   get key(): Uint8Array | null {
-    this.session.inputs.keys ??= adopt(host.keys());
-    return valueAt(this.session.inputs.keys, this.row);
+    this.session.columns.keys ??= adopt(host.keys());
+    return valueAt(this.session.columns.keys, this.row);
   }
 
   /** Milliseconds since 1970. */
   get timestamp(): number | null {
-    this.session.inputs.timestamps ??= host.timestamps();
-    const timestamp = Number(this.session.inputs.timestamps[this.row]);
+    this.session.columns.timestamps ??= host.timestamps();
+    const timestamp = Number(this.session.columns.timestamps[this.row]);
     return timestamp === -1 ? null : timestamp;
   }
 
   /** In order. Names may repeat. */
   get headers(): [name: string, value: Uint8Array | null][] {
-    this.session.inputs.headers ??= adoptPairs(host.headers());
-    return entriesAt(this.session.inputs.headers, this.row);
+    this.session.columns.headers ??= adoptPairs(host.headers());
+    return entriesAt(this.session.columns.headers, this.row);
   }
 
   /** The value of the last header of this name. */
@@ -169,13 +184,13 @@ export class FlowRecord {
 
   /** A copy of every attribute. `attribute` costs less. */
   get attributes(): Record<string, string> {
-    this.session.inputs.attributes ??= adoptPairs(host.attributes());
-    const entries = entriesAt(this.session.inputs.attributes, this.row);
+    this.session.columns.attributes ??= adoptPairs(host.attributes());
+    const entries = entriesAt(this.session.columns.attributes, this.row);
     return Object.fromEntries(entries.map(([name, value]) => [name, value ? toText(value) : ""]));
   }
 
   attribute(name: string): string | null {
-    const { named } = this.session.inputs;
+    const { named } = this.session.columns;
     const column = named.get(name) ?? adopt(host.attribute(name));
     named.set(name, column);
     const value = valueAt(column, this.row);
@@ -184,14 +199,70 @@ export class FlowRecord {
 
   /** How often this node has tried the record before: 0 the first time. */
   get attempts(): number {
-    this.session.inputs.attempts ??= host.attempts();
-    return this.session.inputs.attempts[this.row];
+    this.session.columns.attempts ??= host.attempts();
+    return this.session.columns.attempts[this.row];
   }
 
   /** The relationship by which the record came. */
   get cameBy(): string {
-    this.session.inputs.cameBy ??= adopt(host.cameBy());
-    return toText(bytesAt(this.session.inputs.cameBy, this.row));
+    this.session.columns.cameBy ??= adopt(host.cameBy());
+    return toText(bytesAt(this.session.columns.cameBy, this.row));
+  }
+
+  /** The entry of `session.inputs` by which the record came, in a node with `partition-by` or `event-time`. */
+  get cameFrom(): string | null {
+    this.session.columns.cameFrom ??= adopt(events.cameFrom());
+    const entry = valueAt(this.session.columns.cameFrom, this.row);
+    return entry && toText(entry);
+  }
+
+  /** Bytes that sort as the records' places in their sources do, for breaking ties. Empty if it has no place. */
+  get origin(): Uint8Array {
+    this.session.columns.origins ??= adopt(events.origins());
+    return bytesAt(this.session.columns.origins, this.row);
+  }
+
+  /** What the node's `partition-by` filter gave: a string's bytes, and anything else as JSON. */
+  get partitionValue(): Uint8Array | null {
+    this.session.columns.partitionValues ??= adopt(events.partitionValues());
+    return valueAt(this.session.columns.partitionValues, this.row);
+  }
+
+  /** Whether the node has `event-time`, and this is not a tick of its `every`. */
+  get hasEventTime(): boolean {
+    return this.time !== NO_TIME;
+  }
+
+  /** Milliseconds since 1970. In a processor that does not declare `eventTime`, ask `hasEventTime` first. */
+  get eventTime(): number {
+    const { time } = this;
+    if (time !== NO_TIME) return time;
+    throw new TypeError("the record has no event time: export `eventTime = true`, or ask `hasEventTime` first");
+  }
+
+  /** @internal */
+  get time(): number {
+    this.session.columns.times ??= events.times();
+    return Number(this.session.columns.times[this.row]);
+  }
+
+  /** How far event time had advanced when the record came. Timers up to this time may have fired already. */
+  get mark(): number | null {
+    const { columns, timers } = this.session;
+    columns.eventMarks ??= events.marks();
+    // After an earlier run has closed, timers have fired beyond the host's marks.
+    const mark = Math.max(Number(columns.eventMarks[this.row]), timers?.progress.cursor ?? NO_TIME);
+    return mark === NO_TIME ? null : mark;
+  }
+
+  /** Has `onTimer` called once for this key and time, when the node's mark reaches the time. */
+  setTimer(key: Data, time: number): void {
+    this.session.requireTimers().set(this, key, time);
+  }
+
+  /** Removes the timer with this key and time, if there is one. */
+  cancelTimer(key: Data, time: number): void {
+    this.session.requireTimers().cancel(this, key, time);
   }
 
   /** Makes an output with new content. Null is a tombstone. */

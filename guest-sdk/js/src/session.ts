@@ -1,17 +1,29 @@
 // One trigger's batch, and all that can be done with it.
 
+import * as events from "headrace:processor/events@0.1.0";
 import * as host from "headrace:processor/session@0.1.0";
 import type { Trigger } from "headrace:processor/types@0.1.0";
-import { type Data, millis } from "./columns.ts";
+import { CLOSING_TICK, type Data, MARK_TICK, millis } from "./columns.ts";
 import { ProcessorError } from "./errors.ts";
 import { Output, Writer } from "./output.ts";
 import { charged, Pending } from "./pending.ts";
 import { FlowRecord, Inputs } from "./record.ts";
 import { State } from "./state.ts";
+import { Table } from "./table.ts";
+import { type OnTimer, Timers } from "./timers.ts";
 
 /** The most records between two looks at the clock. It bounds the harm when slow records follow quick ones. */
 const LONGEST_STRIDE = 64;
+/** A tick stops after this many bytes, so that a great many timers are committed in pieces. */
+const MOST_TIMER_BYTES = 4 << 20;
 const A_RECORD = FlowRecord.prototype;
+
+/** Throws if a function has returned its output, which would otherwise be dropped in silence. */
+export function checkReturned(result: unknown): void {
+  if (result != null && !(result instanceof Output)) {
+    throw new TypeError(`a returned ${typeof result} goes nowhere: call record.emit(...)`);
+  }
+}
 
 /** A batch of records from one lane. Nothing done to it is seen outside until the trigger returns. */
 export class Session {
@@ -20,7 +32,7 @@ export class Session {
 
   readonly lane: string;
   /** How many records are offered. */
-  readonly offered: number;
+  offered: number;
   /** The host's time when the trigger began, in milliseconds since 1970. State expires by this clock. */
   readonly nowMs: number;
   /** False for a node with `order: any`. */
@@ -29,7 +41,7 @@ export class Session {
   readonly state: State;
 
   /** @internal */
-  readonly inputs = new Inputs();
+  readonly columns = new Inputs();
   /** @internal */
   readonly pending: Pending;
   private readonly timeLimitMs: number;
@@ -40,7 +52,10 @@ export class Session {
   private granted = 1;
   private lastLook = { claimed: 0, ms: 0 };
   private stopped = false;
-  private rolledBack = false;
+  /** @internal */
+  rolledBack = false;
+  /** @internal */
+  timers: Timers | undefined;
 
   constructor(trigger: Trigger, relationships: Record<string, number>) {
     this.lane = trigger.lane;
@@ -86,10 +101,7 @@ export class Session {
         let result = work(record, config);
         if (result !== undefined) {
           if (result instanceof Promise) result = await result;
-          // Otherwise the record would be dropped in silence.
-          if (result != null && !(result instanceof Output)) {
-            throw new TypeError(`a returned ${typeof result} goes nowhere: call record.emit(...)`);
-          }
+          if (!(result instanceof Output)) checkReturned(result);
         }
         if (pending.runEnd === row) pending.runEnd = row + 1;
         else pending.settle(row);
@@ -156,6 +168,58 @@ export class Session {
   /** How long until the trigger reaches its time limit and traps. */
   get timeLeftMs(): number {
     return Math.max(0, this.timeLimitMs - Number(host.elapsedMs()));
+  }
+
+  /** The node's `from` entries, in the order written. */
+  get inputs(): string[] {
+    return Array.from(events.inputs());
+  }
+
+  /** The node's mark at this lane's last finished mark tick. There is none just after the lane has opened. */
+  get nodeMark(): number | null {
+    const mark = events.nodeMark();
+    return mark === undefined ? null : Number(mark);
+  }
+
+  /** One of the tables in the node's `allow.tables`. */
+  table(name: string): Table {
+    return new Table(name);
+  }
+
+  /** @internal */
+  requireTimers(): Timers {
+    if (!this.timers?.onTimer) throw new TypeError("a processor that uses timers must export `onTimer`");
+    return this.timers;
+  }
+
+  /**
+   * Whether the trigger should leave the remaining timers to another.
+   * @internal
+   */
+  isOutOfTimerBudget(): boolean {
+    const full = charged >= Math.min(this.outputAllowed, MOST_TIMER_BYTES);
+    return this.stopped || full || Number(host.elapsedMs()) >= this.timeLimitMs / 2;
+  }
+
+  /**
+   * Offers `work` the inputs before the first mark tick, and then fires its timers. Later inputs stay queued.
+   * @internal
+   */
+  async runInEventTime(work: () => unknown, onTimer: OnTimer | undefined): Promise<void> {
+    this.timers = new Timers(this, onTimer);
+    this.state.hasTimers = true;
+    const row = this.columns.fetchContents().marks.findIndex((mark) => mark === MARK_TICK || mark === CLOSING_TICK);
+    if (row >= 0) this.offered = row;
+    if (this.offered > 0) await work();
+    if (this.claimed !== row || (row > 0 && this.isOutOfTimerBudget())) return;
+    const tick = new FlowRecord(this, this.claimed++);
+    try {
+      await this.timers.fire(tick);
+      tick.settle();
+    } catch (error) {
+      if (!(error instanceof ProcessorError)) throw error;
+      if (!this.rolledBack) tick.fail(error);
+    }
   }
 
   private mayClaim(): boolean {

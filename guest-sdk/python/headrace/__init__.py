@@ -15,6 +15,7 @@ from ._properties import Secret, Size
 from ._record import Record
 from ._session import Session
 from ._state import State
+from ._table import Table
 
 __all__ = [
     "Batch",
@@ -27,6 +28,7 @@ __all__ = [
     "Setup",
     "Size",
     "State",
+    "Table",
     "TransientError",
     "Writer",
     "processor",

@@ -4,10 +4,10 @@ import io
 from collections.abc import Buffer
 from functools import cached_property
 
+from wit_world.imports import events, session
 from wit_world.imports import headrace_processor_streams as streams
-from wit_world.imports import session
 
-from ._wire import PIECE, Entries, unpack, unpack_pairs, unpack_present
+from ._wire import CLOSING_TICK, MARK_TICK, PIECE, Entries, unpack, unpack_pairs, unpack_present
 
 
 class Inputs:
@@ -28,6 +28,10 @@ class Inputs:
     def mark(self, row: int) -> int:
         self.fetch_contents()
         return self.marks[row] if self.marks else 0
+
+    def first_mark_tick(self) -> int | None:
+        self.fetch_contents()
+        return min((self.marks.index(mark) for mark in (MARK_TICK, CLOSING_TICK) if mark in self.marks), default=None)
 
     def attribute(self, name: str) -> list[bytes | None]:
         if name not in self._named:
@@ -57,6 +61,26 @@ class Inputs:
     @cached_property
     def came_by(self) -> list[bytes]:
         return unpack_present(session.came_by())
+
+    @cached_property
+    def partition_values(self) -> list[bytes | None]:
+        return unpack(events.partition_values())
+
+    @cached_property
+    def times(self) -> list[int]:
+        return events.times()
+
+    @cached_property
+    def event_marks(self) -> list[int]:
+        return events.marks()
+
+    @cached_property
+    def came_from(self) -> list[bytes | None]:
+        return unpack(events.came_from())
+
+    @cached_property
+    def origins(self) -> list[bytes]:
+        return unpack_present(events.origins())
 
 
 class LargeContent(io.RawIOBase):

@@ -36,6 +36,9 @@ class Pending:
         self.charged = 0
         # Handing over at this charge keeps a wide split's memory flat. It is -1 once the trigger has ended.
         self.flush_at = PIECE
+        # While a timer fires, the outputs from `_stamp_from` on get this timestamp unless they are given one.
+        self._stamp: int | None = None
+        self._stamp_from = 0
 
     def add(self, parent: int, to: str, content: bytes) -> int:
         """Adds an output and returns its number."""
@@ -56,10 +59,19 @@ class Pending:
     def charge(self, *parts: bytes | None) -> None:
         self.charged += OVERHEAD + sum(len(part) for part in parts if part)
 
+    def stamp_outputs(self, timestamp: int | None) -> None:
+        """Sets the default timestamp of the outputs from now on, after applying the last one to those so far."""
+        if self._stamp is not None:
+            for number in range(self._stamp_from, self.emitted):
+                self.timestamps.setdefault(number, self._stamp)
+                self.charged += OVERHEAD + 8
+        self._stamp, self._stamp_from = timestamp, self.emitted
+
     def flush_outputs(self) -> None:
         """Hands over the outputs, and then the edits that name them."""
         if self.flush_at < 0:
             raise RuntimeError("a record was kept and used after its trigger had ended")
+        self.stamp_outputs(self._stamp)
         self.flush_at = self.charged + PIECE
         if self.parents:
             session.emit(self._outputs())

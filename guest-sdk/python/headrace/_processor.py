@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any, ClassVar, TypedDict, Unpack, get_type_hints
 
 from . import _properties
+from ._output import Output
 from ._record import Record
-from ._session import Session
+from ._session import Session, goes_nowhere
 from ._wire import Duration, optional_millis
 
 # Takes a record or a session, and may take the configuration after it.
@@ -38,6 +39,18 @@ class Setup:
     tick: Handler | None = None
     trigger: Handler | None = None
     """Gets the whole session, in place of `process` and `tick`."""
+    on_timer: Handler | None = None
+    """Called as `on_timer(tick, key, time)` for each timer that is due. It implies `event_time`."""
+    partitioned: bool = False
+    """Whether the result depends on equal keys meeting, so that a flow with several lanes must give `partition-by`."""
+    event_time: bool = False
+    """Whether every record needs an event time. It implies `stateful`."""
+    mark_lag: Duration | None = None
+    """How far the outputs' times can be behind the node's mark. Later nodes get the mark less this."""
+    tables: Sequence[str] = ()
+    """The tables that it reads. A flow whose `allow.tables` lacks one is refused."""
+    inputs: int | None = None
+    """How many `from` entries the node must have."""
 
 
 class Options(TypedDict, total=False):
@@ -47,6 +60,12 @@ class Options(TypedDict, total=False):
     batch: Batch
     tombstones: bool
     tick: Handler
+    on_timer: Handler
+    partitioned: bool
+    event_time: bool
+    mark_lag: Duration
+    tables: Sequence[str]
+    inputs: int
 
 
 type Configure = Callable[[Any, Setup], None]
@@ -112,6 +131,8 @@ class Node:
     def __init__(self, config: object, setup: Setup) -> None:
         self._config, self._setup = config, setup
         self._process, self._tick, self._trigger = map(self._bind, (setup.process, setup.tick, setup.trigger))
+        self._on_timer = self._bind(setup.on_timer, arguments=3)
+        self._event_time = setup.event_time or setup.on_timer is not None
         names = list(setup.relationships)
         if setup.trigger is None and not setup.tombstones and "success" not in names:
             names.append("success")
@@ -119,15 +140,35 @@ class Node:
 
     def settings(self) -> dict[str, Any]:
         setup, batch = self._setup, self._setup.batch
-        return _present(
+        settings = _present(
             relationships=list(self.relationships),
-            stateful=setup.stateful,
+            stateful=setup.stateful or self._event_time,
             every=optional_millis(setup.every),
             batch=batch
             and _present(records=batch.records, bytes=batch.bytes, wait=optional_millis(batch.wait), by=batch.by),
         )
+        declared = {
+            "partitioned": setup.partitioned,
+            "event-time": self._event_time,
+            "mark-lag": optional_millis(setup.mark_lag),
+            "tables": [setup.tables] if isinstance(setup.tables, str) else list(setup.tables),
+            "inputs": setup.inputs,
+        }
+        return settings | {name: value for name, value in declared.items() if value}
 
     def on_trigger(self, session: Session) -> None:
+        if self._event_time:
+            session._run_in_event_time(self._work, self._call_on_timer if self._setup.on_timer else None)
+        else:
+            self._work(session)
+
+    def _call_on_timer(self, tick: Record, key: bytes, time: int) -> None:
+        handler, config = self._on_timer
+        result = handler(tick, key, time) if config is None else handler(tick, key, time, config)
+        if result is not None and not isinstance(result, Output):
+            raise goes_nowhere(result)
+
+    def _work(self, session: Session) -> None:
         if self._setup.trigger is not None:
             _call(*self._trigger, session)
             return
@@ -144,13 +185,13 @@ class Node:
             return record.transfer()
         return _call(*self._process, record)
 
-    def _bind(self, handler: Handler | None) -> tuple[Handler, object]:
-        """The function to call, with the configuration if it takes that."""
+    def _bind(self, handler: Handler | None, arguments: int = 1) -> tuple[Handler, object]:
+        """The function to call, with the configuration if it takes that after its `arguments`."""
         if handler is None:
             return (lambda _: None), None
         if inspect.iscoroutinefunction(handler) or inspect.isgeneratorfunction(handler):
             raise TypeError(f"{handler.__name__} must be a plain function, not async or a generator")
-        return handler, self._config if len(inspect.signature(handler).parameters) > 1 else None
+        return handler, self._config if len(inspect.signature(handler).parameters) > arguments else None
 
 
 def _call(handler: Handler, config: object, subject: Record | Session) -> object:

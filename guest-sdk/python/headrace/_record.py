@@ -11,7 +11,19 @@ from ._errors import InvalidError, ProcessorError, to_wire
 from ._inputs import LargeContent
 from ._output import Output, Writer
 from ._pending import OVERHEAD
-from ._wire import LARGE, LAST_TICK, NULL, PARENTS_CONTENT, PIECE, TICK, Data, to_bytes
+from ._wire import (
+    CLOSING_TICK,
+    LARGE,
+    LAST_TICK,
+    MARK_TICK,
+    NO_TIME,
+    NULL,
+    PARENTS_CONTENT,
+    PIECE,
+    TICK,
+    Data,
+    to_bytes,
+)
 
 if TYPE_CHECKING:
     from ._session import Session
@@ -78,12 +90,17 @@ class Record:
 
     @property
     def is_tick(self) -> bool:
-        return self._mark in (TICK, LAST_TICK)
+        return self._mark in (TICK, LAST_TICK, MARK_TICK, CLOSING_TICK)
 
     @property
     def is_last_tick(self) -> bool:
         """Whether this is the tick that follows the end of the lane's input."""
         return self._mark == LAST_TICK
+
+    @property
+    def is_closing_tick(self) -> bool:
+        """Whether `on_timer` was given this tick because all input has ended."""
+        return self._mark == CLOSING_TICK
 
     @property
     def key(self) -> bytes | None:
@@ -122,6 +139,52 @@ class Record:
     def came_by(self) -> str:
         """The relationship by which the record came."""
         return self.session._inputs.came_by[self._row].decode()
+
+    @property
+    def came_from(self) -> str | None:
+        """The entry of `session.inputs` by which the record came, in a node with `partition-by` or `event-time`."""
+        entry = self.session._inputs.came_from[self._row]
+        return None if entry is None else entry.decode()
+
+    @property
+    def origin(self) -> bytes:
+        """Bytes that sort as the records' places in their sources do, for breaking ties. Empty if it has no place."""
+        return self.session._inputs.origins[self._row]
+
+    @property
+    def partition_value(self) -> bytes | None:
+        """What the node's `partition-by` filter gave: a string's bytes, and anything else as JSON."""
+        return self.session._inputs.partition_values[self._row]
+
+    @property
+    def has_event_time(self) -> bool:
+        """Whether the node has `event-time`, and this is not a tick of its `every`."""
+        return self.session._inputs.times[self._row] != NO_TIME
+
+    @property
+    def event_time(self) -> int:
+        """Milliseconds since 1970. In a processor that does not declare `event_time`, ask `has_event_time` first."""
+        time = self.session._inputs.times[self._row]
+        if time == NO_TIME:
+            raise TypeError("the record has no event time: declare `event_time=True`, or ask `has_event_time` first")
+        return time
+
+    @property
+    def mark(self) -> int | None:
+        """How far event time had advanced when the record came. Timers up to this time may have fired already."""
+        mark, timers = self.session._inputs.event_marks[self._row], self.session._timers
+        if timers is not None:
+            # After an earlier run has closed, timers have fired beyond the host's marks.
+            mark = max(mark, timers.cursor)
+        return None if mark == NO_TIME else mark
+
+    def set_timer(self, key: Data, time: int) -> None:
+        """Has `on_timer` called once for this key and time, when the node's mark reaches the time."""
+        self.session._require_timers().set(self, key, time)
+
+    def cancel_timer(self, key: Data, time: int) -> None:
+        """Removes the timer with this key and time, if there is one."""
+        self.session._require_timers().cancel(self, key, time)
 
     def emit(self, content: Data | None, to: str = "success") -> Output:
         """Makes an output with new content. Text is written as UTF-8, and None is a tombstone."""

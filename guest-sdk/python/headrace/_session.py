@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import timedelta
 from typing import ClassVar
 
+from wit_world.imports import events
 from wit_world.imports import session as host
 from wit_world.imports.headrace_processor_types import Trigger
 
@@ -13,10 +14,17 @@ from ._output import Output, Writer
 from ._pending import Pending
 from ._record import Record
 from ._state import State
+from ._table import Table
+from ._timers import OnTimer, Timers
 from ._wire import Data, Duration, optional_millis
 
 # The most records between two looks at the clock. It bounds the harm when slow records follow quick ones.
 _LONGEST_STRIDE = 64
+
+
+def goes_nowhere(result: object) -> TypeError:
+    """The error for a function that returns its output, which would otherwise be dropped in silence."""
+    return TypeError(f"a returned {type(result).__name__} goes nowhere: call record.emit(...)")
 
 
 class Session:
@@ -36,6 +44,7 @@ class Session:
         self._pending = Pending(relationships)
         self.state = State(self._pending)
         """This lane's state, for a processor that is `stateful`."""
+        self._timers: Timers | None = None
 
         self._time_limit_ms = trigger.time_limit_ms
         self._output_allowed = trigger.output_limit // 2
@@ -79,8 +88,7 @@ class Session:
                     record.fail(error)
             else:
                 if result is not None and not isinstance(result, Output):
-                    # Otherwise the record would be dropped in silence.
-                    raise TypeError(f"a returned {type(result).__name__} goes nowhere: call record.emit(...)")
+                    raise goes_nowhere(result)
                 settled.append(row)
 
     def merge(self, parents: Iterable[Record], content: Data, to: str = "success") -> Output:
@@ -135,6 +143,46 @@ class Session:
     def time_left(self) -> timedelta:
         """How long until the trigger reaches its time limit and traps."""
         return timedelta(milliseconds=max(0, self._time_limit_ms - host.elapsed_ms()))
+
+    @property
+    def inputs(self) -> list[str]:
+        """The node's `from` entries, in the order written."""
+        return events.inputs()
+
+    @property
+    def node_mark(self) -> int | None:
+        """The node's mark at this lane's last finished mark tick. There is none just after the lane has opened."""
+        return events.node_mark()
+
+    def table(self, name: str) -> Table:
+        """One of the tables in the node's `allow.tables`."""
+        return Table(name)
+
+    def _require_timers(self) -> Timers:
+        if self._timers is None or self._timers.on_timer is None:
+            raise TypeError("a processor that uses timers needs an `on_timer` function")
+        return self._timers
+
+    def _run_in_event_time(self, work: Callable[["Session"], object], on_timer: OnTimer | None) -> None:
+        """Offers `work` the inputs before the first mark tick, and then fires its timers. Later inputs stay queued."""
+        timers = self._timers = Timers(self, on_timer)
+        self.state._has_timers = True
+        row = self._inputs.first_mark_tick()
+        if row is not None:
+            self.offered = row
+        if self.offered:
+            work(self)
+        if self._claimed != row or (row and timers.is_out_of_budget()):
+            return
+        tick = Record(self, self._claimed)
+        self._claimed += 1
+        try:
+            timers.fire(tick)
+        except ProcessorError as error:
+            if not self._rolled_back:
+                tick.fail(error)
+        else:
+            tick.settle()
 
     def _may_claim(self) -> bool:
         if self._claimed and self._pending.charged >= self._output_allowed:

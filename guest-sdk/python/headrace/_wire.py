@@ -11,7 +11,10 @@ type Data = bytes | bytearray | memoryview | str
 type Duration = timedelta | float
 type Entries = list[tuple[bytes, bytes | None]]
 
-NULL, LARGE, TICK, LAST_TICK, PARENTS_CONTENT = 1, 2, 3, 4, 5
+NULL, LARGE, TICK, LAST_TICK, PARENTS_CONTENT, MARK_TICK, CLOSING_TICK = 1, 2, 3, 4, 5, 6, 7
+
+# What the host gives for an event time or a mark that does not exist.
+NO_TIME = -(2**63)
 
 # How much crosses the boundary at a time. Content no longer than this travels in the batch's column.
 PIECE = 1 << 20

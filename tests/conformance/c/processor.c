@@ -221,6 +221,145 @@ static const hr_error *churn(hr_record record) {
     return HR_OK;
 }
 
+static void put_bytes(FILE *line, hr_bytes bytes) {
+    if (!bytes.data) bytes = hr_text("-");
+    fprintf(line, " %.*s", SHOWN(bytes));
+}
+
+static hr_bytes shown_time(int64_t time) { return time == HR_NO_TIME ? hr_text("-") : format("%" PRId64, time); }
+
+static const hr_error *events(hr_record record) {
+    char words[512];
+    FILE *line = fmemopen(words, sizeof words, "w");
+    assert(line);
+    put_bytes(line, hr_partition_value(record));
+    put_bytes(line, shown_time(hr_event_time(record)));
+    put_bytes(line, shown_time(hr_mark(record)));
+    put_bytes(line, shown_time(hr_node_mark()));
+    put_bytes(line, hr_came_from(record));
+    for (size_t index = 0; hr_input_at(index).data; index++) put_bytes(line, hr_input_at(index));
+    fclose(line);
+    hr_set_key(hr_emit(record, HR_SUCCESS, hr_text(words + 1)), hr_origin(record));
+    return HR_OK;
+}
+
+static int64_t number_in(hr_bytes digits) {
+    return digits.data ? strtoll(format("%.*s", SHOWN(digits)).data, NULL, 10) : 0;
+}
+
+static const hr_error *command(hr_record record, hr_bytes key, int64_t now) {
+    hr_bytes word = cut(&key, ' '), argument = cut(&key, ' ');
+    int64_t time = number_in(argument);
+    if (equals(word, "set") || equals(word, "refuse")) hr_set_timer(record, key, time);
+    if (equals(word, "cancel")) hr_cancel_timer(record, key, time);
+    if (equals(word, "fill")) {
+        for (int64_t n = number_in(key); n > 0; n--) hr_set_timer(record, format("#%" PRId64, n - 1), time);
+    }
+    if (equals(word, "refuse")) return hr_invalid("refused");
+    if (equals(word, "repeat")) hr_set_timer(record, word, now + 10);
+    if (equals(word, "flaky") && first_time()) return hr_transient(0, "not yet");
+    if (equals(word, "stamp")) hr_set_timestamp(hr_emit(record, HR_SUCCESS, hr_text("stamped")), 7);
+    if (equals(word, "mark")) {
+        int64_t mark = hr_mark(record);
+        hr_emit(record, HR_SUCCESS, mark == HR_NO_TIME ? hr_text("mark -") : format("mark %" PRId64, mark));
+    }
+    if (equals(word, "closing")) hr_emit(record, HR_SUCCESS, hr_text(hr_is_closing_tick(record) ? "closing" : "open"));
+    if (equals(word, "put")) hr_state_put(record, format("\xff%.*s", SHOWN(argument)), hr_text(""), 0);
+    if (equals(word, "count")) {
+        int entries = 0;
+        hr_state_scan(hr_text(""), count_entry, &entries);
+        hr_emit(record, HR_SUCCESS, format("count %d", entries));
+    }
+    return HR_OK;
+}
+
+static const hr_error *timers(hr_record record) { return command(record, hr_content(record), hr_event_time(record)); }
+
+static const hr_error *session_timers(void) {
+    hr_for_each(timers);
+    return HR_OK;
+}
+
+static const hr_error *run_timer(hr_record tick, hr_bytes key, int64_t time) {
+    hr_count("fired", 1);
+    if (key.size > 0 && key.data[0] == '#') return HR_OK;
+    hr_emit(tick, HR_SUCCESS, format("%" PRId64 ": %.*s", time, SHOWN(key)));
+    return command(tick, key, time);
+}
+
+static const hr_error *tally(hr_record record) {
+    int64_t end = ((hr_event_time(record) / 60000) + 1) * 60000, total = 0;
+    if (end <= hr_mark(record)) {
+        hr_transfer(record, "late");
+        return HR_OK;
+    }
+    char buffer[256];
+    hr_bytes value = hr_partition_value(record);
+    size_t start = snprintf(buffer, sizeof buffer, "%" PRId64 " ", end);
+    if (value.size > sizeof buffer - start) return hr_invalid("the partition value is too long");
+    if (value.data) memcpy(buffer + start, value.data, value.size);
+    hr_bytes key = {buffer, start + value.size}, before = hr_state_get(key);
+    if (before.data) memcpy(&total, before.data, sizeof total);
+    total++;
+    hr_state_put(record, key, (hr_bytes){(const char *)&total, sizeof total}, 0);
+    hr_set_timer(record, key, end);
+    return HR_OK;
+}
+
+static const hr_error *report(hr_record tick, hr_bytes key, int64_t time) {
+    (void)time;
+    char digits[24];
+    int64_t total;
+    memcpy(&total, hr_state_get(key).data, sizeof total);
+    snprintf(digits, sizeof digits, "%" PRId64, total);
+    hr_set_key(hr_emit(tick, HR_SUCCESS, hr_text(digits)), key);
+    hr_state_put(tick, key, HR_NULL, 0);
+    return HR_OK;
+}
+
+static const hr_error *look_up(hr_record record) {
+    hr_emit(record, HR_SUCCESS, hr_table_get("prices", hr_content(record)));
+    return HR_OK;
+}
+
+static const hr_error *look_up_all(void) {
+    size_t size;
+    const hr_record *records = hr_all_records(&size);
+    hr_bytes *keys = calloc(2 * size, sizeof *keys);
+    assert(keys);
+    hr_bytes *prices = keys + size;
+    for (size_t index = 0; index < size; index++) keys[index] = hr_content(records[index]);
+    hr_table_get_many("prices", keys, size, prices);
+    for (size_t index = 0; index < size; index++) {
+        hr_emit(records[index], HR_SUCCESS, prices[index].data ? prices[index] : hr_text("unknown"));
+        hr_settle(records[index]);
+    }
+    free(keys);
+    return HR_OK;
+}
+
+// The actions that use partition values, event time or tables.
+static void configure_streams(hr_setup *setup) {
+    static const char *const with_late[] = {HR_SUCCESS, "late", NULL}, *const prices[] = {"prices", NULL};
+    if (is("events") || is("declares")) setup->process = events;
+    if (is("declares")) {
+        setup->partitioned = setup->event_time = true;
+        setup->inputs = count;
+        setup->mark_lag_ms = wait_ms;
+    }
+    if (is("timers") || is("session-timers")) {
+        setup->process = timers;
+        setup->tick = tick;
+        setup->on_timer = run_timer;
+    }
+    if (is("session-timers")) setup->trigger = session_timers;
+    if (is("tally")) {
+        *setup = (hr_setup){.process = tally, .on_timer = report, .partitioned = true, .relationships = with_late};
+    }
+    if (is("lookup")) setup->process = look_up;
+    if (is("lookup-all")) *setup = (hr_setup){.trigger = look_up_all, .tables = prices};
+}
+
 static const hr_error *configure(hr_setup *setup) {
     static const char *const only_other[] = {"other", NULL};
     action = hr_property_text("action");
@@ -245,6 +384,7 @@ static const hr_error *configure(hr_setup *setup) {
         setup->tick = tick;
         setup->every_ms = wait_ms;
     }
+    configure_streams(setup);
     return HR_OK;
 }
 

@@ -254,6 +254,119 @@ func types(record headrace.Record) error {
 	return err
 }
 
+func shown(at time.Time) string {
+	if at.IsZero() {
+		return "-"
+	}
+	return strconv.FormatInt(at.UnixMilli(), 10)
+}
+
+func events(record headrace.Record) error {
+	session := record.Session()
+	value, ok := record.PartitionValue()
+	if !ok {
+		value = "-"
+	}
+	values := []string{value, shown(record.EventTime()), shown(record.Mark()), shown(session.NodeMark()), cmp.Or(record.CameFrom(), "-")}
+	record.Emit(success, []byte(strings.Join(append(values, session.Inputs()...), " "))).SetKey(record.Origin())
+	return nil
+}
+
+func command(record headrace.Record, text string, now time.Time) error {
+	state, words := record.Session().State(), append(strings.SplitN(text, " ", 3), "", "")
+	ms, _ := strconv.ParseInt(words[1], 10, 64)
+	switch at, key := time.UnixMilli(ms), words[2]; words[0] {
+	case "set":
+		record.SetTimer(key, at)
+	case "cancel":
+		record.CancelTimer(key, at)
+	case "fill":
+		count, _ := strconv.Atoi(key)
+		for number := range count {
+			record.SetTimer("#"+strconv.Itoa(number), at)
+		}
+	case "refuse":
+		record.SetTimer(key, at)
+		return headrace.Invalid("refused")
+	case "repeat":
+		record.SetTimer("repeat", now.Add(10*time.Millisecond))
+	case "flaky":
+		if firstTime("flaky") {
+			return headrace.Transient("not yet")
+		}
+	case "stamp":
+		record.Emit(success, []byte("stamped")).SetTimestamp(time.UnixMilli(7))
+	case "mark":
+		record.Emit(success, []byte("mark "+shown(record.Mark())))
+	case "closing":
+		record.Emit(success, []byte(map[bool]string{false: "open", true: "closing"}[record.IsClosingTick()]))
+	case "put":
+		state.Put(record, "\xff"+words[1], nil)
+	case "count":
+		count := 0
+		for range state.Scan("") {
+			count++
+		}
+		record.Emit(success, fmt.Append(nil, "count ", count))
+	}
+	return nil
+}
+
+func timers(record headrace.Record) error {
+	return command(record, string(record.Content()), record.EventTime())
+}
+
+func runTimer(tick headrace.Record, key string, at time.Time) error {
+	tick.Session().Count("fired", 1)
+	if strings.HasPrefix(key, "#") {
+		return nil
+	}
+	tick.Emit(success, []byte(shown(at)+": "+key))
+	return command(tick, key, at)
+}
+
+func tally(record headrace.Record) error {
+	end := record.EventTime().Truncate(time.Minute).Add(time.Minute)
+	if !end.After(record.Mark()) {
+		record.Transfer("late")
+		return nil
+	}
+	value, _ := record.PartitionValue()
+	state, key := record.Session().State(), fmt.Sprintf("%d %s", end.UnixMilli(), value)
+	count, _ := strconv.Atoi(string(state.Get(key)))
+	state.Put(record, key, fmt.Append(nil, count+1))
+	record.SetTimer(key, end)
+	return nil
+}
+
+func report(tick headrace.Record, key string, _ time.Time) error {
+	state := tick.Session().State()
+	tick.Emit(headrace.Success, state.Get(key)).SetKey([]byte(key))
+	state.Delete(tick, key)
+	return nil
+}
+
+func lookUp(record headrace.Record) error {
+	emitNullable(record, record.Session().Table("prices").Get(string(record.Content())))
+	return nil
+}
+
+func lookUpAll(session *headrace.Session) error {
+	records := session.AllRecords()
+	keys := make([]string, len(records))
+	for index, record := range records {
+		keys[index] = string(record.Content())
+	}
+	for index, price := range session.Table("prices").GetMany(keys...) {
+		if price == nil {
+			price = []byte("unknown")
+		}
+		records[index].Emit(headrace.Success, price)
+		records[index].Settle()
+	}
+	return nil
+}
+
 func configure(c config) (headrace.Processor, error) {
 	p := headrace.Processor{Process: c.act, Relationships: []string{success, "other"}}
 	if c.Count < 0 {
@@ -278,6 +391,20 @@ func configure(c config) (headrace.Processor, error) {
 		p.Trigger, p.Batch = merge, headrace.Batch{Records: c.Count, Wait: c.Wait}
 	case "checkpoint":
 		p.Trigger = c.checkpoint
+	case "events":
+		p.Process = events
+	case "declares":
+		p.Process, p.Partitioned, p.EventTime, p.Inputs, p.MarkLag = events, true, true, c.Count, c.Wait
+	case "timers":
+		p.Process, p.Tick, p.OnTimer = timers, tick, runTimer
+	case "session-timers":
+		p.Trigger, p.OnTimer = func(session *headrace.Session) error { session.ForEach(timers); return nil }, runTimer
+	case "tally":
+		p.Process, p.OnTimer, p.Partitioned, p.Relationships = tally, report, true, []string{success, "late"}
+	case "lookup":
+		p.Process = lookUp
+	case "lookup-all":
+		p.Trigger, p.Tables = lookUpAll, []string{"prices"}
 	case "ticks":
 		p.Tick, p.Every = tick, c.Wait
 	case "only-other":

@@ -142,6 +142,23 @@ const actions: Record<string, Setup<Config>["process"]> = {
     if (seen === config.count) record.emit(String(seen), "other");
   },
 
+  events(record) {
+    const { session } = record;
+    const eventTime = record.hasEventTime ? record.eventTime : null;
+    const values = [
+      record.partitionValue && decoder.decode(record.partitionValue),
+      eventTime,
+      record.mark,
+      session.nodeMark,
+      record.cameFrom,
+    ];
+    record.emit([...values, ...session.inputs].map((value) => value ?? "-").join(" ")).setKey(record.origin);
+  },
+
+  lookup(record) {
+    record.emit(record.session.table("prices").get(record.content));
+  },
+
   async fetch(record, config) {
     const response = await request(config.text + record.text, config.flag ? { body: "é".repeat(5000) } : {});
     record.emit(response.throwForStatus().text);
@@ -170,6 +187,66 @@ function tick(record: FlowRecord) {
   record.emit(`${record.isLastTick ? "last" : "tick"} ${record.session.nowMs}`);
 }
 
+const decoder = new TextDecoder();
+
+function command(record: FlowRecord, text: string, now: number) {
+  const { state } = record.session;
+  const [word, argument, ...rest] = text.split(" ");
+  const [time, key] = [Number(argument), rest.join(" ")];
+  if (word === "set" || word === "refuse") record.setTimer(key, time);
+  if (word === "cancel") record.cancelTimer(key, time);
+  if (word === "fill") for (let n = 0; n < Number(key); n++) record.setTimer(`#${n}`, time);
+  if (word === "refuse") throw new InvalidError("refused");
+  if (word === "repeat") record.setTimer("repeat", now + 10);
+  if (word === "flaky" && firstTime(word)) throw new TransientError("not yet");
+  if (word === "stamp") record.emit("stamped").setTimestamp(7);
+  if (word === "mark") record.emit(`mark ${record.mark ?? "-"}`);
+  if (word === "closing") record.emit(record.isClosingTick ? "closing" : "open");
+  if (word === "put") state.put(record, Uint8Array.of(0xff, argument.charCodeAt(0)), "");
+  if (word === "count") record.emit(`count ${[...state.scan()].length}`);
+}
+
+function timers(record: FlowRecord) {
+  command(record, record.text, record.eventTime);
+}
+
+async function runTimer(tick: FlowRecord, key: Uint8Array, time: number) {
+  const text = decoder.decode(key);
+  tick.session.count("fired");
+  if (text.startsWith("#")) return;
+  await Promise.resolve();
+  tick.emit(`${time}: ${text}`);
+  command(tick, text, time);
+}
+
+function tally(record: FlowRecord) {
+  const end = (Math.floor(record.eventTime / 60_000) + 1) * 60_000;
+  if (record.mark !== null && end <= record.mark) {
+    record.transfer("late");
+    return;
+  }
+  const { state } = record.session;
+  const key = Uint8Array.of(...new TextEncoder().encode(`${end} `), ...(record.partitionValue ?? []));
+  const before = state.get(key);
+  state.put(record, key, String(before ? Number(new TextDecoder().decode(before)) + 1 : 1));
+  record.setTimer(key, end);
+}
+
+function report(tick: FlowRecord, key: Uint8Array) {
+  const { state } = tick.session;
+  tick.emit(state.get(key)).setKey(key);
+  state.delete(tick, key);
+}
+
+function lookUpAll(session: Session) {
+  const records = session.allRecords();
+  const prices = session.table("prices").getMany(records.map((record) => record.content));
+  for (const [index, record] of records.entries()) {
+    record.emit(prices[index] ?? "unknown");
+    record.settle();
+  }
+}
+
 export function process(record: FlowRecord) {
   record.transfer();
 }
@@ -178,6 +255,15 @@ export function configure({ action, count, wait }: Config): Setup<Config> {
   if (count < 0) throw new InvalidError("count must not be negative");
   if (action === "merge") return { trigger: merge, batch: { records: count, waitMs: wait } };
   if (action === "checkpoint") return { trigger: checkpoint };
+  if (action === "lookup-all") return { trigger: lookUpAll, tables: ["prices"] };
+  if (action === "declares") {
+    return { process: actions.events, partitioned: true, eventTime: true, inputs: count, markLagMs: wait };
+  }
+  if (action === "timers") return { process: timers, tick, onTimer: runTimer };
+  if (action === "session-timers") return { trigger: (session) => session.forEach(timers), onTimer: runTimer };
+  if (action === "tally") {
+    return { process: tally, onTimer: report, partitioned: true, relationships: ["success", "late"] };
+  }
   if (action === "ticks") return { tick, everyMs: wait };
   if (action === "only-other") return { process: actions.route, relationships: ["other"] };
   const stateful = ["obey", "state", "churn"].includes(action);

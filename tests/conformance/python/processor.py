@@ -202,11 +202,103 @@ def noon(record):
     record.emit(datetime(2024, 7, 1, 12, tzinfo=ZoneInfo(record.text)).isoformat())
 
 
+def shown(value):
+    return "-" if value is None else str(value)
+
+
+def events(record):
+    session = record.session
+    event_time = record.event_time if record.has_event_time else None
+    value = record.partition_value and record.partition_value.decode()
+    values = [value, event_time, record.mark, session.node_mark, record.came_from]
+    record.emit(" ".join(map(shown, [*values, *session.inputs]))).set_key(record.origin)
+
+
+def command(record, text, now):
+    state = record.session.state
+    match text.split(" ", 2):
+        case ["set", at, key]:
+            record.set_timer(key, int(at))
+        case ["cancel", at, key]:
+            record.cancel_timer(key, int(at))
+        case ["fill", at, count]:
+            for number in range(int(count)):
+                record.set_timer(f"#{number}", int(at))
+        case ["refuse", at, key]:
+            record.set_timer(key, int(at))
+            raise InvalidError("refused")
+        case ["repeat"]:
+            record.set_timer("repeat", now + 10)
+        case ["flaky"] if first_time("flaky"):
+            raise TransientError("not yet")
+        case ["stamp"]:
+            record.emit("stamped").set_timestamp(7)
+        case ["mark"]:
+            record.emit(f"mark {shown(record.mark)}")
+        case ["closing"]:
+            record.emit("closing" if record.is_closing_tick else "open")
+        case ["put", letter]:
+            state.put(record, b"\xff" + letter.encode(), "")
+        case ["count"]:
+            record.emit(f"count {sum(1 for _ in state.scan())}")
+
+
+def timers(record):
+    command(record, record.text, record.event_time)
+
+
+def run_timer(tick, key, time):
+    tick.session.count("fired")
+    if not key.startswith(b"#"):
+        tick.emit(f"{time}: {key.decode()}")
+        command(tick, key.decode(), time)
+
+
+def tally(record: Record):
+    end = (record.event_time // 60_000 + 1) * 60_000
+    if record.mark is not None and end <= record.mark:
+        record.transfer("late")
+        return
+    state, key = record.session.state, b"%d %b" % (end, record.partition_value or b"")
+    state.put(record, key, str(int(state.get(key) or 0) + 1))
+    record.set_timer(key, end)
+
+
+def report(tick: Record, key: bytes, time: int):
+    state = tick.session.state
+    tick.emit(state.get(key)).set_key(key)
+    state.delete(tick, key)
+
+
+def lookup(record):
+    record.emit(record.session.table("prices").get(record.content))
+
+
+def lookup_all(session: Session):
+    records = session.all_records()
+    prices = session.table("prices").get_many(record.content for record in records)
+    for record, price in zip(records, prices, strict=True):
+        record.emit("unknown" if price is None else price)
+        record.settle()
+
+
 def configure(config: Config, setup: Setup):
     action = config.action
     setup.stateful = action in ("obey", "state", "churn")
     if action in ("merge", "checkpoint"):
         setup.trigger = globals()[action]
+    elif action == "lookup-all":
+        setup.trigger, setup.tables = lookup_all, ["prices"]
+    elif action == "declares":
+        setup.process, setup.partitioned, setup.event_time = events, True, True
+        setup.inputs, setup.mark_lag = config.count, config.wait
+    elif action == "timers":
+        setup.process, setup.tick, setup.on_timer = timers, tick, run_timer
+    elif action == "session-timers":
+        setup.trigger, setup.on_timer = lambda session: session.for_each(timers), run_timer
+    elif action == "tally":
+        setup.process, setup.on_timer, setup.partitioned = tally, report, True
+        setup.relationships = ["success", "late"]
     elif action == "ticks":
         setup.tick, setup.every = tick, config.wait
     elif action == "only-other":

@@ -75,3 +75,34 @@ func Read(input uint32, offset uint64, length uint32) []byte {
 	read(input, offset, length, area())
 	return takeList[byte]()
 }
+
+func PartitionValues() *Column { partitionValues(area()); return takeColumn() }
+func Times() []int64           { times(area()); return takeList[int64]() }
+func Marks() []int64           { marks(area()); return takeList[int64]() }
+func CameFrom() *Column        { cameFrom(area()); return takeColumn() }
+func Origins() *Column         { origins(area()); return takeColumn() }
+
+func Inputs() (entries []string) {
+	inputs(area())
+	defer release()
+	for _, entry := range resultList[[2]uint32](0) {
+		entries = append(entries, unsafe.String((*byte)(unsafe.Add(nil, entry[0])), entry[1]))
+	}
+	return entries
+}
+
+// optionalMark is where node-mark writes its result, which must be aligned as an int64 is.
+var optionalMark struct {
+	present bool
+	ms      int64
+}
+
+func NodeMark() (ms int64, ok bool) {
+	nodeMark(unsafe.Pointer(&optionalMark))
+	return optionalMark.ms, optionalMark.present
+}
+
+func TableGet(table string, keys *Column) *Column {
+	tableGet(Text(table), list(keys.Data), list(keys.Ends), "", area())
+	return takeColumn()
+}

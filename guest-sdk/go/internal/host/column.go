@@ -7,6 +7,8 @@ const (
 	Tick
 	LastTick
 	ParentsContent
+	MarkTick
+	ClosingTick
 )
 
 // Column has one byte string for each row.
@@ -45,6 +47,24 @@ func (c *Column) At(row uint32) []byte {
 	}
 	start, end := Bounds(c.Ends, row)
 	return c.Data[start:end:end]
+}
+
+// Rows returns what [Column.At] gives for each row.
+func (c *Column) Rows() [][]byte {
+	rows := make([][]byte, len(c.Ends))
+	for row := range rows {
+		rows[row] = c.At(uint32(row))
+	}
+	return rows
+}
+
+// ColumnOf returns a column with these rows.
+func ColumnOf(rows []string) *Column {
+	var column Column
+	for _, row := range rows {
+		column.Add([]byte(row), 0)
+	}
+	return &column
 }
 
 // Add adds a row. A row with a mark has no bytes.

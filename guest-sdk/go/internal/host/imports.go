@@ -98,5 +98,32 @@ func appendBytes(content uint32, bytes string)
 //go:wasmimport headrace:processor/streams@0.1.0 attach
 func Attach(content, output uint32)
 
+//go:wasmimport headrace:processor/events@0.1.0 partition-values
+func partitionValues(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 times
+func times(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 marks
+func marks(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 came-from
+func cameFrom(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 origins
+func origins(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 inputs
+func inputs(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 node-mark
+func nodeMark(results unsafe.Pointer)
+
+//go:wasmimport headrace:processor/events@0.1.0 tick-again
+func TickAgain(input uint32)
+
+//go:wasmimport headrace:processor/tables@0.1.0 get
+func tableGet(table, data, ends, marks string, results unsafe.Pointer)
+
 //go:wasmimport headrace:processor/logging@0.1.0 log
 func log(level, message string)

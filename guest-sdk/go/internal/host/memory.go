@@ -18,10 +18,9 @@ var (
 	earlyUsed uintptr
 	heapReady bool
 
-	// pinned keeps alive what only the host points to. No call allocates more than seven lists.
-	pinned      [8]unsafe.Pointer
-	pinnedCount int
-	allocated   uintptr
+	// pinned keeps alive what only the host points to.
+	pinned    = make([]unsafe.Pointer, 0, 8)
+	allocated uintptr
 
 	// A variable of the package, so that what is assigned to it comes from the heap.
 	nudge []byte
@@ -51,8 +50,7 @@ func realloc(_ unsafe.Pointer, _, _, size uintptr) unsafe.Pointer {
 	procPin()
 	pauseClock(true)
 	pointer := unsafe.Pointer(unsafe.SliceData(make([]uint64, words)))
-	pinned[pinnedCount] = pointer
-	pinnedCount++
+	pinned = append(pinned, pointer)
 	allocated += size
 	pauseClock(false)
 	procUnpin()
@@ -61,8 +59,8 @@ func realloc(_ unsafe.Pointer, _, _, size uintptr) unsafe.Pointer {
 
 // release is called once Go's own pointers hold what the host has allocated.
 func release() {
-	clear(pinned[:])
-	pinnedCount = 0
+	clear(pinned)
+	pinned = pinned[:0]
 	if allocated >= collectEvery {
 		allocated = 0
 		// An ordinary large allocation is what makes the runtime consider a collection.

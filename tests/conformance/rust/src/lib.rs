@@ -1,5 +1,7 @@
 //! The conformance plugin in Rust. The cases one folder up say what each action does.
 
+mod streams;
+
 use std::io::Read;
 use std::time::Duration;
 
@@ -49,6 +51,14 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
             }),
             "ticks" => setup.every(config.wait),
             "only-other" => setup.omit_success(),
+            "declares" => {
+                setup.partitioned();
+                setup.event_time();
+                setup.inputs(count);
+                setup.mark_lag(config.wait);
+            }
+            "timers" | "session-timers" => setup.event_time(),
+            "lookup-all" => setup.table("prices"),
             _ => {}
         }
         Ok(Self { config, other: setup.relationship("other"), seen: 0, interrupted: false })
@@ -93,6 +103,17 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
             "talk" => talk(record)?,
             "churn" => self.churn(record),
             "fetch" => self.fetch(record)?,
+            "events" | "declares" => streams::events(record),
+            "timers" | "session-timers" => streams::command(
+                record,
+                record.text()?,
+                record.event_time(),
+                &mut self.interrupted,
+            )?,
+            "lookup" => {
+                let price = record.session().table("prices").get(record.content());
+                emit_nullable(record, price.as_deref());
+            }
             _ if record.content() == b"drop" => {}
             _ => {
                 _ = record.transfer(if record.content() == b"other" { self.other } else { SUCCESS })
@@ -102,11 +123,21 @@ impl<const TOMBSTONES: bool> Processor for Actions<TOMBSTONES> {
     }
 
     fn tick(&mut self, tick: Record) -> Result {
-        if self.config.action == "ticks" {
+        if matches!(self.config.action.as_str(), "ticks" | "timers") {
             let kind = if tick.is_last_tick() { "last" } else { "tick" };
             tick.emit(SUCCESS, format!("{kind} {}", tick.session().now_ms()));
         }
         Ok(())
+    }
+
+    fn on_timer(&mut self, tick: Record, key: &[u8], time: i64) -> Result {
+        tick.session().count("fired", 1);
+        if key.starts_with(b"#") {
+            return Ok(());
+        }
+        let text = String::from_utf8_lossy(key);
+        tick.emit(SUCCESS, format!("{time}: {text}"));
+        streams::command(tick, &text, time, &mut self.interrupted)
     }
 }
 
@@ -271,6 +302,7 @@ fn merge(session: &Session) -> Result {
 enum Conformance {
     Usual(Actions<false>),
     Tombstones(Actions<true>),
+    Tally(streams::Tally),
 }
 
 impl SessionProcessor for Conformance {
@@ -279,6 +311,7 @@ impl SessionProcessor for Conformance {
     fn new(config: Config, setup: &mut Setup) -> Result<Self, Refusal> {
         Ok(match config.action.as_str() {
             "tombstones" => Self::Tombstones(SessionProcessor::new(config, setup)?),
+            "tally" => Self::Tally(SessionProcessor::new((), setup)?),
             _ => Self::Usual(SessionProcessor::new(config, setup)?),
         })
     }
@@ -289,6 +322,17 @@ impl SessionProcessor for Conformance {
             Self::Usual(actions) if actions.config.action == "checkpoint" => {
                 actions.checkpoint(session)
             }
+            Self::Usual(actions) if actions.config.action == "lookup-all" => {
+                streams::look_up_all(session)
+            }
+            Self::Usual(actions) if actions.config.action == "session-timers" => {
+                session.for_each(|record| match record.is_mark_tick() {
+                    true => record.fire_timers(|key, time| actions.on_timer(record, key, time)),
+                    false => actions.process(record),
+                });
+                Ok(())
+            }
+            Self::Tally(tally) => tally.on_trigger(session),
             Self::Usual(actions) => actions.on_trigger(session),
             Self::Tombstones(actions) => actions.on_trigger(session),
         }
