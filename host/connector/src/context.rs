@@ -48,6 +48,9 @@ pub struct Crossing {
     pub node: Arc<str>,
     /// The [home](crate::SourceConnector::crossing_home) that the first feeding source gave.
     pub home: SinkConnection,
+    /// The node's [fingerprint](headrace_core::Keying::fingerprint), if it keeps state. A source must
+    /// refuse to send over state that it has stored under another.
+    pub fingerprint: Option<Arc<str>>,
 }
 
 /// The transactions in which each source commits its position together with the sinks' output.

@@ -18,6 +18,6 @@ pub use declare::{Objection, SinkConnector, SourceAbilities, SourceConnector};
 pub use secret::Secret;
 pub use sink::{Delivery, Sink};
 pub use source::{
-    Arrival, BookmarkChange, Bookmarks, Committer, Intake, Phase, Room, Source, SourceState,
+    Arrival, BookmarkChange, Bookmarks, Committer, Flush, Intake, Phase, Room, Source, SourceState,
 };
 pub use template::Template;

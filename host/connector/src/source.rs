@@ -92,8 +92,25 @@ pub trait Intake: Send + Sync {
         false
     }
 
+    /// What an edit that removes a crossing is waiting for. Only a source that feeds or reads one is
+    /// asked, and it is woken when it is.
+    fn wanted_flush(&self) -> Option<Flush> {
+        None
+    }
+
+    fn flushed(&self, _request: Flush) {}
+
     /// It is `None` if the command keeps no state.
     fn state(self: Arc<Self>) -> Option<Arc<dyn SourceState>>;
+}
+
+/// Asks a source to commit all the cuts that it has been given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Flush {
+    /// It tells one request from another.
+    pub number: u64,
+    /// It asks instead that all hosts together finish what the crossing that the source reads has now.
+    pub empties_crossing: bool,
 }
 
 /// Says how a source records a cut in its bookmarks, so that the cut's position and its state writes

@@ -114,6 +114,11 @@ impl DataDir {
         self.state.clone()
     }
 
+    /// Whether the node has stored state in any lane.
+    pub fn has_state(&self, node: &str, now_ms: i64) -> Result<bool> {
+        self.state.has_any(node, now_ms)
+    }
+
     pub fn blobs(&self) -> Arc<dyn Blobs> {
         Arc::new(self.blobs.clone())
     }

@@ -335,6 +335,11 @@ impl Transactions {
             && self.lanes.values().all(|it| it.state == LaneState::Ended && !it.has_progress())
     }
 
+    /// Whether all that the lanes have been cut with so far is committed.
+    pub fn is_all_committed(&self) -> bool {
+        self.uncommitted().next().is_none() && !self.lanes.values().any(Lane::has_progress)
+    }
+
     fn uncommitted(&self) -> impl Iterator<Item = &Arc<SealedCut>> {
         self.running.iter().flatten().chain(&self.waiting)
     }

@@ -163,6 +163,11 @@ impl Flow {
         }
     }
 
+    /// Whether the node has a write, in any lane, that is not stored yet.
+    pub fn has_unstored_state(&self, node: &str) -> bool {
+        self.states.values().filter_map(|it| it.get(node)).any(|it| !it.table.is_all_stored())
+    }
+
     pub(super) fn table(&mut self, wiring: &Wiring, lane: &Arc<str>) -> Arc<Table> {
         let (node, states) = (&wiring.spec.name, self.states.entry(lane.clone()).or_default());
         let state = states.entry(node.clone()).or_insert_with(|| {

@@ -22,6 +22,11 @@ pub struct Keying {
     pub fingerprint: Arc<str>,
 }
 
+impl Keying {
+    /// The fingerprint of a node whose records stay in their lanes, as they do by default.
+    pub const BY_LANE: &str = "`partition-by: lane`";
+}
+
 /// How a record gets to the lane of its partition value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use anyhow::anyhow;
-use headrace_connector::{Committer, Context, Intake, Phase, Source, SourceState};
+use headrace_connector::{Committer, Context, Flush, Intake, Phase, Source, SourceState};
 use headrace_core::{Arrival, Cut, Entry, Event, LaneId, LaneName, LaneSetup, NodeId, Room, Save};
 use headrace_plan::Delivery;
 use headrace_store::Positions;
@@ -47,6 +47,8 @@ pub(super) struct Feed {
     awaited: Option<u64>,
     /// The lanes that had no room when the source last asked. It is woken when one of them gets room.
     starved: BTreeSet<LaneId>,
+    /// What an edit is waiting for the source to do.
+    pub flush: Option<Flush>,
     pub woken: bool,
 }
 
@@ -162,6 +164,7 @@ impl Inlet {
             committer: None,
             awaited: None,
             starved: BTreeSet::new(),
+            flush: None,
             woken: false,
         };
         state.sources.feeds.insert(id, feed);
@@ -387,6 +390,14 @@ impl Intake for Inlet {
                 None => Event::Resumed { node },
             });
         }
+    }
+
+    fn wanted_flush(&self) -> Option<Flush> {
+        self.shared.lock().sources.feeds.get(&self.feed)?.flush
+    }
+
+    fn flushed(&self, request: Flush) {
+        self.with_feed(|feed| feed.flush.take_if(|wanted| *wanted == request));
     }
 
     fn state(self: Arc<Self>) -> Option<Arc<dyn SourceState>> {

@@ -11,9 +11,11 @@ mod handle;
 mod intake;
 mod journal;
 mod masking;
+mod partitioning;
 mod pool;
 mod refusals;
 mod reload;
+mod removed_crossings;
 mod saves;
 mod shared;
 mod state;
@@ -97,6 +99,8 @@ impl Runtime {
         let storage =
             headrace_store::Options { fresh: options.fresh, limits: plan.storage, sensitive };
         let data = DataDir::open(&options.data_dir, storage)?;
+        partitioning::check(&data, &plan, None)?;
+        partitioning::record(&data, &plan, None)?;
         let clock = Clock::start();
         let resources = Resources {
             state: data.state(),

@@ -18,11 +18,11 @@ use headrace_store::SensitiveNodes;
 use super::deploy::OpenedNodes;
 use super::refusals::{Refusal, Unapplied};
 use super::shared::{Locked, Shared};
-use super::{GRACE, Stage};
+use super::{GRACE, Stage, partitioning, removed_crossings};
 use crate::watch::Watcher;
 
 /// How long a node that an edit removes has to finish its records.
-const PATIENCE: Duration = Duration::from_secs(10);
+pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// How often an edit that waits for a node to finish checks whether it can go ahead.
 const REVIEW: Duration = Duration::from_millis(20);
 const HISTORY: usize = 100;
@@ -135,9 +135,7 @@ impl Reloader {
             state.lifecycle.stage == Stage::Running || opened.interrupted_sources().is_empty(),
             "the flow is stopping"
         );
-        if let Err(refusal) =
-            clear_the_way(shared, &mut state, &plan, &opened.interrupted_sources())
-        {
+        if let Err(refusal) = prepare_edit(shared, &mut state, (old, &plan), &opened) {
             state.flow.cancel_edit();
             return Err(refusal);
         }
@@ -195,8 +193,23 @@ impl Reloader {
     }
 }
 
+/// Does all that can still refuse an edit.
+fn prepare_edit(
+    shared: &Shared,
+    state: &mut Locked<'_>,
+    (old, plan): (&Plan, &Plan),
+    opened: &OpenedNodes,
+) -> anyhow::Result<()> {
+    partitioning::check(&shared.data, plan, Some((&state.flow, old)))?;
+    removed_crossings::empty(shared, state, (old, plan))?;
+    clear_the_way(shared, state, plan, &opened.interrupted_sources())?;
+    // A node may have written its first state during those waits.
+    partitioning::check(&shared.data, plan, Some((&state.flow, old)))?;
+    partitioning::record(&shared.data, plan, Some(old))
+}
+
 /// Waits until the nodes that the edit does away with have finished their records.
-fn clear_the_way(
+pub(super) fn clear_the_way(
     shared: &Shared,
     state: &mut Locked<'_>,
     plan: &Plan,

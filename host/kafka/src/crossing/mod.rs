@@ -7,7 +7,9 @@
 //! - `names` says what the two topics are called.
 //! - `provide` makes them, and checks that they are fit for use.
 //! - `trim` deletes the packs that the group has finished.
+//! - `abandoned` finds the records that a removed node has left behind.
 
+mod abandoned;
 mod names;
 mod provide;
 mod trim;
@@ -15,6 +17,7 @@ mod trim;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+pub use abandoned::AbandonedCrossings;
 use headrace_connector::Crossing;
 use headrace_core::CrossingShape;
 pub use names::{Names, is_one};
@@ -47,7 +50,9 @@ pub fn home(crossing: &Crossing) -> &KafkaSourceConfig {
     crossing.home.get().expect("only a Kafka source carries crossings")
 }
 
-/// A few digits that stand for the crossing in the stamps of the sources that feed it.
+/// A few digits that stand for the crossing and its fingerprint, in the stamps of the sources that
+/// feed it.
 pub fn tag(crossing: &Crossing) -> String {
-    digest([&*home(crossing).group, &crossing.node])[..8].to_owned()
+    let names = [&*home(crossing).group, &crossing.node];
+    digest(names.into_iter().chain(crossing.fingerprint.as_deref()))[..8].to_owned()
 }

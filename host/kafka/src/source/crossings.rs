@@ -42,8 +42,6 @@ pub struct Crossings {
     reported: Option<Vec<Stream>>,
     /// The name of a crossing's topic that was deleted while it was in use.
     pub deleted: Option<Arc<str>>,
-    /// Why the last [`prepare`](Self::prepare) failed.
-    pub trouble: Option<String>,
 }
 
 struct Found {
@@ -80,7 +78,6 @@ impl Crossings {
             counts: Counts::new(),
             reported: None,
             deleted: None,
-            trouble: None,
         })
     }
 
@@ -94,24 +91,8 @@ impl Crossings {
         self.found.as_ref()?.reads.as_ref()
     }
 
-    /// Does what must come before the `assigned` partitions get lanes, and returns whether that has
-    /// succeeded. `topics` are those that the source reads. It is quick if nothing has changed.
-    pub fn prepare(
-        &mut self,
-        topics: &BTreeSet<String>,
-        assigned: &[PartitionId],
-        finish: Option<&mut FinishLine>,
-    ) -> bool {
-        self.listen();
-        let outcome = self.provide().and_then(|()| {
-            self.report_extent(topics, assigned, finish).context("cannot look up partitions")
-        });
-        self.trouble = outcome.err().map(|error| format!("{error:#}"));
-        self.trouble.is_none()
-    }
-
     /// Finds or makes the topics, unless that is done.
-    fn provide(&mut self) -> anyhow::Result<()> {
+    pub fn provide(&mut self) -> anyhow::Result<()> {
         if self.found.is_some() {
             return Ok(());
         }
@@ -165,12 +146,13 @@ impl Crossings {
 
     /// Tells the flow of all partitions of these topics, if they or their ends have changed. It asks
     /// Kafka only about a topic that is new, or that has an `assigned` partition which is.
-    fn report_extent(
+    pub fn report_extent(
         &mut self,
         topics: &BTreeSet<String>,
         assigned: &[PartitionId],
         mut finish: Option<&mut FinishLine>,
     ) -> anyhow::Result<()> {
+        self.listen();
         let Some(found) = &self.found else { return Ok(()) };
         let mut counts = Counts::new();
         for topic in topics.iter().map(String::as_str) {

@@ -4,17 +4,19 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
-use headrace_connector::{Intake, Phase};
+use headrace_connector::{Flush, Intake, Phase};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
 
 use super::crossings::Crossings;
 use super::finish::FinishLine;
+use super::flush::{self, Flushing};
 use super::lanes::{Fetching, pause};
 use super::latest::{Ends, FirstRun};
 use super::membership::Membership;
 use super::other_flows::OtherFlows;
 use super::placement::{Placements, Placer, Replaced};
+use super::preparation::Preparation;
 use super::progress::{LastCommit, Next, Progress};
 use super::subscription::Subscription;
 use super::{KafkaSource, assignment};
@@ -75,8 +77,8 @@ pub struct Member {
     next_try_to_join: Instant,
     placer: Placer,
     progress: Progress,
-    /// It is `None` unless the source feeds or reads a crossing.
-    crossings: Option<Crossings>,
+    preparation: Preparation,
+    flushing: Option<Flushing>,
     /// Partitions that are ours and paused, whose offsets have still to be looked up.
     unplaced: Vec<PartitionId>,
     finish: Option<FinishLine>,
@@ -94,6 +96,8 @@ impl Member {
         let waking = |queue| waking(queue, &intake);
         let interval = refresh_interval(&properties);
         let is_latest = config.start == Start::Latest;
+        let results = waking(Queue::new(&client));
+        let progress = Progress::new(source, consumer.clone(), intake.clone(), results)?;
         Ok(Self {
             node: connection.node.clone(),
             subscription: Subscription::new(
@@ -111,13 +115,9 @@ impl Member {
             placer: Placer::new(source, consumer.clone()),
             events: Arc::new(waking(Queue::events(&client))),
             records: waking(Queue::new(&client)),
-            progress: Progress::new(
-                source,
-                consumer.clone(),
-                intake.clone(),
-                waking(Queue::new(&client)),
-            )?,
-            crossings: Crossings::new(source, consumer.clone(), intake.clone()),
+            preparation: Preparation::new(source, &consumer, &intake, &progress),
+            progress,
+            flushing: None,
             health: Health::new(connection, client),
             announced: None,
             unplaced: Vec::new(),
@@ -188,6 +188,8 @@ impl Member {
                 return Ok(Ending::StartAgain);
             }
             self.subscribe()?;
+            // The request is read first, so that the cuts which came before it are taken below.
+            let flush = self.crossings().and_then(|_| self.intake.wanted_flush());
             let due = match self.progress.advance() {
                 Next::Wait(due) => due,
                 Next::Rewind(partitions, reason) => {
@@ -200,6 +202,7 @@ impl Member {
                     continue;
                 }
             };
+            let due = due.into_iter().chain(self.flush(flush)).min();
             self.progress.lanes.make_way();
             self.check_finish()?;
             if Instant::now() >= next_tick {
@@ -228,8 +231,8 @@ impl Member {
         self.progress.retire();
         let (consumer, intake) = (self.consumer.clone(), self.intake.clone());
         let results = waking(Queue::new(&Handle::Consumer(consumer.clone())), &intake);
-        self.crossings = Crossings::new(source, consumer.clone(), intake.clone());
         self.progress = Progress::new(source, consumer, intake, results)?;
+        self.preparation = Preparation::new(source, &self.consumer, &self.intake, &self.progress);
         self.placer.update(source);
         self.finish.iter_mut().for_each(|finish| finish.update(source));
         self.intake.updated();
@@ -246,7 +249,7 @@ impl Member {
                 node,
                 "the changelog topic {log} was deleted, and its state is forgotten"
             );
-        } else if let Some(topic) = self.crossings.as_ref().and_then(|it| it.deleted.as_ref()) {
+        } else if let Some(topic) = self.crossings().and_then(|it| it.deleted.as_ref()) {
             tracing::error!(
                 node,
                 "the crossing topic {topic} was deleted, so the records in it that had not been \
@@ -271,8 +274,8 @@ impl Member {
             match self.commit_ends() {
                 Ok(()) if self.subscription.wanted().is_none() => return Ok(()),
                 Ok(()) => {
-                    self.prepare_crossings(&[]);
-                    self.may_join = self.crossings.as_ref().is_none_or(Crossings::may_join);
+                    self.prepare_crossings()?;
+                    self.may_join = self.crossings().is_none_or(Crossings::may_join);
                 }
                 Err(error) => self.look_up_failed(error)?,
             }
@@ -294,13 +297,36 @@ impl Member {
         Ok(())
     }
 
-    /// Returns whether these partitions may get lanes, as far as crossings are concerned.
-    fn prepare_crossings(&mut self, partitions: &[PartitionId]) -> bool {
-        let Some(crossings) = &mut self.crossings else { return true };
-        let Some(topics) = self.subscription.wanted() else { return false };
-        let is_ready = crossings.prepare(topics, partitions, self.finish.as_mut());
-        crossings.sends().into_iter().for_each(|topics| self.progress.cross_by(topics.clone()));
-        is_ready
+    fn crossings(&self) -> Option<&Crossings> {
+        self.preparation.crossings.as_ref()
+    }
+
+    /// Returns whether these partitions may get lanes.
+    fn prepare(&mut self, partitions: &[PartitionId]) -> anyhow::Result<bool> {
+        let Some(topics) = self.subscription.wanted() else { return Ok(false) };
+        let is_ready = self.preparation.run(topics, partitions, self.finish.as_mut())?;
+        if let Some(topics) = self.crossings().and_then(Crossings::sends).cloned() {
+            self.progress.cross_by(topics);
+        }
+        Ok(is_ready)
+    }
+
+    /// A source with crossings prepares even if it has no partition, since others wait for that.
+    fn prepare_crossings(&mut self) -> anyhow::Result<()> {
+        if self.crossings().is_some() {
+            self.prepare(&[])?;
+        }
+        Ok(())
+    }
+
+    /// Works on what an edit has asked for. Returns when to call again.
+    fn flush(&mut self, request: Option<Flush>) -> Option<Instant> {
+        self.flushing.take_if(|flushing| Some(flushing.request) != request);
+        let request = request?;
+        let flushing = self.flushing.get_or_insert_with(|| Flushing::new(request));
+        let (is_committed, reads) = (self.progress.is_all_committed(), self.preparation.reads());
+        flushing.advance(is_committed, reads, &self.consumer, &*self.intake);
+        Some(Instant::now() + flush::INTERVAL)
     }
 
     fn serve_group(&mut self) -> anyhow::Result<()> {
@@ -474,11 +500,11 @@ impl Member {
     /// Finds where each partition's lane begins. Returns `None` if the look-up failed and must be
     /// tried again.
     fn look_up(&mut self, partitions: &[PartitionId]) -> anyhow::Result<Option<Placements>> {
-        if !self.prepare_crossings(partitions) {
+        if !self.prepare(partitions)? {
             return Ok(None);
         }
         let mut partitions = partitions.to_vec();
-        if let Some(topic) = self.crossings.as_ref().and_then(Crossings::reads) {
+        if let Some(topic) = self.preparation.reads() {
             // Partitions that were added to a crossing get no packs, and stay paused.
             partitions.retain(|partition| (partition.number as u32) < topic.shape.partitions);
         }
@@ -491,6 +517,7 @@ impl Member {
             }
             let mut placements = self.placer.place(partitions)?;
             placements.iter_mut().for_each(|(id, placement)| placement.end = self.end(id));
+            self.preparation.look_back(&placements);
             Ok(placements)
         };
         ask().map(Some).or_else(|error| self.look_up_failed(error).map(|()| None))
@@ -533,7 +560,7 @@ impl Member {
             && self.progress.has_finished()
             && finish.is_reached(&self.consumer, &self.progress.lanes)
         {
-            self.crossings.iter().for_each(Crossings::trim);
+            self.crossings().into_iter().for_each(Crossings::trim);
             self.exhausted = true;
             self.intake.exhausted();
         }
@@ -543,14 +570,14 @@ impl Member {
     /// Gives the crossing that this source reads its ends, once nothing more will be written to it.
     fn end_crossing(&mut self) -> anyhow::Result<()> {
         if let Some(finish) = self.finish.as_mut().filter(|it| it.lacks_ends_of_crossing())
-            && let Some(topic) = self.crossings.as_ref().and_then(Crossings::reads)
+            && let Some(topic) = self.preparation.reads()
             && self.intake.feeders_are_exhausted()
         {
             let client = Handle::Consumer(self.consumer.clone());
             match finish.measure_crossing(&client, &topic.partitions()) {
                 Ok(ends) => {
                     // The flow must know the ends before a lane reaches one.
-                    self.prepare_crossings(&[]);
+                    self.prepare_crossings()?;
                     self.progress.lanes.end_at(ends);
                     self.intake.wake();
                 }
@@ -566,7 +593,7 @@ impl Member {
             self.is_outdated |= membership.is_outdated(&self.consumer, topics);
         }
         if self.may_join && self.unplaced.is_empty() {
-            self.prepare_crossings(&[]);
+            self.prepare_crossings()?;
         }
         self.place()?;
         self.progress.lanes.unblock();
@@ -584,8 +611,7 @@ impl Member {
     }
 
     fn announce(&mut self) {
-        let of_crossings = || self.crossings.as_ref()?.trouble.clone();
-        let trouble = self.health.trouble.get().or_else(of_crossings);
+        let trouble = self.health.trouble.get().or_else(|| self.preparation.trouble.clone());
         let trouble = trouble.or_else(|| self.progress.trouble());
         if trouble != self.announced {
             self.intake.waiting_for(trouble.as_deref());

@@ -15,6 +15,7 @@ use super::local_cuts::{LocalCuts, Settling, UnloggedCut};
 use super::placement::{Placement, Placements};
 use super::state::StateLoader;
 use crate::PartitionId;
+use crate::changelog::Cache;
 use crate::client::native::Queue;
 use crate::crossing::CrossingTopics;
 use crate::stamp::MAX_RANGES;
@@ -238,6 +239,19 @@ impl Progress {
                 Committer::Offsets(_) => true,
                 Committer::Transactions(transactions) => transactions.has_finished(),
             }
+    }
+
+    /// Whether no transaction is owed for the cuts that have been taken.
+    pub fn is_all_committed(&self) -> bool {
+        match &self.committer {
+            Committer::Offsets(_) => true,
+            Committer::Transactions(transactions) => transactions.is_all_committed(),
+        }
+    }
+
+    /// It is `None` unless some state follows the partitions.
+    pub fn cache(&self) -> Option<Cache> {
+        self.state.as_ref().map(StateLoader::cache)
     }
 
     pub fn trouble(&self) -> Option<String> {

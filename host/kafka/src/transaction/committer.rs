@@ -208,6 +208,10 @@ impl TransactionalCommitter {
         !self.protocol.is_full() && self.unstamped.is_empty()
     }
 
+    pub fn is_all_committed(&self) -> bool {
+        self.protocol.is_all_committed()
+    }
+
     pub fn has_finished(&self) -> bool {
         self.protocol.has_finished()
     }

@@ -11,6 +11,7 @@ mod tree;
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs;
+use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -120,6 +121,17 @@ impl State {
             tree.apply(&row).at("write", self.storage.database.path())?;
         }
         Ok(result)
+    }
+
+    /// Whether the node has a key, in any lane, that is neither deleted nor expired.
+    pub fn has_any(&self, node: &str, now_ms: i64) -> Result<bool> {
+        let Some(tree) = self.tree(node) else { return Ok(false) };
+        let mut is_found = false;
+        tree.visit(&[], Bound::Included(&[]), |_, stored| {
+            is_found = entry::value(stored, now_ms).is_some();
+            !is_found
+        })?;
+        Ok(is_found)
     }
 
     fn tree(&self, node: &str) -> Option<Arc<Tree>> {
