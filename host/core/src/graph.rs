@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use crate::{EventTime, Keying, Part, Settings};
+use crate::{EventTime, Keying, Part, PartKind, Settings};
 
 pub const SUCCESS: &str = "success";
 pub const FAILURE: &str = "failure";
@@ -90,6 +90,10 @@ impl NodeSpec {
     /// The node's own `partition-by` and `event-time`. The parts of a node have none.
     pub fn own_keying(&self) -> Option<&Keying> {
         self.keying.as_deref().filter(|_| self.part_of.is_none())
+    }
+
+    pub fn is_part(&self, kind: PartKind) -> bool {
+        self.part_of.as_ref().is_some_and(|part| part.kind == kind)
     }
 
     pub fn event_time(&self) -> Option<EventTime> {
@@ -213,6 +217,13 @@ impl Graph {
         &self.downstream[node]
     }
 
+    /// The crossing that an input part sends its packs to. No edge leads there, since a lane ends
+    /// with its packs.
+    pub fn crossing_of(&self, node: usize) -> Option<usize> {
+        let input = Some(&self.nodes[node]).filter(|spec| spec.is_part(PartKind::Input))?;
+        self.index_of(&PartKind::Crossing.name(input.owner()))
+    }
+
     /// The names of the nodes that are sensitive, and of those that their records can reach
     /// without a node on the way that says `sensitive: false`.
     pub fn reached_by_sensitive(&self) -> BTreeSet<Arc<str>> {
@@ -222,7 +233,7 @@ impl Graph {
                 !spec.clears_sensitivity() || edge.relationship == spec.relationships.len()
             };
             let own = self.edges.iter().filter(|edge| edge.from == node);
-            own.filter(keeps_mark).map(|edge| edge.to).collect()
+            own.filter(keeps_mark).map(|edge| edge.to).chain(self.crossing_of(node)).collect()
         };
         let sensitive = (0..self.nodes.len()).filter(|&node| self.nodes[node].is_sensitive());
         let reached = sensitive.flat_map(|node| reachable(node, readers).into_iter().chain([node]));
@@ -234,10 +245,12 @@ impl Graph {
         let readers = |node: usize| {
             let failure = self.nodes[node].relationships.len();
             let own = self.edges.iter().filter(|edge| edge.from == node);
-            own.filter(|edge| edge.relationship != failure).map(|edge| edge.to).collect()
+            let own = own.filter(|edge| edge.relationship != failure);
+            own.map(|edge| edge.to).chain(self.crossing_of(node)).collect()
         };
         let all = 0..self.nodes.len();
-        let starts = all.clone().filter(|&node| self.nodes[node].inputs.is_empty());
+        let is_start = |node: &NodeSpec| node.inputs.is_empty() && node.part_of.is_none();
+        let starts = all.clone().filter(|&node| is_start(&self.nodes[node]));
         let reached: BTreeSet<_> =
             starts.flat_map(|node| reachable(node, readers).into_iter().chain([node])).collect();
         all.filter(|node| !reached.contains(node))

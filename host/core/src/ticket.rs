@@ -41,6 +41,8 @@ struct Block {
     /// How many of the block's tickets are not done. At zero, the block is listed in the ledger's
     /// `free` or `unclaimed`.
     live: usize,
+    /// How many tickets the lane had issued before this block.
+    issued_before: u64,
     kind: Kind,
 }
 
@@ -81,6 +83,7 @@ pub(crate) struct Ledger {
     /// How many source records have been read, and how many of them are done.
     read: u64,
     done: u64,
+    issued: u64,
     weight: usize,
     /// For each arrival that has finished, its number of records and when it was read. The flow
     /// drains this list to report latency.
@@ -229,6 +232,11 @@ impl Ledger {
         Some(Finished::new(Position(0), runs))
     }
 
+    /// Where the source reads next, once it has said so.
+    pub fn next(&self) -> Option<Position> {
+        self.next
+    }
+
     /// The lowest position that is not done, or where the source reads next if all are.
     pub fn first_position(&self) -> Option<Position> {
         self.unfinished().next().or(self.next)
@@ -259,6 +267,19 @@ impl Ledger {
             ticket = Some(first).filter(|_| others.iter().all(|&other| other == first))?;
         }
         self.position(ticket)
+    }
+
+    /// A number that rises with the order in which source records and ticks entered the lane. All
+    /// that descends from one of them has its number, and a merge has that of its first parent.
+    #[inline]
+    pub fn sequence(&self, mut ticket: Ticket) -> u64 {
+        loop {
+            let block = &self.blocks[ticket.block as usize];
+            match &block.kind {
+                Kind::Derived { parents, .. } => ticket = parents.of(ticket.index as usize)[0],
+                _ => return block.issued_before + u64::from(ticket.index),
+            }
+        }
     }
 
     /// When the oldest unfinished record was read.
@@ -313,7 +334,9 @@ impl Ledger {
     }
 
     fn issue(&mut self, tickets: usize, kind: Kind) -> Issue {
-        let block = Block { holds: vec![1; tickets], claims: Vec::new(), live: tickets, kind };
+        let (holds, issued_before) = (vec![1; tickets], self.issued);
+        let block = Block { holds, claims: Vec::new(), live: tickets, issued_before, kind };
+        self.issued += tickets as u64;
         self.weight += block.weight();
         let index = self.free.pop().unwrap_or_else(|| {
             self.blocks.push(Block::default());

@@ -17,7 +17,7 @@ use std::collections::VecDeque;
 use foldhash::HashMap;
 
 use crate::ticket::{Ledger, Ticket};
-use crate::{Finished, LaneId, Write};
+use crate::{Finished, LaneId, Pack, Write};
 
 /// How many times a cut is shrunk to fit its limit of ranges before it leaves out every log entry.
 /// The next save tries again.
@@ -29,6 +29,8 @@ pub(crate) struct TakeLog {
     takes: VecDeque<Take>,
     /// The writes of `takes`, in the order made.
     writes: VecDeque<Write>,
+    /// The packs of each entry that has any.
+    packs: VecDeque<Vec<Pack>>,
 }
 
 #[derive(Clone, Copy)]
@@ -44,6 +46,7 @@ struct Take {
     ends_unit: bool,
     /// Whether this is the last entry of its input. A merged input has one for each of its roots.
     ends_input: bool,
+    has_packs: bool,
 }
 
 /// Consecutive entries of one lane that have left a log for a cut.
@@ -51,6 +54,7 @@ pub(crate) struct Taken {
     pub lane: LaneId,
     pub inputs: usize,
     pub writes: Vec<Write>,
+    pub packs: Vec<Pack>,
 }
 
 /// What [`join`] needs of one lane.
@@ -82,7 +86,14 @@ impl TakeLog {
                 count += 1;
             }
             ledger.claim_roots(ticket, &mut roots);
-            let take = |root| Take { lane, root, writes: 0, ends_unit: false, ends_input: false };
+            let take = |root| Take {
+                lane,
+                root,
+                writes: 0,
+                ends_unit: false,
+                ends_input: false,
+                has_packs: false,
+            };
             self.takes.extend(roots.drain(..).map(take));
             let last = self.takes.back_mut().expect("every ticket has a root");
             (last.writes, last.ends_unit) = ((count - before) as u32, highest_writer <= row);
@@ -90,6 +101,19 @@ impl TakeLog {
         }
         assert_eq!(count, writes.len(), "only inputs that were taken keep their writes");
         self.writes.extend(writes.into_iter().map(|(_, write)| write));
+    }
+
+    pub fn len(&self) -> usize {
+        self.takes.len()
+    }
+
+    /// Makes one unit of the entries from `start` on, and gives it these packs.
+    pub fn tie(&mut self, start: usize, packs: Vec<Pack>) {
+        let mut unit = self.takes.range_mut(start..);
+        let Some(last) = unit.next_back() else { return };
+        last.has_packs = !packs.is_empty();
+        unit.for_each(|take| take.ends_unit = false);
+        self.packs.extend(Some(packs).filter(|packs| !packs.is_empty()));
     }
 
     pub fn is_empty(&self) -> bool {
@@ -105,6 +129,8 @@ impl TakeLog {
         let mut owners =
             self.takes.iter().flat_map(|take| std::iter::repeat_n(take.lane, take.writes as usize));
         self.writes.retain(|_| owners.next() != Some(lane));
+        let mut owners = self.takes.iter().filter(|take| take.has_packs).map(|take| take.lane);
+        self.packs.retain(|_| owners.next() != Some(lane));
         self.takes.retain(|take| take.lane != lane);
     }
 
@@ -115,23 +141,19 @@ impl TakeLog {
 
     /// Removes the first `takes` entries.
     fn remove(&mut self, takes: usize) -> Vec<Taken> {
-        // Each run's lane, and its numbers of inputs and of writes.
-        let mut runs: Vec<(LaneId, usize, usize)> = Vec::new();
+        let mut runs: Vec<Taken> = Vec::new();
         for take in self.takes.drain(..takes).filter(|take| take.ends_input) {
-            match runs.last_mut() {
-                Some((lane, inputs, writes)) if *lane == take.lane => {
-                    *inputs += 1;
-                    *writes += take.writes as usize;
-                }
-                _ => runs.push((take.lane, 1, take.writes as usize)),
+            if runs.last().is_none_or(|run| run.lane != take.lane) {
+                runs.push(Taken { lane: take.lane, inputs: 0, writes: vec![], packs: vec![] });
+            }
+            let run = runs.last_mut().expect("it was added above");
+            run.inputs += 1;
+            run.writes.extend((0..take.writes).map_while(|_| self.writes.pop_front()));
+            if take.has_packs {
+                run.packs.extend(self.packs.pop_front().into_iter().flatten());
             }
         }
-        let taken = |(lane, inputs, writes)| Taken {
-            lane,
-            inputs,
-            writes: self.writes.drain(..writes).collect(),
-        };
-        runs.into_iter().map(taken).collect()
+        runs
     }
 }
 

@@ -20,7 +20,7 @@ impl Flow {
         }
         let lane = &self.lanes[&lane];
         let (setup, tags) = (&lane.setup, parcels.iter().flat_map(|parcel| &parcel.tags));
-        let positions = || tags.map(|tag| lane.ledger.root(tag.ticket)).collect();
+        let positions = || tags.map(|tag| lane.source_position(tag.ticket)).collect();
         DeliveryTerms {
             takes_outputs: setup.takes_outputs,
             refusals: (!setup.refusals.is_empty()).then(|| (setup.refusals.clone(), positions())),
@@ -45,7 +45,7 @@ impl Flow {
         let Some(destination) = report.destination.take() else { return };
         let lane = self.lane_mut(running.lane);
         let positions: Vec<_> =
-            report.settled().map(|row| lane.ledger.root(tags[row].ticket)).collect();
+            report.settled().map(|row| lane.source_position(tags[row].ticket)).collect();
         let batch = match positions.len() {
             0 => return,
             written if written == tags.len() => running.batch.clone(),

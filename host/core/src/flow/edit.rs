@@ -6,8 +6,8 @@ use std::sync::Arc;
 use super::Flow;
 use super::health::Health;
 use super::node::{Edit, Node, Reader, Route, Wiring};
-use crate::queue::Rules;
-use crate::{Entry, ErrorKind, FAILURE, Graph, NodeId, NodeSpec, Order, Role, Time};
+use crate::queue::{HoldsBack, Rules};
+use crate::{Entry, ErrorKind, FAILURE, Graph, Input, NodeId, NodeSpec, PartKind, Role, Time};
 
 /// A node that keeps an edit waiting.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,17 +25,20 @@ impl Flow {
     ///
     /// Nodes that `graph` does away with must finish their records first, as must the sources in
     /// `restarted`, and nodes whose queue becomes durable or stops being so, since their records
-    /// would be overtaken. `stored` says how many records a node has in the data directory.
+    /// would be overtaken, and nodes whose records would lack a partition value or a time, or be in
+    /// the wrong lanes. `stored` says how many records a node has in the data directory.
     pub fn prepare_edit(
         &mut self,
         graph: &Graph,
         restarted: &[Arc<str>],
         mut stored: impl FnMut(&str) -> usize,
+        now: Time,
     ) -> Vec<Obstacle> {
         let specs = specs(graph);
         let stays = |old: &NodeSpec| {
             specs.iter().any(|(new, _)| {
                 (&new.name, new.role, is_durable(new)) == (&old.name, old.role, is_durable(old))
+                    && division(new) == division(old)
             })
         };
         let leaving =
@@ -74,6 +77,8 @@ impl Flow {
             };
         }
 
+        self.lanes().into_iter().for_each(|lane| self.release_in_order(lane, now));
+
         // A session sends by the graph that it began under, which may be older than the present one.
         let sending = self.sessions.values().filter(|running| feeds_emptying(&running.wiring));
         let sending = sending.map(|running| Obstacle {
@@ -111,8 +116,16 @@ impl Flow {
             stays
         });
 
+        let input_parts = specs.iter().filter(|(spec, _)| spec.is_part(PartKind::Input));
+        self.input_parts = input_parts.map(|(spec, _)| ids[&spec.name]).collect();
         for wiring in wirings(graph, specs, &ids) {
             self.install(ids[&wiring.spec.name], Arc::new(wiring), now);
+        }
+        self.forget_removed_crossings();
+        self.update_rosters();
+        for lane in self.lanes.values_mut() {
+            let is_timed = |node: &NodeId| self.nodes.get(node)?.wiring.spec.event_time();
+            lane.marks.retain(|node, _| is_timed(node).is_some());
         }
         for id in self.lanes() {
             let lane = &self.lanes[&id];
@@ -125,6 +138,7 @@ impl Flow {
             if !entry.is_some_and(is_fed) {
                 self.end(id);
             }
+            self.release_in_order(id, now);
         }
     }
 
@@ -187,6 +201,12 @@ impl Flow {
                 penalized += lane.load.penalized;
             }
         }
+        let spec = &node.wiring.spec;
+        // Its packs need the crossing until they are cut, and stored ones until they have finished.
+        if spec.is_part(PartKind::Input) {
+            let has_packs = self.has_uncut_takes(&spec.name) || self.has_stored_packs(spec.owner());
+            records = records.max(usize::from(has_packs));
+        }
         Obstacle { node: node.name().clone(), records, penalized }
     }
 }
@@ -194,6 +214,11 @@ impl Flow {
 /// The name of the sink that stores into a node's durable queue.
 fn store_name(node: &str) -> Arc<str> {
     format!("{node} (queue)").into()
+}
+
+/// How the node's records are divided among lanes, and whether they have times.
+fn division(spec: &NodeSpec) -> Option<(&str, bool)> {
+    spec.keying.as_ref().map(|keying| (&*keying.fingerprint, keying.event_time.is_some()))
 }
 
 fn is_durable(spec: &NodeSpec) -> bool {
@@ -231,7 +256,13 @@ fn wirings(
                 let to = &graph.nodes()[edge.to];
                 let name = if is_durable(to) { store_name(&to.name) } else { to.name.clone() };
                 let penalizes = edge.on_cycle && *relationship == *FAILURE;
-                (Reader { node: ids[&name], closes_cycle: edge.closes_cycle, penalizes }, name)
+                let entry = to
+                    .is_part(PartKind::Input)
+                    .then(|| Input::new(spec.owner(), &relationship).entry());
+                (
+                    Reader { node: ids[&name], closes_cycle: edge.closes_cycle, penalizes, entry },
+                    name,
+                )
             })
             .unzip();
         Route { relationship, readers, reader_names: names.into() }
@@ -249,7 +280,7 @@ fn wirings(
         let relationships = spec.relationships.iter().cloned().chain([FAILURE.into()]);
         Wiring {
             rules: Rules {
-                key_order: spec.settings.order == Order::Key,
+                holds_back: HoldsBack::of(&spec),
                 grouping: spec.settings.batch.clone(),
                 serves_penalties: stores_for.is_none(),
                 is_sensitive: spec.is_sensitive(),
@@ -257,6 +288,8 @@ fn wirings(
             is_reached_by_sensitive: reached_by_sensitive
                 .contains(stores_for.as_ref().unwrap_or(&spec.name)),
             gets_only_failures: reached_only_by_failures.contains(&spec.name),
+            own_crossing: (graph.index_of(&spec.name).and_then(|index| graph.crossing_of(index)))
+                .map(|crossing| graph.nodes()[crossing].name.clone()),
             routes: relationships
                 .enumerate()
                 .map(|(index, name)| route(&spec, index, name))

@@ -2,19 +2,22 @@
 //! penalized, or sent to `failure`.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use super::health::BROKEN_AFTER;
 use super::node::Node;
 use super::routing::{Shipment, Tally};
 use super::{Flow, Running};
-use crate::attribute::{ERROR_ATTEMPTS, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN, ERROR_PROCESSOR};
+use crate::attribute::{
+    ERROR_ATTEMPTS, ERROR_FROM, ERROR_KIND, ERROR_MESSAGE, ERROR_PLUGIN, ERROR_PROCESSOR,
+};
 use crate::queue::{Isolation, Parcel, Penalty};
 use crate::record::{Assembler, Edits};
 use crate::session::Fate;
 use crate::ticket::Ticket;
 use crate::{
-    Batch, Consequence, Ending, ErrorKind, Event, FlowFileId, NodeId, Note, Pairs, Parents, Record,
-    RecordError, Report, Time, Trouble,
+    Batch, Consequence, Ending, ErrorKind, Event, FlowFileId, NodeId, NodeSpec, Note, Pairs,
+    Parents, Record, RecordError, Report, Time, Trouble,
 };
 
 /// The most errors that one session tells of. The counts in its node's stats are exact.
@@ -28,6 +31,7 @@ pub(super) struct Failure {
     pub ticket: Ticket,
     pub error: RecordError,
     pub attempts: u32,
+    pub came_by: Option<Arc<str>>,
 }
 
 /// Where a session's unsettled records go.
@@ -162,7 +166,8 @@ impl Flow {
         isolation: Isolation,
         verdicts: &mut Verdicts,
     ) {
-        let is_tick = parcels[0].batch.get(0).is_tick();
+        let (is_tick, is_mark_tick) =
+            (parcels[0].batch.get(0).is_tick(), parcels[0].batch.get(0).is_mark_tick());
         let before = parcels.iter().map(|parcel| parcel.label.attempts).max().unwrap_or(0);
         let is_trap = error.kind.is_trap() && !is_tick;
         let health = &mut self.node_mut(tally.node).health;
@@ -180,13 +185,14 @@ impl Flow {
         }
 
         let settings = &tally.wiring.spec.settings;
-        if is_tick || !(excused || settings.retries(error.kind, attempts)) {
+        let is_retried = !is_tick && (excused || settings.retries(error.kind, attempts));
+        if !is_retried && !is_mark_tick {
             return verdicts
                 .failed
                 .extend(parcels.into_iter().map(|parcel| (parcel, error.clone())));
         }
         let penalty = error.penalty.unwrap_or_else(|| settings.penalty_after(attempts));
-        let held = excused || settings.hold.contains(&error.kind);
+        let held = excused || is_mark_tick || settings.hold.contains(&error.kind);
         let count = parcels.iter().map(Parcel::len).sum();
         self.tell(
             tally,
@@ -264,6 +270,7 @@ impl Flow {
                     ticket: tag.ticket,
                     error: error.clone(),
                     attempts,
+                    came_by: Some(label.came_by.clone()),
                 });
             }
         }
@@ -280,13 +287,17 @@ impl Flow {
         let spec = tally.wiring.spec.clone();
         let mut assembler = Assembler::new(batch, failures.len());
         let (mut tickets, mut parents, mut quotes_sensitive) = (Vec::new(), Vec::new(), Vec::new());
-        for Failure { row, id, ticket, error, attempts } in &failures {
+        for Failure { row, id, ticket, error, attempts, came_by } in &failures {
             if self.tells_steps {
                 let note = Note::Failed { error: error.shown(), attempts: *attempts };
                 tally.notes.extend(id.map(|id| (id, note)));
             }
             if batch.get(*row).is_tick() {
-                self.lane_mut(tally.lane).ticking.remove(&tally.node);
+                if batch.get(*row).is_mark_tick() {
+                    self.end_mark_tick(tally.node, tally.lane, false);
+                } else {
+                    self.lane_mut(tally.lane).ticking.remove(&tally.node);
+                }
                 self.tell(tally, batch.get(*row), *id, 1, error, Consequence::TickDropped);
                 continue;
             }
@@ -299,11 +310,14 @@ impl Flow {
             for (name, value) in [
                 (ERROR_KIND, Some(error.kind.name())),
                 (ERROR_MESSAGE, Some(&*error.message)),
-                (ERROR_PROCESSOR, Some(&*spec.name)),
+                (ERROR_PROCESSOR, Some(&**spec.owner())),
                 (ERROR_PLUGIN, spec.plugin.as_deref()),
                 (ERROR_ATTEMPTS, Some(itoa::Buffer::new().format(*attempts))),
             ] {
                 attributes.push_entry(name.as_bytes(), value.map(str::as_bytes));
+            }
+            if let Some(entry) = from_entry(&spec, batch.get(*row), came_by.as_deref()) {
+                attributes.push_entry(ERROR_FROM.as_bytes(), Some(entry));
             }
             assembler.push(*row);
             assembler.edit_last(
@@ -376,7 +390,7 @@ impl Flow {
         }
         tally.troubles += 1;
         if tally.troubles <= MAX_TROUBLES {
-            let (node, origin) = (tally.wiring.spec.name.clone(), record.shown_origin());
+            let (node, origin) = (tally.wiring.spec.owner().clone(), record.shown_origin());
             let trouble =
                 Trouble { node, error: error.shown(), origin, flowfile, records, consequence };
             tally.last_error = Some(trouble.error.clone());
@@ -388,4 +402,17 @@ impl Flow {
             Consequence::Narrowing | Consequence::TickDropped => {}
         }
     }
+}
+
+/// The `from` entry by which a record came to a node with `partition-by` or `event-time`, if the node
+/// has several. A replay needs it to choose the filters.
+fn from_entry<'a>(
+    node: &NodeSpec,
+    record: Record<'a>,
+    came_by: Option<&'a str>,
+) -> Option<&'a [u8]> {
+    let inputs = &node.keying.as_ref().filter(|keying| keying.inputs.len() > 1)?.inputs;
+    let entry =
+        if node.part_of.is_some() { came_by?.as_bytes() } else { record.event()?.came_from };
+    inputs.iter().any(|input| input.entry().as_bytes() == entry).then_some(entry)
 }

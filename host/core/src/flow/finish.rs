@@ -79,6 +79,7 @@ impl Flow {
         let tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
         self.record_takes(running, tags, report);
         self.keep_outputs(running, tags, report);
+        self.apply_part_result(tally, running, tags, report);
 
         let continued = report.remainder.take().map(|Produced { batch, parents, .. }| {
             let row = parents.of(0)[0] as usize;
@@ -86,7 +87,9 @@ impl Flow {
             row
         });
 
-        let may_have_tick = self.lanes[&running.lane].ticking.contains(&running.node);
+        let lane = &self.lanes[&running.lane];
+        let may_have_tick =
+            lane.ticking.contains(&running.node) || lane.has_mark_tick(running.node);
         if let [only] = &report.outputs[..]
             && only.parents.is_one_each_of(tags.len())
             && !may_have_tick
@@ -116,7 +119,9 @@ impl Flow {
 
         let (mut settled, mut records, mut removed) = (0, 0, 0);
         let mut bytes = running.batch.content_size();
-        let tells_steps = self.tells_steps;
+        // What a part settles with no output has gone into a pack, or was a mark, and is not dropped.
+        let may_drop = running.wiring.spec.part_of.is_none();
+        let (tells_steps, mut had_mark_tick) = (self.tells_steps, false);
         let lane = self.lane_mut(running.lane);
         for (row, record) in running.batch.iter().enumerate() {
             if report.fates[row] != Fate::Settled {
@@ -130,17 +135,22 @@ impl Flow {
                 bytes -= record.content().size();
                 continue;
             }
-            if record.is_tick() {
+            if record.is_mark_tick() {
+                had_mark_tick = true;
+            } else if record.is_tick() {
                 lane.ticking.remove(&running.node);
             } else {
                 records += 1;
-                removed += u64::from(!has_output[row]);
+                removed += u64::from(may_drop && !has_output[row]);
             }
-            if tells_steps && !has_output[row] {
+            if tells_steps && may_drop && !has_output[row] {
                 tally.removed.push(tags[row].id);
             }
         }
 
+        if had_mark_tick {
+            self.end_mark_tick(running.node, running.lane, !report.wants_tick_again);
+        }
         let node = self.node_mut(running.node);
         node.stats.records_in += records;
         node.stats.bytes_in += bytes;

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use super::Flow;
 use super::errors::Failure;
+use super::input_parts::InputProgress;
+use super::mark_ticks::LaneMarks;
 use super::node::Edit;
 use super::routing::{Shipment, Tally};
 use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
 use crate::queue::{Label, Parcel, Penalty, Tag};
-use crate::ticket::{Issue, Ledger};
+use crate::ticket::{Issue, Ledger, Ticket};
 use crate::{
     Arrival, Batch, Event, History, LaneId, LaneName, LaneSetup, Load, NodeId, Output, Parents,
-    Position, Role, Room, Time, Transfer, Writes,
+    PartKind, Position, Role, Room, Time, Transfer, Writes,
 };
 
 /// Where a lane's records come into the flow.
@@ -45,6 +47,7 @@ pub struct Unfinished {
 pub(super) struct Lane {
     pub name: LaneName,
     pub entry: Entry,
+    pub is_crossing: bool,
     pub ledger: Ledger,
     /// The total load of the lane's queues in all nodes.
     pub load: Load,
@@ -64,6 +67,12 @@ pub(super) struct Lane {
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
+    /// For each input part that the lane has reached, and for each such node with `event-time`.
+    pub inputs: BTreeMap<NodeId, InputProgress>,
+    pub marks: BTreeMap<NodeId, LaneMarks>,
+    /// The lag that the source has reported.
+    pub lag: Option<u64>,
+    pub last_admitted: Time,
 }
 
 /// Whether anything new may enter a lane.
@@ -87,6 +96,12 @@ impl Lane {
     pub fn records(&self) -> usize {
         self.load.records() + self.running_records
     }
+
+    /// The position of the one source record that a ticket descends from. In the lane of a crossing
+    /// there is none, since a position there stands for all the records of a pack.
+    pub fn source_position(&self, ticket: Ticket) -> Option<Position> {
+        self.ledger.root(ticket).filter(|_| !self.is_crossing)
+    }
 }
 
 impl Flow {
@@ -97,11 +112,19 @@ impl Flow {
 
     /// Opens a lane. Nodes keep its state under `name`.
     pub fn open_with(&mut self, entry: Entry, name: LaneName, mut setup: LaneSetup) -> LaneId {
+        // A stored record has no partition value or time, so it must pass the node's input part.
+        let input_part = |node| self.node(&PartKind::Input.name(self.nodes.get(&node)?.name()));
+        let entry = match entry {
+            Entry::Replay(node) => Entry::Replay(input_part(node).unwrap_or(node)),
+            entry => entry,
+        };
         let id = LaneId(self.number());
         let unlogged = setup.unlogged.as_mut().map(std::mem::take).unwrap_or_default();
         let lane = Lane {
             name,
             entry,
+            is_crossing: (self.nodes.get(&entry.node()))
+                .is_some_and(|node| node.wiring.spec.is_part(PartKind::Crossing)),
             ledger: Ledger::default(),
             load: Load::default(),
             running_records: 0,
@@ -113,6 +136,10 @@ impl Flow {
             outputs: Vec::new(),
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
+            inputs: BTreeMap::new(),
+            marks: BTreeMap::new(),
+            lag: None,
+            last_admitted: Time::default(),
         };
         self.lanes.insert(id, lane);
         unlogged.into_iter().for_each(|writes| self.take_up_unlogged(id, writes));
@@ -165,6 +192,7 @@ impl Flow {
         let Arrival { batch, positions, next, failed, history } = arrival;
         self.dirty = true;
         let Some(issue) = self.lane_mut(lane_id).ledger.read(positions, next, now) else { return };
+        self.lane_mut(lane_id).last_admitted = now;
 
         let mut tally = Tally::new(entry.node(), wiring, lane_id, now);
         if tally.role == Role::Source {
@@ -340,8 +368,14 @@ impl Flow {
         };
         self.ship(tally, 0, shipment);
 
-        let failure =
-            |(row, error)| Failure { row, id: None, ticket: issue.ticket(row), error, attempts: 1 };
+        let failure = |(row, error)| Failure {
+            row,
+            id: None,
+            ticket: issue.ticket(row),
+            error,
+            attempts: 1,
+            came_by: None,
+        };
         self.fail(tally, batch, failed.into_iter().map(failure).collect());
     }
 
@@ -385,7 +419,7 @@ impl Flow {
         if history.is_empty() {
             parcels.push(all);
         }
-        self.with_queue(tally.node, tally.lane, |queue| queue.insert(parcels));
+        self.queue_new(tally.node, tally.lane, parcels);
     }
 
     /// Converts a stored record's time of arrival and the end of its penalty to the steady clock.

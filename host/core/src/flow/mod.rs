@@ -14,12 +14,16 @@ mod errors;
 mod failing;
 mod finish;
 mod health;
+mod input_parts;
 mod lane;
+mod local_crossings;
+mod mark_ticks;
 mod node;
 mod routing;
 mod save;
 mod schedule;
 mod sensitivity;
+mod source_order;
 mod status;
 mod stored;
 mod ticks;
@@ -32,6 +36,7 @@ pub use edit::Obstacle;
 pub use failing::{Attempts, Failing};
 use foldhash::HashMap;
 pub use lane::{Entry, Unfinished};
+pub use mark_ticks::MarkStatus;
 pub use save::{QueueAppend, Save};
 pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
 
@@ -56,6 +61,10 @@ pub struct Flow {
     nodes: HashMap<NodeId, node::Node>,
     /// Each node comes after those that feed it, cycles aside.
     order: Vec<NodeId>,
+    /// The input parts of the nodes with `partition-by` or `event-time`, in that order.
+    input_parts: Vec<NodeId>,
+    /// By the name of the node that each leads to.
+    local_crossings: BTreeMap<Arc<str>, local_crossings::LocalCrossing>,
     lanes: HashMap<LaneId, lane::Lane>,
     sessions: HashMap<SessionId, Running>,
     /// By lane name, so a replay shares the state of the lane that it came from.
@@ -98,6 +107,8 @@ impl Flow {
             resources,
             nodes: HashMap::default(),
             order: Vec::new(),
+            input_parts: Vec::new(),
+            local_crossings: BTreeMap::new(),
             lanes: HashMap::default(),
             sessions: HashMap::default(),
             states: BTreeMap::new(),

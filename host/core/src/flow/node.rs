@@ -6,8 +6,9 @@ use std::sync::Arc;
 use super::Stats;
 use super::bounds::InSessions;
 use super::health::Health;
+use crate::keyed::Roster;
 use crate::queue::{Queue, Rules};
-use crate::{FlowFileId, LaneId, Load, NodeId, NodeSpec, Settings, Time};
+use crate::{FlowFileId, LaneId, Load, NodeId, NodeSpec, Settings, Stream, Time};
 
 pub(super) struct Node {
     pub wiring: Arc<Wiring>,
@@ -34,6 +35,10 @@ pub(super) struct Node {
     pub may_remember_sensitive: bool,
     /// The first flowfile id after the last edit that made the node one that sensitive records reach.
     pub sensitive_below: FlowFileId,
+    /// For a source, its lanes on all hosts, if it has reported them.
+    pub extent: Option<Vec<Stream>>,
+    /// For an input part that sends marks to a crossing, all the lanes that do so.
+    pub roster: Option<Arc<Roster>>,
 }
 
 /// The node's part in an edit that is waiting to be applied.
@@ -63,6 +68,8 @@ pub(super) struct Wiring {
     pub is_reached_by_sensitive: bool,
     /// Every way to it leads through a `failure` relationship.
     pub gets_only_failures: bool,
+    /// For an input part that makes packs, the name of the crossing that they go to.
+    pub own_crossing: Option<Arc<str>>,
 }
 
 pub(super) struct Route {
@@ -71,12 +78,14 @@ pub(super) struct Route {
     pub reader_names: Arc<[Arc<str>]>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Reader {
     pub node: NodeId,
     pub closes_cycle: bool,
     /// The edge is a `failure` that loops back.
     pub penalizes: bool,
+    /// For an input part, or the durable queue of one, the `from` entry that the edge stands for.
+    pub entry: Option<Arc<str>>,
 }
 
 impl Node {
@@ -97,6 +106,8 @@ impl Node {
             stats: Stats::default(),
             may_remember_sensitive: false,
             sensitive_below: FlowFileId(0),
+            extent: None,
+            roster: None,
         }
     }
 

@@ -101,7 +101,8 @@ impl Flow {
         for reader in &route.readers {
             let tags =
                 (first.0..).zip(&tickets).map(|(id, &ticket)| Tag { id: FlowFileId(id), ticket });
-            let label = Label::new(route.relationship.clone(), tally.now);
+            let label =
+                Label::new(reader.entry.as_ref().unwrap_or(&route.relationship).clone(), tally.now);
             let parcel = Parcel { batch: batch.clone(), tags: tags.collect(), label };
             let for_all = reader.penalizes.then(|| tally.wiring.spec.settings.penalty_after(1));
             let parts = if penalties.is_empty() {
@@ -123,7 +124,7 @@ impl Flow {
                     parcels.extend((0..part.len()).step_by(MAX_PARCEL).map(piece));
                 }
             }
-            self.with_queue(reader.node, tally.lane, |queue| queue.insert(parcels));
+            self.queue_new(reader.node, tally.lane, parcels);
         }
 
         if self.tells_steps {
@@ -140,22 +141,38 @@ impl Flow {
         }
     }
 
+    /// Queues records that the node has not had before.
+    pub(super) fn queue_new(&mut self, node: NodeId, lane: LaneId, parcels: Vec<Parcel>) {
+        if self.input_parts.contains(&node) {
+            self.queue_in_order(node, lane, parcels);
+        } else {
+            self.with_queue(node, lane, |queue| queue.insert(parcels));
+        }
+    }
+
     /// The first of `count` new ids.
     pub(super) fn flowfile_ids(&mut self, count: usize) -> FlowFileId {
         self.next_flowfile += count as u64;
         FlowFileId(self.next_flowfile - count as u64)
     }
 
-    pub(super) fn conclude(&mut self, tally: Tally) {
-        let Tally { wiring, role, lane, now, transfers, removed, mut notes, .. } = tally;
+    pub(super) fn conclude(&mut self, mut tally: Tally) {
+        let (lane, now) = (tally.lane, tally.now);
         let (failed, penalized) = (tally.untold_failed, tally.untold_penalized);
         self.dirty = true;
         let failing = &mut self.node_mut(tally.node).health.failing;
-        *failing = Failing::after(failing.take(), tally.attempts, tally.last_error, now);
+        *failing = Failing::after(failing.take(), tally.attempts, tally.last_error.take(), now);
         if failed + penalized > 0 {
-            let node = wiring.spec.name.clone();
+            let node = tally.wiring.spec.owner().clone();
             self.events.push_back(Event::Untold { node, failed, penalized });
         }
+        self.tell_step(tally);
+        self.release_in_order(lane, now);
+        self.tell_finished(lane, now);
+    }
+
+    pub(super) fn tell_step(&mut self, tally: Tally) {
+        let Tally { wiring, role, lane, now, transfers, removed, mut notes, .. } = tally;
         if self.tells_steps && !(transfers.is_empty() && removed.is_empty() && notes.is_empty()) {
             let offset = self.clock_offset();
             for (_, note) in &mut notes {
@@ -174,6 +191,5 @@ impl Flow {
                 notes,
             }));
         }
-        self.tell_finished(lane, now);
     }
 }

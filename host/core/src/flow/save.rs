@@ -18,7 +18,7 @@ use super::{Flow, Running};
 use crate::commit::{LaneProgress, TakeLog, Taken, join};
 use crate::queue::Tag;
 use crate::state::Table;
-use crate::{Completeness, Cut, LaneId, LaneSetup, Report, Scope, Time, Write, Writes};
+use crate::{Completeness, Cut, LaneId, LaneSetup, Pack, Report, Scope, Time, Write, Writes};
 
 /// Progress to make lasting: first store the writes, and then hand the cuts to their sources.
 #[derive(Debug, Default)]
@@ -49,6 +49,7 @@ pub(super) struct Storing {
     /// For each of `writes`, the lane whose share of the budget it counts against.
     owners: Vec<LaneId>,
     closed: Vec<LaneId>,
+    began: Time,
 }
 
 /// One map of state. That of a durable queue's sink stays empty, and only its log is used.
@@ -97,6 +98,10 @@ impl Flow {
         self.dirty = false;
         self.saves += 1;
         let (mut cuts, appends) = self.cut_lanes();
+        for (lane, deletions) in self.finished_packs() {
+            self.lane_mut(lane).other_bytes += weight(&deletions.writes);
+            self.storable.push((lane, deletions));
+        }
         let mut closed = Vec::new();
         for id in self.lanes() {
             self.tell_finished(id, now);
@@ -120,20 +125,23 @@ impl Flow {
                 closed.push(id);
             }
         }
-        Some(Save { appends, ..self.begin_storing(cuts.into_values().collect(), closed) })
+        Some(Save { appends, ..self.begin_storing(cuts.into_values().collect(), closed, now) })
     }
 
     /// Takes only the writes that sources have committed, for a run whose cuts are final. There is
     /// nothing to take while another save is being stored.
     pub fn last_writes(&mut self) -> Option<Save> {
-        self.storing.is_none().then(|| self.begin_storing(Vec::new(), Vec::new()))
+        self.storing.is_none().then(|| self.begin_storing(Vec::new(), Vec::new(), Time::default()))
     }
 
     /// The last save's writes are in the store.
     pub fn stored(&mut self) {
-        let Some(Storing { writes, owners, closed }) = self.storing.take() else { return };
-        for (Writes { scope, writes }, owner) in writes.iter().zip(owners) {
-            self.states[&scope.lane][&scope.node].table.stored(writes);
+        let Some(Storing { writes, owners, closed, began }) = self.storing.take() else { return };
+        for (stored @ Writes { scope, writes }, owner) in writes.iter().zip(owners) {
+            match self.states.get(&scope.lane).and_then(|states| states.get(&scope.node)) {
+                Some(state) => state.table.stored(writes),
+                None => self.admit_stored_packs(stored, began),
+            }
             if let Some(lane) = self.lanes.get_mut(&owner) {
                 lane.other_bytes -= weight(writes);
             }
@@ -166,6 +174,11 @@ impl Flow {
     /// Whether the node has a write, in any lane, that is not stored yet.
     pub fn has_unstored_state(&self, node: &str) -> bool {
         self.states.values().filter_map(|it| it.get(node)).any(|it| !it.table.is_all_stored())
+    }
+
+    /// Whether the node has taken records that are in no cut yet.
+    pub(super) fn has_uncut_takes(&self, node: &str) -> bool {
+        self.states.values().filter_map(|states| states.get(node)).any(|it| !it.log.is_empty())
     }
 
     pub(super) fn table(&mut self, wiring: &Wiring, lane: &Arc<str>) -> Arc<Table> {
@@ -204,7 +217,14 @@ impl Flow {
         lane.other_bytes += writes.iter().map(|(_, write)| write.weight()).sum::<usize>();
         let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
         let taken = report.taken().map(|row| (row, tags[row as usize].ticket));
-        state.expect("it was made above").log.record(running.lane, &mut lane.ledger, taken, writes);
+        let log = &mut state.expect("it was made above").log;
+        let start = log.len();
+        log.record(running.lane, &mut lane.ledger, taken, writes);
+        // A part's writes and packs are the work of all its inputs together.
+        if let Some(result) = &mut report.part_result {
+            lane.other_bytes += packs_weight(&result.packs);
+            log.tie(start, std::mem::take(&mut result.packs));
+        }
     }
 
     /// Takes back the writes of a lane that has left `lanes`, unless they are committed.
@@ -244,7 +264,25 @@ impl Flow {
             let mut stores_locally = false;
             for ((scope, stores_for), runs) in maps.into_iter().zip(taken) {
                 let logger = lanes.iter().position(|(_, lane)| lane.logs(&scope.node));
-                for Taken { lane: owner, inputs, writes } in runs {
+                for Taken { lane: owner, inputs, writes, packs } in runs {
+                    if let Some(Pack { node, .. }) = packs.first().cloned() {
+                        let own = lanes.iter().position(|(id, _)| *id == owner);
+                        let own = &mut lanes[own.expect("a lane's takes end with it")].1;
+                        own.other_bytes -= packs_weight(&packs);
+                        if let Some(crossing) = self.local_crossings.get_mut(&node) {
+                            let writes = crossing.store(packs);
+                            own.other_bytes += weight(&writes.writes);
+                            self.storable.push((owner, writes));
+                            stores_locally = true;
+                        } else if let Some((id, lane)) =
+                            lanes.iter().find(|(_, it)| it.setup.crossings.contains_key(&node))
+                        {
+                            cuts.entry(*id)
+                                .or_insert_with(|| lane.cut(*id, number))
+                                .packs
+                                .extend(packs);
+                        }
+                    }
                     let writes = Writes { scope: scope.clone(), writes };
                     match (stores_for.clone(), logger) {
                         (Some(node), _) => {
@@ -289,8 +327,14 @@ impl Flow {
         if !is_waiting || lane.reading == Reading::Over || !lane.ledger.is_empty() {
             return Completeness::Partial;
         }
+        let owes_mark_tick = self.order.iter().any(|&node| lane.owes_mark_tick(node));
         let (reading, completeness) = match lane.ended {
             false => (Reading::Drained, Completeness::Drained),
+            // Closing may take many ticks, which a stopped lane does not get until it is resumed.
+            true if owes_mark_tick && lane.reading == Reading::Stopping => {
+                (Reading::Drained, Completeness::Drained)
+            }
+            true if owes_mark_tick => return Completeness::Partial,
             true if self.order.iter().any(|&node| self.owes_last_tick(node, id)) => {
                 return Completeness::Partial;
             }
@@ -300,10 +344,11 @@ impl Flow {
         completeness
     }
 
-    fn begin_storing(&mut self, cuts: Vec<Cut>, closed: Vec<LaneId>) -> Save {
+    fn begin_storing(&mut self, cuts: Vec<Cut>, closed: Vec<LaneId>, began: Time) -> Save {
         let (owners, writes): (_, Vec<_>) = self.storable.drain(..).unzip();
         let writes: Arc<[Writes]> = writes.into();
-        self.storing = Some(Storing { writes: writes.clone(), owners, closed: closed.clone() });
+        self.storing =
+            Some(Storing { writes: writes.clone(), owners, closed: closed.clone(), began });
         Save { writes, appends: Vec::new(), cuts, closed }
     }
 
@@ -352,4 +397,8 @@ impl Lane {
 
 fn weight(writes: &[Write]) -> usize {
     writes.iter().map(Write::weight).sum()
+}
+
+fn packs_weight(packs: &[Pack]) -> usize {
+    packs.iter().map(|pack| size_of::<Pack>() + pack.bytes.len()).sum()
 }

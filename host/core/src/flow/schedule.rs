@@ -24,6 +24,9 @@ impl Flow {
     /// before. A time that has passed means now.
     pub fn due(&self, node_id: NodeId) -> Option<Time> {
         let node = self.nodes.get(&node_id)?;
+        if self.is_mark_tick_due(node_id, node) {
+            return Some(Time::default());
+        }
         [self.session_due(node_id, node), self.tick_due(node_id, node), self.expiry_due(node)]
             .into_iter()
             .flatten()
@@ -33,6 +36,7 @@ impl Flow {
     /// Starts a session, if the node has work that it may do now.
     pub fn offer(&mut self, node_id: NodeId, now: Time) -> Option<Session> {
         self.nodes.get(&node_id)?;
+        self.give_mark_ticks(node_id, now);
         self.tick(node_id, now);
         self.expire(node_id, now);
         if self.may_start(&self.nodes[&node_id]).is_none_or(|from| now < from) {
@@ -62,7 +66,7 @@ impl Flow {
 
     /// Whether the node must keep this lane's records for now, though it may send those of others.
     pub(super) fn waits_for_readers(&self, node: &Node, lane: LaneId) -> bool {
-        self.awaited_reader(node, lane).is_some()
+        self.awaited_reader(node, lane).is_some() || self.awaits_crossing(node, lane)
     }
 
     /// A reader that takes no more of this lane. It is full of the lane's retries, or it has any of
@@ -74,7 +78,7 @@ impl Flow {
             return None;
         }
         node.wiring.bounding_readers().map(|reader| &self.nodes[&reader]).find(|reader| {
-            (is_far_over && reader.queues.contains_key(&lane_id))
+            (is_far_over && reader.queues.get(&lane_id).is_some_and(|it| !it.has_only_early()))
                 || reader.is_full_of_retries(lane_id, self.lanes.len())
         })
     }
@@ -228,7 +232,8 @@ impl Flow {
             ),
             blobs: self.resources.blobs.clone(),
             terms: self.delivery_terms((node_id, &wiring), lane_id, &parcels),
-            node_mark: None,
+            node_mark: self.lanes[&lane_id].marks.get(&node_id).and_then(|marks| marks.settled),
+            input_terms: self.input_terms(node_id, lane_id, &parcels, now),
         };
         let running =
             Running { node: node_id, lane: lane_id, wiring, version, parcels, batch, began: now };

@@ -12,8 +12,8 @@
 use super::{Failing, Flow, Running};
 use crate::session::Produced;
 use crate::{
-    Arrival, Batch, Ending, Event, FlowFileId, HIDDEN, NodeId, Record, Report, Role, Sensitivity,
-    change,
+    Arrival, Batch, Ending, Event, FlowFileId, HIDDEN, NodeId, PartKind, Record, Report, Role,
+    Sensitivity, change,
 };
 
 impl Flow {
@@ -61,7 +61,8 @@ impl Flow {
     /// Marks the records that enter the flow at this node, and the errors of those that are unreadable.
     pub(super) fn mark_arrival(&self, node: NodeId, arrival: &mut Arrival) {
         let (node, Arrival { batch, failed, history, .. }) = (&self.nodes[&node], arrival);
-        if node.wiring.spec.is_sensitive() {
+        // A pack may have sensitive records in it. Each gets its own mark back when it is unpacked.
+        if node.wiring.spec.is_sensitive() || node.wiring.spec.is_part(PartKind::Crossing) {
             *batch = batch.marked_sensitive();
             failed.iter_mut().for_each(|(_, error)| error.mark_sensitive());
         } else if !history.is_empty() && node.sensitive_below > FlowFileId(0) {
@@ -73,6 +74,9 @@ impl Flow {
     /// Marks a session's outputs and errors, and hides what else its guest has said.
     pub(super) fn pass_on_sensitivity(&mut self, running: &Running, report: &mut Report) {
         let (spec, inputs) = (&running.wiring.spec, &running.batch);
+        if spec.is_part(PartKind::Unpack) {
+            return;
+        }
         let node = self.node_mut(running.node);
         node.may_remember_sensitive |= inputs.has_sensitive();
         let state_is_sensitive = spec.stateful && node.may_remember_sensitive;

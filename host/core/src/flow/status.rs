@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::node::{Edit, Node};
-use super::{Failing, Flow};
+use super::{Failing, Flow, MarkStatus};
 use crate::{
     Batch, Entry, FAILURE, FlowFileId, LaneId, Load, NodeId, NodeSpec, Origin, Position, Role, Time,
 };
@@ -101,6 +101,8 @@ pub struct NodeStatus {
     pub oldest: Option<Time>,
     pub in_sessions: usize,
     pub stats: Stats,
+    /// It is set for a node with `event-time`.
+    pub mark: Option<MarkStatus>,
 }
 
 #[derive(Clone, Debug)]
@@ -147,6 +149,7 @@ impl Flow {
                 oldest: parcels.map(|parcel| parcel.label.arrived).min(),
                 in_sessions: sessions.map(|running| running.batch.len()).sum(),
                 stats: node.stats.clone(),
+                mark: self.mark_status(id),
             }
         };
         self.order.iter().map(status).collect()

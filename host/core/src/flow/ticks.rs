@@ -5,7 +5,7 @@ use super::lane::Reading;
 use super::node::{Edit, Node};
 use super::routing::Tally;
 use crate::queue::{Label, Parcel, Tag};
-use crate::{BatchBuilder, Content, Entry, LaneId, NodeId, Note, Time};
+use crate::{BatchBuilder, Content, Entry, EventFields, LaneId, NodeId, Note, Time};
 
 const CAME_BY: &str = "tick";
 
@@ -65,29 +65,51 @@ impl Flow {
         let mut feeders =
             self.nodes.iter().filter(|(_, other)| other.wiring.downstream.contains(&node_id));
         !node.has(lane)
+            && !own.owes_mark_tick(node_id)
             && feeders.all(|(&id, feeder)| {
                 let ticks_first =
                     feeder.wiring.rank < node.wiring.rank && self.owes_last_tick(id, lane);
-                !feeder.has(lane) && !ticks_first
+                !feeder.has(lane) && !ticks_first && !own.owes_mark_tick(id)
             })
     }
 
-    fn push_tick(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
+    fn push_tick(&mut self, node: NodeId, lane: LaneId, last: bool, now: Time) {
+        if self.input_parts.contains(&node) {
+            self.note_tick_facts(node, lane, last, now);
+        }
+        self.lane_mut(lane).ticking.insert(node);
+        self.queue_tick(node, lane, (Content::Tick { last }, None), now);
+    }
+
+    /// A tick with event fields is a mark tick.
+    pub(super) fn queue_tick(
+        &mut self,
+        node: NodeId,
+        lane: LaneId,
+        (content, event): (Content<'_>, Option<EventFields<'_>>),
+        now: Time,
+    ) {
         let mut builder = BatchBuilder::default();
-        let timestamp = self.clock_offset().to_system(now).as_millis();
-        builder.push(Content::Tick { last }, None, Some(timestamp));
+        builder.push(content, None, Some(self.clock_offset().to_system(now).as_millis()));
+        if let Some(event) = event {
+            builder.event(event);
+        }
         // What a guest emits on a tick is made of the records that it had before.
         let batch =
             builder.finish().marked_sensitive_where(|_| self.nodes[&node].may_remember_sensitive);
         let id = self.flowfile_ids(1);
-        let lane = self.lane_mut(lane_id);
-        lane.ticking.insert(node);
-        let tags = vec![Tag { id, ticket: lane.ledger.tick() }];
-        let parcel = Parcel { batch, tags, label: Label::new(CAME_BY.into(), now) };
-        self.with_queue(node, lane_id, |queue| queue.insert([parcel]));
+        let tags = vec![Tag { id, ticket: self.lane_mut(lane).ledger.tick() }];
+        self.queue_new(
+            node,
+            lane,
+            vec![Parcel { batch, tags, label: Label::new(CAME_BY.into(), now) }],
+        );
 
-        let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane_id, now);
-        tally.notes.push((id, Note::Tick));
+        let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane, now);
+        // The ticks of a part are frequent, and no record comes of them.
+        if tally.wiring.spec.part_of.is_none() {
+            tally.notes.push((id, Note::Tick));
+        }
         self.conclude(tally);
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::Input;
+use crate::{Feeder, Input};
 
 /// A node's `partition-by` and `event-time`, apart from their filters.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -17,6 +17,8 @@ pub struct Keying {
     pub event_time: Option<EventTime>,
     /// The node's `from`, in the order written.
     pub inputs: Vec<Input>,
+    /// Where the lanes that reach the node begin.
+    pub feeders: Vec<Feeder>,
     /// Says in words how records are divided among the node's lanes. State that was stored under one
     /// fingerprint is of no use under another.
     pub fingerprint: Arc<str>,

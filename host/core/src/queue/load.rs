@@ -7,7 +7,7 @@
 
 use std::ops::{AddAssign, SubAssign};
 
-use super::Parcel;
+use super::{HoldsBack, Parcel};
 
 /// A parcel whose rows point into buffers that other parcels share, and the line that it may be alone in.
 const SHARING_PARCEL: usize = 1024;
@@ -50,8 +50,8 @@ impl Load {
         }
     }
 
-    pub(super) fn of_penalized(parcel: &Parcel, holds_keys: bool) -> Self {
-        let keys = parcel.batch.iter().filter_map(|record| record.key().filter(|_| holds_keys));
+    pub(super) fn of_penalized(parcel: &Parcel, holds_back: HoldsBack) -> Self {
+        let keys = parcel.batch.iter().filter_map(|record| holds_back.key(record));
         let overhead = COPIED_PARCEL + keys.map(|key| HOLD + key.len()).sum::<usize>();
         let (penalized, parked_bytes) = (parcel.len(), parcel.batch.weight());
         let has_failed = parcel.label.penalty.is_some_and(|penalty| penalty.after_error);

@@ -2,8 +2,10 @@
 //!
 //! A record is in one of three places. It is *penalized* until a time; or *held back*, because a
 //! penalized record with its key has a lower id; or *ready*, in a [`Line`]. A node without `batch`
-//! has one line, and a node with it has one for each group being formed.
+//! has one line, and a node with it has one for each group being formed. The input part of a node with
+//! `partition-by` or `event-time` has a fourth place, where records wait for earlier ones to arrive.
 
+mod early;
 mod line;
 mod lines;
 mod load;
@@ -18,17 +20,49 @@ pub(crate) use lines::{LineKey, Lines};
 pub use load::Load;
 pub(crate) use parcel::{Isolation, Label, Parcel, Penalty, Tag};
 
-use crate::{FlowFileId, Grouping, Time};
+use crate::{FlowFileId, Grouping, NodeSpec, Order, Record, Time};
 
 /// The settings that decide where a record belongs.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Rules {
-    pub key_order: bool,
+    pub holds_back: HoldsBack,
     pub grouping: Option<Grouping>,
     /// False in front of a durable queue, which stores a penalty rather than waiting it out.
     pub serves_penalties: bool,
     /// Every record that joins the queue becomes sensitive.
     pub is_sensitive: bool,
+}
+
+/// Which later records must wait behind a penalized one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HoldsBack {
+    Nothing,
+    SameKey,
+    SameValue,
+    All,
+}
+
+impl HoldsBack {
+    pub fn of(node: &NodeSpec) -> Self {
+        match node.own_keying() {
+            _ if node.part_of.is_some() => Self::All,
+            Some(keying) if keying.event_time.is_some() => Self::All,
+            _ if node.settings.order == Order::Any => Self::Nothing,
+            Some(_) => Self::SameValue,
+            None => Self::SameKey,
+        }
+    }
+
+    /// A record holds back the later ones for which this is equal, if it is not `None`.
+    #[inline]
+    pub fn key(self, record: Record<'_>) -> Option<&[u8]> {
+        match self {
+            Self::Nothing => None,
+            Self::SameKey => record.key(),
+            Self::SameValue => record.event()?.value,
+            Self::All => Some(&[]),
+        }
+    }
 }
 
 pub(crate) struct Queue {
@@ -38,6 +72,9 @@ pub(crate) struct Queue {
     penalized: BTreeMap<(Time, FlowFileId), Parcel>,
     /// An entry for each key that a penalized record has.
     holds: HashMap<Box<[u8]>, Hold>,
+    /// The records that wait for earlier ones, by their first sequence number and id. Sequence numbers
+    /// never fall within a parcel.
+    early: BTreeMap<(u64, FlowFileId), Parcel>,
     load: Load,
     /// No queued record arrived before this time. It is not moved forward when records leave.
     pub oldest: Option<Time>,
@@ -57,6 +94,7 @@ impl Queue {
             lines: Lines::default(),
             penalized: BTreeMap::new(),
             holds: HashMap::default(),
+            early: BTreeMap::new(),
             load: Load::default(),
             oldest: None,
         }
@@ -80,6 +118,7 @@ impl Queue {
         self.penalized()
             .chain(self.lines.iter().flat_map(|(_, line)| line.parcels()))
             .chain(held_back)
+            .chain(self.early.values())
     }
 
     /// When the first penalty ends.
@@ -163,10 +202,13 @@ impl Queue {
         let marked = |parcel: Parcel| Parcel { batch: parcel.batch.marked_sensitive(), ..parcel };
         let parcels = self.reset(self.rules.clone());
         self.insert(parcels.into_iter().map(marked));
+        self.early.values_mut().for_each(|parcel| parcel.batch = parcel.batch.marked_sensitive());
     }
 
+    /// Takes all the records but the early ones.
     fn reset(&mut self, rules: Rules) -> Vec<Parcel> {
-        let Self { lines, penalized, holds, .. } = std::mem::replace(self, Self::new(rules));
+        let Self { lines, penalized, holds, early, .. } = std::mem::replace(self, Self::new(rules));
+        early.into_iter().for_each(|((sequence, _), parcel)| self.insert_early(sequence, parcel));
         let ready = lines.into_parcels();
         let held_back = holds.into_values().flat_map(|hold| hold.behind.into_values());
         let held_back = held_back.map(|parcel| *parcel);
@@ -177,11 +219,11 @@ impl Queue {
     fn penalize(&mut self, parcel: Parcel, until: Time) -> bool {
         let parcel = parcel.compacted();
         let mut holds_back = false;
-        for (id, key) in keyed(&parcel).filter(|_| self.rules.key_order) {
+        for (id, key) in keyed(&parcel, self.rules.holds_back) {
             self.holds.entry(key.into()).or_default().penalized.insert(id);
             holds_back = true;
         }
-        self.load += Load::of_penalized(&parcel, self.rules.key_order);
+        self.load += Load::of_penalized(&parcel, self.rules.holds_back);
         self.penalized.insert((until, parcel.first_id()), parcel);
         holds_back
     }
@@ -190,8 +232,8 @@ impl Queue {
         let mut freed = Vec::new();
         for place in places {
             let mut parcel = self.penalized.remove(&place).expect("the caller has just seen it");
-            self.load -= Load::of_penalized(&parcel, self.rules.key_order);
-            for (id, key) in keyed(&parcel) {
+            self.load -= Load::of_penalized(&parcel, self.rules.holds_back);
+            for (id, key) in keyed(&parcel, self.rules.holds_back) {
                 self.lift_hold(key, id, &mut freed);
             }
             parcel.label.penalty = None;
@@ -218,7 +260,7 @@ impl Queue {
 
     /// The key behind which the row must wait.
     fn held_by<'a>(&self, parcel: &'a Parcel, row: usize) -> Option<&'a [u8]> {
-        let key = parcel.batch.get(row).key()?;
+        let key = self.rules.holds_back.key(parcel.batch.get(row))?;
         (*self.holds.get(key)?.penalized.first()? < parcel.tags[row].id).then_some(key)
     }
 
@@ -281,10 +323,10 @@ impl Queue {
     }
 }
 
-fn keyed(parcel: &Parcel) -> impl Iterator<Item = (FlowFileId, &[u8])> {
+fn keyed(parcel: &Parcel, holds_back: HoldsBack) -> impl Iterator<Item = (FlowFileId, &[u8])> {
     parcel
         .tags
         .iter()
         .zip(parcel.batch.iter())
-        .filter_map(|(tag, record)| Some((tag.id, record.key()?)))
+        .filter_map(move |(tag, record)| Some((tag.id, holds_back.key(record)?)))
 }

@@ -32,6 +32,7 @@ impl Session {
         }
 
         let (outputs, remainder) = (self.produce(&fates), self.produce_remainder(&fates));
+        let part_result = self.part_result.take().filter(|_| ending == Ending::Returned);
         let retried =
             self.errors.iter().filter(|(row, error)| self.will_retry(**row as usize, error));
         let retried = retried.map(|(&row, _)| row).collect();
@@ -51,6 +52,8 @@ impl Session {
             ending,
             fresh: true,
             destination: self.destination,
+            wants_tick_again: self.wants_tick_again,
+            part_result,
         }
     }
 

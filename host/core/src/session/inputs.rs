@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Session;
-use crate::{Batch, Column, FlowFileId, Pairs, Time};
+use crate::{Batch, Column, FlowFileId, Pairs, Record, SUCCESS, Time};
 
 /// What the host knows of a queued record, besides the record itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -32,11 +32,24 @@ impl Histories {
         let history = History {
             id: FlowFileId(0),
             attempts: 0,
-            came_by: crate::SUCCESS.into(),
+            came_by: SUCCESS.into(),
             arrived: Time::default(),
             penalized_until: None,
         };
         Self { ids: (0..rows as u64).map(FlowFileId).collect(), runs: vec![(rows, history)] }
+    }
+
+    /// The first tries of records that came by these relationships.
+    pub fn came_by<'a>(relationships: impl Iterator<Item = &'a Arc<str>>) -> Self {
+        let (mut histories, first) = (Self::default(), Self::first_try(1).runs.remove(0).1);
+        for (row, came_by) in relationships.enumerate() {
+            histories.ids.push(FlowFileId(row as u64));
+            match histories.runs.last_mut() {
+                Some((end, last)) if last.came_by == *came_by => *end += 1,
+                _ => histories.runs.push((row + 1, History { came_by: came_by.clone(), ..first })),
+            }
+        }
+        histories
     }
 
     fn run(&self, row: usize) -> &History {
@@ -98,7 +111,21 @@ impl Session {
     }
 
     pub fn came_by(&self) -> Column {
-        let name = |row| Some(self.offer.history.run(row).came_by.as_bytes());
-        (0..self.batch().len()).map(name).collect()
+        let is_keyed = self.node().own_keying().is_some();
+        let name = |(row, record)| match self.relationship_of(row) {
+            // The record came from one of the node's parts, which kept its way in its `from` entry.
+            SUCCESS if is_keyed => relationship_in_entry(record),
+            relationship => relationship.as_bytes(),
+        };
+        self.batch().iter().enumerate().map(name).map(Some).collect()
     }
+
+    pub(crate) fn relationship_of(&self, row: usize) -> &str {
+        &self.offer.history.run(row).came_by
+    }
+}
+
+fn relationship_in_entry(record: Record<'_>) -> &[u8] {
+    let entry = record.event().unwrap_or_default().came_from;
+    entry.splitn(2, |&byte| byte == b'.').nth(1).unwrap_or(SUCCESS.as_bytes())
 }

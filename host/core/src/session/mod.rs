@@ -8,6 +8,7 @@ mod delivery;
 mod events;
 mod inputs;
 mod outputs;
+mod parts;
 mod report;
 mod state;
 mod streams;
@@ -19,13 +20,15 @@ use std::time::Duration;
 pub(crate) use delivery::DeliveryTerms;
 pub use inputs::History;
 pub use outputs::{Outputs, REMAINDER};
+pub(crate) use parts::{InputTerms, PartResult};
 pub(crate) use report::{Fate, Produced};
 pub use report::{Parents, Report, Reported, Rest};
 
+use crate::queue::HoldsBack;
 use crate::state::Table;
 use crate::{
     Batch, Blobs, Ending, ErrorKind, HostFault, LaneId, LaneName, Malformed, MemoryBlobs, NodeSpec,
-    Order, Processor, RecordError, Scope, SessionId, StateStore, Time,
+    Processor, RecordError, Scope, SessionId, StateStore, Time,
 };
 
 /// What each output, edit, write and event counts against `limits.output`, besides its bytes.
@@ -89,6 +92,7 @@ pub(crate) struct Offer {
     pub terms: DeliveryTerms,
     /// The mark of the last mark tick that the node has settled in this lane.
     pub node_mark: Option<i64>,
+    pub input_terms: Option<InputTerms>,
 }
 
 pub(crate) use inputs::Histories;
@@ -115,6 +119,7 @@ pub struct Session {
     /// Set by a sink that leaves its records for the source to write.
     destination: Option<Arc<str>>,
     wants_tick_again: bool,
+    part_result: Option<PartResult>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -158,6 +163,7 @@ impl Session {
             spent: 0,
             destination: None,
             wants_tick_again: false,
+            part_result: None,
         }
     }
 
@@ -179,6 +185,7 @@ impl Session {
             blobs: Arc::new(MemoryBlobs),
             terms: DeliveryTerms::default(),
             node_mark: None,
+            input_terms: None,
         })
     }
 
@@ -247,7 +254,7 @@ impl Session {
         let row = input as usize;
         let holds_back = self.will_retry(row, &error)
             && self.ordering_key(row).is_some_and(|key| {
-                self.offer.batch.iter().skip(row + 1).any(|later| later.key() == Some(key))
+                (row + 1..self.status.len()).any(|later| self.ordering_key(later) == Some(key))
             });
         self.errors.insert(input, error);
         Ok(holds_back)
@@ -389,13 +396,14 @@ impl Session {
 
     fn will_retry(&self, row: usize, error: &RecordError) -> bool {
         let attempt = self.history(row).attempts.saturating_add(1);
-        !self.offer.batch.get(row).is_tick()
-            && self.offer.node.settings.retries(error.kind, attempt)
+        let record = self.offer.batch.get(row);
+        record.is_mark_tick()
+            || (!record.is_tick() && self.offer.node.settings.retries(error.kind, attempt))
     }
 
     /// The key by which the input holds later ones back.
     fn ordering_key(&self, row: usize) -> Option<&[u8]> {
-        self.offer.batch.get(row).key().filter(|_| self.offer.node.settings.order == Order::Key)
+        HoldsBack::of(&self.offer.node).key(self.offer.batch.get(row))
     }
 }
 

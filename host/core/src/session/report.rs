@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::PartResult;
 use crate::record::span;
 use crate::{Batch, Ending, RecordError, SessionId, Write};
 
@@ -31,6 +32,9 @@ pub struct Report {
     pub(crate) fresh: bool,
     /// Where the settled inputs go, if a sink has left them for the source to write.
     pub(crate) destination: Option<Arc<str>>,
+    /// The guest has more to do for the mark tick among its inputs.
+    pub(crate) wants_tick_again: bool,
+    pub(crate) part_result: Option<PartResult>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,0 +1,245 @@
+//! What the sessions of a node's parts are told about their lanes, and what becomes of their results.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::lane::Lane;
+use super::node::{Node, Wiring};
+use super::routing::Tally;
+use super::{Flow, Running};
+use crate::keyed::{Roster, TickFacts};
+use crate::queue::{Label, Parcel, Tag};
+use crate::session::{InputTerms, PartResult, Produced};
+use crate::{
+    Batch, CrossingShape, Entry, Feeder, FlowFileId, Keying, LaneId, NodeId, Parents, PartKind,
+    Report, SUCCESS, Stream, Time, Transfer, Transport,
+};
+
+/// A lane whose source reports no lag is taken to have none when it has read nothing for this long.
+const READING_PAUSE: Duration = Duration::from_secs(1);
+
+/// How far one lane has got in one input part.
+#[derive(Default)]
+pub(super) struct InputProgress {
+    /// The highest id that has been lined up.
+    pub last_id: Option<FlowFileId>,
+    /// When the last record was lined up, or else when the lane had its first tick.
+    pub last_arrival: Option<Time>,
+    has_settled: bool,
+    /// The roster that the lane has announced, and the one that its running session announces.
+    announced: Option<Arc<Roster>>,
+    announcing: Option<Arc<Roster>>,
+    /// The facts of the lane's latest tick.
+    tick: TickFacts,
+}
+
+impl Flow {
+    /// Says which lanes a source has on all hosts together.
+    pub fn set_extent(&mut self, source: NodeId, streams: Vec<Stream>) {
+        if let Some(node) = self.nodes.get_mut(&source) {
+            node.extent = Some(streams);
+            self.update_rosters();
+        }
+    }
+
+    /// Says how many records a lane has at its origin beyond its position, or that this is not known.
+    pub fn set_lag(&mut self, lane: LaneId, records: Option<u64>) {
+        self.lanes.entry(lane).and_modify(|lane| lane.lag = records);
+    }
+
+    pub(super) fn update_rosters(&mut self) {
+        for id in self.input_parts.clone() {
+            let keying = self.nodes[&id].wiring.keying();
+            let is_needed = keying.event_time.is_some() && keying.transport != Transport::SameLane;
+            let roster = is_needed.then(|| self.roster(keying)).flatten();
+            let node = self.node_mut(id);
+            if node.roster.as_deref() != roster.as_ref() {
+                node.roster = roster.map(Arc::new);
+            }
+        }
+    }
+
+    /// It is `None` until every source on the way has reported its extent.
+    fn roster(&self, keying: &Keying) -> Option<Roster> {
+        let mut roster = Roster::default();
+        for Feeder { origin, .. } in &keying.feeders {
+            if keying.transport == Transport::Local {
+                roster.0.insert(origin.to_string(), vec![Some(self.run_number())]);
+                continue;
+            }
+            let source = &self.nodes[&self.node(origin)?];
+            let generation = match &source.wiring.spec.keying {
+                Some(earlier) => Some(self.roster(earlier)?.0.values().flatten().copied().sum()),
+                None => None,
+            };
+            for Stream { name, ends } in source.extent.as_ref()? {
+                let ends = generation.map_or_else(|| ends.clone(), |end| vec![end; ends.len()]);
+                roster.0.insert(format!("{origin}/{name}"), ends);
+            }
+        }
+        Some(roster)
+    }
+
+    /// It is higher in each run that follows one with any input.
+    fn run_number(&self) -> u64 {
+        self.resources.first_flowfile.0
+    }
+
+    /// Whether this is an input part that cannot send the lane's records yet.
+    pub(super) fn awaits_crossing(&self, node: &Node, lane: LaneId) -> bool {
+        let lane = &self.lanes[&lane];
+        node.wiring.packs(lane)
+            && (self.crossing_shape(&node.wiring, lane).is_none()
+                || (node.wiring.keying().event_time.is_some() && node.roster.is_none())
+                || self.is_local_crossing_full(node.wiring.spec.owner()))
+    }
+
+    /// A replay has no source, so its packs go with the cuts of the lane whose name it has.
+    fn crossing_shape(&self, wiring: &Wiring, lane: &Lane) -> Option<CrossingShape> {
+        if wiring.keying().transport == Transport::Local {
+            return Some(CrossingShape::LOCAL);
+        }
+        let shape = |lane: &Lane| lane.setup.crossings.get(wiring.spec.owner()).copied();
+        shape(lane)
+            .or_else(|| self.lanes.values().filter(|it| it.name == lane.name).find_map(shape))
+    }
+
+    /// Notes what a tick that is being made for an input part can rely on.
+    pub(super) fn note_tick_facts(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
+        let (wiring, lane) = (&self.nodes[&node].wiring, &self.lanes[&lane_id]);
+        let is_paused = self.nodes.get(&lane.entry.node()).is_some_and(|entry| entry.paused);
+        let has_no_lag = match lane.setup.reports_lag {
+            true => lane.lag == Some(0),
+            false => now.since(lane.last_admitted) >= READING_PAUSE,
+        };
+        let timed = wiring.feeder(lane).into_iter().flat_map(|feeder| &feeder.timed);
+        let passed = |name: &Arc<str>| Some(lane.marks.get(&self.node(name)?)?.passed.clone());
+        let end = match lane.setup.reports_lag {
+            true => lane.ledger.next().unwrap_or_default().max(lane.setup.finished.position()).0,
+            false => self.run_number(),
+        };
+        let tick = TickFacts {
+            is_caught_up: has_no_lag && !is_paused && lane.ledger.oldest().is_none(),
+            passed: timed.map(|name| passed(name).unwrap_or_default()).collect(),
+            reached: last.then_some(end),
+        };
+        if last && let Some(crossing) = self.local_crossings.get_mut(wiring.spec.owner()) {
+            crossing.ended_origins.insert(lane.name.source().into());
+        }
+        let progress = self.lane_mut(lane_id).inputs.entry(node).or_default();
+        progress.tick = tick;
+        progress.last_arrival.get_or_insert(now);
+    }
+
+    pub(super) fn input_terms(
+        &mut self,
+        node_id: NodeId,
+        lane_id: LaneId,
+        parcels: &[Parcel],
+        now: Time,
+    ) -> Option<InputTerms> {
+        let Node { wiring, roster, .. } = &self.nodes[&node_id];
+        if !wiring.spec.is_part(PartKind::Input) {
+            return None;
+        }
+        let (lane, blank) = (&self.lanes[&lane_id], InputProgress::default());
+        let progress = lane.inputs.get(&node_id).unwrap_or(&blank);
+        let (feeder, is_replay) = (wiring.feeder(lane), matches!(lane.entry, Entry::Replay(_)));
+        let is_announced = |roster: &Arc<Roster>| {
+            is_replay || progress.announced.as_ref().is_some_and(|it| Arc::ptr_eq(it, roster))
+        };
+        let tags = parcels.iter().flat_map(|parcel| &parcel.tags);
+        let owner_mark = || {
+            let (owner, shared) = (self.node(wiring.spec.owner())?, self.lanes.values());
+            shared.filter(|it| it.name == lane.name).find_map(|it| it.marks.get(&owner)?.mark())
+        };
+        let terms = InputTerms {
+            is_first: !progress.has_settled,
+            is_replay,
+            is_direct: feeder.is_none_or(|feeder| feeder.is_direct),
+            is_timed: feeder.is_some_and(|feeder| !feeder.timed.is_empty()),
+            sequences: tags.map(|tag| lane.ledger.sequence(tag.ticket)).collect(),
+            crossing: wiring.packs(lane).then(|| self.crossing_shape(wiring, lane)).flatten(),
+            roster: roster.clone().filter(|roster| !is_announced(roster)),
+            tick: progress.tick.clone(),
+            quiet: now.since(progress.last_arrival.unwrap_or(now)),
+            owner_mark: is_replay.then(owner_mark).flatten(),
+        };
+        self.lane_mut(lane_id).inputs.entry(node_id).or_default().announcing = terms.roster.clone();
+        Some(terms)
+    }
+
+    /// Turns the records that a part has made into the session's outputs, and takes up its mark.
+    pub(super) fn apply_part_result(
+        &mut self,
+        tally: &mut Tally,
+        running: &Running,
+        tags: &[Tag],
+        report: &mut Report,
+    ) {
+        let Some(PartResult { records, parents, mark, .. }) = report.part_result.take() else {
+            return;
+        };
+        if let Some(progress) = self.lane_mut(running.lane).inputs.get_mut(&running.node) {
+            progress.has_settled = true;
+            progress.announced = progress.announcing.take().or(progress.announced.take());
+        }
+        let Some(owner) = self.node(running.wiring.spec.owner()) else { return };
+        if let Some(mark) = mark {
+            self.set_mark(owner, running.lane, mark);
+        }
+        if records.is_empty() {
+            return;
+        }
+        if running.wiring.spec.relationships.is_empty() {
+            let tags = parents.all().iter().map(|&parent| tags[parent as usize]).collect();
+            return self.queue_replayed(tally, owner, records, tags);
+        }
+        let (changes, penalties) = (vec![0; records.len()], Default::default());
+        report.outputs.push(Produced {
+            relationship: 0,
+            batch: records,
+            parents,
+            changes,
+            penalties,
+        });
+    }
+
+    /// Queues failures that are replayed in the lane to which they had crossed. No edge leads from an
+    /// input part to its owner if there is a crossing.
+    fn queue_replayed(&mut self, tally: &mut Tally, owner: NodeId, batch: Batch, inputs: Vec<Tag>) {
+        let first = self.flowfile_ids(batch.len());
+        let ledger = &mut self.lane_mut(tally.lane).ledger;
+        inputs.iter().for_each(|input| ledger.hold(input.ticket, 1));
+        let tags =
+            inputs.iter().zip(first.0..).map(|(input, id)| Tag { id: FlowFileId(id), ..*input });
+        let label = Label::new(SUCCESS.into(), tally.now);
+        let parcel = Parcel { batch: batch.clone(), tags: tags.collect(), label };
+        self.with_queue(owner, tally.lane, |queue| queue.insert([parcel]));
+        tally.transfers.push(Transfer {
+            relationship: SUCCESS.into(),
+            readers: Arc::new([self.nodes[&owner].name().clone()]),
+            batch,
+            first,
+            parents: Parents::single(inputs.iter().map(|input| input.id).collect()),
+            changes: Vec::new(),
+            penalties: Default::default(),
+        });
+    }
+}
+
+impl Wiring {
+    pub(super) fn keying(&self) -> &Keying {
+        self.spec.keying.as_deref().expect("a part has its owner's keying")
+    }
+
+    fn feeder(&self, lane: &Lane) -> Option<&Feeder> {
+        self.keying().feeders.iter().find(|feeder| *feeder.origin == *lane.name.source())
+    }
+
+    /// Whether this is an input part that puts the lane's records into packs. It does not for a failure
+    /// that is replayed in a lane of its own crossing, since that is the lane of its value already.
+    fn packs(&self, lane: &Lane) -> bool {
+        self.own_crossing.as_ref().is_some_and(|crossing| **crossing != *lane.name.source())
+    }
+}

@@ -1,0 +1,119 @@
+//! Keeping the records of an input part in source order.
+//!
+//! Penalties, groups and branches let records overtake one another. One that comes to an input part
+//! waits there until no flowfile of an earlier source record is left in any node that leads to it. It
+//! takes no room in the queue meanwhile, so those nodes can always go on.
+
+use std::sync::Arc;
+
+use super::Flow;
+use super::node::Edit;
+use super::routing::Tally;
+use crate::queue::{Parcel, Tag};
+use crate::{Batch, FlowFileId, LaneId, NodeId, Parents, SUCCESS, Time, Transfer};
+
+impl Flow {
+    /// Queues records at an input part, to wait for their turn.
+    pub(super) fn queue_in_order(&mut self, node: NodeId, lane: LaneId, parcels: Vec<Parcel>) {
+        let ledger = &self.lanes[&lane].ledger;
+        let sequence = |tag: &Tag| ledger.sequence(tag.ticket);
+        let mut runs = Vec::new();
+        for parcel in parcels {
+            let mut start = 0;
+            for run in parcel.tags.chunk_by(|a, b| sequence(a) <= sequence(b)) {
+                runs.push((sequence(&run[0]), parcel.select(start..start + run.len())));
+                start += run.len();
+            }
+        }
+        self.with_queue(node, lane, |queue| {
+            runs.into_iter().for_each(|(sequence, run)| queue.insert_early(sequence, run));
+        });
+    }
+
+    /// Lines up the lane's records whose turn has come, in every input part.
+    pub(super) fn release_in_order(&mut self, lane: LaneId, now: Time) {
+        for index in 0..self.input_parts.len() {
+            let node = self.input_parts[index];
+            if let Some(limit) = self.last_in_turn(node, lane) {
+                self.line_up(node, lane, limit, now);
+            }
+        }
+    }
+
+    /// The highest sequence number that may pass now, if any record that waits has at most that.
+    fn last_in_turn(&self, node_id: NodeId, lane: LaneId) -> Option<u64> {
+        let node = &self.nodes[&node_id];
+        let first = node.queues.get(&lane)?.first_early()?;
+        // An edit that removes the part has frozen the nodes before it, so they would never deliver.
+        if node.edit == Edit::Emptying {
+            return Some(u64::MAX);
+        }
+        let leads_here = |other: &NodeId| self.nodes[other].wiring.downstream.contains(&node_id);
+        let queues = self.order.iter().filter(|other| leads_here(other));
+        let queued = queues.filter_map(|other| self.nodes[other].queues.get(&lane));
+        let running = self.sessions.values().filter(|it| it.lane == lane && leads_here(&it.node));
+        let parcels = queued.flat_map(|it| it.parcels()).chain(running.flat_map(|it| &it.parcels));
+        let ledger = &self.lanes[&lane].ledger;
+        let mut sequences = parcels.flat_map(|it| &it.tags).map(|tag| ledger.sequence(tag.ticket));
+        sequences.try_fold(u64::MAX, |lowest, it| (it >= first).then(|| lowest.min(it)))
+    }
+
+    fn line_up(&mut self, node: NodeId, lane_id: LaneId, limit: u64, now: Time) {
+        // The ledger is taken out of the lane, which `with_queue` borrows.
+        let ledger = std::mem::take(&mut self.lane_mut(lane_id).ledger);
+        let sequence = |tag: &Tag| ledger.sequence(tag.ticket);
+        let mut parcels = self.with_queue(node, lane_id, |queue| queue.take_early(limit, sequence));
+        let last = |parcel: &Parcel| parcel.tags[parcel.len() - 1];
+        let is_in_order = |a: &Parcel, b: &Parcel| {
+            last(a).id < b.first_id() && sequence(&last(a)) <= sequence(&b.tags[0])
+        };
+        let last_id = self.lane_mut(lane_id).inputs.entry(node).or_default().last_id;
+        if last_id >= Some(parcels[0].first_id()) || !parcels.is_sorted_by(is_in_order) {
+            parcels = interleaved(&parcels, sequence);
+            self.renumber(node, lane_id, &mut parcels, now);
+        }
+
+        let lane = self.lane_mut(lane_id);
+        lane.ledger = ledger;
+        let progress = lane.inputs.entry(node).or_default();
+        progress.last_id = parcels.last().map(|parcel| last(parcel).id);
+        if parcels.iter().any(|parcel| !parcel.batch.get(0).is_tick()) {
+            progress.last_arrival = Some(now);
+        }
+        self.with_queue(node, lane_id, |queue| queue.insert(parcels));
+    }
+
+    /// A queue offers records in the order of their ids, so these get new ones. Provenance is told, since
+    /// it follows records by their ids.
+    fn renumber(&mut self, node: NodeId, lane: LaneId, parcels: &mut [Parcel], now: Time) {
+        let first = self.flowfile_ids(parcels.iter().map(Parcel::len).sum());
+        let tags = parcels.iter_mut().flat_map(|parcel| &mut parcel.tags);
+        let renumber = |(tag, id): (&mut Tag, u64)| std::mem::replace(&mut tag.id, FlowFileId(id));
+        let old_ids = tags.zip(first.0..).map(renumber).collect();
+        if self.tells_steps {
+            let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane, now);
+            tally.transfers.push(Transfer {
+                relationship: SUCCESS.into(),
+                readers: Arc::new([tally.wiring.spec.name.clone()]),
+                batch: Batch::concat(parcels.iter().map(|parcel| &parcel.batch)),
+                first,
+                parents: Parents::single(old_ids),
+                changes: Vec::new(),
+                penalties: Default::default(),
+            });
+            self.tell_step(tally);
+        }
+    }
+}
+
+/// The records of all the parcels in source order, with neighbours from one parcel kept together.
+fn interleaved(parcels: &[Parcel], sequence: impl Fn(&Tag) -> u64) -> Vec<Parcel> {
+    let mut rows = Vec::new();
+    for (index, parcel) in parcels.iter().enumerate() {
+        let tags = parcel.tags.iter().enumerate();
+        rows.extend(tags.map(|(row, tag)| (sequence(tag), tag.id, index, row)));
+    }
+    rows.sort();
+    let runs = rows.chunk_by(|a, b| a.2 == b.2);
+    runs.map(|run| parcels[run[0].2].select(run.iter().map(|&(.., row)| row))).collect()
+}

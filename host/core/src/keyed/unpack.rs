@@ -1,0 +1,79 @@
+//! The part that turns a crossing's packs into records again, and keeps the node's mark.
+
+use super::marks::Senders;
+use super::pack::{PackReader, Unreadable};
+use crate::session::PartResult;
+use crate::{
+    Abort, BatchBuilder, Ending, HostFault, Parents, Processor, RecordError, Sensitivity, Session,
+    Transport,
+};
+
+/// The state key of the [`Senders`].
+const SENDERS: &[u8] = b"senders";
+
+/// Runs the sessions of a node's unpack part.
+pub struct UnpackProcessor;
+
+impl Processor for UnpackProcessor {
+    fn trigger(&mut self, mut session: Session) -> (Session, Ending) {
+        let ending = unpack(&mut session).unwrap_or_else(Ending::from);
+        (session, ending)
+    }
+
+    fn is_fresh(&self) -> bool {
+        true
+    }
+
+    fn discard(&mut self) {}
+
+    fn memory(&self) -> usize {
+        0
+    }
+}
+
+fn unpack(session: &mut Session) -> Result<Ending, Abort> {
+    let keying = session.node().keying.clone().expect("a part has its owner's keying");
+    let (inputs, is_timed) = (session.batch().clone(), keying.event_time.is_some());
+    let stored: Senders = if is_timed { session.load(SENDERS)? } else { Senders::default() };
+    let mut senders = stored.clone();
+
+    let mut records = BatchBuilder::with_capacity(0, inputs.content_size() as usize);
+    let (mut sensitivities, mut parents) = (Vec::new(), Vec::new());
+    for (input, message) in inputs.iter().enumerate() {
+        let message = message.content().load().map_err(HostFault::from)?.unwrap_or_default();
+        if let Err(cause) = read(&message, &mut senders, (&mut records, &mut sensitivities)) {
+            let message = format!("a message of the crossing cannot be read: {cause}");
+            return Ok(Ending::Error(RecordError::invalid(message)));
+        }
+        parents.resize(records.len(), input as u32);
+    }
+
+    session.settle(&Vec::from_iter(0..inputs.len() as u32))?;
+    if is_timed && senders != stored {
+        session.store(0, SENDERS, &senders);
+    }
+    let records = records.finish().with_sensitivity(|row, _| sensitivities[row]);
+    let mark = is_timed.then(|| senders.node_mark(keying.transport == Transport::Local));
+    session.end_part(PartResult {
+        records,
+        parents: Parents::single(parents),
+        mark,
+        packs: vec![],
+    });
+    Ok(Ending::Returned)
+}
+
+fn read(
+    message: &[u8],
+    senders: &mut Senders,
+    (records, sensitivities): (&mut BatchBuilder, &mut Vec<Sensitivity>),
+) -> Result<(), Unreadable> {
+    let mut reader = PackReader(message);
+    while let Some(head) = reader.next((records, sensitivities), senders.mark())? {
+        head.roster.iter().for_each(|roster| senders.handle_roster(roster));
+        if let Some(status) = head.status {
+            senders.handle_status((head.lane.0, head.lane.1 as usize), status);
+        }
+    }
+    Ok(())
+}
