@@ -44,7 +44,8 @@ fn write(flow: &mut Flow, session: Session) {
 }
 
 fn obstacles(flow: &mut Flow, graph: &Graph, stored: usize) -> Vec<(String, usize)> {
-    let obstacles = flow.prepare_edit(graph, &[], |node| if node == "a" { stored } else { 0 });
+    let obstacles =
+        flow.prepare_edit(graph, &[], |node| if node == "a" { stored } else { 0 }, Time::default());
     obstacles.into_iter().map(|obstacle| (obstacle.node.to_string(), obstacle.records)).collect()
 }
 

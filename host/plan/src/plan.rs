@@ -10,7 +10,7 @@ use headrace_core::{Graph, Processor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::loader::{Fingerprints, Version};
+use crate::loader::{Fingerprints, InputPart, Version};
 
 /// The name of the sink that stands for the failure store. No node in a flow file can have it.
 pub const FAILURE_STORE: &str = "(failure store)";
@@ -23,9 +23,9 @@ pub struct Plan {
     pub name: String,
     /// The flow file's folder, which relative paths start from.
     pub base: PathBuf,
-    /// Every `failure` has its reader here, and every node its final settings.
+    /// Every `failure` has its reader here, and every node its final settings and its hidden parts.
     pub graph: Graph,
-    /// One for each node of the graph.
+    /// One for each node of the graph, except a crossing that stays on the host.
     pub behaviours: BTreeMap<Arc<str>, Behaviour>,
     pub in_flight: usize,
     /// The flow file, its plugins and whatever `${file:...}` read.
@@ -38,6 +38,8 @@ pub struct Plan {
     pub storage: headrace_store::Limits,
     /// What each processor runs. These are the same `Arc`s as in `behaviours`.
     pub versions: BTreeMap<Arc<str>, Arc<Version>>,
+    /// The filters of each processor that has `partition-by` or `event-time`.
+    pub input_parts: BTreeMap<Arc<str>, Arc<InputPart>>,
     /// The processors that a reload left at their previous version, each with the cause.
     pub kept: Vec<(Arc<str>, String)>,
     /// What was written about each node. A kept processor has that of its previous version.

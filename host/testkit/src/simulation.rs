@@ -10,7 +10,6 @@ use headrace_core::{
     MemoryState, NodeId, NodeStatus, Note, Processor, RecordError, Report, Resources, Role, Scope,
     Session, StateStore, Step, Time, Write, Writes,
 };
-use headrace_plan::Instances;
 
 use super::subject::Subject;
 
@@ -83,14 +82,16 @@ impl Simulation {
         let resources = Resources { state: state.clone(), blobs, first_flowfile: FlowFileId(0) };
         let mut flow = Flow::new(&subject.graph, subject.in_flight, resources, start);
         flow.tell_steps(true);
+        flow.open_local_crossings(start).expect("state in memory can be read");
 
         let (mut workers, mut lanes) = (Vec::new(), BTreeMap::new());
         for (index, spec) in subject.graph.nodes().iter().enumerate() {
             let name = spec.name.clone();
             let id = flow.node(&name).expect("the flow was made from this graph");
             let job = match spec.role {
-                Role::Processor => Job::Process(subject.versions[&name].processor()),
+                Role::Processor => Job::Process(subject.instances[&name].processor()),
                 Role::Sink => Job::Collect(subject.outlets[&name].clone()),
+                Role::Source if spec.part_of.is_some() => continue,
                 Role::Source => {
                     lanes.insert(name.clone(), flow.open(Entry::Source(id), &name));
                     continue;
@@ -124,7 +125,9 @@ impl Simulation {
 
     /// Ends every lane, those of processors that are sources too.
     pub fn end_input(&mut self) {
-        self.flow.lanes().into_iter().for_each(|lane| self.flow.end(lane));
+        let mut lanes = self.flow.lanes();
+        lanes.retain(|&lane| !self.flow.is_local_crossing(lane));
+        lanes.into_iter().for_each(|lane| self.flow.end(lane));
     }
 
     /// When something next happens by itself.
@@ -190,7 +193,10 @@ impl Simulation {
             let mut worked = false;
             for worker in &mut self.workers {
                 if let Some(session) = self.flow.offer(worker.id, self.now) {
-                    worker.tried |= !session.batch().iter().all(|record| record.is_tick());
+                    // A mark tick that fails is tried again for ever, as a held record is.
+                    worker.tried |= session.batch().iter().any(|it| {
+                        !it.is_tick() || (it.is_mark_tick() && session.history(0).attempts > 0)
+                    });
                     self.flow.finish(worker.job.run(session, &mut self.seen), self.now);
                     worked = true;
                 }
@@ -198,6 +204,10 @@ impl Simulation {
             if let Some(save) = self.flow.save(self.now) {
                 self.state.store(&save.writes, self.now.as_millis())?;
                 self.flow.stored();
+                worked = true;
+            }
+            if self.flow.may_end_local_crossings(|_| true) {
+                self.flow.end_local_crossings(|_| true);
                 worked = true;
             }
             while let Some(event) = self.flow.poll_event() {

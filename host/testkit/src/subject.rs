@@ -6,7 +6,7 @@ use std::sync::Arc;
 use headrace_core::{
     DEFAULT_IN_FLIGHT, ErrorKind, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS,
 };
-use headrace_plan::{FAILURE_STORE, Plan, Version};
+use headrace_plan::{Behaviour, FAILURE_STORE, Instances, Plan, Version};
 
 /// The source of a lone plugin, and so the name of its lane.
 const INPUT: &str = "(input)";
@@ -15,6 +15,8 @@ pub struct Subject {
     pub graph: Graph,
     pub in_flight: usize,
     pub versions: BTreeMap<Arc<str>, Arc<Version>>,
+    /// What runs each processor, and each of their hidden parts.
+    pub instances: BTreeMap<Arc<str>, Arc<dyn Instances>>,
     /// For each sink, the name under which its records are reported.
     pub outlets: BTreeMap<Arc<str>, Arc<str>>,
 }
@@ -36,8 +38,9 @@ impl Subject {
             nodes.push(sink);
         }
         nodes.push(processor);
+        let instances = [(name.clone(), version.clone() as Arc<dyn Instances>)].into();
         let (graph, versions) = (in_memory(nodes)?, [(name, version)].into());
-        Ok(Self { graph, in_flight: DEFAULT_IN_FLIGHT, versions, outlets })
+        Ok(Self { graph, in_flight: DEFAULT_IN_FLIGHT, versions, instances, outlets })
     }
 
     /// Each sink is an outlet, and the failure store is one named `failure`.
@@ -49,12 +52,20 @@ impl Subject {
             _ => (sink.clone(), sink),
         };
         let (outlets, graph) = (sinks.map(outlet).collect(), in_memory(nodes.collect())?);
-        Ok(Self { graph, in_flight: plan.in_flight, versions: plan.versions, outlets })
+        let instances = plan.behaviours.iter().filter_map(|(name, behaviour)| match behaviour {
+            Behaviour::Processor(instances) => Some((name.clone(), instances.clone())),
+            _ => None,
+        });
+        let instances = instances.collect();
+        Ok(Self { graph, in_flight: plan.in_flight, versions: plan.versions, instances, outlets })
     }
 
     pub fn sources(&self) -> Vec<Arc<str>> {
         let sources = self.graph.nodes().iter().filter(|node| node.role == Role::Source);
-        sources.map(|source| source.name.clone()).collect()
+        sources
+            .filter(|source| source.part_of.is_none())
+            .map(|source| source.name.clone())
+            .collect()
     }
 }
 

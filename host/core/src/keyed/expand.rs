@@ -32,7 +32,8 @@ pub fn feeders(nodes: &[NodeSpec], name: &str) -> Vec<Feeder> {
     let find = |name: &str| nodes.iter().find(|node| *node.name == *name);
     let mut found = BTreeMap::<_, Feeder>::new();
     let mut seen = BTreeSet::new();
-    let mut open = Vec::from_iter(find(name).map(|node| (node, None, None)));
+    let none = None::<&Arc<str>>;
+    let mut open = Vec::from_iter(find(name).map(|node| (node, none, none)));
     while let Some((node, timed, durable)) = open.pop() {
         if node.inputs.is_empty() {
             let feeder = found.entry(&node.name).or_default();

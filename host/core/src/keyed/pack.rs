@@ -21,6 +21,7 @@ const SENSITIVITIES: [Sensitivity; 3] =
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Head<'a> {
     /// The sending lane's stream, and its index there.
+    #[serde(borrow)]
     pub lane: (&'a str, u32),
     /// It holds before the pack's records.
     pub roster: Option<Cow<'a, Roster>>,

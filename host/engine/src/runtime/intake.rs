@@ -10,7 +10,9 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use headrace_connector::{Committer, Context, Flush, Intake, Phase, Source, SourceState};
-use headrace_core::{Arrival, Cut, Entry, Event, LaneId, LaneName, LaneSetup, NodeId, Room, Save};
+use headrace_core::{
+    Arrival, Cut, Entry, Event, LaneId, LaneName, LaneSetup, NodeId, Room, Save, Stream,
+};
 use headrace_plan::Delivery;
 use headrace_store::Positions;
 
@@ -300,6 +302,8 @@ impl Intake for Inlet {
 
     fn exhausted(&self) {
         self.with_feed(|feed| feed.exhausted = true);
+        // The source of a crossing may be waiting for this.
+        self.shared.lock().sources.feeds.values_mut().for_each(|feed| feed.woken = true);
     }
 
     fn cuts(&self) -> Vec<Cut> {
@@ -405,6 +409,23 @@ impl Intake for Inlet {
     }
 
     fn report_lag(&self, lane: LaneId, records: u64) {
-        self.shared.lock().sources.lanes.entry(lane).and_modify(|lane| lane.lag = Some(records));
+        let mut state = self.shared.lock();
+        state.sources.lanes.entry(lane).and_modify(|lane| lane.lag = Some(records));
+        state.flow.set_lag(lane, Some(records));
+    }
+
+    fn forget_lag(&self, lane: LaneId) {
+        self.shared.lock().flow.set_lag(lane, None);
+    }
+
+    fn report_extent(&self, streams: Vec<Stream>) {
+        let mut state = self.shared.lock();
+        if let Some(node) = state.sources.feeds.get(&self.feed).and_then(|feed| feed.node) {
+            state.flow.set_extent(node, streams);
+        }
+    }
+
+    fn feeders_are_exhausted(&self) -> bool {
+        self.shared.lock().are_feeders_exhausted(&self.name)
     }
 }

@@ -6,6 +6,7 @@
 //! place: an edit that removes a node reads the sizes of the durable queues under it.
 
 mod clock;
+mod crossings;
 mod deploy;
 mod handle;
 mod intake;
@@ -109,6 +110,7 @@ impl Runtime {
         };
         let mut flow = Flow::new(&plan.graph, plan.in_flight, resources, clock.now());
         flow.tell_steps(plan.storage.provenance.is_some());
+        flow.open_local_crossings(clock.now())?;
         for name in data.once_sensitive()? {
             flow.node(&name).into_iter().for_each(|node| flow.mark_state_sensitive(node));
         }
@@ -140,7 +142,11 @@ impl Runtime {
     pub fn wait(self) -> Summary {
         let shared = &self.shared;
         let mut state = shared.lock();
-        state.wait_until(None, |state| state.lifecycle.stop_requests > 0 || state.is_finished());
+        let is_over = |state: &State| state.lifecycle.stop_requests > 0 || state.is_finished();
+        while !is_over(&state) {
+            state.wait_until(None, move |state| is_over(state) || state.may_end_local_crossings());
+            state.end_local_crossings();
+        }
         let drained = !state.is_finished();
         if drained {
             state.set_stage(Stage::Draining, Phase::Draining);

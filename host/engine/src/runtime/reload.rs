@@ -4,7 +4,7 @@
 //! happens on this thread while the old version works. The change itself is one step under the lock.
 
 use std::cell::LazyCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -142,6 +142,11 @@ impl Reloader {
 
         state.sources.are_starting = true;
         state.flow.rewire(&plan.graph, plan.in_flight, shared.now());
+        if let Err(fault) = state.flow.open_local_crossings(shared.now()) {
+            state
+                .lifecycle
+                .fail(anyhow::anyhow!("cannot read the records that were crossing: {fault}"));
+        }
         let next_flowfile = state.flow.next_flowfile_id();
         opened.assign(shared, &mut state);
         state.plan = plan.clone();
@@ -227,7 +232,7 @@ pub(super) fn clear_the_way(
             }
             Err(_) => 1,
         };
-        let obstacles = state.flow.prepare_edit(&plan.graph, restarted, stored);
+        let obstacles = state.flow.prepare_edit(&plan.graph, restarted, stored, shared.now());
         let Some(obstacle) = obstacles.first() else { return Ok(()) };
         // A queue that the edit removes may wait for a record that is partly in a frozen node.
         let (graph, nodes) = (&plan.graph, plan.graph.nodes());
@@ -297,7 +302,15 @@ fn changes(old: &Plan, new: &Plan, opened: &OpenedNodes) -> Vec<(Arc<str>, Strin
             _ => None,
         },
     };
-    names.into_iter().filter_map(|name| Some((name.clone(), change(name)?))).collect()
+    // A node comes before its parts, so a change to a part is told only if the node has none.
+    let mut changes = BTreeMap::new();
+    for (name, change) in names.into_iter().filter_map(|name| Some((name, change(name)?))) {
+        let part = spec(new, name).or_else(|| spec(old, name)).and_then(|it| it.part_of.clone());
+        let (owner, change) =
+            part.map_or((name.clone(), change), |it| (it.owner, "new settings".into()));
+        changes.entry(owner).or_insert(change);
+    }
+    changes.into_iter().collect()
 }
 
 fn explain(Obstacle { node, records, penalized }: &Obstacle) -> String {

@@ -36,7 +36,7 @@ pub fn transactional_sinks(plan: &Plan) -> impl Iterator<Item = (&Arc<str>, Sink
 type Fault = (Arc<str>, String, &'static str);
 
 fn outside_transactions(plan: &Plan, spec: &NodeSpec) -> Option<Fault> {
-    let mut name = &spec.name;
+    let mut name = spec.owner();
     let (cause, help) = if **name == *FAILURE_STORE {
         name = plan.first_to_store_failures()?;
         (
@@ -45,7 +45,7 @@ fn outside_transactions(plan: &Plan, spec: &NodeSpec) -> Option<Fault> {
         )
     } else if spec.inputs.is_empty()
         && spec.role != Role::Sink
-        && !plan.abilities(name).is_some_and(|it| it.has_transactions)
+        && !plan.abilities(&spec.name).is_some_and(|it| it.has_transactions)
     {
         (
             "cannot commit what it has read in a transaction".into(),

@@ -4,6 +4,7 @@
 mod connector;
 mod delivery;
 mod fingerprints;
+mod keying;
 mod needs;
 mod processor;
 mod properties;
@@ -21,11 +22,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use headrace_core::{DEFAULT_IN_FLIGHT, NodeSpec, Role, Settings};
+use headrace_core::{DEFAULT_IN_FLIGHT, Graph, NodeSpec, Role, Settings};
 use headrace_sandbox::{Sandbox, Secrets, Setup};
 
 use self::connector::Checks;
 pub use self::fingerprints::Fingerprints;
+pub use self::keying::{Candidate, Expansion, InputPart};
 use self::processor::load_pinned;
 pub use self::processor::{Request, Version};
 pub use self::properties::{properties, set_arguments, with_arguments};
@@ -218,10 +220,13 @@ impl Load<'_> {
         if graph.index_of(FAILURE_STORE).is_some() {
             behaviours.insert(FAILURE_STORE.into(), Behaviour::FailureStore);
         }
+        let expansion = self.expand(&graph, &nodes, &versions, &behaviours)?;
+        let expanded = expansion.finish(&mut behaviours)?;
+        let Expansion { input_parts, homes, .. } = expansion;
         let mut plan = Plan {
             name,
             base,
-            graph,
+            graph: expanded,
             behaviours,
             in_flight: in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
             files: Vec::new(),
@@ -230,18 +235,46 @@ impl Load<'_> {
             at_least_once,
             storage,
             versions,
+            input_parts,
             kept: Vec::new(),
             fingerprints,
         };
         if self.with_connectors {
+            needs::add_crossings(&mut plan, &homes);
             if plan.delivery == Delivery::ExactlyOnce {
                 delivery::check_exactly_once(&plan, &nodes)?;
             }
-            plan.warnings.extend(needs::unshared_state(&plan));
+            plan.warnings.extend(needs::unshared_state(&plan, &nodes));
             needs::assign(&mut plan, &nodes)?;
             self.check_guarantees(&plan, &nodes)?;
         }
         Ok(plan)
+    }
+
+    /// Works out the parts of the processors that have `partition-by` or `event-time`.
+    fn expand<'a>(
+        &'a self,
+        graph: &'a Graph,
+        nodes: &[Written],
+        versions: &BTreeMap<Arc<str>, Arc<Version>>,
+        behaviours: &BTreeMap<Arc<str>, Behaviour>,
+    ) -> Result<Expansion<'a>, Problem> {
+        let carries = |node: &&Written| match behaviours.get(node.name) {
+            Some(Behaviour::Source(config, _)) => config.connector().crossing_home().is_some(),
+            _ => false,
+        };
+        let carriers = nodes.iter().filter(carries).map(|node| node.name.into()).collect();
+        let Loader { sandbox, secrets, .. } = self.loader;
+        let mut expansion = Expansion::new(sandbox, secrets, graph, carriers);
+        for name in graph.nodes().iter().map(|spec| &spec.name) {
+            let written = nodes.iter().find(|node| *node.name == **name);
+            if let Some((written, version)) = written.zip(versions.get(name)) {
+                let previous = self.previous.and_then(|plan| plan.input_parts.get(name));
+                let (written, demands) = (written.node, version.demands());
+                expansion.add(&Candidate { name, written, demands, previous })?;
+            }
+        }
+        Ok(expansion)
     }
 
     /// The rules that connectors set for the whole flow.

@@ -3,18 +3,32 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use headrace_connector::{FlowNeeds, Transaction};
-use headrace_core::{Graph, NodeSpec, Role};
+use headrace_connector::{Crossing, FlowNeeds, Transaction};
+use headrace_core::{Graph, NodeSpec, PartKind, Role};
 
 use super::connector::{self, Checks};
 use super::delivery::transactional_sinks;
+use super::keying::PARTITION_BY;
 use super::shape::Written;
 use crate::yaml::Problem;
 use crate::{Behaviour, Delivery, Plan};
 
+/// Gives each crossing that a source carries the settings of its home. `homes` has their names.
+pub fn add_crossings(plan: &mut Plan, homes: &BTreeMap<Arc<str>, Arc<str>>) {
+    for (crossing, home) in homes {
+        plan.behaviours.insert(crossing.clone(), plan.behaviours[home].clone());
+    }
+}
+
 /// Gives each connector its needs, and lets it object to them.
 pub fn assign(plan: &mut Plan, nodes: &[Written]) -> Result<(), Problem> {
-    for written in nodes {
+    let crossing = |written: &Written<'_>| {
+        Some(PartKind::Crossing.name(written.name))
+            .filter(|name| plan.behaviours.contains_key(name))
+    };
+    let crossings: Vec<_> = nodes.iter().filter_map(|it| Some((crossing(it)?, it.node))).collect();
+    let crossings = crossings.iter().map(|(name, node)| Written { name, role: Role::Source, node });
+    for written in &nodes.iter().copied().chain(crossings).collect::<Vec<_>>() {
         let (name, mut behaviour) = (written.name, plan.behaviours[written.name].clone());
         match &mut behaviour {
             Behaviour::Source(config, needs) => {
@@ -36,6 +50,8 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
     let is_alike =
         |it: &&Behaviour| matches!(it, Behaviour::Source(other, _) if other.key() == key);
     let sinks = transactional_sinks(plan).next().map(|(_, connection)| connection);
+    let (graph, source) = (&plan.graph, plan.graph.index_of(name));
+    let fed = source.into_iter().flat_map(|source| graph.downstream(source));
     FlowNeeds {
         flow_name: plan.name.clone(),
         behind_queues,
@@ -43,8 +59,17 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
         has_marks: has_marks(&plan.graph, name),
         has_siblings: plan.behaviours.values().filter(is_alike).count() > 1,
         transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
+        crossings: fed.filter_map(|&index| crossing(plan, graph.crossing_of(index)?)).collect(),
+        reads: source.and_then(|source| crossing(plan, source)),
         ..FlowNeeds::default()
     }
+}
+
+/// Describes the node with this index, if it is a crossing that a source carries.
+fn crossing(plan: &Plan, index: usize) -> Option<Crossing> {
+    let spec = Some(&plan.graph.nodes()[index]).filter(|spec| spec.is_part(PartKind::Crossing))?;
+    let Behaviour::Source(config, _) = plan.behaviours.get(&spec.name)? else { return None };
+    Some(Crossing { node: spec.owner().clone(), home: config.connector().crossing_home()? })
 }
 
 fn of_sink(plan: &Plan, name: &str) -> FlowNeeds {
@@ -72,23 +97,25 @@ fn stateful_nodes(graph: &Graph, source: &str) -> (Vec<Arc<str>>, Vec<Arc<str>>)
     stateful.keys().cloned().partition(|name| !staying.contains(&stateful[name]))
 }
 
-/// A warning for each stateful node whose records come from places that share no lane.
-pub fn unshared_state(plan: &Plan) -> Vec<String> {
+/// A warning for each stateful node whose records come from places that share no lane, unless it says
+/// in `partition-by` what it wants.
+pub fn unshared_state(plan: &Plan, written: &[Written]) -> Vec<String> {
     let nodes = plan.graph.nodes();
     let warning = |(index, spec): (usize, &Arc<NodeSpec>)| {
+        written.iter().find(|it| *it.name == *spec.name && it.node.get(PARTITION_BY).is_none())?;
         let feeds = |&(source, it): &(usize, &Arc<NodeSpec>)| {
             it.role == Role::Source && plan.graph.downstream(source).contains(&index)
         };
         let feeders: Vec<_> =
-            nodes.iter().enumerate().filter(feeds).map(|(_, it)| &it.name).collect();
+            nodes.iter().enumerate().filter(feeds).map(|(_, it)| it.owner()).collect();
         let what = match feeders[..] {
             [] => return None,
             [source] => format!("several {} of `{source}`", plan.abilities(source)?.reads_several?),
             [first, second, ..] => format!("both `{first}` and `{second}`"),
         };
         Some(format!(
-            "`{}` keeps state and is fed by {what}, whose lanes do not share it. To share it, write them \
-             to one topic first, keyed so that records which belong together have one partition",
+            "`{}` keeps state and is fed by {what}, whose lanes do not share it. To share it, give \
+             the node `partition-by` with a filter. To leave it so, write `partition-by: lane`",
             spec.name
         ))
     };

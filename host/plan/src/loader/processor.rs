@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use headrace_core::{NodeSpec, Processor, Role, Settings};
-use headrace_sandbox::{Allow, Configured, Plugin, Sandbox, Setup};
+use headrace_sandbox::{Allow, Configured, Demands, Plugin, Sandbox, Setup};
 
 use super::properties::properties;
 use super::settings;
@@ -27,6 +27,10 @@ impl Version {
 
     pub fn plugin(&self) -> &Plugin {
         &self.plugin
+    }
+
+    pub fn demands(&self) -> &Demands {
+        &self.configured.demands
     }
 
     /// Whether its source, which this reads again, still holds the same plugin.

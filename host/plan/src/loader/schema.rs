@@ -7,6 +7,7 @@ use schemars::transform::transform_subschemas;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde_json::{Map, Value, json};
 
+use super::keying::KeyingKeys;
 use super::syntax::{
     FlowKeys, GuestKeys, NodeKeys, ProcessorKeys, ReaderKeys, SettingKeys, SinkKeys, StorageKeys,
 };
@@ -27,7 +28,7 @@ pub fn schema() -> Value {
     let mut source = mapping(join([sources.clone(), node.clone()]));
     source["oneOf"] = one_of(&sources);
 
-    let own = keys::<ProcessorKeys>(types);
+    let own = join([keys::<ProcessorKeys>(types), keys::<KeyingKeys>(types)]);
     let mut processor = mapping(join([reader.clone(), own, node.clone(), settings.clone()]));
     processor["required"] = json!(["plugin"]);
     processor["properties"]["plugin"]["examples"] = json!(bundled_plugins());

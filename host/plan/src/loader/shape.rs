@@ -5,6 +5,7 @@ use std::path::Path;
 use headrace_connectors::{SinkConfig, SourceConfig};
 use headrace_core::Role;
 
+use super::keying::KeyingKeys;
 use super::syntax::{
     FlowKeys, GuestKeys, NodeKeys, ProcessorKeys, ReaderKeys, SettingKeys, SinkKeys, StorageKeys,
 };
@@ -106,9 +107,15 @@ fn own_keys(role: Role) -> Vec<&'static str> {
     let (node, reader) = (keys_of::<NodeKeys>(), keys_of::<ReaderKeys>());
     match role {
         Role::Source => node.to_vec(),
-        Role::Processor => {
-            [reader, keys_of::<ProcessorKeys>(), &["with"], node, &setting_keys()].concat()
-        }
+        Role::Processor => [
+            reader,
+            keys_of::<ProcessorKeys>(),
+            &["with"],
+            keys_of::<KeyingKeys>(),
+            node,
+            &setting_keys(),
+        ]
+        .concat(),
         Role::Sink => [reader, keys_of::<SinkKeys>(), node, keys_of::<SettingKeys>()].concat(),
     }
 }

@@ -34,7 +34,7 @@ pub fn check_durable_readers(plan: &Plan, nodes: &[Written]) -> Result<(), Probl
             && edge.relationship < specs[edge.from].relationships.len()
             && !reader.settings.queue.durable
             // The failure store is not among these, and is durable by itself.
-            && let Some(Written { name, node, .. }) = nodes.iter().find(|node| *node.name == *reader.name)
+            && let Some(Written { name, node, .. }) = nodes.iter().find(|node| *node.name == **reader.owner())
         {
             let message = format!(
                 "`{name}` needs a durable queue: it reads `{source}`, which tells senders that \
@@ -62,8 +62,8 @@ pub fn check_default_directory(plan: &Plan, nodes: &[Written]) -> Result<(), Pro
         Err(problem_at(nodes, name, message).help(help))
     };
     if let Some(spec) = plan.graph.nodes().iter().find(|spec| spec.settings.queue.durable) {
-        let cause = format!("`{}` keeps records in a durable queue", spec.name);
-        return refuse(&spec.name, &cause, "remove `durable`");
+        let cause = format!("`{}` keeps records in a durable queue", spec.owner());
+        return refuse(spec.owner(), &cause, "remove `durable`");
     }
     if let Some(name) = plan.first_to_store_failures() {
         let cause = format!("the records that fail in `{name}` go to the failure store");
