@@ -61,7 +61,6 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
         transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
         crossings: fed.filter_map(|&index| crossing(plan, graph.crossing_of(index)?)).collect(),
         reads: source.and_then(|source| crossing(plan, source)),
-        ..FlowNeeds::default()
     }
 }
 
@@ -69,7 +68,14 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
 fn crossing(plan: &Plan, index: usize) -> Option<Crossing> {
     let spec = Some(&plan.graph.nodes()[index]).filter(|spec| spec.is_part(PartKind::Crossing))?;
     let Behaviour::Source(config, _) = plan.behaviours.get(&spec.name)? else { return None };
-    Some(Crossing { node: spec.owner().clone(), home: config.connector().crossing_home()? })
+    let owner = &plan.graph.nodes()[plan.graph.index_of(spec.owner())?];
+    let keying = owner.own_keying().filter(|_| owner.stateful);
+    let fingerprint = keying.map(|keying| keying.fingerprint.clone());
+    Some(Crossing {
+        node: owner.name.clone(),
+        home: config.connector().crossing_home()?,
+        fingerprint,
+    })
 }
 
 fn of_sink(plan: &Plan, name: &str) -> FlowNeeds {
