@@ -46,15 +46,23 @@ impl Example {
     fn completed(&self) -> Value {
         let mut flow = self.keys.clone();
         if self.has("plugin") {
-            flow["from"] = "input".into();
+            if !self.has("from") {
+                flow["from"] = "input".into();
+            }
             flow = json!({"processors": {"part": flow}});
         }
         let processor = flow["processors"].as_object().and_then(|nodes| nodes.iter().next());
-        let (source, last) = match processor {
-            Some((name, node)) => (node["from"].as_str().unwrap().to_owned(), name.clone()),
-            None => ("input".to_owned(), "input".to_owned()),
+        let (from, last) = match processor {
+            Some((name, node)) => (node["from"].clone(), name.clone()),
+            None => ("input".into(), "input".to_owned()),
         };
-        flow["sources"] = json!({source: {"file": {"path": "-"}}});
+        let source = |name: &Value, path| {
+            (name.as_str().unwrap().to_owned(), json!({"file": {"path": path}}))
+        };
+        flow["sources"] = match from.as_array() {
+            Some(names) => names.iter().map(|name| source(name, "*.jsonl")).collect(),
+            None => Value::from_iter([source(&from, "-")]),
+        };
         flow["sinks"] = json!({"output": {"from": last, "file": {"path": "-"}}});
         flow
     }

@@ -100,7 +100,7 @@ fn penalties_of_days_take_no_time() {
 
 #[test]
 fn ticks_follow_virtual_time_and_state_can_be_given_and_expected() {
-    let plugin = repository().join("examples/count/count.wasm");
+    let plugin = repository().join("tests/guests/counter/counter.wasm");
     // The plugin's key for `k` in the first minute of 1970, and counts of 2 and 3.
     let (key, two, three) =
         ("'base64:AAAAAAAAAABr'", "'base64:AAAAAAAAAAI='", "'base64:AAAAAAAAAAM='");

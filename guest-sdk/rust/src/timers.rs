@@ -160,7 +160,7 @@ impl Record<'_> {
                 end = latest_from(state, time);
                 limit = end;
             }
-            is_unfinished = fired >= MOST_TIMERS || (fired > 0 && !session.has_room_for_tick());
+            is_unfinished = fired >= MOST_TIMERS || (fired > 0 && !session.has_room());
             if is_unfinished {
                 break time;
             }
@@ -192,8 +192,9 @@ impl Record<'_> {
 }
 
 impl Session {
-    /// Whether a mark tick may do more in this trigger. If not, it should call [`Record::tick_again`] and stop.
-    pub fn has_room_for_tick(&self) -> bool {
+    /// Whether this trigger has made less than a few MiB of output, and is well within its limits. If not, a mark tick
+    /// with more to do should call [`Record::tick_again`], and a record should leave a [remainder](crate::REMAINDER).
+    pub fn has_room(&self) -> bool {
         self.pending.borrow().charged < MOST_BYTES && self.is_within_limits()
     }
 

@@ -143,6 +143,21 @@ impl Document {
         }
     }
 
+    /// Whether the value is `null`.
+    pub fn is_null(&self, value: Value) -> bool {
+        matches!(self.tree.kind(value), Kind::Null | Kind::Tombstone)
+    }
+
+    /// The digits as JSON, if the value is a number.
+    pub fn as_number(&self, value: Value) -> Option<&[u8]> {
+        (self.tree.kind(value) == Kind::Number).then(|| self.tree.source(value))
+    }
+
+    /// The bytes, if the value is a string.
+    pub fn as_string(&self, value: Value) -> Option<Cow<'_, [u8]>> {
+        self.tree.as_string(value)
+    }
+
     /// The elements, if the value is an array.
     pub fn elements(&self, value: Value) -> Option<impl Iterator<Item = Value>> {
         (self.tree.kind(value) == Kind::Array).then(|| self.tree.children(value))

@@ -266,7 +266,7 @@ fn an_edit_that_makes_a_source_sensitive_hides_what_was_read_before_for_good() {
 
 #[test]
 fn what_a_node_emits_from_sensitive_state_is_hidden_until_that_state_is_forgotten() {
-    let count = repository().join("examples/count/count.wasm");
+    let count = repository().join("tests/guests/counter/counter.wasm");
     let flow = |sensitive: &str| {
         format!(
             "

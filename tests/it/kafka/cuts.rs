@@ -14,7 +14,7 @@ fn counting(state: &str) -> Pipe<'static> {
 fn counting_on<'a>(kafka: &'a Kafka, state: &str) -> Pipe<'a> {
     let mut pipe = Pipe::on(kafka, 1);
     pipe.fault("transient", "stuck", "1h");
-    let plugin = repository().join("examples/count/count.wasm");
+    let plugin = repository().join("tests/guests/counter/counter.wasm");
     pipe.flow["processors"]["count"] =
         json!({"from": "fault", "plugin": plugin, "with": {"grace": "1000d"}});
     pipe.flow["sinks"]["counts"] = json!({"from": "count", "file": {"path": "counts.jsonl"}});

@@ -46,7 +46,7 @@ fn after_its_input(delivery: &str) -> (Pipe<'static>, [String; 2]) {
     let mut pipe = Pipe::new(3);
     pipe.dedupe().flow["delivery"] = json!(delivery);
     pipe.flow["processors"]["fresh"]["with"]["window"] = json!("36500d");
-    let plugin = repository().join("examples/count/count.wasm");
+    let plugin = repository().join("tests/guests/counter/counter.wasm");
     pipe.project.write("count.wasm", std::fs::read(plugin).unwrap());
     pipe.flow["processors"]["total"] =
         json!({"from": "fresh", "plugin": "count.wasm", "with": {"grace": "36500d"}});

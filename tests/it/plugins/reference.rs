@@ -15,7 +15,7 @@ fn the_list_and_the_reference_page_are_current() {
     let names: Vec<_> = list.lines().map(|line| line.split_once("  ").unwrap().0).collect();
     assert_eq!(
         names.join(" "),
-        "avro dedupe fault http jq merge protobuf regex route split validate"
+        "avro dedupe fault http join jq merge protobuf regex route split validate window"
     );
 
     let printed = project.headrace(&["plugins", "--markdown"]).succeeds().stdout;
@@ -29,10 +29,14 @@ fn each_plugin_has_an_example_that_passes_the_check() {
         let example = section.split_once("```yaml\n").and_then(|(_, rest)| rest.split_once("```"));
         let example = example.unwrap_or_else(|| panic!("no example in {section}")).0;
         let from = if section.starts_with("route") { "[node.large, node.foreign]" } else { "node" };
+        let (sources, inputs) = match section.starts_with("join") {
+            true => ("orders: {file: {path: '-'}}, payments: {file: {path: '*.jsonl'}}", ""),
+            false => ("input: {file: {path: '-'}}", "from: input"),
+        };
         let flow = format!(
-            "sources: {{input: {{file: {{path: '-'}}}}}}\n\
+            "sources: {{{sources}}}\n\
              sinks: {{output: {{from: {from}, file: {{path: '-'}}}}}}\n\
-             processors:\n  node:\n    from: input\n    {}",
+             processors:\n  node:\n    {inputs}\n    {}",
             example.replace('\n', "\n    "),
         );
         Project::with_flow(&flow).headrace(&["check", "flow.yaml"]).succeeds();

@@ -7,7 +7,7 @@ use super::size;
 /// `gate` holds back lines with `stuck`. The others go to `out.txt`, and to a node that counts them
 /// and writes its counts when the input ends.
 fn counting(source: &str, gate: &str) -> String {
-    let plugin = repository().join("examples/count/count.wasm");
+    let plugin = repository().join("tests/guests/counter/counter.wasm");
     format!(
         "
         sources:

@@ -82,7 +82,7 @@ fn parked_records_do_not_pin_the_entries_that_they_were_stored_in() {
 
 #[test]
 fn the_end_of_the_input_reaches_batches_and_ticks_behind_durable_queues() {
-    let count = repository().join("examples/count/count.wasm");
+    let count = repository().join("tests/guests/counter/counter.wasm");
     let project = Project::with_flow(&format!(
         "
         defaults: {{queue: {{durable: true}}}}

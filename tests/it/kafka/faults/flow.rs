@@ -96,7 +96,8 @@ impl<'a> Flow<'a> {
     /// Replaces the plugin that counts. Its versions differ in their number of empty custom sections.
     /// There are three, so that two swaps which a host notices together still change something.
     pub fn install_plugin(&self, version: usize) {
-        let mut plugin = std::fs::read(repository().join("examples/count/count.wasm")).unwrap();
+        let mut plugin =
+            std::fs::read(repository().join("tests/guests/counter/counter.wasm")).unwrap();
         plugin.extend(b"\0\x02\x01x".repeat(version % 3));
         self.pipe.project.write("next.wasm", plugin).rename("next.wasm", "count.wasm");
     }

@@ -1,0 +1,67 @@
+//! The parts of state keys. They sort as what they stand for, and have a bounded length.
+
+use sha2::{Digest, Sha256};
+
+/// A longer partition value is cut off here, and followed by its hash.
+const LONGEST_VALUE: usize = 128;
+
+/// The length of what [`at`] gives.
+pub const AT_LENGTH: usize = 1 + size_of::<i64>();
+
+/// The start of the keys in this space and slot. It sorts before them all.
+pub fn at(space: u8, slot: i64) -> Vec<u8> {
+    let mut key = Vec::with_capacity(64);
+    key.push(space);
+    key.extend(sortable(slot));
+    key
+}
+
+/// The slot of a key that starts as [`at`] does.
+pub fn slot_of(key: &[u8]) -> i64 {
+    i64::from_be_bytes(*key[1..].first_chunk().expect("the key has a slot")) ^ i64::MIN
+}
+
+pub fn sortable(number: i64) -> [u8; 8] {
+    (number ^ i64::MIN).to_be_bytes()
+}
+
+/// Appends a partition value, or the lack of one, in a form that is the start of no other value's.
+pub fn push_value(key: &mut Vec<u8>, value: Option<&[u8]>) {
+    let Some(value) = value else { return key.extend([0, 0]) };
+    for &byte in value.iter().take(LONGEST_VALUE) {
+        key.push(byte);
+        if byte == 0 {
+            key.push(0xff);
+        }
+    }
+    if value.len() <= LONGEST_VALUE {
+        key.extend([0, 1]);
+    } else {
+        key.extend([0, 2]);
+        key.extend(hash(value));
+    }
+}
+
+pub fn hash(bytes: &[u8]) -> [u8; 32] {
+    Sha256::digest(bytes).into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_keep_their_order_and_none_starts_another() {
+        let (long, longer) = (vec![b'a'; 5000], vec![b'b'; 5000]);
+        let values: [&[u8]; 8] = [b"", b"\0", b"\0\0", b"\0\x01", b"a", b"a\0", &long, &longer];
+        let encode = |value| {
+            let mut key = Vec::new();
+            push_value(&mut key, value);
+            key
+        };
+        let keys: Vec<_> = [None].into_iter().chain(values.map(Some)).map(encode).collect();
+        assert!(keys.is_sorted_by(|a, b| a < b && !b.starts_with(a)));
+        assert!(keys.iter().all(|key| key.len() < 300));
+        assert_ne!(encode(Some(&long)), encode(Some(&long[1..])));
+    }
+}

@@ -1,0 +1,147 @@
+//! A lane's state as a map of typed values, which may be larger than the host allows one value to be.
+
+use std::borrow::Cow;
+
+use headrace_sdk::Record;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use crate::keys;
+
+/// A key and its stored value.
+pub type Entry = (Vec<u8>, Vec<u8>);
+
+/// A value that is longer is split into parts of this length. The host's limit is 1 MiB.
+const PART: usize = 512 << 10;
+/// The space of the parts' keys.
+const PARTS: u8 = b'x';
+/// The first byte of a stored value. The value itself follows `WHOLE`, and the number of its parts follows `SPLIT`.
+const WHOLE: u8 = 0;
+const SPLIT: u8 = 1;
+
+/// An ordered map of bytes. Plugins use the methods that it provides, for which a value has no limit.
+pub trait Store: Copy {
+    /// Calls `found` with the index and the stored value of each key that has one.
+    fn get_each(self, keys: &[impl AsRef<[u8]>], found: impl FnMut(usize, &[u8]));
+
+    /// `None` deletes the key.
+    fn put(self, key: &[u8], stored: Option<&[u8]>);
+
+    /// The entries whose keys start with `prefix` and sort after `after`. It may or may not show later writes.
+    fn scan(self, prefix: Vec<u8>, after: Vec<u8>) -> impl Iterator<Item = Entry>;
+
+    /// Whether this trigger may do more.
+    fn has_room(self) -> bool;
+
+    /// Writes a key that has no value, or whose value was read by [`Self::load_for_update`]. Says whether the value
+    /// had to be split.
+    fn save_and_tell(self, key: &[u8], value: &impl Serialize) -> bool {
+        let mut stored = Vec::with_capacity(128);
+        stored.push(WHOLE);
+        let stored = postcard::to_extend(value, stored).expect("a vector has room");
+        if stored.len() <= PART {
+            self.put(key, Some(&stored));
+            return false;
+        }
+        let parts = stored[1..].chunks(PART);
+        let head = [&[SPLIT][..], &(parts.len() as u32).to_be_bytes()].concat();
+        part_keys(key, &head).zip(parts).for_each(|(key, part)| self.put(&key, Some(part)));
+        self.put(key, Some(&head));
+        true
+    }
+
+    /// Like [`Self::save_and_tell`].
+    fn save(self, key: &[u8], value: &impl Serialize) {
+        self.save_and_tell(key, value);
+    }
+
+    fn load<T: DeserializeOwned>(self, key: &[u8]) -> Option<T> {
+        let mut value = None;
+        self.get_each(&[key], |_, stored| value = Some(decode(&self.assemble(key, stored))));
+        value
+    }
+
+    /// Reads values that the caller will then save again or delete.
+    fn load_for_update<T: DeserializeOwned>(
+        self,
+        keys: &[impl AsRef<[u8]>],
+        mut found: impl FnMut(usize, T),
+    ) {
+        self.get_each(keys, |index, stored| {
+            let key = keys[index].as_ref();
+            found(index, decode(&self.assemble(key, stored)));
+            self.delete_parts(key, stored);
+        });
+    }
+
+    /// Reads a value and deletes it.
+    fn remove<T: DeserializeOwned>(self, key: &[u8]) -> Option<T> {
+        let mut value = None;
+        self.load_for_update(&[key], |_, found| value = Some(found));
+        self.put(key, None);
+        value
+    }
+
+    /// The bytes to [`decode`], given what is stored under the key itself.
+    fn assemble<'a>(self, key: &[u8], stored: &'a [u8]) -> Cow<'a, [u8]> {
+        if !is_split(stored) {
+            return stored[1..].into();
+        }
+        let mut whole = Vec::new();
+        for key in part_keys(key, stored) {
+            self.get_each(&[key], |_, part| whole.extend_from_slice(part));
+        }
+        whole.into()
+    }
+
+    fn delete_parts(self, key: &[u8], stored: &[u8]) {
+        if is_split(stored) {
+            part_keys(key, stored).for_each(|key| self.put(&key, None));
+        }
+    }
+}
+
+/// Whether this stored value has parts under other keys.
+pub fn is_split(stored: &[u8]) -> bool {
+    stored.first() == Some(&SPLIT)
+}
+
+pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> T {
+    postcard::from_bytes(bytes).expect("the node's state was written by this plugin")
+}
+
+fn part_keys(key: &[u8], head: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
+    let count = u32::from_be_bytes(*head.last_chunk().expect("a split value has a count"));
+    let hash = keys::hash(key);
+    (0..count).map(move |part| [&[PARTS][..], &hash, &part.to_be_bytes()].concat())
+}
+
+/// The lane's state, written on behalf of this record.
+impl Store for Record<'_> {
+    fn get_each(self, keys: &[impl AsRef<[u8]>], mut found: impl FnMut(usize, &[u8])) {
+        // The host refuses an answer that is larger than the node's output limit, so a few are asked for at a time.
+        const KEYS: usize = 64;
+        for (chunk, keys) in keys.chunks(KEYS).enumerate() {
+            for (row, value) in self.session().state().get_many(keys).iter().enumerate() {
+                if let Some(value) = value {
+                    found(chunk * KEYS + row, value);
+                }
+            }
+        }
+    }
+
+    fn put(self, key: &[u8], stored: Option<&[u8]>) {
+        match stored {
+            Some(stored) => self.session().state().put(self, key, stored),
+            None => self.session().state().delete(self, key),
+        }
+    }
+
+    fn scan(self, prefix: Vec<u8>, after: Vec<u8>) -> impl Iterator<Item = Entry> {
+        self.session().state().scan_after(prefix, after)
+    }
+
+    fn has_room(self) -> bool {
+        self.session().has_room()
+    }
+}
