@@ -2,6 +2,7 @@
 
 mod changelogs;
 mod checksums;
+mod crossing;
 mod cuts;
 mod exactly_once;
 mod faults;

@@ -16,7 +16,10 @@ class Secure {
             admin.createAcls(List.of(
                 allow("User:nobody", ResourceType.TOPIC, "denied", PatternType.PREFIXED, AclOperation.ALL),
                 allow("User:*", ResourceType.CLUSTER, "kafka-cluster", PatternType.LITERAL, AclOperation.IDEMPOTENT_WRITE),
-                allow("User:*", ResourceType.TOPIC, "headrace.state.locked", PatternType.PREFIXED, AclOperation.READ)
+                allow("User:*", ResourceType.TOPIC, "headrace.state.locked", PatternType.PREFIXED, AclOperation.READ),
+                allow("User:*", ResourceType.TOPIC, "headrace.state.modest", PatternType.PREFIXED, AclOperation.READ),
+                allow("User:*", ResourceType.TOPIC, "headrace.state.modest", PatternType.PREFIXED, AclOperation.WRITE),
+                allow("User:*", ResourceType.TOPIC, "headrace.state.modest", PatternType.PREFIXED, AclOperation.CREATE)
             )).all().get();
         }
     }

@@ -66,6 +66,7 @@ fn harass(promise: Promise, default_seed: u64) {
             logs: &logs,
             hosts: Hosts::start(HOSTS, &flow.pipe.project, &logs, random.fork()),
             offsets: flow.pipe.offsets(),
+            windows: cluster.kafka.offsets(&flow.pipe.group, &flow.windows),
             at_last_broker_fault: Committed::new(),
             recovery: None,
             plugin_version: 0,
@@ -82,7 +83,9 @@ fn harass(promise: Promise, default_seed: u64) {
         started.elapsed()
     });
 
-    assert_none(check_midway(&flow.topics(), promise));
+    let topics = flow.topics();
+    assert_none(check_midway(&topics, promise));
+    assert!(!topics.windows.is_empty(), "no mark has closed a window");
     flow.run_to_end(&logs);
     let topics = flow.topics();
     assert_none(check_end(&topics, promise));
@@ -116,6 +119,8 @@ struct Run<'scope, 'env> {
     logs: &'env Logs,
     hosts: Hosts<'env>,
     offsets: Offsets,
+    /// Those of the topic that windows are written to.
+    windows: Offsets,
     at_last_broker_fault: Committed,
     /// The thread that brings the last killed broker back.
     recovery: Option<ScopedJoinHandle<'scope, ()>>,
@@ -181,6 +186,8 @@ impl Run<'_, '_> {
         self.hosts.await_all_awake();
         self.at_last_broker_fault = self.offsets.committed();
         self.await_recovery();
+        let before = self.windows.written();
+        self.hosts.wait_until("a mark to close a window", || self.windows.written() > before);
     }
 
     /// Waits until both the cluster and the flow are over the last broker fault.

@@ -166,6 +166,27 @@ fn a_denied_topic_is_named() {
 }
 
 #[test]
+fn a_crossing_that_may_not_be_created_names_the_missing_right() {
+    let mut pipe = as_ada();
+    pipe.dedupe_all().source()["group"] = json!("locked-crossing");
+    let mut host = pipe.start();
+    host.wait_for_log("headrace.state.locked-crossing.fresh.")
+        .wait_for_log("lacks the right Create");
+}
+
+#[test]
+fn a_crossing_needs_only_the_rights_for_state_and_warns_once_if_it_may_not_be_trimmed() {
+    let mut pipe = as_ada();
+    pipe.dedupe_all().watchful().source()["group"] = json!("modest");
+    let mut host = pipe.start();
+    host.wait_for_log("until this login has the right Delete");
+    pipe.produce(records(0..20));
+    pipe.await_output(&mut host, 20);
+    assert_eq!(host.stop().succeeds().stderr.matches("WARN").count(), 1);
+    assert_none_lost(&pipe.outputs(), 0..20);
+}
+
+#[test]
 fn a_changelog_that_may_not_be_created_names_the_missing_right() {
     let mut pipe = as_ada();
     pipe.dedupe().source()["group"] = json!("locked");

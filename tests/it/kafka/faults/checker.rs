@@ -5,6 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
+/// Ids with the same remainder by this number cross to one lane, where so many ids in a row share a window.
+pub const SHARDS: u64 = 7;
+pub const WINDOW_IDS: u64 = 100;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Promise {
     AtLeastOnce,
@@ -25,6 +29,8 @@ pub struct Topics {
     pub counts: Vec<Value>,
     /// The same, but written only at the end. They are exact in both modes.
     pub totals: Vec<Value>,
+    /// `{"first", "count", "sum"}` of the good ids of one shard in one window.
+    pub windows: Vec<Value>,
     /// The poisoned inputs.
     pub dead: Vec<Value>,
     pub lag: i64,
@@ -50,6 +56,7 @@ pub enum Output {
     Part { id: u64, part: u64 },
     Bundled { id: u64, part: u64 },
     Dead { id: u64 },
+    Window { first: u64, count: u64, sum: u64 },
 }
 
 fn number(value: &Value, name: &str) -> u64 {
@@ -59,6 +66,20 @@ fn number(value: &Value, name: &str) -> u64 {
 impl Topics {
     fn distinct_inputs(&self) -> BTreeMap<u64, &Value> {
         self.input.iter().map(|input| (number(input, "id"), input)).collect()
+    }
+
+    /// Every output that the input must lead to.
+    fn expected(&self) -> BTreeSet<Output> {
+        let (inputs, mut windows) = (self.distinct_inputs(), BTreeMap::<_, Vec<_>>::new());
+        for (&id, _) in inputs.iter().filter(|(_, input)| input["note"] != "poison") {
+            windows.entry((id % SHARDS, id / WINDOW_IDS)).or_default().push(id);
+        }
+        let windows = windows.into_values().map(|ids| Output::Window {
+            first: ids[0],
+            count: ids.len() as u64,
+            sum: ids.iter().sum(),
+        });
+        inputs.values().flat_map(|input| outputs_of(input)).chain(windows).collect()
     }
 
     /// How often each output is there.
@@ -71,8 +92,16 @@ impl Topics {
         let bundled =
             bundled.map(|it| Output::Bundled { id: number(it, "id"), part: number(it, "part") });
         let dead = self.dead.iter().map(|it| Output::Dead { id: number(it, "id") });
+        let windows = self.windows.iter().map(|it| {
+            let [first, count, sum] = ["first", "count", "sum"].map(|name| number(it, name));
+            Output::Window { first, count, sum }
+        });
         let mut seen = BTreeMap::new();
-        parts.chain(bundled).chain(dead).for_each(|output| *seen.entry(output).or_default() += 1);
+        parts
+            .chain(bundled)
+            .chain(dead)
+            .chain(windows)
+            .for_each(|output| *seen.entry(output).or_default() += 1);
         seen
     }
 }
@@ -90,7 +119,7 @@ fn outputs_of(input: &Value) -> Vec<Output> {
 /// For any moment at which no transaction is open.
 pub fn check_midway(topics: &Topics, promise: Promise) -> Vec<Violation> {
     let (seen, inputs) = (topics.seen(), topics.distinct_inputs());
-    let expected: BTreeSet<_> = inputs.values().flat_map(|input| outputs_of(input)).collect();
+    let expected = topics.expected();
     let invented = seen.keys().filter(|output| !expected.contains(output));
     let mut violations: Vec<_> = invented.copied().map(Violation::Invented).collect();
     if promise == Promise::ExactlyOnce {
@@ -113,7 +142,7 @@ pub fn check_midway(topics: &Topics, promise: Promise) -> Vec<Violation> {
 pub fn check_end(topics: &Topics, promise: Promise) -> Vec<Violation> {
     let (mut violations, seen, inputs) =
         (check_midway(topics, promise), topics.seen(), topics.distinct_inputs());
-    let expected = inputs.values().flat_map(|input| outputs_of(input));
+    let expected = topics.expected().into_iter();
     violations.extend(expected.filter(|output| !seen.contains_key(output)).map(Violation::Lost));
 
     for (counts, may_repeat) in
@@ -155,6 +184,7 @@ mod planted {
             parts,
             counts: vec![json!({"key": "a", "count": 1})],
             totals: vec![json!({"key": "a", "count": 1})],
+            windows: vec![json!({"first": 1, "count": 1, "sum": 1})],
             dead: vec![poison],
             lag: 0,
         }
@@ -226,6 +256,15 @@ mod planted {
         assert_found(|it| it.counts.push(it.counts[0].clone()), &[], &counted(2));
         assert_found(|it| it.totals.clear(), &counted(0), &counted(0));
         assert_found(|it| it.totals.push(it.totals[0].clone()), &counted(2), &counted(2));
+    }
+
+    #[test]
+    fn a_window_that_is_wrong_missing_or_doubled_is_caught() {
+        let window = |count| Output::Window { first: 1, count, sum: 1 };
+        let wrong = [Invented(window(2)), Lost(window(1))];
+        assert_found(|it| it.windows[0]["count"] = json!(2), &wrong, &wrong);
+        assert_found(|it| it.windows.clear(), &wrong[1..], &wrong[1..]);
+        assert_found(|it| it.windows.push(it.windows[0].clone()), &[], &[Doubled(window(1))]);
     }
 
     #[test]

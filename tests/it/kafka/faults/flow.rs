@@ -8,7 +8,7 @@ use headrace_tests::kafka::{Kafka, Message};
 use headrace_tests::{Running, repository};
 use serde_json::json;
 
-use super::checker::{Promise, Topics};
+use super::checker::{Promise, SHARDS, Topics, WINDOW_IDS};
 use super::logs::Logs;
 use crate::kafka::{Pipe, now_ms};
 
@@ -18,6 +18,10 @@ pub const SESSION_TIMEOUT: Duration = Duration::from_millis(1500);
 const HEARTBEAT_MS: u32 = 200;
 /// A host that dies with its data directory leaves a transaction open for this long.
 const TRANSACTION_TIMEOUT_MS: u32 = 3000;
+
+/// An input's event time is 2020-01-01T00:00:00Z, and so much for each id.
+const START_MS: u64 = 1_577_836_800_000;
+const MS_PER_ID: u64 = 10;
 
 /// Under the consumer group protocol, it is the brokers that set the group's times.
 pub fn broker_properties() -> Vec<String> {
@@ -36,14 +40,15 @@ pub struct Flow<'a> {
     bundles: String,
     counts: String,
     totals: String,
+    pub windows: String,
 }
 
 impl<'a> Flow<'a> {
     /// Makes the topics, and writes the flow's files.
     pub fn new(kafka: &'a Kafka, promise: Promise, seed: u64) -> Self {
         let mut pipe = Pipe::on(kafka, PARTITIONS);
-        let [bundles, counts, totals] =
-            ["bundles", "counts", "totals"].map(|name| kafka.topic(name, 2));
+        let [bundles, counts, totals, windows] =
+            ["bundles", "counts", "totals", "windows"].map(|name| kafka.topic(name, 2));
         pipe.dedupe().fault("trap", "poison", "20ms");
         // No id may be forgotten, however long the run is.
         pipe.flow["processors"]["fresh"]["with"]["window"] = json!("1000d");
@@ -62,10 +67,24 @@ impl<'a> Flow<'a> {
         // It writes nothing until the last host reaches the end, so its output shows the state itself.
         pipe.flow["processors"]["total"] =
             json!({"from": "flaky", "plugin": "count.wasm", "with": {"grace": "1000d"}});
+        // Each shard gets records from every partition. Those of one partition are in the order of
+        // their times, so with no grace a record is late only if it or a mark is out of place.
+        pipe.flow["processors"]["window"] = json!({
+            "from": "flaky",
+            "plugin": "window",
+            "partition-by": format!(".id % {SHARDS}"),
+            "event-time": {"from": ".at", "grace": "0s", "idle": "1000d"},
+            "with": {
+                "size": format!("{}ms", WINDOW_IDS * MS_PER_ID),
+                "values": {"first": "min(.id)", "count": "count", "sum": "sum(.id)"},
+            },
+            "drop": ["late"],
+        });
         for (sink, from, topic) in [
             ("bundles", "merge", &bundles),
             ("counts", "count", &counts),
             ("totals", "total", &totals),
+            ("windows", "window", &windows),
         ] {
             pipe.flow["sinks"][sink] =
                 json!({"from": from, "kafka": {"brokers": kafka.address, "topic": topic}});
@@ -88,7 +107,7 @@ impl<'a> Flow<'a> {
             pipe.source()["config"]["transaction.timeout.ms"] = json!(TRANSACTION_TIMEOUT_MS);
         }
         pipe.save();
-        let flow = Self { pipe, bundles, counts, totals };
+        let flow = Self { pipe, bundles, counts, totals, windows };
         flow.install_plugin(0);
         flow
     }
@@ -127,6 +146,7 @@ impl<'a> Flow<'a> {
             bundles: values(&self.bundles),
             counts: values(&self.counts),
             totals: values(&self.totals),
+            windows: values(&self.windows),
             dead: values(&self.pipe.dead),
             lag: self.pipe.offsets().lag(),
         }
@@ -160,7 +180,8 @@ pub fn feed(kafka: &Kafka, topic: &str, seed: u64, until: Receiver<()>) {
 }
 
 fn input(id: u64, user: &str, parts: u8, note: &str) -> Message {
-    let value = json!({"id": id, "user": user, "parts": parts, "note": note});
+    let at = START_MS + id * MS_PER_ID;
+    let value = json!({"id": id, "at": at, "user": user, "parts": parts, "note": note});
     // Long ago, so that each tick of `count` writes what it has.
     Message { timestamp: Some(now_ms() - 3_600_000), ..Message::keyed(user, value.to_string()) }
 }
