@@ -42,7 +42,7 @@ pub use id::{FlowFileId, LaneId, NodeId, Position, SessionId};
 pub use intake::{Arrival, Room};
 pub use keyed::{
     CrossingShape, EventTime, Feeder, InputProcessor, Keying, Pack, Part, PartKind, Stream,
-    Transport, UnpackProcessor, add_parts, feeders,
+    Transport, UnpackProcessor, add_parts, feeders, packs_have_records,
 };
 pub use lane_name::LaneName;
 pub use processor::{Ending, Processor};

@@ -24,5 +24,6 @@ pub(crate) use input::Extracted;
 pub use input::InputProcessor;
 pub(crate) use lane_clock::TickFacts;
 pub(crate) use marks::{NodeMark, Roster};
+pub use pack::packs_have_records;
 pub use spec::{CrossingShape, EventTime, Keying, Pack, Part, PartKind, Stream, Transport};
 pub use unpack::UnpackProcessor;

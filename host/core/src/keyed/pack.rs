@@ -191,6 +191,17 @@ impl<'a> PackReader<'a> {
     }
 }
 
+/// Whether a message of packs has any record, or only marks. One that cannot be read may have some.
+pub fn packs_have_records(message: &[u8]) -> bool {
+    let (mut reader, mut records, mut each) = (PackReader(message), Default::default(), Vec::new());
+    loop {
+        match reader.next((&mut records, &mut each), None) {
+            Ok(Some(_)) if each.is_empty() => {}
+            outcome => return !matches!(outcome, Ok(None)),
+        }
+    }
+}
+
 pub(super) fn append(bytes: &mut Vec<u8>, value: &impl Serialize) {
     postcard::to_io(value, bytes).expect("these types have known lengths, and a Vec takes all");
 }
@@ -261,6 +272,13 @@ mod tests {
         assert_eq!(pack(&records().select([0])), [&head[..], row, attributes].concat());
         // The published FNV-1a hash of "a" is af63dc4c8601ec8c.
         assert_eq!(partition_of(b"a", u32::MAX), 0xaf63_dc4c ^ 0x8601_ec8c);
+    }
+
+    #[test]
+    fn marks_alone_are_no_records() {
+        let marks = pack(&Batch::default()).repeat(2);
+        assert!(!packs_have_records(&marks));
+        assert!(packs_have_records(&[&marks[..], &pack(&records())].concat()));
     }
 
     #[test]

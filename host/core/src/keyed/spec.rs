@@ -26,7 +26,7 @@ pub struct Keying {
 
 impl Keying {
     /// The fingerprint of a node whose records stay in their lanes, as they do by default.
-    pub const BY_LANE: &str = "`partition-by: lane`";
+    pub const BY_LANE: &str = "lane";
 }
 
 /// How a record gets to the lane of its partition value.

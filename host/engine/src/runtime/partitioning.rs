@@ -33,15 +33,17 @@ pub(super) fn check(
         {
             let and_group = if is_kept_elsewhere { " and a new `group`" } else { "" };
             bail!(
-                "`{node}` now has {now}, but its state was stored with {before}, and would be in \
-                 the wrong lanes. Put the old `partition-by` back or, to start afresh, give the \
-                 node a new name. To start the whole flow afresh, run it with `--fresh`{and_group}"
+                "`{node}` has `partition-by: {now}`, but its state was stored with `{before}`, and \
+                 would be in the wrong lanes. Put the old `partition-by` back or, to start afresh, \
+                 give the node a new name. To start the whole flow afresh, run it with \
+                 `--fresh`{and_group}"
             );
         }
         if old.is_some() && is_kept_elsewhere {
             bail!(
-                "`{node}` now has {now}, but other hosts may have stored its state with {before}. \
-                 To start afresh, give the node a new name. If it has no state yet, restart the flow"
+                "`{node}` has `partition-by: {now}`, but other hosts may have stored its state with \
+                 `{before}`. To start afresh, give the node a new name. If it has no state yet, \
+                 restart the flow"
             );
         }
     }

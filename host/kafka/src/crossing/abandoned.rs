@@ -6,6 +6,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use headrace_core::{Content, packs_have_records};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
@@ -63,6 +64,10 @@ impl AbandonedCrossings {
         let starts: Vec<_> = partitions.into_iter().map(start).collect();
         let scanner =
             Scanner { connection: &self.connection, group: &self.group, sees_uncommitted: false };
-        Ok(scanner.scan(&starts, |_, _| ControlFlow::Break(()))?.is_some())
+        let found = scanner.scan(&starts, |_, message| match message.content() {
+            Content::Bytes(packs) if packs_have_records(packs) => ControlFlow::Break(()),
+            _ => ControlFlow::Continue(()),
+        });
+        Ok(found?.is_some())
     }
 }

@@ -31,9 +31,9 @@ const NOTE: &[u8] = b"partition-by";
 /// The error that ends the run.
 #[derive(Debug, thiserror::Error)]
 #[error(
-    "`{node}` now has {now}, but its state in the topic {topic} was stored with {before}, and would \
-     be in the wrong lanes. Put the old `partition-by` back or, to start afresh, give the node a new \
-     name or the source a new `group`"
+    "`{node}` has `partition-by: {now}`, but its state in the topic {topic} was stored with \
+     `{before}`, and would be in the wrong lanes. Put the old `partition-by` back or, to start \
+     afresh, give the node a new name or the source a new `group`"
 )]
 pub struct ChangedPartitioning {
     node: Arc<str>,

@@ -91,7 +91,7 @@ impl<'a> Expansion<'a> {
             self.check_marks_arrive(name, &feeders).map_err(|it| it.at(&timing.span))?;
         }
         let (transport, fingerprint) = match values.0.is_empty() {
-            true => (Transport::SameLane, LANE.to_owned()),
+            true => (Transport::SameLane, Keying::BY_LANE.to_owned()),
             false => self.transport(name, &values, &feeders).map_err(|it| it.at(&place.span))?,
         };
 
