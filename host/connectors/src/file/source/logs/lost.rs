@@ -5,8 +5,9 @@ use std::collections::HashSet;
 use std::io;
 use std::path::PathBuf;
 
+use super::places::origins_of;
 use super::survey::{Log, LogFile, Name, file_name};
-use super::{Look, if_readable, is_as_examined, names, origins_of};
+use super::{Look, if_readable, is_as_examined, names};
 use crate::file::FileId;
 use crate::file::read::Compression;
 use crate::file::source::bookmark::{Bookmark, Role, Rotation};

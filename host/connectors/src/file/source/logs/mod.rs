@@ -9,7 +9,7 @@
 //! - Changes to bookmarks are stored in order with the records. So what is stored is always a state
 //!   that the source once had, and a restart is no different from a long pause between two looks.
 //!
-//! Each look takes the logs that have changed through these steps:
+//! Each look takes the logs that have [`changes`] through these steps:
 //!
 //! 1. [`survey`] lists their files, and each known file is checked for the text that it had.
 //! 2. [`lost`] finds the copy of each text whose file is gone or overwritten, and reads on there.
@@ -21,10 +21,12 @@
 //!
 //! If a log's files change under one of the steps, the log is left for the next look.
 
+mod changes;
 mod confirm;
 mod lost;
 mod names;
 mod new;
+mod places;
 mod schemes;
 mod survey;
 mod turns;
@@ -37,13 +39,14 @@ use std::time::{Duration, Instant};
 
 use self::confirm::Draft;
 use self::names::Form;
+use self::places::{is_named_like_copy, log_of, resolve};
 use self::schemes::Scheme;
-use self::survey::{Folders, Log, LogFile, Name, Neighbours, file_name};
+use self::survey::{Folders, Log, LogFile, Name, Neighbours};
 use self::unusual::Surroundings;
 use super::Setup;
-use super::bookmark::{Bookmark, Role, Rotation};
+use super::bookmark::{Bookmark, Rotation};
 use super::catalog::Catalog;
-use super::find::{Found, Stamp, Time};
+use super::find::{Found, Time};
 use super::fingerprint::{Fingerprint, Likeness};
 use super::handle::{changed, is_out_of_descriptors};
 use super::known::{Known, Turn};
@@ -167,14 +170,6 @@ pub fn remember_new(catalog: &mut Catalog, found: &[Found]) {
     }
 }
 
-/// Whether the file has a usual name of a copy, or an unusual one and lies near such a log.
-fn is_named_like_copy(place: &Path) -> bool {
-    names::possible_origins(file_name(place)).iter().any(|(log, _, form)| {
-        let mut folders = place.ancestors().skip(1).take(2);
-        *form == Form::Usual || folders.any(|folder| folder.join(log).exists())
-    })
-}
-
 impl Look<'_> {
     fn plan(mut self) -> Plan {
         self.learn_from_renames();
@@ -241,76 +236,6 @@ impl Look<'_> {
         self.state.unfinished.insert(log.into());
         let error = error.filter(|error| error.kind() != ErrorKind::NotFound);
         self.errors.extend(error.map(|error| (log.into(), error)));
-    }
-
-    /// The logs that may have something new. Finding them takes no reading.
-    fn changed_logs(&mut self) -> BTreeMap<PathBuf, Expected> {
-        let mut unfinished = std::mem::take(&mut self.state.unfinished);
-        unfinished.retain(|log| self.state.folders.schemes.log_of(log).is_none());
-        let mut changed = BTreeMap::<_, Expected>::new();
-        let mut matched = Vec::new();
-        for (id, known) in &self.catalog.known {
-            let (log, found) = (&known.bookmark.rotation.log, self.matched.get(id).copied());
-            if has_changed(id, known, found) || unfinished.contains(log) {
-                changed.entry(log.clone()).or_default();
-                matched.extend(found);
-            }
-        }
-        changed.extend(unfinished.into_iter().map(|log| (log, Expected::default())));
-        let is_known = |found: &Found| self.catalog.known.contains_key(&found.id);
-        matched.extend(self.matched.values().filter(|found| !is_known(found)));
-        let resolved = |found: &Found| Found { path: resolve(&found.path), ..found.clone() };
-        let mut matched: Vec<_> = matched.into_iter().map(resolved).collect();
-        matched.retain(|found| is_known(found) || !names::is_being_compressed_into(&found.path));
-        if changed.is_empty() && matched.is_empty() {
-            return changed;
-        }
-
-        let known_logs = self.catalog.known.values().map(|known| &known.bookmark.rotation.log);
-        let all = known_logs.chain(matched.iter().map(|found| &found.path)).collect();
-        let schemes = &self.state.folders.schemes;
-        let log_of = |place| schemes.log_of(place).cloned().unwrap_or_else(|| log_of(place, &all));
-        let logs: Vec<_> = matched.iter().map(|found| log_of(&found.path)).collect();
-        let mut live_files = None;
-        for (found, log) in matched.into_iter().zip(logs) {
-            let plain = names::uncompressed(file_name(&found.path));
-            let is_own_log = log == found.path || plain == Some(file_name(&log));
-            if is_own_log && !self.catalog.known.contains_key(&found.id) {
-                let live_files = live_files.get_or_insert_with(|| self.live_files());
-                if self.may_be_fresh_copy(&found, live_files) {
-                    self.unknown.push(found);
-                    continue;
-                }
-            }
-            changed.entry(log.clone()).or_default().places.insert(found.path.clone());
-            self.assign(found, log);
-        }
-        let lookup: HashSet<_> = changed.keys().cloned().collect();
-        for (id, Known { bookmark: Bookmark { rotation, .. }, .. }) in &self.catalog.known {
-            if lookup.contains(&rotation.log)
-                && let Some(expected) = changed.get_mut(&rotation.log)
-            {
-                expected.places.insert(rotation.place.clone());
-                expected.known.insert(id.clone());
-            }
-        }
-        changed
-    }
-
-    /// Notes the log that a matched file belongs to, which a rename can change.
-    fn assign(&mut self, found: Found, log: PathBuf) {
-        let Some(known) = self.catalog.known.get(&found.id) else {
-            return self.unknown.push(found);
-        };
-        if known.bookmark.rotation.log != log {
-            // It may be another file with the same inode. The old text then stays with the old log.
-            let file = self.file_of(&log, found);
-            if self.check(&file).unwrap_or(true)
-                && let Some(known) = self.catalog.known.get_mut(file.id())
-            {
-                known.bookmark.rotation.log = log;
-            }
-        }
     }
 
     fn survey(&mut self, changed: &BTreeMap<PathBuf, Expected>) -> Vec<Log> {
@@ -435,53 +360,6 @@ impl Look<'_> {
 
     fn has_settled(&self, file: &LogFile) -> bool {
         file.found.stamp.age() >= self.setup.settle
-    }
-}
-
-/// A file belongs to the log whose rotated name it has. Otherwise it is a log of its own.
-fn log_of(place: &Path, logs: &HashSet<&PathBuf>) -> PathBuf {
-    origins_of(place).into_iter().find(|log| logs.contains(log)).unwrap_or_else(|| place.into())
-}
-
-/// The paths of the logs that this file could be a rotated copy of, by its name.
-fn origins_of(place: &Path) -> Vec<PathBuf> {
-    let origins = names::origins(file_name(place)).into_iter();
-    origins.map(|(name, _)| place.with_file_name(name)).collect()
-}
-
-/// Rotated copies lie beside the file that a link leads to. A link that leads to one of its own
-/// rotated names, as `app.log` to `app-20260131.log`, is the log itself: its writer rotates it by
-/// pointing it at a new file. A bookmark can only hold UTF-8.
-fn resolve(path: &Path) -> PathBuf {
-    let Some(real) = path.canonicalize().ok().filter(|real| real.to_str().is_some()) else {
-        return path.into();
-    };
-    let link = real.with_file_name(file_name(path));
-    let is_log = link != real
-        && origins_of(&real).contains(&link)
-        && link.canonicalize().is_ok_and(|target| target == real);
-    if is_log { link } else { real }
-}
-
-/// Whether a known file calls for a survey of its log. `found` is the file, if `path` matches it.
-fn has_changed(id: &FileId, known: &Known, found: Option<&Found>) -> bool {
-    let Bookmark { path, rotation, .. } = &known.bookmark;
-    let is_read = rotation.role == Role::Read;
-    let is_unread = is_read && known.visited != rotation.examined;
-    if known.overwritten || is_unread || (known.holds_part() && !known.announced) {
-        return true;
-    }
-    let differs = |stamp: Stamp| Some(stamp) != rotation.examined;
-    match found {
-        Some(found) => {
-            differs(found.stamp) || found.path != *path || rotation.role == Role::Unwanted
-        }
-        None if is_read && rotation.place == rotation.log => true,
-        // A writer can go on writing to a log that has been renamed.
-        None if is_read && Compression::of_name(&rotation.place) == Compression::None => {
-            Found::at(rotation.place.clone()).is_none_or(|now| now.id != *id || differs(now.stamp))
-        }
-        None => false,
     }
 }
 

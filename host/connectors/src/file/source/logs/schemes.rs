@@ -8,9 +8,10 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
+use super::Look;
 use super::names::{self, Form, Suffix};
+use super::places::resolve;
 use super::survey::file_name;
-use super::{Look, resolve};
 use crate::file::folder_of;
 use crate::file::source::catalog::Catalog;
 use crate::file::source::find::Found;

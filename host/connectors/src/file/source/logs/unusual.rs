@@ -5,10 +5,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use super::Look;
 use super::names::{self, Form};
+use super::places::resolve;
 use super::schemes::Scheme;
 use super::survey::{Log, LogFile, Name, entries, file_name};
-use super::{Look, resolve};
 use crate::file::source::bookmark::Rotation;
 use crate::file::source::find::Found;
 use crate::file::source::fingerprint::{Fingerprint, Likeness};
