@@ -36,6 +36,12 @@ pub trait SinkConnector {
     fn connection(&self) -> Option<SinkConnection> {
         None
     }
+
+    /// Whether a record can take the place of an earlier one that has the same name. The outputs of
+    /// one record then come with the attribute `fork.identifier`, so that the sink can keep them all.
+    fn replaces_by_name(&self) -> bool {
+        false
+    }
 }
 
 /// What a source can do, and what it needs from the flow. By default it does none of this.

@@ -48,6 +48,8 @@ pub struct NodeSpec {
     pub stateful: bool,
     /// `failure` is in the node's `drop`, so it needs no reader.
     pub drops_failure: bool,
+    /// It is a sink in which a record can take the place of an earlier one that has the same name.
+    pub replaces_by_name: bool,
     /// The digest of a processor's plugin.
     pub plugin: Option<Arc<str>>,
     /// `true` makes the node's records sensitive, and `false` says that the content which it makes
@@ -69,6 +71,7 @@ impl NodeSpec {
             settings: Settings::default(),
             stateful: false,
             drops_failure: false,
+            replaces_by_name: false,
             plugin: None,
             sensitive: None,
             keying: None,

@@ -187,3 +187,50 @@ fn the_last_line_wins_under_a_name_that_does_not_go_by_its_file() {
         assert_failed(&project, &[]);
     }
 }
+
+const EACH: &str = "plugin: jq, with: {filter: '.[]'}";
+const OTHER_OUTPUT: &str = "another output of the same record";
+
+#[test]
+fn the_outputs_of_one_record_do_not_replace_each_other_but_a_later_record_does() {
+    for defaults in ["", "defaults: {queue: {durable: true}}"] {
+        let project = through("format: whole, after: delete", EACH, "on-conflict: replace");
+        project.append("flow.yaml", format!("\n{defaults}\n"));
+        project.write("in/a", "[1, 2, 1, 3]").run().succeeds();
+        assert_eq!([project.read("out/a"), failed_text(&project)], ["1", "23"]);
+        assert_failed(&project, &[OTHER_OUTPUT; 2]);
+
+        for (version, kept) in [("[4, 4]", "4"), ("[5]", "5")] {
+            project.write("in/a", version).run().succeeds();
+            assert_eq!([project.read("out/a"), failed_text(&project)], [kept, "23"]);
+        }
+    }
+}
+
+#[test]
+fn outputs_with_names_of_their_own_replace_those_of_an_earlier_record() {
+    let each = "plugin: jq, with: {filter: '.[]', attributes: {id: '.[0]'}}";
+    let project = through("", each, "name: '{{id}}', on-conflict: replace");
+    project.write("in/a", "[[1,10],[2,20]]\n[[2,21],[1,11]]\n").run().succeeds();
+    assert_eq!([project.read("out/1"), project.read("out/2")], ["[1,11]", "[2,21]"]);
+    assert_failed(&project, &[]);
+}
+
+#[test]
+fn what_a_second_filter_makes_of_those_outputs_is_kept_apart_too() {
+    let project = Project::with_flow(&format!(
+        "
+        sources:
+          input: {{file: {{path: in/*, format: whole}}}}
+        processors:
+          outer: {{from: input, {EACH}}}
+          inner: {{from: outer, {EACH}}}
+        sinks:
+          output: {{from: inner, file: {{path: out, format: whole, on-conflict: replace}}}}
+          failed: {{file: {{path: failed.jsonl, format: envelope}}}}
+        failures: failed
+        "
+    ));
+    project.write("in/a", "[[1, 2], [3], [4, 5]]").run().succeeds();
+    assert_eq!([project.read("out/a"), failed_text(&project)], ["1", "2345"]);
+}

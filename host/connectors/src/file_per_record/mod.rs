@@ -25,7 +25,7 @@ pub enum OnConflict {
     #[default]
     Fail,
     /// The new file takes the old one's place, in one step. If the old one holds another part of
-    /// what was split or merged, the record goes to `failure`.
+    /// the same input, the record goes to `failure`.
     Replace,
     /// If the old file has the same content, the record counts as written. Otherwise it goes to
     /// `failure`.
@@ -170,7 +170,13 @@ impl<D: Destination> FilePerRecordSink<D> {
             && own_attribute.is_none_or(|attribute| self.name.as_str().contains(attribute))
             && self.on_conflict == OnConflict::Replace;
         let own_attribute = if lacks_line { Some(attribute::FILE_LINE) } else { own_attribute };
+        let is_other_output = record.attribute(attribute::FORK_IDENTIFIER).is_some()
+            && own_attribute.is_none_or(|attribute| self.name.as_str().contains(attribute));
         match (own_attribute, self.on_conflict) {
+            (_, OnConflict::Replace) if is_other_output => format!(
+                "`{name}` already holds another output of the same record: put an attribute in \
+                 `name` that tells them apart, such as one that `jq` sets with `attributes`"
+            ),
             (Some(attribute), _) => format!(
                 "`{name}` already exists, and may hold another part of the same input: give each \
                  part a `name` of its own, such as with `{{{{{attribute}}}}}`"

@@ -1,9 +1,9 @@
 //! Keeping `on-conflict: replace` from losing part of an input.
 //!
-//! `split`, `merge` and a source that reads lines make several records of one input, and all of them
-//! have its `filename`. If each replaced the one before, only the last would be left. So the sink
-//! remembers which part it wrote under each name, in its bookmarks, because the next part may come
-//! after a restart.
+//! `split`, `merge`, any processor with several outputs and a source that reads lines make several
+//! records of one input, and all of them have its `filename`. If each replaced the one before, only
+//! the last would be left. So the sink remembers which part it wrote under each name, in its
+//! bookmarks, because the next part may come after a restart.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -30,12 +30,14 @@ const KEY_PREFIX: &str = "part:";
 /// The start of a SHA-256, which stands for a text of any length.
 type Digest = u64;
 
-/// Which part of its input a record is. At least one of the three is there.
+/// Which part of its input a record is. At least one of the four is there.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Part {
     piece: Option<Piece>,
     group: Option<Group>,
     line: Option<Line>,
+    /// Of the `fork.identifier` that it shares with the other outputs of its record.
+    fork: Option<Digest>,
 }
 
 /// A line, row or value of a file, or what was made of one.
@@ -78,11 +80,9 @@ impl Part {
             let values = FILE.map(|name| record.attribute(name).unwrap_or_default());
             Line { file: digest(values.iter().map(|value| &**value)), number }
         });
-        (piece.is_some() || group.is_some() || line.is_some()).then_some(Self {
-            piece,
-            group,
-            line,
-        })
+        let fork = record.attribute(attribute::FORK_IDENTIFIER).map(|id| digest([&*id]));
+        let is_part = piece.is_some() || group.is_some() || line.is_some() || fork.is_some();
+        is_part.then_some(Self { piece, group, line, fork })
     }
 
     pub fn is_line(self) -> bool {
@@ -99,7 +99,9 @@ impl Part {
             .line
             .zip(old.line)
             .is_some_and(|(new, old)| new.file == old.file && new.number != old.number);
+        let is_same_fork = self.fork.is_some() && self.fork == old.fork;
         !is_sibling
+            && !is_same_fork
             && !is_other_line
             && self.group.zip(old.group).is_none_or(|(new, old)| new.starts_over(old))
     }
@@ -214,7 +216,8 @@ fn key(name: Digest) -> String {
 fn shared_attributes(record: Record<'_>) -> Digest {
     let mut shared = BTreeMap::new();
     record.for_each_attribute(|name, value| {
-        let varies = ["merge.", "fragment.", "error."].iter().any(|kind| name.starts_with(kind));
+        let varies = ["merge.", "fragment.", "error."].iter().any(|kind| name.starts_with(kind))
+            || name == attribute::FORK_IDENTIFIER;
         if !varies && !OriginScheme::all().any(|scheme| scheme.number == name) {
             shared.insert(name.to_owned(), value.to_owned());
         }

@@ -73,6 +73,10 @@ impl SinkConnector for SftpSinkConfig {
         let remote = Remote::new(login, folder);
         Ok(Box::new(FilePerRecordSink::new(remote, self.name.clone(), self.on_conflict, context)?))
     }
+
+    fn replaces_by_name(&self) -> bool {
+        self.on_conflict == Some(OnConflict::Replace)
+    }
 }
 
 impl SftpSinkConfig {

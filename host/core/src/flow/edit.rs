@@ -274,6 +274,10 @@ fn wirings(
             .flat_map(|index| graph.downstream(index).iter().copied().chain([index]));
         reached.any(|index| graph.nodes()[index].stateful)
     };
+    let leads_to_replacing = |node: &str| {
+        let mut reached = graph.index_of(node).into_iter().flat_map(|it| graph.downstream(it));
+        reached.any(|&index| graph.nodes()[index].replaces_by_name)
+    };
     let reached_by_sensitive = graph.reached_by_sensitive();
     let reached_only_by_failures = graph.reached_only_by_failures();
     let wiring = |(rank, (spec, stores_for)): (usize, (Arc<NodeSpec>, Option<Arc<str>>))| {
@@ -296,6 +300,7 @@ fn wirings(
                 .collect(),
             downstream: BTreeSet::new(),
             queues_for_state: stores_for.as_deref().is_some_and(leads_to_state),
+            marks_forks: spec.role == Role::Processor && leads_to_replacing(&spec.name),
             spec,
             rank,
             stores_for,

@@ -64,6 +64,8 @@ pub(super) struct Wiring {
     pub stores_for: Option<Arc<str>>,
     /// It stores into the durable queue of a node that keeps state, or that leads to one.
     pub queues_for_state: bool,
+    /// It is a processor whose records can get to a sink that replaces by name.
+    pub marks_forks: bool,
     /// See [`Graph::reached_by_sensitive`](crate::Graph::reached_by_sensitive).
     pub is_reached_by_sensitive: bool,
     /// Every way to it leads through a `failure` relationship.

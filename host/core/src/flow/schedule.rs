@@ -231,6 +231,7 @@ impl Flow {
                 Isolation::Set { fresh: true, .. } | Isolation::Alone { fresh: true }
             ),
             blobs: self.resources.blobs.clone(),
+            marks_forks: wiring.marks_forks,
             terms: self.delivery_terms((node_id, &wiring), lane_id, &parcels),
             node_mark: self.lanes[&lane_id].marks.get(&node_id).and_then(|marks| marks.settled),
             input_terms: self.input_terms(node_id, lane_id, &parcels, now),

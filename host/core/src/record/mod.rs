@@ -41,6 +41,8 @@ pub mod attribute {
     pub const SOURCE_STREAM: &str = "source.stream";
     pub const SOURCE_PART: &str = "source.part";
     pub const SOURCE_POSITION: &str = "source.position";
+    /// Several outputs of one record share it, on their way to a sink that replaces by name.
+    pub const FORK_IDENTIFIER: &str = "fork.identifier";
     pub const ERROR_KIND: &str = "error.kind";
     pub const ERROR_MESSAGE: &str = "error.message";
     pub const ERROR_PROCESSOR: &str = "error.processor";

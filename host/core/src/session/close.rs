@@ -31,6 +31,9 @@ impl Session {
             self.rest.get_or_insert(Rest { duration, reason: None });
         }
 
+        if self.offer.marks_forks {
+            self.mark_forks();
+        }
         let (outputs, remainder) = (self.produce(&fates), self.produce_remainder(&fates));
         let part_result = self.part_result.take().filter(|_| ending == Ending::Returned);
         let retried =

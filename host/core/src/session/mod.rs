@@ -6,6 +6,7 @@
 mod close;
 mod delivery;
 mod events;
+mod forks;
 mod inputs;
 mod outputs;
 mod parts;
@@ -89,6 +90,8 @@ pub(crate) struct Offer {
     pub needs_fresh: bool,
     pub table: Option<Arc<Table>>,
     pub blobs: Arc<dyn Blobs>,
+    /// Several outputs of one input are to get `fork.identifier`.
+    pub marks_forks: bool,
     pub terms: DeliveryTerms,
     /// The mark of the last mark tick that the node has settled in this lane.
     pub node_mark: Option<i64>,
@@ -183,6 +186,7 @@ impl Session {
             batch,
             needs_fresh: false,
             blobs: Arc::new(MemoryBlobs),
+            marks_forks: false,
             terms: DeliveryTerms::default(),
             node_mark: None,
             input_terms: None,

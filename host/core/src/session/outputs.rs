@@ -370,6 +370,16 @@ impl Staged {
         Ok(())
     }
 
+    /// Sets attributes for the host. `rows` has outputs, each with its row of `attributes`.
+    pub fn add_attributes(&mut self, attributes: Pairs, rows: Vec<(usize, u32)>) {
+        let argument = self.pairs.len() as u32;
+        self.pairs.push(attributes);
+        self.edits.resize_with(self.contents.len(), Edit::default);
+        for (output, row) in rows {
+            self.edits[output].attributes.push((argument, row));
+        }
+    }
+
     /// Makes flowfiles of these outputs. With each comes what changed: see [`crate::change`].
     pub fn assemble(&self, inputs: &Batch, outputs: &[u32]) -> (Batch, Vec<u8>) {
         if let Some((batch, change)) = self.one_for_one(inputs, outputs) {

@@ -202,6 +202,9 @@ impl Load<'_> {
                 Role::Sink => {
                     settings::apply(&defaults, &mut spec.settings)?;
                     settings::apply(node.node, &mut spec.settings)?;
+                    if let Some(Behaviour::Sink(config, ..)) = behaviours.get(node.name) {
+                        spec.replaces_by_name = config.connector().replaces_by_name();
+                    }
                     if opts_out_of_transactions(node.node)? {
                         at_least_once.insert(spec.name.clone());
                     }
