@@ -29,6 +29,52 @@ fn a_line_that_a_crash_tore_is_removed() {
     assert_eq!(project.read("out.txt"), "ours\nnext\n");
 }
 
+/// Adds bytes to `out.txt` that no note tells of, and dates them before the machine's start.
+fn cut_power(project: &Project, rest: &str) {
+    let path = project.append("out.txt", rest).path("out.txt");
+    let file = std::fs::File::options().append(true).open(path).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+}
+
+fn set_aside(project: &Project) -> Vec<String> {
+    let names = project.list(".").into_iter().filter(|name| name.ends_with(".torn"));
+    names.map(|name| project.read(&name)).collect()
+}
+
+#[test]
+fn a_line_that_a_power_cut_tore_is_moved_out_of_the_file() {
+    for torn in ["ne", "\0\0\0\0"] {
+        let project = crashed();
+        cut_power(&project, &format!("whole\n{torn}"));
+        write_next(&project);
+        assert_eq!(project.read("out.txt"), "ours\ntoo\nwhole\nnext\n");
+        assert_eq!(set_aside(&project), [torn]);
+    }
+}
+
+#[test]
+fn a_power_cut_after_a_clean_exit_changes_nothing() {
+    let project = copying("path: '-'");
+    write_next(&project);
+    cut_power(&project, "theirs");
+    write_next(&project);
+    assert_eq!(project.read("out.txt"), "next\ntheirs\nnext\n");
+    assert!(set_aside(&project).is_empty());
+}
+
+#[test]
+fn a_file_that_was_truncated_is_guarded_against_a_power_cut_from_its_start() {
+    let project = copying("path: '-'");
+    let mut run = project.write("out.txt", "a long line from before\n").start();
+    run.send("1\n").wait_until("the line", || project.read("out.txt").ends_with("1\n"));
+    project.write("out.txt", "");
+    run.send("2\n").wait_until("the line", || project.read("out.txt") == "2\n");
+    run.kill();
+    cut_power(&project, "ne");
+    write_next(&project);
+    assert_eq!(project.read("out.txt"), "2\nnext\n");
+}
+
 #[test]
 fn a_write_that_fails_half_way_leaves_nothing_behind() {
     let project = copying("path: in.txt");

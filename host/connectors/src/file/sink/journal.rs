@@ -2,20 +2,24 @@
 //!
 //! Before each write, a bookmark notes which bytes it is about to add. A last line with no line end
 //! is removed only if it lies within those. Any other is somebody else's, and is given a line end.
+//! A power cut can lose that note. A last line within our [`Claim`] may then be ours or not, so it
+//! is moved to a file of its own.
 //!
 //! In a compressed file, each write is one member, and a member that is torn is removed whole.
 
 use std::fs::{File, TryLockError};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, FileTypeExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_connector::{Bookmarks, Context};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::net::unix::pipe;
 
+use super::claim::Claim;
 use super::compressed_end::{self, Tail};
 use crate::file::{Compression, FileId, create_folder, folder_of, sync_folder};
 
@@ -47,6 +51,8 @@ pub struct Journaled {
     open: Option<(File, FileId)>,
     /// What the last append that succeeded wrote.
     last: Option<Intent>,
+    /// What this run has stored. A compressed file needs none, because a torn member shows.
+    claim: Option<Claim>,
 }
 
 impl Journaled {
@@ -59,6 +65,7 @@ impl Journaled {
             bookmarks,
             open: None,
             last: None,
+            claim: None,
         }
     }
 
@@ -85,6 +92,9 @@ impl Journaled {
         }
         let (file, id) = self.lock_and_repair()?;
         let (start, compressed) = (file.metadata()?.len(), compression != Compression::None);
+        if !compressed {
+            self.claim_from(&id, start)?;
+        }
         let intent = Intent { file: id.clone(), start, end: start, head: Vec::new(), compressed };
         let mut noted = Noted { file: &file, bookmarks: &*self.bookmarks, intent };
         if let Err(error) = write(&mut noted).and_then(|()| file.sync_data()) {
@@ -100,6 +110,17 @@ impl Journaled {
         file.unlock()?;
         self.last = Some(noted.intent);
         self.open = Some((file, id));
+        Ok(())
+    }
+
+    /// Stores a claim, unless the last one still holds: the file is neither new nor was it truncated.
+    fn claim_from(&mut self, id: &FileId, start: u64) -> io::Result<()> {
+        if !self.claim.as_ref().is_some_and(|claim| claim.covers(id, start)) {
+            let claim = Claim::new(id.clone(), start);
+            let change = (Claim::KEY.to_owned(), Some(serde_json::to_vec(&claim)?));
+            self.bookmarks.save(&[change]).map_err(io::Error::other)?;
+            self.claim = Some(claim);
+        }
         Ok(())
     }
 
@@ -144,16 +165,16 @@ impl Journaled {
         identified(file)
     }
 
-    fn load_intent(&self) -> io::Result<Option<Intent>> {
+    fn load<T: DeserializeOwned>(&self, wanted: &str) -> io::Result<Option<T>> {
         let stored = self.bookmarks.load().map_err(io::Error::other)?;
-        let json = stored.into_iter().find(|(key, _)| key == KEY).map(|(_, json)| json);
+        let json = stored.into_iter().find(|(key, _)| key == wanted).map(|(_, json)| json);
         Ok(json.and_then(|json| serde_json::from_slice(&json).ok()))
     }
 
     fn end_last_line(&self, mut file: &File, id: &FileId, fresh: bool) -> io::Result<()> {
         let mut size = file.metadata()?.len();
         if fresh
-            && let Some(intent) = self.load_intent()?
+            && let Some(intent) = self.load::<Intent>(KEY)?
             && size <= intent.end
             && intent.is_in(file, id)?
             && let torn = line_start(file, intent.start, size)?
@@ -162,16 +183,52 @@ impl Journaled {
             self.remove_torn(file, torn, "a line")?;
             size = torn;
         }
-        if line_start(file, size.saturating_sub(1), size)? < size {
+        if line_start(file, size.saturating_sub(1), size)? < size
+            && !(fresh && self.set_aside_after_power_cut(file, id, size)?)
+        {
             file.write_all(b"\n")?;
         }
+        Ok(())
+    }
+
+    /// Moves the last line, which has no line end, out of the file if a power cut may have torn it.
+    fn set_aside_after_power_cut(&self, file: &File, id: &FileId, size: u64) -> io::Result<bool> {
+        let metadata = file.metadata()?;
+        let claim = self.load::<Claim>(Claim::KEY)?;
+        let Some(claim) = claim.filter(|claim| claim.predates_boot(&metadata)) else {
+            return Ok(false);
+        };
+        let start = line_start(file, 0, size)?;
+        if !claim.covers(id, start) {
+            return Ok(false);
+        }
+        match self.set_aside(file, start) {
+            // The right to write a file does not always come with the right to make one beside it.
+            Err(error)
+                if matches!(
+                    error.kind(),
+                    ErrorKind::PermissionDenied | ErrorKind::ReadOnlyFilesystem
+                ) =>
+            {
+                let path = self.path.display();
+                tracing::warn!(node = %self.node, "the last line of {path} may be cut short, and stays because it cannot be moved to another file: {error}");
+                Ok(false)
+            }
+            moved => moved.map(|()| true),
+        }
+    }
+
+    fn set_aside(&self, file: &File, start: u64) -> io::Result<()> {
+        let aside = compressed_end::set_aside(file, &self.path, start)?;
+        let (path, aside) = (self.path.display(), aside.display());
+        tracing::warn!(node = %self.node, "the end of {path} was cut short, and has been moved to {aside}");
         Ok(())
     }
 
     /// Returns false if that took a new file, which is now at the path.
     fn end_last_member(&self, file: &File, id: &FileId, fresh: bool) -> io::Result<bool> {
         let (size, path) = (file.metadata()?.len(), self.path.display());
-        let last = if fresh { self.load_intent()? } else { self.last.clone() };
+        let last = if fresh { self.load(KEY)? } else { self.last.clone() };
         // Only what follows our own last write has to be read. Without one, the whole file has.
         let (unchecked, ours) = match last {
             // That write never began, or was taken back.
@@ -191,11 +248,7 @@ impl Journaled {
             Tail::Nothing => {}
             Tail::Padding(start) => file.set_len(start)?,
             Tail::Torn(start) if ours == Some(start) => self.remove_torn(file, start, "a write")?,
-            Tail::Torn(start) => {
-                let aside = compressed_end::set_aside(file, &self.path, start)?;
-                let aside = aside.display();
-                tracing::warn!(node = %self.node, "the end of {path} was cut short, and has been moved to {aside}");
-            }
+            Tail::Torn(start) => self.set_aside(file, start)?,
             Tail::Plain(start) => {
                 compressed_end::compress_tail(file, &self.path, start, self.compression)?;
                 tracing::warn!(node = %self.node, "{path} had plain text in it, which has been compressed");
@@ -243,7 +296,7 @@ impl Drop for Journaled {
         let last = self.last.take().filter(|last| last.compressed);
         let note =
             last.and_then(|last| serde_json::to_vec(&Intent { end: last.start, ..last }).ok());
-        if let Err(fault) = self.bookmarks.save(&[(KEY.into(), note)]) {
+        if let Err(fault) = self.bookmarks.save(&[(KEY.into(), note), (Claim::KEY.into(), None)]) {
             tracing::debug!(node = %self.node, "cannot clear the note of the last write: {fault}");
         }
     }
@@ -345,16 +398,20 @@ mod tests {
         }
 
         fn save(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
+            Ok(())
+        }
+
+        fn note(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
             Err(io::Error::other("full").into())
         }
     }
 
-    /// Has this note of the last write, and forgets any other.
-    struct Noting(String);
+    /// Has this key and value, and forgets any other.
+    struct Noting(&'static str, String);
 
     impl Bookmarks for Noting {
         fn load(&self) -> Result<Vec<(String, Vec<u8>)>, HostFault> {
-            Ok(vec![(KEY.into(), self.0.clone().into())])
+            Ok(vec![(self.0.into(), self.1.clone().into())])
         }
 
         fn save(&self, _: &[(String, Option<Vec<u8>>)]) -> Result<(), HostFault> {
@@ -376,9 +433,23 @@ mod tests {
         let FileId(id) = FileId::of(&path.metadata().unwrap());
         let note =
             format!(r#"{{"file":"{id}","start":2,"end":9,"head":[98,10,116,111,114,110,10]}}"#);
-        journaled(&path, Noting(note)).append(|out| out.write_all(b"torn\n")).unwrap();
+        journaled(&path, Noting(KEY, note)).append(|out| out.write_all(b"torn\n")).unwrap();
         let decoder = flate2::read::MultiGzDecoder::new(File::open(path).unwrap());
         assert_eq!(io::read_to_string(decoder).unwrap(), "a\nb\ntorn\n");
+    }
+
+    #[test]
+    fn a_claim_from_another_start_of_the_machine_counts_whatever_the_clock_says() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("out");
+        for (start, expected) in [(2, "a\ntorn\n"), (3, "a\nto\ntorn\n")] {
+            std::fs::write(&path, "a\nto").unwrap();
+            let FileId(id) = FileId::of(&path.metadata().unwrap());
+            let claim = format!(r#"{{"file":"{id}","start":{start},"boot":"earlier"}}"#);
+            let mut sink = journaled(&path, Noting(Claim::KEY, claim));
+            sink.append(|out| out.write_all(b"torn\n")).unwrap();
+            assert_eq!(std::fs::read_to_string(&path).unwrap(), expected);
+        }
     }
 
     #[test]

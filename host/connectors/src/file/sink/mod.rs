@@ -1,6 +1,7 @@
 //! The `file` sink.
 
 mod append;
+mod claim;
 mod compress;
 mod compressed_end;
 mod journal;
@@ -75,5 +76,9 @@ impl SinkConnector for FileSinkConfig {
         );
         check_ending(&shown, &[]).map_err(anyhow::Error::msg)?;
         Ok(Box::new(AppendSink::new(path, self.format, context)))
+    }
+
+    fn replaces_by_name(&self) -> bool {
+        self.on_conflict == Some(OnConflict::Replace)
     }
 }
