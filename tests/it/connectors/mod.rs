@@ -14,6 +14,7 @@ mod sqlite;
 mod streams;
 mod torn;
 mod whole;
+mod writers;
 
 use std::process::Command;
 

@@ -21,6 +21,7 @@ use super::handle::is_out_of_descriptors;
 use super::known::{Known, Start, Turn};
 use super::logs::{self, Logs};
 use super::progress::SharedProgress;
+use super::writers::Writers;
 use super::{Setup, settled};
 use crate::file::FileId;
 use crate::file::read::{Compression, Status, Trouble};
@@ -47,6 +48,8 @@ pub fn run(pattern: &Pattern, setup: &Setup, intake: &dyn Intake) -> anyhow::Res
         resume_at: None,
         is_held_up: false,
         problems: HashMap::new(),
+        writers: Writers::default(),
+        undisposed: HashMap::new(),
     };
     intake.exhausted();
     files.start(stored)?;
@@ -74,6 +77,9 @@ struct Files<'a> {
     is_held_up: bool,
     /// What is wrong with each file that was left unfinished.
     problems: HashMap<PathBuf, String>,
+    writers: Writers,
+    /// The finished files whose `after` waits for a writer, each as it was when it was read.
+    undisposed: HashMap<FileId, Stamp>,
 }
 
 impl Files<'_> {
@@ -237,6 +243,9 @@ impl Files<'_> {
     }
 
     fn look(&mut self) {
+        for (id, stamp) in std::mem::take(&mut self.undisposed) {
+            self.dispose(&id, stamp);
+        }
         let started = Instant::now();
         let Some(found) = self.find() else { return };
         let look_at = next_look(started);
@@ -252,7 +261,8 @@ impl Files<'_> {
     /// Gives a turn to each file that has something new.
     fn plan(&mut self, found: Vec<Found>) {
         let Some(logs) = &mut self.logs else {
-            return self.turns.extend(settled::plan(&mut self.catalog, found, self.setup));
+            let turns = settled::plan(&mut self.catalog, found, &mut self.writers, self.setup);
+            return self.turns.extend(turns);
         };
         let plan = logs.plan(&mut self.catalog, &found, self.setup);
         self.turns.extend(plan.turns);
@@ -377,10 +387,17 @@ impl Files<'_> {
 
     /// Applies `after` to a file whose records have all finished, as it was at `stamp`.
     fn dispose(&mut self, id: &FileId, stamp: Stamp) {
-        let (Some(after), Some(known)) = (&self.setup.after, self.catalog.known.get(id)) else {
+        let (Some(after), Some(known)) = (&self.setup.after, self.catalog.known.get_mut(id)) else {
             return;
         };
         let path = known.bookmark.path.clone();
+        // This is asked first, so that what a writer adds just before it closes shows in the stamp.
+        if self.writers.have_open(&path, self.setup) {
+            known.say_awaits_writer(self.setup);
+            self.undisposed.insert(id.clone(), stamp);
+            return;
+        }
+        self.undisposed.remove(id);
         match Found::at(path.clone()).filter(|now| now.id == *id) {
             None => {}
             Some(now) if now.stamp != stamp => tracing::warn!(

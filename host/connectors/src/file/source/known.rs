@@ -47,6 +47,8 @@ pub struct Known {
     seen: Option<(Stamp, Instant)>,
     /// Whether the log has said that its last line is being held back.
     pub announced: bool,
+    /// Whether the log has said that the file is waiting for its writer.
+    awaits_writer: bool,
     /// The last look did not find it. One look can miss a file that is being renamed.
     pub missed: bool,
     /// It is a log whose file has lost the text of the bookmark, which a copy may still have.
@@ -73,6 +75,7 @@ impl Known {
             bookmark,
             seen: None,
             announced: false,
+            awaits_writer: false,
             missed: false,
             overwritten: false,
             took_over: false,
@@ -91,6 +94,18 @@ impl Known {
     /// How long the file has been as it is now. Its own time may be ahead of our clock.
     pub fn quiet_for(&mut self, stamp: Stamp) -> Duration {
         self.watched_for(stamp).max(stamp.age())
+    }
+
+    pub fn say_awaits_writer(&mut self, setup: &Setup) {
+        if std::mem::replace(&mut self.awaits_writer, true) {
+            return;
+        }
+        let (node, shown) = (&setup.node, setup.relative(&self.bookmark.path).display());
+        if setup.follow {
+            tracing::info!(%node, "{shown} is still open for writing: waiting until it is closed");
+        } else {
+            tracing::warn!(%node, "{shown} is still open for writing, so it stays for the next run");
+        }
     }
 
     pub fn holds_part(&self) -> bool {

@@ -15,6 +15,7 @@ mod progress;
 mod settled;
 mod stream;
 mod tracked;
+mod writers;
 
 use std::collections::HashSet;
 use std::io::{self, Read};

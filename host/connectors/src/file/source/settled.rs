@@ -7,9 +7,15 @@ use super::bookmark::Bookmark;
 use super::catalog::Catalog;
 use super::find::Found;
 use super::known::{Known, Turn};
+use super::writers::{Writers, ends_between_records};
 
-/// Gives a turn to each file that has something new and has settled.
-pub fn plan(catalog: &mut Catalog, mut found: Vec<Found>, setup: &Setup) -> Vec<Turn> {
+/// Gives a turn to each file that has something new, has settled, and is not half written.
+pub fn plan(
+    catalog: &mut Catalog,
+    mut found: Vec<Found>,
+    writers: &mut Writers,
+    setup: &Setup,
+) -> Vec<Turn> {
     if setup.follow {
         found.sort_by_key(|found| found.stamp.modified);
         forget_missing(catalog, &found);
@@ -20,11 +26,19 @@ pub fn plan(catalog: &mut Catalog, mut found: Vec<Found>, setup: &Setup) -> Vec<
             catalog.known.entry(id.clone()).or_insert_with(|| Known::new(Bookmark::default()));
         known.bookmark.path.clone_from(&path);
         known.missed = false;
-        if known.visited != Some(stamp) && (!setup.follow || known.quiet_for(stamp) >= setup.settle)
-        {
-            let compression = setup.compression(&path);
-            turns.push(Turn { id, path, stamp, compression, complete: true, log: None });
+        if known.visited == Some(stamp) || (setup.follow && known.quiet_for(stamp) < setup.settle) {
+            continue;
         }
+        // A single run that keeps its files is asked to read them as they are.
+        if (setup.follow || setup.after.is_some())
+            && writers.have_open(&path, setup)
+            && !ends_between_records(&path, stamp.size, setup)
+        {
+            known.say_awaits_writer(setup);
+            continue;
+        }
+        let compression = setup.compression(&path);
+        turns.push(Turn { id, path, stamp, compression, complete: true, log: None });
     }
     turns
 }
