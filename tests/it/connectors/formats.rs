@@ -130,3 +130,24 @@ fn settings_that_cannot_work_are_refused_with_the_fix() {
             .says(hint);
     }
 }
+
+#[test]
+fn a_single_column_with_bare_commas_is_not_read_as_a_title_and_a_table() {
+    let column = "name\nLee,Ann\nRay,Bo\n";
+    let project = copying("path: in.csv, format: csv");
+    project
+        .write("in.csv", column)
+        .run()
+        .exits(1)
+        .says("set `header-line` to 2")
+        .says("`delimiter: tab`");
+    assert_eq!(project.read("out.txt"), "");
+
+    let project = copying("path: in.csv, format: csv, delimiter: tab");
+    project.write("in.csv", column).run().succeeds();
+    assert_eq!(project.lines("out.txt"), [r#"{"name":"Lee,Ann"}"#, r#"{"name":"Ray,Bo"}"#]);
+
+    let project = copying("path: in.csv, format: csv");
+    project.write("in.csv", "Staff\nName,City\nAnn,Oslo\n").run().succeeds();
+    assert_eq!(project.lines("out.txt"), [r#"{"Name":"Ann","City":"Oslo"}"#]);
+}

@@ -6,12 +6,12 @@ use memchr::{memchr_iter, memchr2, memrchr2};
 
 use super::csv::line_end_of;
 use super::csv_row::Row;
-use super::framed::{NOT_UTF8, leading_line_ends};
+use super::csv_sample::{SAMPLE_BYTES, sample};
+use super::csv_title::below_title;
+use super::framed::NOT_UTF8;
 
 /// The delimiters that are recognized without being named.
 const DELIMITERS: [u8; 4] = *b",;\t|";
-const SAMPLE_ROWS: usize = 100;
-const SAMPLE_BYTES: usize = 32 * 1024;
 
 /// What the flow file settles.
 #[derive(Clone, Debug, Default)]
@@ -29,20 +29,6 @@ pub struct Layout {
     pub names: Vec<String>,
     /// The offset at which the header stops.
     pub body: usize,
-}
-
-/// One of the first rows that are not blank.
-struct Sampled {
-    start: usize,
-    end: usize,
-    /// See [`Row::filled`]. It is 1 for a line with wrong quotes.
-    filled: usize,
-    after_blank: bool,
-    bad_quotes: bool,
-    /// See [`Row::is_spaced`].
-    spaced: bool,
-    /// Its first field has digits and no letters, as a value has and a name seldom does.
-    numeric: bool,
 }
 
 impl Layout {
@@ -65,13 +51,18 @@ impl Layout {
         let mut row = Row::new(delimiter, false);
         let rows = sample(text, start, last, line_end, &mut row);
         let has_header = options.columns.is_none() || options.header_line.is_some();
-        // A title looks like a header until a second row has come.
-        if !last && rows.len() <= usize::from(has_header) {
+        // A title looks like a header until a second row has come, and only a row below the header
+        // shows whether a single cell above it is a title.
+        let may_be_titled = options.header_line.is_none()
+            && has_header
+            && matches!(&rows[..], [a, b] if a.filled == 1 && b.filled > 1 && !b.after_blank);
+        if !last && (rows.len() <= usize::from(has_header) || may_be_titled) {
             return Ok(None);
         }
+        let is_delimited = options.delimiter.or(declared).is_some() || delimiter == b'\t';
         let header = match options.header_line {
             Some(_) => rows.first(),
-            None if has_header => below_title(&rows, text, line_end)?,
+            None if has_header => below_title(&rows, text, line_end, is_delimited)?,
             None => None,
         };
         let names = match (&options.columns, header) {
@@ -116,92 +107,6 @@ fn sniff(text: &[u8], last: bool) -> Result<u8, String> {
         let shown: Vec<_> = candidates.iter().map(|&c| format!("{:?}", char::from(c))).collect();
         format!("the fields may be separated by {}: set `delimiter`", shown.join(" or "))
     })
-}
-
-fn sample(text: &[u8], mut at: usize, last: bool, line_end: u8, row: &mut Row) -> Vec<Sampled> {
-    let mut rows: Vec<Sampled> = Vec::new();
-    loop {
-        at += leading_line_ends(&text[at..]);
-        if at == text.len() || rows.len() == SAMPLE_ROWS {
-            return rows;
-        }
-        let read = row.read(&text[at..], last);
-        let (length, filled) = match read {
-            Some(Ok(length)) => (length, row.filled()),
-            Some(Err(length)) => (length, 1),
-            // The quote may never close, and the rows that were seen are enough to go on.
-            None if text.len() - at > SAMPLE_BYTES && !rows.is_empty() => (text.len() - at, 1),
-            None => return rows,
-        };
-        if filled > 0 {
-            let gap = &text[rows.last().map_or(at, |before| before.end)..at];
-            let after_blank = memchr_iter(line_end, gap).count() > 1;
-            let bad_quotes = !matches!(read, Some(Ok(_)));
-            let numeric = row.fields().next().map(String::from_utf8_lossy).is_some_and(|field| {
-                field.contains(char::is_numeric) && !field.contains(char::is_alphabetic)
-            });
-            rows.push(Sampled {
-                start: at,
-                end: at + length,
-                filled,
-                after_blank,
-                bad_quotes,
-                spaced: row.is_spaced(),
-                numeric,
-            });
-        }
-        at += length;
-    }
-}
-
-/// The header is the first row that is as wide as most of those below it. What stands above it is
-/// certainly a title if it is set apart by a blank line, or is single cells above what look like
-/// names. `1,5` and `Lee, Ann` look more like the values of a single column.
-fn below_title<'a>(
-    rows: &'a [Sampled],
-    text: &[u8],
-    line_end: u8,
-) -> Result<Option<&'a Sampled>, String> {
-    let is_wide = |&index: &usize| {
-        let below = &rows[index + 1..];
-        2 * below.iter().filter(|row| row.filled > rows[index].filled).count() <= below.len()
-    };
-    let Some(index) = (0..rows.len()).find(is_wide) else { return Ok(None) };
-    let line = |row: &Sampled| 1 + memchr_iter(line_end, &text[..row.start]).count();
-    let header = &rows[index];
-    let rivals = if header.after_blank { &[] } else { &rows[..index] };
-    if let Some(rival) = rivals.iter().find(|row| row.bad_quotes) {
-        return Err(format!(
-            "the quotes in line {} do not match: mend them if it is the header, or else set \
-             `header-line`",
-            line(rival)
-        ));
-    }
-    if let Some(rival) = rivals.iter().find(|row| row.filled > 1) {
-        return Err(format!(
-            "the header may be line {}, with {} fields, or line {}, with {} like the rows below \
-             it: set `header-line`",
-            line(rival),
-            rival.filled,
-            line(header),
-            header.filled
-        ));
-    }
-    if let Some(rival) = rivals.last().filter(|_| header.numeric || header.spaced) {
-        return Err(format!(
-            "line {} may be a title or the header of a single column: set `header-line`, and for \
-             a single column a `delimiter` that its values do not have",
-            line(rival)
-        ));
-    }
-    if index > 0 {
-        tracing::info!(
-            "taking line {} for the CSV header and what is above it for a title; `header-line` \
-             overrules this",
-            line(header)
-        );
-    }
-    Ok(Some(header))
 }
 
 fn names(header: &[u8], row: &mut Row) -> Result<Vec<String>, String> {

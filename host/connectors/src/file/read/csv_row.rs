@@ -15,6 +15,7 @@ pub struct Row {
     ends: Vec<usize>,
     /// How many fields after the first begin with a space.
     spaced_fields: usize,
+    has_quoted_field: bool,
 }
 
 /// Why a field cannot be read.
@@ -26,7 +27,14 @@ enum Stop {
 
 impl Row {
     pub fn new(delimiter: u8, spaced: bool) -> Self {
-        Self { delimiter, spaced, data: Vec::new(), ends: Vec::new(), spaced_fields: 0 }
+        Self {
+            delimiter,
+            spaced,
+            data: Vec::new(),
+            ends: Vec::new(),
+            spaced_fields: 0,
+            has_quoted_field: false,
+        }
     }
 
     /// Reads the row that `text` begins with, and returns its length without its line end, or `None`
@@ -35,7 +43,7 @@ impl Row {
     pub fn read(&mut self, text: &[u8], last: bool) -> Option<Result<usize, usize>> {
         self.data.clear();
         self.ends.clear();
-        self.spaced_fields = 0;
+        (self.spaced_fields, self.has_quoted_field) = (0, false);
         let mut at = 0;
         loop {
             match self.read_field(&text[at..], last) {
@@ -61,6 +69,7 @@ impl Row {
         self.spaced_fields += usize::from(spaces > 0 && follows_delimiter);
         if text.get(spaces) == Some(&b'"') {
             let start = self.data.len();
+            self.has_quoted_field = true;
             match self.read_quoted(text, spaces, last) {
                 // Such as ` "Hi" she said`, in a file whose values keep their spaces.
                 Err(Stop::BadQuotes) if spaces > 0 && !self.spaced => self.data.truncate(start),
@@ -116,6 +125,10 @@ impl Row {
     /// The number of fields, without the blank ones at the end.
     pub fn filled(&self) -> usize {
         self.fields().rposition(|field| !field.trim_ascii().is_empty()).map_or(0, |last| last + 1)
+    }
+
+    pub fn has_quoted_field(&self) -> bool {
+        self.has_quoted_field
     }
 
     /// Whether it has a delimiter between two values, and a space after each such delimiter.

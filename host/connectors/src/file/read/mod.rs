@@ -9,6 +9,8 @@
 mod csv;
 mod csv_layout;
 mod csv_row;
+mod csv_sample;
+mod csv_title;
 mod decompress;
 mod framed;
 mod json;

@@ -253,6 +253,42 @@ fn a_header_is_not_taken_for_a_title() {
 }
 
 #[test]
+fn a_single_column_with_bare_delimiters_is_not_taken_for_a_title_and_a_table() {
+    for input in [
+        "name\nLee,Ann\nRay,Bo\n",
+        "name\nLee,Ann\n",
+        "to\nThe Mall,Ely\n5 High St,Rye\n",
+        "tags\nred;blue\nred;green\n",
+        "address\nHigh Street,Ely\nThe Mall,Rye\n",
+        "Where do you live?\nEly,UK\nOslo,Norway\n",
+        "Kunde\nLee,Ann\nRay,Bo\n",
+    ] {
+        let seen = read(Format::Csv, input);
+        assert!(seen.len() == 1 && seen[0].contains("header of a single column"), "{seen:?}");
+    }
+    let csv = CsvOptions { delimiter: Some(b'\t'), ..CsvOptions::default() };
+    let rows = read_with(&Options { csv, ..options(Format::Csv) }, "name\nLee,Ann\n");
+    assert_eq!(rows, [r#"2 {"name":"Lee,Ann"}"#]);
+}
+
+#[test]
+fn a_title_is_skipped_if_anything_shows_that_a_table_follows() {
+    for input in [
+        "Staff\nName,Age\nAnn,31\n",
+        "Staff\nname,city\nAnn,Oslo\n",
+        "Staff,\nName,City\nAnn,Oslo\n",
+        "Staff\nName,City\n\"Lee, Ann\",Oslo\n",
+        "Staff\nName\tCity\nAnn\tOslo\n",
+        "Staff\nName,City\nAnn,Oslo\n",
+        "Customer list\nFirst,Last\nAnn,Lee\n",
+        "Alle Kunden im Norden\nVorname,Ort\nAnn,Oslo\n",
+    ] {
+        let seen = at_once(&options(Format::Csv), input);
+        assert!(seen.len() == 1 && seen[0].starts_with("3 {"), "{input:?}: {seen:?}");
+    }
+}
+
+#[test]
 fn any_bytes_are_read_to_an_end_without_a_panic() {
     let pieces = [
         "a", "1", ",", ";", "\"", "\n", "\r", " ", "[", "]", "{", "}", ":", "\\", "\u{feff}",
