@@ -3,6 +3,7 @@
 use headrace_sdk::{Context, Record, Refusal, Result, SUCCESS};
 
 use crate::frame::{Frame, Part};
+use crate::only_id::OnlyId;
 use crate::rules::Direction;
 use crate::schemas::{Format, SchemaSettings, Schemas, first_fault};
 use crate::yield_if_transient;
@@ -56,6 +57,8 @@ pub struct Converter<C: Codec> {
     direction: Direction,
     part: Part,
     framing: Framing,
+    /// It is there if the flow gives a schema to read framed data with, and does not say which ids that has.
+    only_id: Option<OnlyId>,
 }
 
 /// What a conversion makes besides the data. Each replaces what the record had, which described the old data.
@@ -71,6 +74,7 @@ impl<C: Codec> Converter<C> {
         direction: Direction,
         part: Part,
         framing: Framing,
+        any_schema_id: bool,
         settings: SchemaSettings,
     ) -> Result<Self, Refusal> {
         let (schema, subject) = (settings.schema.is_some(), settings.subject.is_some());
@@ -82,6 +86,10 @@ impl<C: Codec> Converter<C> {
             (
                 schema && subject && reads_ids,
                 "`subject` is not needed to convert to JSON with a `schema`",
+            ),
+            (
+                any_schema_id && (!schema || !reads_ids || has_id),
+                "`any-schema-id` is only for converting framed data to JSON with a `schema` and no `schema-id`",
             ),
             (
                 subject && !reads_ids && !has_id,
@@ -96,7 +104,8 @@ impl<C: Codec> Converter<C> {
                 "Confluent's framing needs the schema's id: give `schema-id`, or `registry` and `subject`, or `framing: none`",
             ),
         ])?;
-        Ok(Self { schemas, direction, part, framing })
+        let only_id = (schema && reads_ids && !has_id && !any_schema_id).then(OnlyId::default);
+        Ok(Self { schemas, direction, part, framing, only_id })
     }
 
     /// Converts one record, which may be a tombstone. While the registry cannot answer, the node yields.
@@ -139,15 +148,19 @@ impl<C: Codec> Converter<C> {
     }
 
     fn read(&mut self, record: Record, bytes: &[u8], out: &mut Vec<u8>) -> Result<Metadata> {
-        let (schema, rest_of_header, data) = if self.framing == Framing::None {
-            (self.schemas.chosen(record.session())?.schema, None, bytes)
-        } else {
-            let frame = Frame::find(record, self.part, bytes)?.or_invalid(
-                "no schema's id is before the data or in a header: if the data has none, set `framing: none`",
-            )?;
-            (self.schemas.named_by(record, self.part, frame.id)?, frame.rest_of_header, frame.data)
-        };
+        if self.framing == Framing::None {
+            let schema = self.schemas.chosen(record.session())?.schema;
+            let attribute = self.schemas.format.decode(&schema, None, bytes, out)?;
+            return Ok(Metadata { header: None, attribute });
+        }
+        let Frame { id, rest_of_header, data } = Frame::find(record, self.part, bytes)?.or_invalid(
+            "no schema's id is before the data or in a header: if the data has none, set `framing: none`",
+        )?;
+        let schema = self.schemas.named_by(record, self.part, id)?;
         let attribute = self.schemas.format.decode(&schema, rest_of_header, data, out)?;
+        if let Some(only_id) = &mut self.only_id {
+            only_id.admit(id)?;
+        }
         Ok(Metadata { header: None, attribute })
     }
 

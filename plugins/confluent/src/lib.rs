@@ -2,6 +2,7 @@
 
 mod converter;
 mod frame;
+mod only_id;
 mod registry;
 mod rules;
 mod schemas;
@@ -39,6 +40,9 @@ macro_rules! properties {
                 subject: Option<String>,
                 /// The id to write. When converting to JSON, data with another id is `invalid`.
                 schema_id: Option<u32>,
+                /// To convert to JSON with a `schema` and no `schema-id`: read data of every id with that schema, and not
+                /// just that of [one](schemas.md#a-schema-in-the-flow-file).
+                any_schema_id: bool = false,
             }
         }
 
@@ -49,10 +53,10 @@ macro_rules! properties {
                 to_json: bool,
                 schema: Option<$crate::Source>,
             ) -> Result<$crate::Converter<C>, headrace_sdk::Refusal> {
-                let Self { part, framing, registry, registry_user, registry_password, subject, schema_id, .. } = self;
+                let Self { part, framing, registry, registry_user, registry_password, subject, schema_id, any_schema_id, .. } = self;
                 let settings = $crate::SchemaSettings { schema, schema_id, subject, registry, registry_user, registry_password };
                 let direction = if to_json { $crate::Direction::Read } else { $crate::Direction::Write };
-                $crate::Converter::new(codec, direction, part, framing, settings)
+                $crate::Converter::new(codec, direction, part, framing, any_schema_id, settings)
             }
         }
     };

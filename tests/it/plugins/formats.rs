@@ -217,6 +217,35 @@ fn properties_that_name_no_schema_or_a_bad_one_are_refused() {
         .is_refused("`imports` are those of `schema`");
 }
 
+#[test]
+fn a_schema_of_the_flows_own_reads_the_data_of_one_id_unless_it_is_said_to_fit_all() {
+    let fields = ["qty", "cents"].map(|name| json!({"name": name, "type": "int"}));
+    let avro = json!({"type": "record", "name": "Line", "fields": fields});
+    let proto = json!("syntax = 'proto3'; message Line { int32 qty = 1; int32 cents = 2; }");
+    // Schema 8 has the two fields the other way round, and the data of schema 9 is cut short.
+    for (plugin, schema, own, swapped) in [
+        ("avro", avro, &[6, 18][..], &[18, 6][..]),
+        ("protobuf", proto, &[0, 8, 3, 16, 9], &[0, 8, 9, 16, 3]),
+    ] {
+        let line = r#"{"qty":3,"cents":9}"#;
+        let cut = [&own[..own.len() - 1], &[0x80]].concat();
+        let records = [framed(9, &cut), framed(7, own), framed(8, swapped), framed(7, own)];
+        let outputs =
+            Node::new(plugin, json!({"to": "json", "schema": schema})).run(records.map(binary));
+        assert_eq!(outputs.contents("success"), json!([line, line]));
+        outputs.failed(&[
+            ("invalid", "the data "),
+            ("invalid", "schema 8 and earlier data had schema 7"),
+        ]);
+
+        let mut with = json!({"to": "json", "schema": schema, "any-schema-id": true});
+        let outputs = Node::new(plugin, with.clone()).run([7, 8].map(|id| binary(framed(id, own))));
+        assert_eq!(outputs.contents("success"), json!([line, line]));
+        with["schema-id"] = json!(7);
+        Node::new(plugin, with).is_refused("`any-schema-id` is only for");
+    }
+}
+
 /// Is down for its first answers to each request, and wants a login.
 fn registry() -> Server {
     let reference = |name, subject| json!([{"name": name, "subject": subject, "version": 1}]);
