@@ -20,7 +20,11 @@ impl Session {
 
         let (mut identifiers, mut rows) = (Pairs::default(), vec![None; children.len()]);
         for (input, record) in self.batch().iter().enumerate() {
-            if children[input] > 1 && record.attribute(FORK_IDENTIFIER).is_none() {
+            // A tick may stand for several windows or timers, of which the last is meant to win.
+            if children[input] > 1
+                && !record.is_tick()
+                && record.attribute(FORK_IDENTIFIER).is_none()
+            {
                 // Sessions are counted anew in each run, and the time tells the runs apart.
                 let (time, session) = (self.offer.now.as_nanos(), self.offer.id.0);
                 let identifier = format!("{time:x}-{session:x}-{input:x}");

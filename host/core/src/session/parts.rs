@@ -102,6 +102,7 @@ impl Session {
             history: Histories::came_by(entries.iter().flatten()),
             table: None,
             needs_fresh: false,
+            marks_forks: false,
             terms: Default::default(),
             input_terms: None,
             lane_name: self.lane_name().clone(),
