@@ -15,6 +15,7 @@ mod records;
 mod refusals;
 mod released;
 mod replaced;
+mod replays;
 mod restarts;
 mod security;
 mod settings;
@@ -182,6 +183,14 @@ impl<'a> Pipe<'a> {
             .finish()
             .succeeds();
         self
+    }
+
+    /// Copies the data directory `data`.
+    fn copy_data(&self, to: &str) {
+        let mut copy = std::process::Command::new("cp");
+        Running::start(copy.current_dir(self.project.root()).args(["-a", "data", to]))
+            .finish()
+            .succeeds();
     }
 
     fn outputs(&self) -> Vec<Message> {

@@ -54,6 +54,8 @@ pub struct SourceAbilities {
     pub needs_durable_readers: bool,
     /// Its position is kept outside the data directory, and outlasts it.
     pub commits_elsewhere: bool,
+    /// It commits the state of the nodes in [`FlowNeeds::stateful`] to a log of its own.
+    pub logs_state: bool,
     /// It can commit the output of sinks together with its position.
     pub has_transactions: bool,
     /// It takes any bytes as a record, and so sends nothing to `failure`.

@@ -56,6 +56,6 @@ pub use session::{
     Abort, History, MAX_COUNTERS, Outputs, Parents, REMAINDER, Report, Reported, Rest, Session,
 };
 pub use settings::{DEFAULT_IN_FLIGHT, Grouping, Limits, Order, QueueSettings, Settings};
-pub use state::{MemoryState, Scope, StateStore, Write, Writes, scan_start};
+pub use state::{MemoryState, RECEIPTS, Scope, StateStore, Write, Writes, scan_start};
 pub use system_clock::ClockOffset;
 pub use time::Time;

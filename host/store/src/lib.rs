@@ -35,6 +35,7 @@ mod folder;
 mod provenance;
 mod provisional;
 mod queues;
+mod receipts;
 mod records;
 mod repair;
 mod sensitive;
@@ -53,6 +54,7 @@ pub use provenance::{
 };
 pub use provisional::Settlement;
 pub use queues::{Appended, Entry, EntryId, Progress, Queues, Tag};
+pub use receipts::{Receipt, ReceiptId};
 pub use records::Parcel;
 pub use repair::{Damage, Lost, Repair};
 pub use sensitive::SensitiveNodes;

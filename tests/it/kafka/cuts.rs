@@ -7,7 +7,7 @@ use super::*;
 
 /// `fault` holds back each record with the note `stuck`. The others go to the output, and to a node
 /// that counts them and writes its counts to a file when the input ends.
-fn counting(state: &str) -> Pipe<'static> {
+pub fn counting(state: &str) -> Pipe<'static> {
     counting_on(kafka(), state)
 }
 
@@ -29,7 +29,7 @@ fn produce_with_stuck(pipe: &Pipe, count: u64, is_stuck: impl Fn(u64) -> bool) {
 }
 
 /// Lets the stuck records through, runs to the end, and returns the sum of all counts so far.
-fn final_count(pipe: &mut Pipe, data: &str) -> u64 {
+pub fn final_count(pipe: &mut Pipe, data: &str) -> u64 {
     pipe.flow["processors"]["fault"]["with"] = json!({});
     pipe.run_host(data).succeeds();
     let counts = pipe.project.json_lines("counts.jsonl");
@@ -147,33 +147,77 @@ fn kills_leave_the_counts_behind_a_durable_queue_exact() {
 
 #[test]
 fn kills_leave_the_counts_exact_behind_both_a_changelog_and_a_durable_queue() {
-    let mut pipe = counting("changelog");
+    assert_exact_through_kills(with_both_kinds_of_state(kafka()), "with transactions");
+}
+
+/// `fresh` has a changelog, and `count` is behind it and a durable queue.
+fn with_both_kinds_of_state(kafka: &Kafka) -> Pipe<'_> {
+    let mut pipe = counting_on(kafka, "changelog");
     let count = &mut pipe.dedupe().flow["processors"]["count"];
     (count["from"], count["queue"]) = (json!("fresh"), json!({"durable": true}));
-    assert_exact_through_kills(pipe, "with transactions");
+    pipe
 }
 
 #[test]
-fn state_that_a_crash_kept_out_of_the_changelog_is_committed_by_the_next_run() {
+fn state_that_a_crash_kept_out_of_the_changelog_is_taken_up_by_the_next_run() {
     let kafka = Kafka::start(|_| Vec::new());
-    let mut pipe = counting_on(&kafka, "changelog");
-    let count = &mut pipe.dedupe().flow["processors"]["count"];
-    (count["from"], count["queue"]) = (json!("fresh"), json!({"durable": true}));
-    // The records are read at once, and then take their time, so most finish while Kafka is down.
-    pipe.flow["processors"]["fault"]["rate"] = json!(50);
-    pipe.flow["sinks"]["out"] = json!({"from": "fresh", "file": {"path": "seen.jsonl"}});
-    let mut host = pipe.produce(records(0..300)).start();
+    let mut pipes = [(); 3].map(|()| with_both_kinds_of_state(&kafka));
+    for pipe in &mut pipes {
+        // The records are read at once, and then take their time, so most finish while Kafka is down.
+        pipe.flow["processors"]["fault"]["rate"] = json!(30);
+        pipe.source()["config"] = json!({"session.timeout.ms": 120_000});
+        pipe.flow["sinks"]["out"] = json!({"from": "fresh", "file": {"path": "seen.jsonl"}});
+        pipe.produce(records(0..300));
+    }
+    let mut hosts = pipes.each_ref().map(Pipe::start);
     let seen = |pipe: &Pipe| {
         pipe.project.exists("seen.jsonl").then(|| pipe.project.lines("seen.jsonl").len())
     };
-    host.wait_until("the first record", || seen(&pipe) > Some(0));
+    for (pipe, host) in pipes.iter().zip(&mut hosts) {
+        host.wait_until("the first record", || seen(pipe) > Some(0));
+    }
     kafka.kill();
-    host.wait_until("all records", || seen(&pipe) == Some(300));
-    host.kill();
+    for (pipe, mut host) in pipes.iter().zip(hosts) {
+        host.wait_until("all records", || seen(pipe) == Some(300));
+        host.kill();
+    }
 
     kafka.start_again();
-    pipe.produce(records(0..310));
-    assert_eq!(final_count(&mut pipe, "data"), 310);
+    let [same, local, without] = &mut pipes;
+    local.source()["state"] = json!("local");
+    for pipe in [same, local] {
+        pipe.flow["processors"]["fault"]["rate"] = json!(10_000);
+        pipe.produce(records(0..310));
+        assert_eq!(final_count(pipe, "data"), 310, "{}", pipe.source()["state"]);
+    }
+    without.flow["processors"]["fresh"] = json!({"from": "fault", "plugin": "fault"});
+    assert_eq!(final_count(without, "data"), 300);
+}
+
+#[test]
+fn no_tick_runs_before_kafka_knows_of_a_lane_with_local_cuts() {
+    let mut pipe = with_both_kinds_of_state(kafka());
+    let mut ticker = pipe.flow["processors"]["count"].clone();
+    (ticker["queue"], ticker["every"]) = (json!({}), json!("1ms"));
+    ticker["drop"] = json!(["success"]);
+    pipe.flow["processors"]["ticker"] = ticker;
+    let sessions = |pipe: &Pipe| {
+        let status = ["status", "flow.yaml", "--data-dir", "data", "--json"];
+        let status: Value =
+            serde_json::from_str(&pipe.project.headrace(&status).succeeds().stdout).unwrap();
+        let mut nodes = status["nodes"].as_array().unwrap().iter();
+        nodes.find(|node| node["name"] == "ticker").unwrap()["sessions"].as_u64().unwrap()
+    };
+    // The broker allows no transaction this long, so nothing can be committed.
+    pipe.source()["config"] = json!({"transaction.timeout.ms": 3_600_000});
+    let mut host = pipe.start();
+    host.wait_for_log("waiting");
+    assert_eq!(sessions(&pipe), 0);
+    host.kill();
+
+    pipe.source()["config"] = json!({});
+    let mut host = pipe.start();
+    host.wait_for_log("reading").wait_until("a tick", || sessions(&pipe) > 0);
 }
 
 /// The changelog's head is deleted, so a host that read it all again would know none of its keys.

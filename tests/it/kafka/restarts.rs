@@ -130,10 +130,7 @@ fn two_hosts_with_copies_of_one_data_directory_both_go_on() {
     let mut pipe = with_long_sessions(2);
     pipe.dedupe().flow["delivery"] = json!("exactly-once");
     crash(&pipe);
-    let mut copy = std::process::Command::new("cp");
-    Running::start(copy.current_dir(pipe.project.root()).args(["-a", "data", "copy"]))
-        .finish()
-        .succeeds();
+    pipe.copy_data("copy");
 
     let mut first = pipe.start();
     pipe.produce(records(0..200)).catch_up(&mut first);

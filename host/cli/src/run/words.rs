@@ -10,11 +10,15 @@ use indicatif::HumanCount;
 /// One line, such as "backing off for 8s: trap: index out of range".
 pub fn condition(node: &Node, now: Time) -> String {
     let left = |until: &Time| whole_seconds(until.since(now));
+    let with_replays = |state: &str| match &node.replays_wait_for {
+        Some(reason) => format!("{state}; {}", gist(reason)),
+        None => state.to_owned(),
+    };
     let text = match (&node.status.condition, &node.waiting_for) {
         (Condition::Paused, _) => "paused".to_owned(),
         (_, Some(reason)) => format!("waiting: {}", gist(reason)),
-        (Condition::Idle, _) => "idle".to_owned(),
-        (Condition::Running, _) => "running".to_owned(),
+        (Condition::Idle, _) => with_replays("idle"),
+        (Condition::Running, _) => with_replays("running"),
         (Condition::Yielding { reason: Some(reason), .. }, _) => {
             format!("yielding: {}", gist(reason))
         }

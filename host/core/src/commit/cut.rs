@@ -27,6 +27,8 @@ pub struct LaneSetup {
     pub crossings: BTreeMap<Arc<str>, CrossingShape>,
     /// Whether the source reports the lane's lag. If so, the lane can be idle only while that is 0.
     pub reports_lag: bool,
+    /// Whether the lane begins stopped, and so gets no ticks until it is resumed.
+    pub is_stopped: bool,
 }
 
 impl Default for LaneSetup {
@@ -40,6 +42,7 @@ impl Default for LaneSetup {
             unlogged: None,
             crossings: BTreeMap::new(),
             reports_lag: false,
+            is_stopped: false,
         }
     }
 }

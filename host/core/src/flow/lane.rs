@@ -130,7 +130,11 @@ impl Flow {
             running_records: 0,
             other_bytes: 0,
             ended: false,
-            reading: if self.draining { Reading::Stopping } else { Reading::On },
+            reading: if self.draining || setup.is_stopped {
+                Reading::Stopping
+            } else {
+                Reading::On
+            },
             setup,
             uncommitted: VecDeque::new(),
             outputs: Vec::new(),
@@ -228,6 +232,10 @@ impl Flow {
         {
             lane.reading = Reading::On;
         }
+    }
+
+    pub fn is_stopped(&self, lane: LaneId) -> bool {
+        self.lanes.get(&lane).is_none_or(|lane| lane.reading != Reading::On)
     }
 
     /// Stops every lane, for good.

@@ -18,7 +18,9 @@ use super::{Flow, Running};
 use crate::commit::{LaneProgress, TakeLog, Taken, join};
 use crate::queue::Tag;
 use crate::state::Table;
-use crate::{Completeness, Cut, LaneId, LaneSetup, Pack, Report, Scope, Time, Write, Writes};
+use crate::{
+    Completeness, Cut, LaneId, LaneSetup, Pack, RECEIPTS, Report, Scope, Time, Write, Writes,
+};
 
 /// Progress to make lasting: first store the writes, and then hand the cuts to their sources.
 #[derive(Debug, Default)]
@@ -134,6 +136,25 @@ impl Flow {
         self.storing.is_none().then(|| self.begin_storing(Vec::new(), Vec::new(), Time::default()))
     }
 
+    /// Adds a write to [`RECEIPTS`] to a lane's cut in the save that was just taken, so that the
+    /// lane's source commits it in one step with the cut's other writes.
+    pub fn log_receipt(&mut self, save: &mut Save, id: LaneId, receipt: Write) {
+        let Some(name) = self.lanes.get(&id).map(|lane| lane.name.clone()) else { return };
+        let (table, number) = (self.map(&RECEIPTS.into(), None, name.text()), self.saves);
+        table.commit([&receipt].into_iter());
+        let writes = Writes { scope: table.scope.clone(), writes: vec![receipt] };
+        let lane = self.lane_mut(id);
+        lane.uncommitted.push_back((number, writes.clone()));
+        let index = save.cuts.iter().position(|cut| cut.lane == id).unwrap_or_else(|| {
+            save.cuts.push(lane.cut(id, number));
+            save.cuts.len() - 1
+        });
+        save.cuts[index].writes.push(writes);
+        if lane.setup.unlogged.is_some() {
+            save.cuts[index].unlogged = lane.uncommitted.iter().map(|(_, it)| it.clone()).collect();
+        }
+    }
+
     /// The last save's writes are in the store.
     pub fn stored(&mut self) {
         let Some(Storing { writes, owners, closed, began }) = self.storing.take() else { return };
@@ -182,11 +203,20 @@ impl Flow {
     }
 
     pub(super) fn table(&mut self, wiring: &Wiring, lane: &Arc<str>) -> Arc<Table> {
-        let (node, states) = (&wiring.spec.name, self.states.entry(lane.clone()).or_default());
+        self.map(&wiring.spec.name, wiring.stores_for.as_ref(), lane)
+    }
+
+    fn map(
+        &mut self,
+        node: &Arc<str>,
+        stores_for: Option<&Arc<str>>,
+        lane: &Arc<str>,
+    ) -> Arc<Table> {
+        let states = self.states.entry(lane.clone()).or_default();
         let state = states.entry(node.clone()).or_insert_with(|| {
             let scope = Scope { node: node.clone(), lane: lane.clone() };
             let table = Arc::new(Table::new(scope, self.resources.state.clone()));
-            State { table, log: TakeLog::default(), stores_for: wiring.stores_for.clone() }
+            State { table, log: TakeLog::default(), stores_for: stores_for.cloned() }
         });
         state.table.clone()
     }
@@ -194,9 +224,8 @@ impl Flow {
     /// Shows sessions the writes that an earlier lane had cut and not logged. They are stored when the
     /// source has committed this lane's first cut.
     pub(super) fn take_up_unlogged(&mut self, lane: LaneId, Writes { scope, writes }: Writes) {
-        let Some(node) = self.node(&scope.node) else { return };
-        let (wiring, name) = (self.nodes[&node].wiring.clone(), self.lanes[&lane].name.clone());
-        let table = self.table(&wiring, name.text());
+        let name = self.lanes[&lane].name.clone();
+        let table = self.map(&scope.node, None, name.text());
         table.commit(writes.iter());
         self.lane_mut(lane)
             .uncommitted

@@ -17,6 +17,10 @@ use unstored::Unstored;
 
 use crate::HostFault;
 
+/// The name, which no node can have, of the map in which a source's log records what it has
+/// committed of each replay.
+pub const RECEIPTS: &str = "(receipts)";
+
 /// Names one map.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Scope {

@@ -51,6 +51,8 @@ pub struct Node {
     pub status: NodeStatus,
     /// What a source has said that it is waiting for.
     pub waiting_for: Option<String>,
+    /// What the failures that were replayed into the node are waiting for.
+    pub replays_wait_for: Option<String>,
     /// The bytes of memory that a processor's instances use together.
     pub memory: usize,
 }
@@ -135,7 +137,9 @@ impl Handle {
         let node = |status: NodeStatus| {
             let feed = state.sources.feeds.values().find(|feed| feed.node == Some(status.id));
             let memory = state.pool.memory(status.id);
-            Node { status, waiting_for: feed.and_then(|feed| feed.waiting_for.clone()), memory }
+            let waiting_for = feed.and_then(|feed| feed.waiting_for.clone());
+            let replays_wait_for = state.sources.replays.waiting_for(&status.spec.name);
+            Node { status, waiting_for, replays_wait_for, memory }
         };
         let lane = |status: LaneStatus| Lane {
             lag: state.sources.lanes.get(&status.id).and_then(|lane| lane.lag),

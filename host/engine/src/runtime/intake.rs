@@ -1,5 +1,6 @@
 //! The flow as sources see it.
 
+mod replays;
 mod source_state;
 mod stored;
 
@@ -16,6 +17,8 @@ use headrace_core::{
 use headrace_plan::Delivery;
 use headrace_store::Positions;
 
+pub(crate) use self::replays::LoggerStatus;
+pub(super) use self::replays::Replays;
 use self::source_state::StateOfSource;
 use super::masking::mask_arrival;
 use super::saves::LocalCommitter;
@@ -88,7 +91,10 @@ impl State {
                 None => drop(feed.cuts.insert(cut.lane, cut)),
             }
         }
-        save.closed.iter().for_each(|lane| _ = self.sources.lanes.remove(lane));
+        for lane in save.closed {
+            self.sources.lanes.remove(&lane);
+            self.sources.replays.forget(lane);
+        }
         for feed in self.sources.feeds.values_mut() {
             let reached = feed.awaited.take_if(|number| self.flow.has_saved(*number));
             feed.woken |= reached.is_some();
@@ -115,8 +121,11 @@ impl State {
     }
 
     pub(super) fn withdraw(&mut self, lane: LaneId) {
-        self.flow.withdraw(lane);
-        self.sources.lanes.remove(&lane);
+        for lane in self.sources.replays.logged_by(&[lane]).into_iter().chain([lane]) {
+            self.flow.withdraw(lane);
+            self.sources.lanes.remove(&lane);
+        }
+        self.sources.replays.forget(lane);
     }
 }
 
@@ -255,7 +264,12 @@ impl Intake for Inlet {
         let Some(node) = feed.and_then(|feed| feed.node) else {
             return state.flow.unused_lane_id();
         };
-        self.open_lane(&mut state, Entry::Source(node), LaneName::new(&self.name, name), setup)
+        let (name, is_logger) = (LaneName::new(&self.name, name), !setup.logged.is_empty());
+        let lane = self.open_lane(&mut state, Entry::Source(node), name.clone(), setup);
+        if is_logger {
+            state.sources.replays.add_logger(lane, name);
+        }
+        lane
     }
 
     fn commit_with(&self, committer: Arc<dyn Committer>) {
@@ -295,7 +309,12 @@ impl Intake for Inlet {
         let mut state = self.shared.lock();
         // If the last records were ignored, the lane has not come to its end.
         let is_read = state.sources.feeds.get(&self.feed).is_some_and(Feed::is_read);
-        if is_read && !state.has_last_transaction(lane) {
+        if !is_read || state.has_last_transaction(lane) {
+            return;
+        }
+        if state.sources.replays.put_off_end(lane) {
+            state.stored.note_end_due();
+        } else {
             state.flow.end(lane);
         }
     }
@@ -331,8 +350,9 @@ impl Intake for Inlet {
     }
 
     fn finish(&self, lanes: &[LaneId], grace: Duration) {
-        self.stop(lanes);
-        let (mut state, lanes) = (self.shared.lock(), lanes.to_vec());
+        let lanes = [lanes, &self.shared.lock().sources.replays.logged_by(lanes)].concat();
+        self.stop(&lanes);
+        let mut state = self.shared.lock();
         let have_finished = move |state: &State| {
             state.lifecycle.stage >= Stage::Stopping
                 || lanes.iter().all(|&lane| state.flow.is_quiet(lane))

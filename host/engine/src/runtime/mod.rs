@@ -36,12 +36,12 @@ use headrace_store::{DataDir, SensitiveNodes};
 
 use clock::Clock;
 pub(crate) use clock::system_time;
-pub(crate) use intake::Inlet;
+pub(crate) use intake::{Inlet, LoggerStatus};
 pub use refusals::Refusal;
 pub use reload::Reload;
 pub(crate) use saves::LocalCommitter;
 pub(crate) use shared::Shared;
-use state::State;
+pub(crate) use state::State;
 
 /// After the drain, the last save gets this long, and the connectors get the rest of twice this to
 /// commit and close. So a run ends at most twice this after `drain`.

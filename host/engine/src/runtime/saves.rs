@@ -43,7 +43,8 @@ pub(super) fn run(shared: &Arc<Shared>) {
             return;
         }
         let began = shared.now();
-        let Some(save) = state.flow.save(began) else { continue };
+        let Some(mut save) = state.flow.save(began) else { continue };
+        state.add_receipts(&mut save);
         let mut positions = state.take_positions();
         let State { provisional, flow, .. } = &mut *state;
         let grown;

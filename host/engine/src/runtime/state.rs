@@ -7,7 +7,7 @@ use headrace_connector::{BookmarkChange, Phase, Sink};
 use headrace_core::{Flow, LaneId, NodeId};
 use headrace_plan::Plan;
 
-use super::intake::{Feed, FeedId, OpenLane};
+use super::intake::{Feed, FeedId, OpenLane, Replays};
 use super::pool::Pool;
 use super::{Refusal, Reload, Stage};
 use crate::stored::{News, Provisional};
@@ -47,6 +47,7 @@ pub(super) struct Lifecycle {
 pub(super) struct Sources {
     pub feeds: BTreeMap<FeedId, Feed>,
     pub lanes: BTreeMap<LaneId, OpenLane>,
+    pub replays: Replays,
     /// Changes to the sources' bookmarks, which the next save stores together with its writes.
     pub bookmarks: Vec<(Arc<str>, Vec<BookmarkChange>)>,
     /// More sources are about to start, so having none does not mean that the run is over.

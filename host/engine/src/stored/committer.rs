@@ -24,6 +24,11 @@ impl QueueCommitter {
     pub fn remove(&self, entry: EntryId) {
         self.0.lock().remove(&entry);
     }
+
+    /// Forgets the entries of a lane that has been withdrawn.
+    pub fn remove_lane(&self, lane: LaneId) {
+        self.0.lock().retain(|_, (own, _)| *own != lane);
+    }
 }
 
 impl LocalCommitter for QueueCommitter {

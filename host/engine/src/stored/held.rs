@@ -6,12 +6,16 @@ use std::time::{Duration, Instant};
 use headrace_core::{Arrival, Batch, LaneId, Position, Room, Unfinished};
 use headrace_store::{Entry, EntryId, Progress, Tag};
 
+use super::logged::Logged;
+
 /// An entry that is at least half finished after this long is rewritten without its finished
 /// records, to free disk space. Most entries finish sooner, and are never rewritten.
 pub(super) const SHRINK_AFTER: Duration = Duration::from_secs(1);
 
 pub(super) struct Holdings {
     pub lane: LaneId,
+    /// It is set if a record has finished only once its source has committed its state writes.
+    pub logged: Option<Logged>,
     /// The entries, oldest first. Only the last may have records that the flow has not admitted.
     entries: Vec<Held>,
     /// The last entry's records that the flow has not admitted, if there are any.
@@ -41,7 +45,11 @@ struct Waiting {
 
 impl Holdings {
     pub fn new(lane: LaneId) -> Self {
-        Self { lane, entries: Vec::new(), waiting: None, admitted: Position(0) }
+        Self { lane, logged: None, entries: Vec::new(), waiting: None, admitted: Position(0) }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
     }
 
     pub fn has_waiting(&self) -> bool {
@@ -100,7 +108,9 @@ impl Holdings {
             left.retain_mut(|tag| {
                 let position = position(*base, tag);
                 let Some(record) = unfinished.next_if(|record| record.position == position) else {
-                    return position >= self.admitted;
+                    let is_awaited = |logged: &Logged| !logged.is_committed(*id, tag.row);
+                    return position >= self.admitted
+                        || self.logged.as_ref().is_some_and(is_awaited);
                 };
                 // A record that has gone on to later nodes has no attempts here.
                 let history = &mut tag.history;

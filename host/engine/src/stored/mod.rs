@@ -6,6 +6,7 @@
 
 mod committer;
 mod held;
+mod logged;
 mod provisional;
 mod reader;
 mod sinks;
@@ -39,6 +40,8 @@ pub(crate) struct News {
     grown: BTreeSet<QueueKey>,
     /// A command has replayed or dropped failures.
     signalled: bool,
+    /// A lane that logs state has come to the end of its input, and waits for the reader to end it.
+    is_end_due: bool,
 }
 
 impl News {
@@ -46,8 +49,12 @@ impl News {
         self.grown.extend(queues);
     }
 
+    pub fn note_end_due(&mut self) {
+        self.is_end_due = true;
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.grown.is_empty() && !self.signalled
+        self.grown.is_empty() && !self.signalled && !self.is_end_due
     }
 }
 

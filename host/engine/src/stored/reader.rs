@@ -1,6 +1,6 @@
 //! The thread that brings stored records back into the flow, and deletes those that have finished.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +11,7 @@ use notify::{Config, EventKindMask, RecommendedWatcher, RecursiveMode, Watcher};
 
 use super::committer::QueueCommitter;
 use super::held::{Holdings, SHRINK_AFTER};
+use super::logged::{Delay, Logged, Opening, redeem_last};
 use super::{News, QueueKey};
 use crate::runtime::{Inlet, Shared};
 
@@ -83,11 +84,34 @@ struct Queue {
     has_ended: bool,
     /// The flow has no such node, and the operator has been told.
     stranded: bool,
+    /// Why a replay that needs a logger has no lane yet.
+    delay: Option<Delay>,
 }
 
 impl Queue {
     fn is_drained(&self) -> bool {
         !self.unread && self.open.as_ref().is_none_or(|open| !open.has_waiting())
+    }
+
+    fn take_up(&mut self, key: &QueueKey, opening: Opening) {
+        let before = self.delay.take();
+        match opening {
+            Opening::Open(lane, logged) => {
+                self.open.insert(Holdings::new(lane)).logged = Some(logged)
+            }
+            Opening::Delayed(delay) => self.delay = Some(delay),
+            Opening::Empty => self.unread = false,
+        }
+        if self.delay == Some(Delay::NoLogger) && before != self.delay {
+            let QueueKey { node, lane } = key;
+            tracing::info!(%node, "replayed failures wait until this host reads {lane}");
+        }
+    }
+
+    /// Whether the queue has records that a logger must yet commit.
+    fn awaits_logger(&self) -> bool {
+        let is_awaited = |it: &Holdings| it.logged.is_some() && (self.unread || !it.is_empty());
+        self.delay.is_some() || self.closing.iter().chain(&self.open).any(is_awaited)
     }
 }
 
@@ -101,11 +125,13 @@ impl Reader {
             }
             self.rescan |= must_poll;
             let worked = self.work(view.news, &view.expected);
-            let fault = worked.as_ref().err().map(Error::to_string);
+            let fault = worked.as_ref().err().map(ToString::to_string);
             self.inlet.waiting_for(fault.as_deref());
             let timeout = match worked {
                 // Going on would put later records ahead of those that cannot be read.
-                Err(error @ Error::Damaged { .. }) => return Err(error.into()),
+                Err(error) if matches!(error.downcast_ref(), Some(Error::Damaged { .. })) => {
+                    return Err(error);
+                }
                 Err(_) => Some(RETRY),
                 Ok(timeout) => timeout.or(must_poll.then_some(RETRY)),
             };
@@ -114,12 +140,13 @@ impl Reader {
     }
 
     /// Returns how soon there is more to do, if nothing happens.
-    fn work(&mut self, news: News, expected: &[QueueKey]) -> Result<Option<Duration>, Error> {
+    fn work(&mut self, news: News, expected: &[QueueKey]) -> anyhow::Result<Option<Duration>> {
         for key in news.grown {
             self.queues.entry(key).or_default().unread = true;
         }
+        // The signal of a replay may still be on its way, and a logger that has ended cannot commit it.
+        self.rescan |= news.signalled || news.is_end_due;
         if news.signalled {
-            self.rescan = true;
             self.freed_space();
         }
         if self.rescan {
@@ -132,16 +159,45 @@ impl Reader {
             }
             self.rescan = false;
         }
-        self.open_lanes(expected);
+        self.rewind_replays(expected);
+        self.open_lanes(expected)?;
         let more = self.admit()?;
         self.end_lanes();
         let due = [more.then_some(Duration::ZERO), self.save_when_due()?, self.tidy_when_due()?];
-        Ok(due.into_iter().flatten().min())
+        Ok(due.into_iter().chain([self.follow_loggers()]).flatten().min())
+    }
+
+    /// Withdraws each replay whose logger has gone, or that a reload has made need one. It is then
+    /// read again from its first record that was not committed.
+    fn rewind_replays(&mut self, expected: &[QueueKey]) {
+        for (key, queue) in self.queues.iter_mut().filter(|(key, _)| !expected.contains(key)) {
+            let is_outdated = |holdings: &mut Holdings| match &holdings.logged {
+                Some(logged) => self.inlet.has_ended(logged.logger),
+                None => self.inlet.needs_logger(key),
+            };
+            let open = queue.open.take_if(is_outdated);
+            for Holdings { lane, .. } in queue.closing.extract_if(.., is_outdated).chain(open) {
+                self.inlet.withdraw(&[lane]);
+                self.committer.remove_lane(lane);
+                queue.unread = true;
+            }
+        }
+    }
+
+    /// Ends the loggers that no replay needs any more, and says which replays have none. Returns how
+    /// soon a replay must try again to open its lane.
+    fn follow_loggers(&self) -> Option<Duration> {
+        let replaying = self.queues.iter().filter(|(_, queue)| queue.awaits_logger());
+        self.inlet.end_loggers(&replaying.map(|(key, _)| &key.lane).collect());
+        let delayed = |delay| self.queues.iter().filter(move |(_, it)| it.delay == Some(delay));
+        let waiting: BTreeSet<_> = delayed(Delay::NoLogger).map(|(key, _)| key.clone()).collect();
+        self.inlet.report_waiting(waiting);
+        delayed(Delay::Brief).next().map(|_| SAVE_EVERY)
     }
 
     /// Opens a lane for each queue that has unread entries or is `expected` to get some. An
     /// expected queue gets its lane while it is still empty, so that the nodes behind it get ticks.
-    fn open_lanes(&mut self, expected: &[QueueKey]) {
+    fn open_lanes(&mut self, expected: &[QueueKey]) -> anyhow::Result<()> {
         for key in expected {
             self.queues.entry(key.clone()).or_default();
         }
@@ -158,9 +214,24 @@ impl Reader {
                 continue;
             }
             // A lane whose node was removed may have left part of an entry behind.
-            if self.unsaved.is_none() && queue.closing.iter().all(Holdings::is_settled) {
+            let is_settled =
+                self.unsaved.is_none() && queue.closing.iter().all(Holdings::is_settled);
+            if is_settled {
                 (queue.cursor, queue.unread) = (EntryId::default(), true);
             }
+            if self.inlet.needs_logger(key) {
+                // A receipt replaces the last, so one lane's records must be gone before the next opens.
+                let opening = match is_settled {
+                    true => Logged::open(&self.inlet, &self.data, key, queue.delay)?,
+                    false => Opening::Delayed(Delay::Brief),
+                };
+                queue.take_up(key, opening);
+                continue;
+            }
+            if !queue.stranded && !expected.contains(key) {
+                redeem_last(&self.data, key)?;
+            }
+            queue.delay = None;
             queue.open = self.inlet.open_queue(key, queue.has_ended).map(Holdings::new);
             let was_stranded = std::mem::replace(&mut queue.stranded, queue.open.is_none());
             if queue.stranded && !was_stranded {
@@ -172,6 +243,7 @@ impl Reader {
                 );
             }
         }
+        Ok(())
     }
 
     /// Gives each lane one turn. Returns whether some may have more to admit.
@@ -208,23 +280,31 @@ impl Reader {
         }
     }
 
-    fn save_when_due(&mut self) -> Result<Option<Duration>, Error> {
+    fn save_when_due(&mut self) -> anyhow::Result<Option<Duration>> {
         self.save()?;
         if self.unsaved.is_none() && self.holdings().any(|holdings| !holdings.is_settled()) {
             if let Some(wait) = SAVE_EVERY.checked_sub(self.looked.elapsed()) {
                 return Ok(Some(wait));
             }
-            self.look_for_progress();
+            self.look_for_progress()?;
             self.save()?;
         }
-        Ok(self.unsaved.is_some().then_some(SAVE_EVERY))
+        // Nothing wakes the reader when a receipt has been stored.
+        let is_replaying = self.holdings().any(|it| it.logged.is_some() && !it.is_empty());
+        Ok((self.unsaved.is_some() || is_replaying).then_some(SAVE_EVERY))
     }
 
     fn holdings(&mut self) -> impl Iterator<Item = &mut Holdings> {
         self.queues.values_mut().flat_map(|queue| queue.closing.iter_mut().chain(&mut queue.open))
     }
 
-    fn look_for_progress(&mut self) {
+    fn look_for_progress(&mut self) -> anyhow::Result<()> {
+        for (key, queue) in &mut self.queues {
+            let holdings = queue.closing.iter_mut().chain(&mut queue.open);
+            for logged in holdings.filter_map(|holdings| holdings.logged.as_mut()) {
+                logged.redeem(&self.data, key)?;
+            }
+        }
         let (inlet, now) = (self.inlet.clone(), Instant::now());
         let (mut progress, mut save) = self.unsaved.take().unwrap_or_default();
         for holdings in self.holdings().filter(|holdings| !holdings.is_settled()) {
@@ -237,6 +317,7 @@ impl Reader {
         }
         self.unsaved = (!progress.is_empty()).then_some((progress, save));
         self.looked = now;
+        Ok(())
     }
 
     fn save(&mut self) -> Result<(), Error> {
@@ -273,7 +354,7 @@ impl Reader {
 
     fn stop(mut self) -> anyhow::Result<()> {
         self.save()?;
-        self.look_for_progress();
+        self.look_for_progress()?;
         self.save()?;
         Ok(self.report("for the next run")?)
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, anyhow, bail};
 use bytes::Bytes;
 use headrace_connector::Intake;
-use headrace_core::{Write, Writes};
+use headrace_core::{RECEIPTS, Write, Writes};
 use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
@@ -312,9 +312,11 @@ impl Reader {
         for Reading { input, plan, unstored, obsolete, .. } in self.reading.values_mut() {
             let records = unstored.iter().flat_map(|run| run.batch.iter());
             let by_node = changelog::by_node(records.filter_map(changelog::read));
-            for (node, writes) in by_node.into_iter().filter(|(it, _)| self.cache.has_node(it)) {
+            for (node, writes) in
+                by_node.into_iter().filter(|(it, _)| *it == RECEIPTS || self.cache.has_node(it))
+            {
                 let scope = scope(node, input);
-                if *plan != Plan::Overwrite {
+                if *plan != Plan::Overwrite || node == RECEIPTS {
                     all.push(Writes { scope, writes });
                     continue;
                 }

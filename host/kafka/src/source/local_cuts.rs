@@ -14,13 +14,13 @@ use anyhow::Context as _;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use headrace_connector::{BookmarkChange, Bookmarks, Committer, SourceState};
-use headrace_core::{Cut, Finished, LaneId, Writes};
+use headrace_core::{Cut, Finished, HostFault, LaneId, Writes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::placement::{Placement, Placements};
 use crate::stamp::{self, Stamp};
-use crate::{PartitionId, StateHome, changelog};
+use crate::{PartitionId, StateHome, changelog, now_ms};
 
 /// Makes a bookmark of each cut of the lanes that it is told of.
 #[derive(Default)]
@@ -154,6 +154,11 @@ impl Settling {
         }
         self.fault = self.apply_stored_cuts().err().map(|error| format!("{error:#}"));
         if self.fault.is_some() { Placements::new() } else { std::mem::take(&mut self.placements) }
+    }
+
+    /// Stores writes of a cut that will never be logged.
+    pub fn store(&self, writes: &[Writes]) -> Result<(), HostFault> {
+        if writes.is_empty() { Ok(()) } else { self.state.store(writes, now_ms()) }
     }
 
     /// A stored cut is ignored unless it carries on from the offset that Kafka has.

@@ -76,6 +76,7 @@ impl SourceConnector for KafkaSourceConfig {
             can_read_again: true,
             needs_durable_readers: false,
             commits_elsewhere: true,
+            logs_state: self.state == StateHome::Changelog,
             has_transactions: true,
             never_fails_records: true,
             reads_several: has_several.then_some("topics"),

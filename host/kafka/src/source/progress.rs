@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_connector::Intake;
-use headrace_core::{Finished, LaneId, LaneSetup, Sealing};
+use headrace_core::{Finished, LaneId, LaneSetup, RECEIPTS, Sealing};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::KafkaSource;
@@ -145,7 +145,7 @@ impl Progress {
 
     fn open(&mut self, partition: PartitionId, mut placement: Placement, fetching: Fetching) {
         let mut writes = Vec::new();
-        if let Some(cut) = placement.unlogged.take().filter(|cut| self.can_commit(cut)) {
+        if let Some(cut) = placement.unlogged.take().and_then(|cut| self.take_up(cut)) {
             (placement.finished, placement.committed, writes) = (cut.finished, false, cut.writes);
         }
         let Placement { finished, stamp, committed, end, .. } = placement.clone();
@@ -153,7 +153,10 @@ impl Progress {
         match &mut self.committer {
             Committer::Transactions(transactions) => {
                 let has_local_cuts = stamp.series.is_some() || !writes.is_empty();
-                let setup = LaneSetup { unlogged: has_local_cuts.then(|| writes.clone()), ..setup };
+                let unlogged = has_local_cuts.then(|| writes.clone());
+                // Not even a tick may be cut until Kafka has the stamp that makes a local cut count.
+                let is_stopped = stamp.series.is_some() && !committed;
+                let setup = LaneSetup { unlogged, is_stopped, ..setup };
                 let setup = transactions.setup(&partition, setup);
                 let lane = self.lanes.open(&partition, setup, end, fetching);
                 self.local_cuts.open(lane, &partition, &placement);
@@ -172,13 +175,21 @@ impl Progress {
         }
     }
 
-    /// Whether a lane can begin from this cut. If not, the cut's records are read again.
-    fn can_commit(&self, cut: &UnloggedCut) -> bool {
-        cut.writes.iter().all(|writes| self.logged.contains(&writes.scope.node))
-            && match &self.committer {
-                Committer::Offsets(_) => true,
-                Committer::Transactions(transactions) => transactions.has_room_for(&cut.finished),
-            }
+    /// Prepares for a lane to begin from this cut, and returns what the lane must commit of it. The
+    /// writes of nodes that an edit has removed, or whose state it has made local, are only stored.
+    /// If this returns `None`, the cut's records are read again.
+    fn take_up(&self, UnloggedCut { finished, writes }: UnloggedCut) -> Option<UnloggedCut> {
+        if let Committer::Transactions(transactions) = &self.committer
+            && !transactions.has_room_for(&finished)
+        {
+            return None;
+        }
+        let (writes, local): (Vec<_>, Vec<_>) = writes.into_iter().partition(|writes| {
+            let node = &writes.scope.node;
+            self.logged.contains(node) || (**node == *RECEIPTS && !self.logged.is_empty())
+        });
+        self.settling.as_ref()?.store(&local).ok()?;
+        Some(UnloggedCut { finished, writes })
     }
 
     /// Gives the flow what it has room for, and commits what it has finished.

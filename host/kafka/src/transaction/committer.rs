@@ -41,8 +41,10 @@ pub struct TransactionalCommitter {
     /// closes for another reason than a rewind.
     refusals: HashMap<PartitionId, Refusals>,
     /// The lanes that store their cuts here too, and whose first commit is not confirmed. Until Kafka
-    /// has their stamps, the next run might ignore those cuts.
+    /// has their stamps, the next run might ignore those cuts, so they stay stopped.
     unstamped: HashSet<LaneId>,
+    /// The lanes that have left `unstamped`, and have yet to be resumed.
+    stamped: Vec<LaneId>,
     /// The stored state and its marks, if the flow has state.
     cache: Option<Cache>,
     state: Arc<dyn SourceState>,
@@ -88,6 +90,7 @@ impl TransactionalCommitter {
             sealing,
             refusals: HashMap::new(),
             unstamped: HashSet::new(),
+            stamped: Vec::new(),
             cache,
             state,
             max_ranges: MAX_RANGES,
@@ -167,7 +170,9 @@ impl TransactionalCommitter {
     /// Does what the protocol asks for. Returns when to call again, if nothing wakes the source.
     pub fn advance(&mut self) -> Option<Instant> {
         self.take_reply(Duration::ZERO);
-        let resumed = self.protocol.poll_resume();
+        let mut resumed = self.protocol.poll_resume();
+        resumed.retain(|lane| !self.unstamped.contains(lane));
+        resumed.append(&mut self.stamped);
         if !resumed.is_empty() {
             self.intake.resume(&resumed);
         }
@@ -264,7 +269,7 @@ impl TransactionalCommitter {
             let Some(Tenure { partition, log, .. }) = self.tenures.get_mut(&cut.lane) else {
                 continue;
             };
-            self.unstamped.remove(&cut.lane);
+            self.stamped.extend(self.unstamped.take(&cut.lane));
             if let Some((log, stored_to)) = log
                 && !cut.writes.is_empty()
                 && self.state.committed(cut.lane, cut.number)
