@@ -121,6 +121,15 @@ impl Queues {
         )
     }
 
+    /// The nodes that have a lane whose first entry can be read.
+    pub fn readable(&self) -> Result<Vec<String>> {
+        let first = self.count(
+            "SELECT node, lane, 1 FROM queue_entries GROUP BY node, lane
+             HAVING min(id) NOT IN (SELECT id FROM provisional_entries)",
+        );
+        Ok(first?.into_keys().collect())
+    }
+
     fn count(&self, query: &str) -> Result<Backlog> {
         self.database.read(|db| {
             let mut backlog = Backlog::new();

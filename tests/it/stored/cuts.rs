@@ -21,14 +21,14 @@ fn counting(source: &str, gate: &str) -> String {
     )
 }
 
-const HOLDS: &str = "with: {action: transient, match: stuck}";
+pub const HOLDS: &str = "with: {action: transient, match: stuck}";
 
 fn lines(file: &str, count: usize, stuck: Option<usize>) -> impl Iterator<Item = String> {
     (0..count)
         .map(move |nth| format!("{file} {nth} {}", if Some(nth) == stuck { "stuck" } else { "" }))
 }
 
-fn await_lines(project: &Project, host: &mut Running, count: usize) {
+pub fn await_lines(project: &Project, host: &mut Running, count: usize) {
     host.wait_until("output", || {
         project.exists("out.txt") && project.lines("out.txt").len() >= count
     });
@@ -40,7 +40,7 @@ fn final_count(project: &Project, gate: &str) -> u64 {
     total(project)
 }
 
-fn total(project: &Project) -> u64 {
+pub fn total(project: &Project) -> u64 {
     project.json_lines("counts.jsonl").iter().map(|line| line["count"].as_u64().unwrap()).sum()
 }
 
@@ -96,7 +96,6 @@ fn kills_leave_the_counts_of_a_file_exact() {
 
 #[test]
 fn kills_leave_the_counts_behind_a_durable_queue_exact() {
-    const DURABLE: &str = "queue: {durable: true}";
     // The first run puts every line into the queue, and lets hardly any out.
     let project = Project::with_flow(&counting("after: delete", &format!("rate: 1, {DURABLE}")));
     project.write_lines("in/a", lines("a", 200_000, None));
@@ -127,9 +126,7 @@ fn kills_while_a_durable_queue_fills_leave_the_counts_behind_it_exact() {
 
 #[test]
 fn a_queue_gives_back_the_lines_that_another_branch_has_not_finished() {
-    let flow = |gate| {
-        counting("", gate).replace("count: {from: gate", "count: {queue: {durable: true}, from: in")
-    };
+    let flow = |gate| beside_the_gate(DURABLE, "", gate);
     let project = Project::with_flow(&flow(HOLDS));
     project.write_lines("in/a", lines("a", 100, Some(40)));
     let mut host = project.start();
@@ -140,22 +137,64 @@ fn a_queue_gives_back_the_lines_that_another_branch_has_not_finished() {
     assert_eq!(total(&project), 100);
 }
 
+/// [`counting`], but `count` reads the source itself, with these settings.
+pub fn beside_the_gate(count: &str, source: &str, gate: &str) -> String {
+    counting(source, gate).replace("count: {from: gate", &format!("count: {{{count} from: in"))
+}
+
+pub const DURABLE: &str = "queue: {durable: true},";
+
 #[test]
-fn an_edit_can_take_the_queue_away_from_a_count_while_a_line_waits_on_another_branch() {
-    let flow = |queue: &str, gate| {
-        let count = format!("count: {{{queue} from: in");
-        counting("follow: true", gate).replace("count: {from: gate", &count)
-    };
-    let project = Project::with_flow(&flow("queue: {durable: true},", HOLDS));
+fn an_edit_cannot_take_the_queue_away_from_a_count_while_a_line_waits_on_another_branch() {
+    let flow = |queue, gate| beside_the_gate(queue, "follow: true", gate);
+    let project = Project::with_flow(&flow(DURABLE, HOLDS));
     project.write_lines("in/a", lines("a", 100, Some(40)));
     let mut host = project.start();
     await_lines(&project, &mut host, 99);
     project.flow(&flow("", HOLDS));
-    host.wait_for_log("reloaded: new settings");
-    project.flow(&flow("", ""));
-    await_lines(&project, &mut host, 100);
-    host.stop().succeeds();
+    host.wait_for_log("the edit is refused").wait_for_log("(1 penalized)");
+    host.kill();
 
-    project.flow(&flow("", "").replace("follow: true", "")).run().succeeds();
+    project.flow(&beside_the_gate(DURABLE, "", "")).run().succeeds();
     assert_eq!(total(&project), 100);
+}
+
+#[test]
+fn an_edit_can_take_a_count_away_with_its_queue_while_a_line_waits_on_another_branch() {
+    let flow = beside_the_gate(DURABLE, "follow: true", HOLDS);
+    let project = Project::with_flow(&flow);
+    project.write_lines("in/a", lines("a", 100, Some(40)));
+    let mut host = project.start();
+    await_lines(&project, &mut host, 99);
+    let others: Vec<_> = flow.lines().filter(|line| !line.contains("count")).collect();
+    project.flow(&others.join("\n"));
+    host.wait_for_log("reloaded: removed");
+}
+
+#[test]
+fn an_edit_that_takes_a_queue_away_lets_the_pieces_of_a_line_follow_those_in_it() {
+    let plugin = repository().join("examples/count/count.wasm");
+    let flow = |queue: &str, source: &str| {
+        format!(
+            "
+            sources:
+              in: {{file: {{path: 'in/*', {source}}}}}
+            processors:
+              pieces: {{from: in, plugin: jq, with: {{filter: 'range(.)'}}}}
+              gate: {{from: pieces, plugin: fault, rate: 100}}
+              count: {{{queue} from: gate, plugin: {plugin:?}, with: {{grace: 1000d}}}}
+            sinks:
+              out: {{from: gate, file: {{path: out.txt}}}}
+              counts: {{from: count, file: {{path: counts.jsonl}}}}"
+        )
+    };
+    let project = Project::with_flow(&flow(DURABLE, "follow: true"));
+    let mut host = project.write("in/a", "300\n").start();
+    await_lines(&project, &mut host, 1);
+    project.flow(&flow("", "follow: true"));
+    host.wait_for_log("reloaded: new settings");
+    host.kill();
+
+    project.flow(&flow("", "")).run().succeeds();
+    assert_eq!(total(&project), 300);
 }

@@ -5,9 +5,10 @@ use std::io;
 use std::path::PathBuf;
 use std::process::Command;
 
-use headrace_tests::{Project, Running};
+use headrace_tests::{Project, Running, Signal};
 use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
+use super::cuts::{DURABLE, HOLDS, await_lines, beside_the_gate, total};
 use super::{following, gated, shell};
 
 const RUN: &str = "exec \"$0\" run flow.yaml --data-dir disk/data";
@@ -184,4 +185,60 @@ fn state_that_cannot_be_stored_is_stored_later() {
     let mut again = Fault::SizeLimit.start(&project);
     again.send(&numbers).send("-1\n");
     assert_eq!(again.finish().succeeds().stdout, "-1\n");
+}
+
+/// The data directory as the host sees it.
+fn data_of(host: &Running) -> String {
+    format!("/proc/{}/cwd/disk/data", host.pid())
+}
+
+/// Kills the host, and runs `flow` to its end on a copy of the data directory as the kill left it.
+fn crash_and_finish(project: &Project, mut host: Running, flow: &str) {
+    let data = data_of(host.signal(Signal::STOP));
+    let mut copy = Command::new("cp");
+    Running::start(copy.arg("-a").arg(data).arg(project.path("copy"))).finish().succeeds();
+    host.kill();
+    project.flow(flow).headrace(&["run", "flow.yaml", "--data-dir", "copy"]).succeeds();
+}
+
+#[test]
+fn a_queue_that_cannot_be_written_still_waits_for_a_line_on_another_branch() {
+    let project = Project::with_flow(&beside_the_gate(DURABLE, "follow: true", HOLDS));
+    let fault = Fault::full_disk(&project);
+    let mut host = fault.start(project.write("in/a", "stuck\n1\n2\n"));
+    await_lines(&project, &mut host, 2);
+
+    fault.set(&project, &host, true);
+    project.append("in/a", lines(0..1).concat() + "\n");
+    host.wait_for_log(STOPPED);
+    fault.set(&project, &host, false);
+    let data = data_of(&host);
+    host.wait_until("the last line to be queued", || {
+        let status = project.headrace(&["status", "flow.yaml", "--data-dir", &data, "--json"]);
+        let status: serde_json::Value = serde_json::from_str(&status.succeeds().stdout).unwrap();
+        let mut nodes = status["nodes"].as_array().unwrap().iter();
+        nodes.find(|node| node["name"] == "count").unwrap()["queue"]["stored"] == 4
+    });
+    crash_and_finish(&project, host, &beside_the_gate(DURABLE, "", ""));
+    assert_eq!(total(&project), 4);
+}
+
+#[test]
+fn a_line_with_more_pieces_than_the_disk_holds_gets_through_a_queue_to_a_count() {
+    let plugin = headrace_tests::repository().join("examples/count/count.wasm");
+    let project = Project::with_flow(&format!(
+        "
+        sources:
+          in: {{file: {{path: in.txt}}}}
+        processors:
+          pieces: {{from: in, plugin: jq, with: {{filter: 'range(.)'}}}}
+          large: {{from: pieces, plugin: jq, with: {{filter: '\"x\" * 300000'}}, batch: {{records: 10}}}}
+          count: {{{DURABLE} from: large, plugin: {plugin:?}, with: {{grace: 1000d}}}}
+        sinks:
+          counts: {{from: count, file: {{path: counts.jsonl}}}}"
+    ));
+    let fault = Fault::full_disk(&project);
+    let finished = fault.start(project.write("in.txt", "250\n")).finish().succeeds();
+    assert_eq!(finished.stderr.contains(STOPPED), fault == Fault::FullDisk);
+    assert_eq!(total(&project), 250);
 }

@@ -16,6 +16,16 @@ impl Flow {
         })
     }
 
+    /// Whether the lane has records that wait for something other than room in a durable queue: for
+    /// a penalty to end, or in a node that leads to no such queue.
+    pub fn waits_elsewhere(&self, lane: LaneId) -> bool {
+        let is_queue = |node| self.stores_for(node).is_some();
+        self.lanes.get(&lane).is_some_and(|lane| lane.load.penalized > 0)
+            || self.nodes.iter().any(|(&id, node)| {
+                node.has(lane) && !node.wiring.downstream.iter().copied().chain([id]).any(is_queue)
+            })
+    }
+
     pub fn is_open(&self, lane: LaneId) -> bool {
         self.lanes.contains_key(&lane)
     }

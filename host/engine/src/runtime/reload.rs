@@ -11,20 +11,22 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::{bail, ensure};
 use headrace_connector::Phase;
-use headrace_core::{Obstacle, Time};
+use headrace_core::{Graph, NodeSpec, Obstacle, Time};
 use headrace_plan::{LoadError, Loader, Plan};
 use headrace_store::SensitiveNodes;
 
 use super::deploy::OpenedNodes;
 use super::refusals::{Refusal, Unapplied};
 use super::shared::{Locked, Shared};
-use super::{GRACE, Stage, partitioning, removed_crossings};
+use super::{GRACE, Stage, State, partitioning, removed_crossings};
 use crate::watch::Watcher;
 
 /// How long a node that an edit removes has to finish its records.
 pub(super) const PATIENCE: Duration = Duration::from_secs(10);
 /// How often an edit that waits for a node to finish checks whether it can go ahead.
 const REVIEW: Duration = Duration::from_millis(20);
+/// After this long, a durable queue that an edit removes is taken to need the nodes before it emptied.
+const CUT_IS_LATE: Duration = Duration::from_secs(1);
 const HISTORY: usize = 100;
 
 /// One attempt to reload that changed something or was refused.
@@ -220,7 +222,7 @@ pub(super) fn clear_the_way(
     plan: &Plan,
     restarted: &[Arc<str>],
 ) -> anyhow::Result<()> {
-    let deadline = shared.now() + PATIENCE;
+    let began = shared.now();
     loop {
         // The queues' sizes are read under the lock, so that no record is missed on its way between
         // the flow and the disk. They are read lazily, so an edit that empties no node, such as a
@@ -232,20 +234,24 @@ pub(super) fn clear_the_way(
             }
             Err(_) => 1,
         };
-        let obstacles = state.flow.prepare_edit(&plan.graph, restarted, stored, shared.now());
+        let mut emptying = restarted.to_vec();
+        if shared.now() >= began + CUT_IS_LATE {
+            emptying.extend(feeders_of_uncut_queues(state, &plan.graph));
+        }
+        let obstacles = state.flow.prepare_edit(&plan.graph, &emptying, stored, shared.now());
         let Some(obstacle) = obstacles.first() else { return Ok(()) };
-        // A queue that the edit removes may wait for a record that is partly in a frozen node.
-        let (graph, nodes) = (&plan.graph, plan.graph.nodes());
-        let is_removed =
-            |node: &str| graph.index_of(node).is_none_or(|it| !nodes[it].settings.queue.durable);
-        if state.provisional.release(is_removed) {
+        // A queue need not wait for a cut if the edit removes it with all the state behind it.
+        let (old, new) = (state.plan.clone(), &plan.graph);
+        let is_needless =
+            |_, node: &str| !is_durable(new, node) && !state_stays(&old.graph, new, node);
+        if state.provisional.release(is_needless) {
             state.flow.next_save();
         }
         if let Err(error) = &*backlog {
             bail!("cannot tell which queues have stored records: {error}");
         }
         ensure!(
-            shared.now() < deadline && state.lifecycle.stage < Stage::Stopping,
+            shared.now() < began + PATIENCE && state.lifecycle.stage < Stage::Stopping,
             "{}",
             explain(obstacle)
         );
@@ -253,6 +259,35 @@ pub(super) fn clear_the_way(
             state.lifecycle.stage >= Stage::Stopping
         });
     }
+}
+
+/// The nodes that must finish their records so that the durable queues which an edit removes get
+/// their cuts. A record that is partly in such a queue would otherwise wait in a frozen node.
+fn feeders_of_uncut_queues(state: &State, new: &Graph) -> BTreeSet<Arc<str>> {
+    let (old, mut feeders) = (&state.plan.graph, BTreeSet::new());
+    let is_uncut = |spec: &&Arc<NodeSpec>| {
+        !is_durable(new, &spec.name) && state.provisional.holds_back(&spec.name)
+    };
+    let mut unvisited: Vec<_> = old.nodes().iter().filter(is_uncut).collect();
+    while let Some(spec) = unvisited.pop() {
+        let inputs = spec.inputs.iter().filter_map(|input| old.index_of(&input.node));
+        // The records in an earlier durable queue have not begun, and can wait there.
+        let inputs = inputs.map(|index| &old.nodes()[index]);
+        let inputs = inputs.filter(|it| it.inputs.is_empty() || !it.settings.queue.durable);
+        unvisited.extend(inputs.filter(|input| feeders.insert(input.name.clone())));
+    }
+    feeders
+}
+
+fn is_durable(graph: &Graph, node: &str) -> bool {
+    graph.index_of(node).is_some_and(|index| graph.nodes()[index].settings.queue.durable)
+}
+
+/// Whether the `new` graph keeps a stateful node that is at or after this node in the `old`.
+fn state_stays(old: &Graph, new: &Graph, node: &str) -> bool {
+    let reached = |index| old.downstream(index).iter().copied().chain([index]);
+    let mut reached = old.index_of(node).into_iter().flat_map(reached).map(|it| &old.nodes()[it]);
+    reached.any(|spec| spec.stateful && new.index_of(&spec.name).is_some())
 }
 
 /// Stops the sources that are gone or `replaced`. Their records have all finished.

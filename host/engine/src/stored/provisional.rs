@@ -36,13 +36,22 @@ impl Provisional {
         runs.push_back(Run { entry, records, cut: 0, is_released: false });
     }
 
-    /// Lets some queues pass on all that they have, because the flow cannot go on otherwise. If those
-    /// records are read again before they are in a cut, they are queued twice. Returns whether there
-    /// were any.
-    pub fn release(&mut self, is_chosen: impl Fn(&str) -> bool) -> bool {
-        let own = self.0.iter_mut().filter(|((_, node), _)| is_chosen(node));
-        let runs = own.flat_map(|(_, (_, runs))| runs).filter(|run| run.entry.is_some());
-        runs.map(|run| run.is_released = true).count() > 0
+    /// Whether this node's queue has entries that wait for a cut.
+    pub fn holds_back(&self, node: &str) -> bool {
+        let own = self.0.iter().filter(|((_, own), _)| **own == *node);
+        own.flat_map(|(_, (_, runs))| runs).any(|run| run.entry.is_some())
+    }
+
+    /// Lets some queues pass on all that they have of some lanes, because the flow cannot go on
+    /// otherwise. If those records are read again before they are in a cut, they are queued twice.
+    /// Returns whether there were any.
+    pub fn release(&mut self, is_chosen: impl Fn(LaneId, &str) -> bool) -> bool {
+        let own = self.0.iter_mut().filter(|((lane, node), _)| is_chosen(*lane, node));
+        let mut has_released = false;
+        for run in own.flat_map(|(_, (_, runs))| runs).filter(|run| run.entry.is_some()) {
+            (run.is_released, has_released) = (true, true);
+        }
+        has_released
     }
 
     /// Decides about the entries that a save has put into cuts, and those of lanes that are gone. Returns

@@ -9,7 +9,7 @@ use headrace_core::Entry;
 use headrace_store::{Error, Parcel};
 
 use super::QueueKey;
-use crate::runtime::{Shared, system_time};
+use crate::runtime::{Shared, State, system_time};
 
 /// The sink that stands in front of a node whose queue is durable, and appends its records to the
 /// data directory.
@@ -50,14 +50,31 @@ impl Sink for DurableQueue {
             }
             state.stored.note_growth((!is_provisional).then_some(queue));
         }
-        // One source record may have more pieces than the disk holds, so those that wait for the rest,
-        // in any queue, must be able to leave.
-        if appended.is_err() && state.provisional.release(|_| true) {
-            state.flow.next_save();
-        }
         drop(state);
+        if let Err(Error::Full(_)) = appended {
+            self.make_room(loads.iter().any(|load| load.from_disk));
+        }
         let stored = appended.map(|entries| entries.iter().map(|entry| entry.records).sum());
         finish(loads, stored.map_err(cannot_store));
+    }
+}
+
+impl DurableQueue {
+    /// One source record may have more pieces than the disk holds, and then those that wait for the
+    /// rest must leave without their cut. They could then count twice, so this is done only if no
+    /// room will come otherwise. `is_stuck` says that records from another queue found none either.
+    fn make_room(&self, is_stuck: bool) {
+        let readable = self.shared.data.queues().readable().unwrap_or_default();
+        let mut state = self.shared.lock();
+        let State { provisional, flow, .. } = &mut *state;
+        let is_draining = |(id, _)| {
+            flow.stores_for(id).is_some_and(|node| readable.iter().any(|it| **it == **node))
+        };
+        if (is_stuck || !flow.nodes().any(is_draining))
+            && provisional.release(|lane, _| !flow.waits_elsewhere(lane))
+        {
+            flow.next_save();
+        }
     }
 }
 
