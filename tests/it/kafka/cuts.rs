@@ -150,6 +150,12 @@ fn kills_leave_the_counts_exact_behind_both_a_changelog_and_a_durable_queue() {
     assert_exact_through_kills(with_both_kinds_of_state(kafka()), "with transactions");
 }
 
+fn node_status(pipe: &Pipe, name: &str) -> Value {
+    let status = pipe.project.headrace(&["status", "flow.yaml", "--data-dir", "data", "--json"]);
+    let status: Value = serde_json::from_str(&status.succeeds().stdout).unwrap();
+    status["nodes"].as_array().unwrap().iter().find(|node| node["name"] == name).unwrap().clone()
+}
+
 /// `fresh` has a changelog, and `count` is behind it and a durable queue.
 fn with_both_kinds_of_state(kafka: &Kafka) -> Pipe<'_> {
     let mut pipe = counting_on(kafka, "changelog");
@@ -163,8 +169,8 @@ fn state_that_a_crash_kept_out_of_the_changelog_is_taken_up_by_the_next_run() {
     let kafka = Kafka::start(|_| Vec::new());
     let mut pipes = [(); 3].map(|()| with_both_kinds_of_state(&kafka));
     for pipe in &mut pipes {
-        // The records are read at once, and then take their time, so most finish while Kafka is down.
-        pipe.flow["processors"]["fault"]["rate"] = json!(30);
+        // The records are held until Kafka is down. It is then in no transaction, which could hang.
+        pipe.flow["processors"]["fault"]["with"] = json!({"action": "transient"});
         pipe.source()["config"] = json!({"session.timeout.ms": 120_000});
         pipe.flow["sinks"]["out"] = json!({"from": "fresh", "file": {"path": "seen.jsonl"}});
         pipe.produce(records(0..300));
@@ -174,11 +180,16 @@ fn state_that_a_crash_kept_out_of_the_changelog_is_taken_up_by_the_next_run() {
         pipe.project.exists("seen.jsonl").then(|| pipe.project.lines("seen.jsonl").len())
     };
     for (pipe, host) in pipes.iter().zip(&mut hosts) {
-        host.wait_until("the first record", || seen(pipe) > Some(0));
+        host.wait_for_log("transient");
+        host.wait_until("all to be read", || node_status(pipe, "in")["received"]["records"] == 300);
     }
     kafka.kill();
-    for (pipe, mut host) in pipes.iter().zip(hosts) {
+    for (pipe, mut host) in pipes.iter_mut().zip(hosts) {
+        pipe.flow["processors"]["fault"]["with"] = json!({});
+        pipe.save();
         host.wait_until("all records", || seen(pipe) == Some(300));
+        // `count` gets only records whose cut is stored.
+        host.wait_until("their cut", || node_status(pipe, "count")["received"]["records"] != 0);
         host.kill();
     }
 
@@ -186,7 +197,6 @@ fn state_that_a_crash_kept_out_of_the_changelog_is_taken_up_by_the_next_run() {
     let [same, local, without] = &mut pipes;
     local.source()["state"] = json!("local");
     for pipe in [same, local] {
-        pipe.flow["processors"]["fault"]["rate"] = json!(10_000);
         pipe.produce(records(0..310));
         assert_eq!(final_count(pipe, "data"), 310, "{}", pipe.source()["state"]);
     }
@@ -201,13 +211,7 @@ fn no_tick_runs_before_kafka_knows_of_a_lane_with_local_cuts() {
     (ticker["queue"], ticker["every"]) = (json!({}), json!("1ms"));
     ticker["drop"] = json!(["success"]);
     pipe.flow["processors"]["ticker"] = ticker;
-    let sessions = |pipe: &Pipe| {
-        let status = ["status", "flow.yaml", "--data-dir", "data", "--json"];
-        let status: Value =
-            serde_json::from_str(&pipe.project.headrace(&status).succeeds().stdout).unwrap();
-        let mut nodes = status["nodes"].as_array().unwrap().iter();
-        nodes.find(|node| node["name"] == "ticker").unwrap()["sessions"].as_u64().unwrap()
-    };
+    let sessions = |pipe: &Pipe| node_status(pipe, "ticker")["sessions"].as_u64().unwrap();
     // The broker allows no transaction this long, so nothing can be committed.
     pipe.source()["config"] = json!({"transaction.timeout.ms": 3_600_000});
     let mut host = pipe.start();
