@@ -7,7 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use headrace_core::{Cut, Entry, LaneId, LaneName, LaneSetup, RECEIPTS, Save, Scope};
+use headrace_core::{Cut, Entry, LaneId, LaneName, LaneSetup, PartKind, RECEIPTS, Save, Scope};
 use headrace_plan::Behaviour;
 use headrace_store::{Positions, ReceiptId};
 
@@ -103,12 +103,12 @@ impl Inlet {
     /// Whether the queue's records can reach a node whose state their source logs.
     pub fn needs_logger(&self, key: &QueueKey) -> bool {
         let (plan, source) = (self.shared.lock().plan.clone(), key.lane.source());
-        let (Some(Behaviour::Source(_, needs)), Some(entry)) =
-            (plan.behaviours.get(source), plan.graph.index_of(&key.node))
-        else {
-            return false;
-        };
-        let mut reached = plan.graph.downstream(entry).iter().copied().chain([entry]);
+        let Some(Behaviour::Source(_, needs)) = plan.behaviours.get(source) else { return false };
+        // A replay into a node with `partition-by` or `event-time` passes its input part first.
+        let entries = [key.node.clone(), PartKind::Input.name(&key.node)];
+        let entries = entries.iter().filter_map(|node| plan.graph.index_of(node));
+        let mut reached =
+            entries.flat_map(|entry| plan.graph.downstream(entry).iter().copied().chain([entry]));
         reached.any(|index| needs.stateful.contains(&plan.graph.nodes()[index].name))
             && plan.abilities(source).is_some_and(|abilities| abilities.logs_state)
     }
