@@ -6,21 +6,15 @@
 mod account;
 mod bugs;
 mod guest;
+mod seeds;
 mod shapes;
 mod source;
 mod world;
 
 use bugs::Bug;
+use seeds::seeds;
 use shapes::Shape;
 use world::World;
-
-fn seeds(default: u64) -> std::ops::Range<u64> {
-    let number = |name| std::env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
-    match number("MODEL_SEED") {
-        Some(seed) => seed..seed + 1,
-        None => 0..number("MODEL_SEEDS").unwrap_or(default),
-    }
-}
 
 fn passes(seed: u64, shape: fn(&mut fastrand::Rng) -> Shape, bug: Option<Bug>) -> bool {
     let outcome = std::panic::catch_unwind(|| {
