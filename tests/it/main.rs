@@ -16,4 +16,5 @@ mod reload;
 mod sessions;
 mod signals;
 mod stored;
+mod tables;
 mod testkit;

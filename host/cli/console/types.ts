@@ -31,9 +31,11 @@ export interface Amount {
 
 export interface FlowNode {
   name: string;
-  role: "source" | "processor" | "sink" | "failure-store";
+  role: "source" | "table" | "processor" | "sink" | "failure-store";
   kind: string;
   plugin: { version: string; digest: string } | null;
+  table: { rows: number; loaded: boolean; loading_rows: number | null; failed: number } | null;
+  reads_tables: string[];
   sensitive: boolean;
   condition: { state: string; text: string; until: string | null };
   failing: { text: string; passed: number } | null;

@@ -23,6 +23,9 @@ pub struct Trial {
     /// A setting of the node, as in a flow file: allow, batch, limits and so on
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
+    /// A table for the plugin to read: a YAML or JSON file with a map from each key to its row
+    #[arg(long, value_name = "NAME=FILE")]
+    pub table: Vec<String>,
     /// How the input is cut into records: lines (the default), json, csv, whole or envelope
     #[arg(long, value_name = "FORMAT")]
     pub input: Option<String>,
@@ -45,9 +48,15 @@ impl Trial {
     pub fn run(&self, sample: &Path) -> Outcome {
         let plugin = PluginSource::new(&self.plugin, Path::new(""));
         let input = (&*sample.to_string_lossy(), self.input.as_deref().unwrap_or("lines"));
-        let trial =
-            headrace_testkit::Trial::new(&open_sandbox()?, plugin, &self.with, &self.set, input)
-                .or_bad_input()?;
+        let trial = headrace_testkit::Trial::new(
+            &open_sandbox()?,
+            plugin,
+            &self.with,
+            &self.set,
+            &self.table,
+            input,
+        )
+        .or_bad_input()?;
         let mut status = Status::Done;
         let mut printer = Printer { output: self.output, last_error: String::new() };
         let result = trial.run(|relationship, batch| {

@@ -13,6 +13,11 @@ pub trait SourceConnector {
     /// `base` is the flow file's folder.
     fn abilities(&self, base: &Path) -> SourceAbilities;
 
+    /// Like [`open`](Self::open), for a source that feeds tables.
+    fn open_for_tables(&self, _context: &Context) -> anyhow::Result<Box<dyn crate::TableSource>> {
+        anyhow::bail!("this kind of source cannot feed a table, because it cannot be read again")
+    }
+
     /// If this source can carry crossings, the settings by which others find one that is named after it.
     /// Such a source has several lanes, which may be read on several hosts.
     fn crossing_home(&self) -> Option<SinkConnection> {

@@ -55,6 +55,12 @@ pub struct NodeSpec {
     /// `true` makes the node's records sensitive, and `false` says that the content which it makes
     /// is not. With neither, each output is as sensitive as its parents.
     pub sensitive: Option<bool>,
+    /// The tables that a processor may read.
+    pub tables: Vec<Arc<str>>,
+    /// One of those has sensitive rows, so every record that the node is given becomes sensitive.
+    pub reads_sensitive_rows: bool,
+    /// The node is a table, or its records can get to one.
+    pub fills_tables: bool,
     /// It is set for a node with a `partition-by` filter or `event-time`, and for that node's parts.
     pub keying: Option<Arc<Keying>>,
     pub part_of: Option<Part>,
@@ -74,6 +80,9 @@ impl NodeSpec {
             replaces_by_name: false,
             plugin: None,
             sensitive: None,
+            tables: Vec::new(),
+            reads_sensitive_rows: false,
+            fills_tables: false,
             keying: None,
             part_of: None,
         }
@@ -105,7 +114,7 @@ impl NodeSpec {
 
     /// Whether every record that the node reads, is given or sends is sensitive.
     pub fn is_sensitive(&self) -> bool {
-        self.sensitive == Some(true)
+        self.sensitive == Some(true) || self.reads_sensitive_rows
     }
 
     /// Whether its outputs with new content are not sensitive, whatever their parents are.

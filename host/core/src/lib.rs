@@ -18,6 +18,7 @@ mod processor;
 mod provenance;
 mod queue;
 mod record;
+mod rows;
 mod session;
 mod settings;
 mod state;
@@ -52,6 +53,7 @@ pub use record::{
     Batch, BatchBuilder, Body, Column, Content, EventFields, FlowFile, HIDDEN, Malformed, Mark,
     NO_TIME, Origin, OriginScheme, Pairs, Record, Sensitivity, attribute,
 };
+pub use rows::Rows;
 pub use session::{
     Abort, History, MAX_COUNTERS, Outputs, Parents, REMAINDER, Report, Reported, Rest, Session,
 };

@@ -6,6 +6,6 @@ mod watch;
 
 pub use runtime::{
     Handle, Lane, Node, Observer, Refusal, Reload, RunOptions, Runtime, Snapshot, Stage, StepWatch,
-    Summary,
+    Summary, TableStatus,
 };
 pub use watch::Watcher;

@@ -18,7 +18,10 @@ pub struct KafkaSourceConfig {
     pub brokers: Vec<String>,
     /// Names of topics, or regular expressions that start with `^`.
     pub topics: Vec<String>,
-    /// The consumer group. Hosts that share it share the partitions.
+    /// The consumer group. Hosts that share it share the partitions. A source that feeds tables has
+    /// none, and every other source needs one.
+    #[serde(default)]
+    #[schemars(with = "Option<String>")]
     pub group: String,
     /// Where to begin in a partition that the group has no offset for: `earliest` (the default),
     /// `latest`, or a time such as `2025-01-31T00:00:00Z`. `latest` applies only to the partitions

@@ -5,6 +5,7 @@
 //! - `source` is a member of a consumer group, which commits cuts as offsets or in transactions.
 //! - `changelog` is the topic that lets state follow its partition.
 //! - `crossing` is the topic by which records get to the lanes of their partition values.
+//! - `table` is the source that feeds tables, which has no group.
 
 mod changelog;
 mod client;
@@ -14,6 +15,7 @@ mod produce;
 mod sink;
 mod source;
 mod stamp;
+mod table;
 mod transaction;
 
 use std::fmt;

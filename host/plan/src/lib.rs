@@ -5,6 +5,7 @@
 mod loader;
 mod plan;
 mod plugins;
+mod table;
 pub mod yaml;
 
 pub use loader::{
@@ -13,3 +14,4 @@ pub use loader::{
 };
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};
+pub use table::{RowKey, RowKeys, Table, TableSet};

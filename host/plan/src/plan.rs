@@ -11,6 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::loader::{Fingerprints, InputPart, Version};
+use crate::{Table, TableSet};
 
 /// The name of the sink that stands for the failure store. No node in a flow file can have it.
 pub const FAILURE_STORE: &str = "(failure store)";
@@ -55,12 +56,29 @@ impl Plan {
         }
     }
 
-    /// A node that can send records to the failure store, if there is one.
+    /// The table of this name, or `None` if the node is no table.
+    pub fn table(&self, node: &str) -> Option<&Table> {
+        match self.behaviours.get(node)? {
+            Behaviour::Table(table) => Some(table),
+            _ => None,
+        }
+    }
+
+    /// A node that can send records to the failure store, if there is one. Those that fill tables do
+    /// not count, because their sources commit nothing and keep every record.
     pub(crate) fn first_to_store_failures(&self) -> Option<&Arc<str>> {
         let store = &self.graph.nodes()[self.graph.index_of(FAILURE_STORE)?];
         let can_fail =
             |node: &&Arc<str>| !self.abilities(node).is_some_and(|it| it.never_fails_records);
-        store.inputs.iter().map(|input| &input.node).find(can_fail)
+        let fills_tables = |node: &str| {
+            self.graph.index_of(node).is_some_and(|it| self.graph.nodes()[it].fills_tables)
+        };
+        store
+            .inputs
+            .iter()
+            .map(|input| &input.node)
+            .filter(|node| !fills_tables(node))
+            .find(can_fail)
     }
 }
 
@@ -86,6 +104,9 @@ pub enum Behaviour {
     /// capabilities did not change.
     Processor(Arc<dyn Instances>),
     Sink(SinkConfig, FlowNeeds),
+    /// A source that feeds only tables.
+    TableSource(SourceConfig, Arc<TableSet>),
+    Table(Arc<Table>),
     FailureStore,
 }
 

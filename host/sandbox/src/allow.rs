@@ -24,6 +24,8 @@ pub struct Allow {
     pub http: Vec<Endpoint>,
     /// The names of environment variables that the plugin may read.
     pub env: Vec<String>,
+    /// The tables that the plugin may read. It gets no record until they have loaded.
+    pub tables: Vec<String>,
 }
 
 impl Allow {

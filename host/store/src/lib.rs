@@ -6,7 +6,7 @@
 //! headrace.db          SQLite: bookmarks, queues, failures and the newest state writes (schema.sql)
 //! headrace.db.commits  how many commits that database must have
 //! provenance.db        SQLite: apart, so that it never holds up a record and can be deleted
-//! state/N/             one node's state, as an LSM tree
+//! state/N/             one node's state, or the rows of some tables, as an LSM tree
 //! blobs/N              the content of one large record
 //! signals/             how a command wakes the running host
 //! damaged/             what each repair has set aside
@@ -40,6 +40,7 @@ mod records;
 mod repair;
 mod sensitive;
 mod state;
+mod tables;
 
 pub use bookmarks::NodeBookmarks;
 pub use command_access::{Changed, CommandAccess};
@@ -58,3 +59,4 @@ pub use receipts::{Receipt, ReceiptId};
 pub use records::Parcel;
 pub use repair::{Damage, Lost, Repair};
 pub use sensitive::SensitiveNodes;
+pub use tables::TableBuild;

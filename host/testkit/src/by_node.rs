@@ -52,7 +52,7 @@ pub fn state_entry(entry: &Entry) -> Result<(Bytes, Bytes), Problem> {
     Ok((key, read_bytes(entry.node.text()?).map_err(|problem| problem.at(&entry.node.span))?))
 }
 
-fn read_bytes(text: &str) -> Result<Bytes, Problem> {
+pub fn read_bytes(text: &str) -> Result<Bytes, Problem> {
     let bytes =
         text.strip_prefix(BASE64).map_or(Ok(text.into()), |code| BASE64_STANDARD.decode(code));
     bytes.map(Bytes::from).map_err(|error| Problem::new(format!("this is not base64: {error}")))

@@ -15,6 +15,7 @@ use super::expect::Expect;
 use super::record::{InputRecord, source_of};
 use super::simulation::{Halt, Simulation};
 use super::subject::Subject;
+use super::tables::GivenTables;
 
 /// 2024-01-01T00:00:00Z
 const START_MS: i64 = 1_704_067_200_000;
@@ -22,7 +23,7 @@ const START_MS: i64 = 1_704_067_200_000;
 const PATIENCE: u32 = 100;
 
 /// The keys that a case takes over from its file.
-pub const SHARED_KEYS: &[&str] = &["with", "settings", "env"];
+pub const SHARED_KEYS: &[&str] = &["with", "settings", "env", "tables"];
 
 #[derive(Deserialize)]
 struct CaseKeys {
@@ -39,6 +40,7 @@ pub struct Case {
     pub env: BTreeMap<String, String>,
     pub start: Time,
     pub expect: Expect,
+    pub tables: GivenTables,
     until: Option<Time>,
     state: ByNode<(Bytes, Bytes)>,
     input: Vec<Item>,
@@ -72,6 +74,7 @@ impl Case {
             env: shared("env")?.parse()?,
             start,
             expect: Expect::read(&node.or_null("expect"), is_flow)?,
+            tables: GivenTables::read(&shared("tables")?)?,
             until: until.map(|until| start + until.0),
             state: ByNode::read(&node.or_null("state"), is_flow, state_entry)?,
             input: node.or_null("input").items().iter().map(item).collect::<Result<_, _>>()?,
@@ -84,18 +87,30 @@ impl Case {
         for (node, entries) in self.state.groups(subject)? {
             simulation.remember(&node, entries).map_err(Problem::new)?;
         }
-        let script = self.script(&subject.sources())?;
+        self.tables.fill(simulation.tables())?;
+        let script = self.script(subject)?;
         let halt = self.perform(script, &mut simulation).err();
         Ok((simulation, halt))
     }
 
-    fn script(&self, sources: &[Arc<str>]) -> Result<Vec<Action>, Problem> {
-        let mut script = Vec::new();
+    fn script(&self, subject: &Subject) -> Result<Vec<Action>, Problem> {
+        let (mut script, sources) = (Vec::new(), subject.sources());
+        let others: Vec<_> =
+            sources.iter().filter(|it| !subject.fills_tables(it)).cloned().collect();
         for item in &self.input {
             match item {
                 Item::Wait(duration) => script.push(Action::Wait(*duration)),
                 Item::Record(record) => {
-                    let (source, flowfile) = (source_of(record, sources)?, record.flowfile.clone());
+                    // A record that names no source is for the one that feeds no table.
+                    let source =
+                        source_of(record, &others).or_else(|_| source_of(record, &sources))?;
+                    let flowfile = record.flowfile.clone();
+                    // A table changes between the records before this one and those after it.
+                    if let Some(Action::Admit(last, _)) = script.last()
+                        && subject.fills_tables(last) != subject.fills_tables(&source)
+                    {
+                        script.push(Action::Wait(Duration::ZERO));
+                    }
                     match script.last_mut() {
                         Some(Action::Admit(same, all)) if *same == source => all.push(flowfile),
                         _ => script.push(Action::Admit(source, vec![flowfile])),

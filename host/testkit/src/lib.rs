@@ -11,6 +11,7 @@ mod record;
 mod simulation;
 mod subject;
 mod suite;
+mod tables;
 mod trial;
 
 pub use suite::{Suite, Verdict};

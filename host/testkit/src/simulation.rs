@@ -12,6 +12,7 @@ use headrace_core::{
 };
 
 use super::subject::Subject;
+use super::tables::{MemoryRows, TableWriter};
 
 /// A flow that takes this many turns while no time passes is taken to be in an endless loop.
 const MAX_TURNS: usize = 100_000;
@@ -19,6 +20,7 @@ const MAX_TURNS: usize = 100_000;
 pub struct Simulation {
     flow: Flow,
     state: Arc<MemoryState>,
+    tables: BTreeMap<Arc<str>, Arc<MemoryRows>>,
     now: Time,
     workers: Vec<Worker>,
     /// By the name of their source.
@@ -73,6 +75,7 @@ enum Job {
     Process(Box<dyn Processor>),
     /// Accepts everything, under the name of this outlet.
     Collect(Arc<str>),
+    Fill(TableWriter),
 }
 
 impl Simulation {
@@ -84,12 +87,20 @@ impl Simulation {
         flow.tell_steps(true);
         flow.open_local_crossings(start).expect("state in memory can be read");
 
+        let read = subject.graph.nodes().iter().flat_map(|spec| &spec.tables);
+        let tables: BTreeMap<_, Arc<MemoryRows>> =
+            subject.tables.keys().chain(read).map(|name| (name.clone(), Arc::default())).collect();
+        tables.iter().for_each(|(name, rows)| flow.set_rows(name, Some(rows.clone())));
+
         let (mut workers, mut lanes) = (Vec::new(), BTreeMap::new());
         for (index, spec) in subject.graph.nodes().iter().enumerate() {
             let name = spec.name.clone();
             let id = flow.node(&name).expect("the flow was made from this graph");
             let job = match spec.role {
                 Role::Processor => Job::Process(subject.instances[&name].processor()),
+                Role::Sink if let Some(table) = subject.tables.get(&name) => {
+                    Job::Fill(TableWriter { keys: table.row_keys(), rows: tables[&name].clone() })
+                }
                 Role::Sink => Job::Collect(subject.outlets[&name].clone()),
                 Role::Source if spec.part_of.is_some() => continue,
                 Role::Source => {
@@ -102,7 +113,7 @@ impl Simulation {
             workers.push(Worker { id, name, job, on_cycle, tried, progress, futile_tries });
         }
         let (excuses, seen) = Default::default();
-        Self { flow, state, now: start, workers, lanes, excuses, seen }
+        Self { flow, state, tables, now: start, workers, lanes, excuses, seen }
     }
 
     pub fn now(&self) -> Time {
@@ -117,6 +128,11 @@ impl Simulation {
             writes: entries.iter().cloned().map(write).collect(),
         });
         self.state.store(&writes.collect::<Vec<_>>(), self.now.as_millis())
+    }
+
+    /// The rows of each table that the subject has or reads.
+    pub fn tables(&self) -> &BTreeMap<Arc<str>, Arc<MemoryRows>> {
+        &self.tables
     }
 
     pub fn admit(&mut self, source: &str, arrival: Arrival) {
@@ -271,6 +287,7 @@ impl Job {
                 seen.yields.extend(report.rest().map(|rest| rest.duration));
                 report
             }
+            Self::Fill(table) => table.write(session),
             Self::Collect(outlet) => {
                 let (batch, at) = (session.batch().clone(), session.now());
                 let rows: Vec<u32> = (0..batch.len() as u32).collect();

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use headrace_core::{
     DEFAULT_IN_FLIGHT, ErrorKind, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS,
 };
-use headrace_plan::{Behaviour, FAILURE_STORE, Instances, Plan, Version};
+use headrace_plan::{Behaviour, FAILURE_STORE, Instances, Plan, Table, Version};
 
 /// The source of a lone plugin, and so the name of its lane.
 const INPUT: &str = "(input)";
@@ -19,6 +19,8 @@ pub struct Subject {
     pub instances: BTreeMap<Arc<str>, Arc<dyn Instances>>,
     /// For each sink, the name under which its records are reported.
     pub outlets: BTreeMap<Arc<str>, Arc<str>>,
+    /// A flow's tables. Those that a lone plugin reads are no nodes, and are not here.
+    pub tables: BTreeMap<Arc<str>, Arc<Table>>,
 }
 
 impl Subject {
@@ -40,13 +42,26 @@ impl Subject {
         nodes.push(processor);
         let instances = [(name.clone(), version.clone() as Arc<dyn Instances>)].into();
         let (graph, versions) = (in_memory(nodes)?, [(name, version)].into());
-        Ok(Self { graph, in_flight: DEFAULT_IN_FLIGHT, versions, instances, outlets })
+        Ok(Self {
+            graph,
+            in_flight: DEFAULT_IN_FLIGHT,
+            versions,
+            instances,
+            outlets,
+            tables: BTreeMap::new(),
+        })
     }
 
     /// Each sink is an outlet, and the failure store is one named `failure`.
     pub fn flow(plan: Plan) -> Result<Self, GraphError> {
         let nodes = plan.graph.nodes().iter().map(|node| NodeSpec::clone(node));
+        let table = |(name, behaviour): (&Arc<str>, &Behaviour)| match behaviour {
+            Behaviour::Table(table) => Some((name.clone(), table.clone())),
+            _ => None,
+        };
+        let tables: BTreeMap<_, _> = plan.behaviours.iter().filter_map(table).collect();
         let sinks = nodes.clone().filter(|node| node.role == Role::Sink).map(|sink| sink.name);
+        let sinks = sinks.filter(|sink| !tables.contains_key(sink));
         let outlet = |sink: Arc<str>| match &*sink {
             FAILURE_STORE => (sink, FAILURE.into()),
             _ => (sink.clone(), sink),
@@ -57,7 +72,19 @@ impl Subject {
             _ => None,
         });
         let instances = instances.collect();
-        Ok(Self { graph, in_flight: plan.in_flight, versions: plan.versions, instances, outlets })
+        Ok(Self {
+            graph,
+            in_flight: plan.in_flight,
+            versions: plan.versions,
+            instances,
+            outlets,
+            tables,
+        })
+    }
+
+    /// Whether the source feeds tables.
+    pub fn fills_tables(&self, source: &str) -> bool {
+        self.graph.index_of(source).is_some_and(|index| self.graph.nodes()[index].fills_tables)
     }
 
     pub fn sources(&self) -> Vec<Arc<str>> {
@@ -73,7 +100,7 @@ fn in_memory(mut nodes: Vec<NodeSpec>) -> Result<Graph, GraphError> {
     for node in &mut nodes {
         node.settings.queue.durable = false;
         // A test's records are written in its file, and its report has to show them.
-        node.sensitive = None;
+        (node.sensitive, node.reads_sensitive_rows) = (None, false);
     }
     Graph::new(nodes)
 }

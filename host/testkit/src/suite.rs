@@ -111,7 +111,8 @@ impl Target {
             Self::Plugin(source, plugin) => {
                 let name = &plugin.description().name;
                 let request = Request { name, base, with, layers: &settings.each_ref() };
-                let setup = request.setup()?;
+                let mut setup = request.setup()?;
+                setup.allow.tables.extend(case.tables.names());
                 secrets::add_within(&setup.secrets, name, &request.with, &substitutions);
                 match request.configure(source.clone(), plugin.clone(), setup, None) {
                     Ok(version) => Subject::plugin(request.spec(&version)?, version),

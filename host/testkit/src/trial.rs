@@ -19,22 +19,25 @@ use parking_lot::{Condvar, Mutex};
 
 use super::simulation::Simulation;
 use super::subject::Subject;
+use super::tables::GivenTables;
 
 /// Few, since a yield takes no time here and may be a real server asking for a rest.
 const PATIENCE: u32 = 5;
 
 pub struct Trial {
     subject: Subject,
+    tables: GivenTables,
     source: Box<dyn Source>,
 }
 
 impl Trial {
-    /// `with` and `set` are `key=value` arguments. `input` and `format` are a file source's.
+    /// `with`, `set` and `tables` are `key=value` arguments. `input` and `format` are a file source's.
     pub fn new(
         sandbox: &Sandbox,
         source: PluginSource,
         with: &[String],
         set: &[String],
+        tables: &[String],
         (input, format): (&str, &str),
     ) -> anyhow::Result<Self> {
         let base = Path::new("");
@@ -47,10 +50,12 @@ impl Trial {
         let (name, with) =
             (&plugin.description().name, with_arguments(plugin.description(), with)?);
         let request = Request { name, base, with, layers: &[&once, &set] };
-        let version = request.configure(source, plugin.clone(), request.setup()?, None)?;
+        let (tables, mut setup) = (GivenTables::of_arguments(tables)?, request.setup()?);
+        setup.allow.tables.extend(tables.names());
+        let version = request.configure(source, plugin.clone(), setup, None)?;
         let subject = Subject::plugin(request.spec(&version)?, version).map_err(Problem::new)?;
         let context = Context::detached("input", base, FlowNeeds::default());
-        Ok(Self { subject, source: file.connector().open(&context)? })
+        Ok(Self { subject, tables, source: file.connector().open(&context)? })
     }
 
     /// Calls `emit` with each relationship's records as they come out. Waits take no time, unless
@@ -69,6 +74,7 @@ impl Trial {
 
         let start = Time::from(SystemTime::now());
         let mut simulation = Simulation::new(&self.subject, start);
+        self.tables.fill(simulation.tables())?;
         let input = &self.subject.sources()[0];
         let mut is_open = true;
         while is_open {

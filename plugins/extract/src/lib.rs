@@ -9,7 +9,6 @@ use headrace_sdk::{Error, Map, Processor, Record, Refusal, Result, SUCCESS, Setu
 
 use time::{TimeRules, Unit};
 
-const VALUE_SETTING: &str = "partition-by";
 const TIME_SETTING: &str = "event-time.from";
 /// Stands in the output for the time, in a node without `event-time`.
 const NO_TIME: i64 = i64::MIN;
@@ -22,6 +21,8 @@ headrace_sdk::properties! {
     struct Config {
         /// The filter for the partition value, for each entry of the node's `from`.
         values: Map,
+        /// What messages call those filters. A table's is its `key`.
+        value_setting: String = "partition-by",
         /// The filter for the time, for each entry of the node's `from`. Without one, it is the record's timestamp.
         times: Map,
         /// Whether to work out a time.
@@ -69,7 +70,7 @@ impl Processor for Extract {
             "s" => Some(Unit::Seconds),
             other => return Err(format!("`event-time.unit` is `ms` or `s`, not `{other}`").into()),
         };
-        let values = Setting::compile(VALUE_SETTING, config.values)?;
+        let values = Setting::compile(&config.value_setting, config.values)?;
         let times = Setting::compile(TIME_SETTING, config.times)?;
         let document = Document::new(values.iter().chain(&times).map(|setting| &setting.filter));
         let rules = config.timed.then_some(TimeRules { unit, ahead: config.ahead });

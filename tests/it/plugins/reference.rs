@@ -15,7 +15,7 @@ fn the_list_and_the_reference_page_are_current() {
     let names: Vec<_> = list.lines().map(|line| line.split_once("  ").unwrap().0).collect();
     assert_eq!(
         names.join(" "),
-        "avro dedupe fault http join jq merge protobuf regex route split validate window"
+        "avro dedupe fault http join jq lookup merge protobuf regex route split validate window"
     );
 
     let printed = project.headrace(&["plugins", "--markdown"]).succeeds().stdout;
@@ -34,7 +34,8 @@ fn each_plugin_has_an_example_that_passes_the_check() {
             false => ("input: {file: {path: '-'}}", "from: input"),
         };
         let flow = format!(
-            "sources: {{{sources}}}\n\
+            "sources: {{{sources}, rows: {{file: {{path: rows}}}}}}\n\
+             tables: {{customers: {{from: rows, key: .id}}}}\n\
              sinks: {{output: {{from: {from}, file: {{path: '-'}}}}}}\n\
              processors:\n  node:\n    {inputs}\n    {}",
             example.replace('\n', "\n    "),

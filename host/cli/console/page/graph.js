@@ -13,6 +13,8 @@ import { Viewport } from "./viewport.js";
 
 /** With more `failure` edges into one node than this, they would bury the rest. */
 const CROWD = 3;
+/** Stands for the relationship of an edge from a table to its reader. */
+const ROWS = "rows";
 
 /** Of a node's card, in pixels, as flow.css draws it. A long name widens it, and then takes more lines. */
 const CARD = { width: 184, widest: 260, height: 78, padding: 28, line: 20 };
@@ -38,7 +40,7 @@ export class Graph {
    */
   draw(flow, selected) {
     const names = flow.nodes.map((node) => node.name);
-    const edges = worthDrawing(flow).filter(
+    const edges = [...worthDrawing(flow), ...tableReads(flow)].filter(
       (edge) => names.includes(edge.from) && names.includes(edge.to),
     );
     const { room } = this.#viewport;
@@ -110,6 +112,17 @@ function gathersFailures({ status }, name) {
   );
 }
 
+/**
+ * An edge from each table to each of its readers. No records go along it.
+ * @param {Live} flow
+ * @returns {Edge[]}
+ */
+function tableReads({ nodes }) {
+  return nodes.flatMap(({ name, reads_tables: tables }) =>
+    tables.map((table) => ({ from: table, relationship: ROWS, to: name })),
+  );
+}
+
 function arrowheads() {
   const shape = {
     viewBox: "0 0 8 8",
@@ -131,6 +144,7 @@ function arrowheads() {
 function line(flow, { from, to, relationship, path, label }) {
   const speed = flow.rate(from, relationship);
   const isNamed = relationship !== "success";
+  const isRead = relationship === ROWS && flow.node(from)?.role === "table";
   const motion = speed === 0 ? "still" : relationship === "failure" ? "failing" : "moving";
   return h(
     `g.edge.${motion}`,
@@ -138,7 +152,7 @@ function line(flow, { from, to, relationship, path, label }) {
     h("path.bed", { d: path, "marker-end": `url(#arrow-${motion})` }),
     h("path.current", { d: path }),
     isNamed && h("text.relationship", { x: label.x, y: label.y - 8 }, relationship),
-    h("text.rate", { x: label.x, y: label.y + (isNamed ? 8 : 0) }, rate(speed)),
+    !isRead && h("text.rate", { x: label.x, y: label.y + (isNamed ? 8 : 0) }, rate(speed)),
   );
 }
 
@@ -172,9 +186,7 @@ function card(flow, node, { x, y, width, height }, isSelected) {
       h("span.kind", {}, node.kind),
     ),
     h("span.condition", {}, h("i.dot"), h("span", {}, text)),
-    node.role === "source"
-      ? h("span.load", {}, `${short(node.received.records)} read`)
-      : h("span.load", {}, fill(node), h("span", {}, `${short(queued(node))} queued`)),
+    h("span.load", {}, load(node)),
     h(
       "span.tags",
       {},
@@ -186,6 +198,13 @@ function card(flow, node, { x, y, width, height }, isSelected) {
             h("span.tag", { "data-tone": "quiet" }, "gets failures"),
     ),
   );
+}
+
+/** @param {FlowNode} node */
+function load(node) {
+  if (node.role === "source") return `${short(node.received.records)} read`;
+  if (node.table) return `${short(node.table.rows)} ${node.table.rows === 1 ? "row" : "rows"}`;
+  return [fill(node), h("span", {}, `${short(queued(node))} queued`)];
 }
 
 /** @param {FlowNode} node */

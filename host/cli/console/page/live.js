@@ -10,6 +10,7 @@ const OLDEST_SECONDS = 10;
 /** @type {Record<string, string>} */
 const TONES = {
   running: "good",
+  loading: "good",
   idle: "quiet",
   paused: "paused",
   "backing-off": "bad",

@@ -69,6 +69,7 @@ export class NodePanel {
       "div",
       { key: `node ${node.name}` },
       heading(flow, node),
+      node.table && tableRows(node.table),
       traffic(flow, node),
       details.errors.length > 0 && section("Recent errors", details.errors.map(incident)),
       this.#sample.draw(node),
@@ -108,7 +109,7 @@ function heading(flow, node) {
     node.condition.until && h("span.muted", {}, ` (until ${clock(node.condition.until)})`);
   const traits = [
     node.role,
-    node.kind,
+    node.kind !== node.role && node.kind,
     node.plugin && shortDigest(node.plugin.digest),
     node.sensitive && "sensitive",
   ];
@@ -183,6 +184,18 @@ function traffic(flow, { name, received, sent, removed, dead_letters: deadLetter
 function droppedTag(dropped, all) {
   const text = dropped === all ? "dropped" : `${count(dropped)} dropped`;
   return dropped > 0 && h("span.tag", { "data-tone": "quiet" }, text);
+}
+
+/** @param {NonNullable<FlowNode["table"]>} status */
+function tableRows({ rows, loaded, loading_rows: loading, failed }) {
+  return section(
+    "Table",
+    facts([
+      ["rows", loaded ? count(rows) : `${count(rows)} so far, and its readers wait`],
+      loaded && loading !== null && ["new rows", `${count(loading)} so far`],
+      failed > 0 && ["failed", `${count(failed)}, so some rows may be old or missing`],
+    ]),
+  );
 }
 
 /** @param {ErrorRow} error */

@@ -11,7 +11,7 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const OF_NODES: [Metric<Node>; 18] = [
+const OF_NODES: [Metric<Node>; 22] = [
     ("records_in_total", "Records that a source has read, or another node has settled or failed.", |n| Some(n.received.records as f64)),
     ("in_bytes_total", "The content of those records.", |n| Some(n.received.bytes as f64)),
     ("records_removed_total", "Records that were settled with no output.", |n| Some(n.outputs.removed as f64)),
@@ -29,6 +29,10 @@ const OF_NODES: [Metric<Node>; 18] = [
     ("queue_stored_records", "Records that wait for a node in the data directory.", |n| Some(n.queue.stored as f64)),
     ("queue_fill_ratio", "How full a queue is. At 1 it stops whoever feeds it.", |n| Some(n.queue.fill)),
     ("queue_oldest_age_seconds", "How long the oldest record has been in a queue.", |n| n.queue.oldest_seconds.or(Some(0.0))),
+    ("table_rows", "The rows of a table.", |n| n.table.as_ref().map(|t| t.rows as f64)),
+    ("table_loaded", "1 once a table has loaded, so that its readers can have records.", |n| n.table.as_ref().map(|t| u8::from(t.loaded).into())),
+    ("table_loading", "1 while a table is being loaded or rebuilt.", |n| n.table.as_ref().map(|t| u8::from(t.loading_rows.is_some()).into())),
+    ("table_failed_records", "Records that failed on their way to a table since it was last rebuilt.", |n| n.table.as_ref().map(|t| t.failed as f64)),
     ("guest_memory_bytes", "The memory of a processor's instances.", |n| n.plugin.as_ref().map(|_| n.memory_bytes as f64)),
 ];
 

@@ -5,7 +5,7 @@
 use std::collections::BTreeMap;
 
 use headrace_core::{Attempts, Condition as Doing, Entry, FAILURE, Time};
-use headrace_engine::{Handle, Snapshot, Stage};
+use headrace_engine::{Handle, Snapshot, Stage, TableStatus};
 use headrace_plan::{Behaviour, Delivery};
 use serde::{Deserialize, Serialize};
 
@@ -17,11 +17,12 @@ use crate::run::words;
 use crate::stored::timestamp;
 
 /// Every `Condition::state`.
-pub const STATES: [&str; 9] = [
+pub const STATES: [&str; 10] = [
     "idle",
     "running",
     "paused",
     "waiting",
+    "loading",
     "yielding",
     "backing-off",
     "broken",
@@ -57,11 +58,16 @@ pub struct Status {
 #[derive(Serialize, Deserialize)]
 pub struct Node {
     pub name: String,
-    /// `source`, `processor`, `sink` or `failure-store`.
+    /// `source`, `table`, `processor`, `sink` or `failure-store`.
     pub role: String,
     /// The name of its connector or its plugin.
     pub kind: String,
     pub plugin: Option<Plugin>,
+    /// It is set if the node is a table.
+    pub table: Option<Table>,
+    /// The tables that a processor may read.
+    #[serde(default)]
+    pub reads_tables: Vec<String>,
     pub sensitive: bool,
     pub condition: Condition,
     pub failing: Option<Failing>,
@@ -88,6 +94,18 @@ pub struct Node {
 pub struct Amount {
     pub records: u64,
     pub bytes: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Table {
+    /// Those that readers see or, before the table has loaded, that it has so far.
+    pub rows: u64,
+    /// Whether its readers can have records.
+    pub loaded: bool,
+    /// While it is being loaded or rebuilt, the rows so far.
+    pub loading_rows: Option<u64>,
+    /// The records that have failed on their way to these rows, in this run or an earlier one.
+    pub failed: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -206,7 +224,10 @@ impl Node {
         let (spec, stats, load) = (&status.spec, &status.stats, &status.queue);
         let plugin = plan.versions.get(&spec.name).map(|version| version.plugin());
         let (role, kind) = match plan.behaviours.get(&spec.name)? {
-            Behaviour::Source(config, _) => ("source", config.key()),
+            Behaviour::Source(config, _) | Behaviour::TableSource(config, _) => {
+                ("source", config.key())
+            }
+            Behaviour::Table(_) => ("table", "table"),
             Behaviour::Processor(_) => ("processor", &*plugin?.description().name),
             Behaviour::Sink(config, _) => ("sink", config.key()),
             Behaviour::FailureStore => ("failure-store", "store"),
@@ -232,6 +253,13 @@ impl Node {
                 version: plugin.description().version.clone(),
                 digest: plugin.digest().to_owned(),
             }),
+            table: node.table.map(|TableStatus { rows, is_loaded, loading, failed }| Table {
+                rows,
+                loaded: is_loaded,
+                loading_rows: loading,
+                failed,
+            }),
+            reads_tables: spec.tables.iter().map(ToString::to_string).collect(),
             sensitive: spec.is_sensitive(),
             condition: Condition::new(speaker, snapshot.at),
             failing: status.failing.as_ref().map(|period| Failing::new(period, snapshot)),
@@ -267,6 +295,7 @@ impl Condition {
         let (state, until) = match node.status.condition {
             Doing::Paused => ("paused", None),
             _ if node.waiting_for.is_some() => ("waiting", None),
+            _ if words::loading(node).is_some() => ("loading", None),
             Doing::Idle => ("idle", None),
             Doing::Running => ("running", None),
             Doing::Yielding { until, .. } => ("yielding", Some(until)),

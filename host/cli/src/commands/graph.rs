@@ -36,6 +36,9 @@ fn mermaid(plan: &Plan) -> String {
                 format!(r#"n{index}["{name}<br><i>{plugin}</i>"]"#)
             }
             None if *node.name == *FAILURE_STORE => format!(r#"n{index}[("failure store")]"#),
+            None if plan.table(&node.name).is_some() => {
+                format!(r#"n{index}[["{name}<br><i>table</i>"]]"#)
+            }
             None if node.role == Role::Source => format!(r#"n{index}(["{name}"])"#),
             None => format!(r#"n{index}[("{name}")]"#),
         });
@@ -48,6 +51,10 @@ fn mermaid(plan: &Plan) -> String {
             None => format!("-.->|{FAILURE}|"),
         };
         lines.push(format!("n{} {arrow} n{}", edge.from, edge.to));
+    }
+    for (reader, node) in nodes.iter().enumerate() {
+        let tables = node.tables.iter().filter_map(|table| plan.graph.index_of(table));
+        lines.extend(tables.map(|table| format!("n{table} -.-o|rows| n{reader}")));
     }
     lines.join("\n    ")
 }

@@ -88,6 +88,7 @@ fn describe(now: &Status, earlier: &Status) -> String {
     for node in &now.nodes {
         notes.extend(node.failing.iter().map(|failing| format!("{}: {}", node.name, failing.text)));
     }
+    notes.extend(now.nodes.iter().filter_map(table_note));
     for refused in &now.refused {
         notes.push(format!("{}: {}", refused.text, refused.cause));
         notes.extend(refused.cause.help.iter().map(|help| format!("  help: {help}")));
@@ -97,6 +98,19 @@ fn describe(now: &Status, earlier: &Status) -> String {
 
     let parts = [sanitize(&title), nodes(now, earlier), lanes(now), notes.join("\n")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// What a table has, and what it lacks.
+fn table_note(node: &Node) -> Option<String> {
+    let table = node.table.as_ref().filter(|table| table.loaded || table.failed > 0)?;
+    let lost = match table.failed {
+        0 => String::new(),
+        count => format!(
+            " {} failed on the way to it, so some rows may be old or missing.",
+            words::records(count)
+        ),
+    };
+    Some(format!("The table {} has {}.{lost}", node.name, words::rows(table.rows)))
 }
 
 fn nodes(now: &Status, earlier: &Status) -> String {

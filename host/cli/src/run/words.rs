@@ -17,6 +17,7 @@ pub fn condition(node: &Node, now: Time) -> String {
     let text = match (&node.status.condition, &node.waiting_for) {
         (Condition::Paused, _) => "paused".to_owned(),
         (_, Some(reason)) => format!("waiting: {}", gist(reason)),
+        _ if let Some(text) = loading(node) => text,
         (Condition::Idle, _) => with_replays("idle"),
         (Condition::Running, _) => with_replays("running"),
         (Condition::Yielding { reason: Some(reason), .. }, _) => {
@@ -41,6 +42,18 @@ pub fn condition(node: &Node, now: Time) -> String {
         }
     };
     sanitize(&text)
+}
+
+/// How far a table has got, if it is loading and nothing holds it up.
+pub fn loading(node: &Node) -> Option<String> {
+    let is_free = matches!(node.status.condition, Condition::Idle | Condition::Running);
+    let table = node.table.filter(|_| is_free)?;
+    let doing = if table.is_loaded { "rebuilding" } else { "loading" };
+    Some(format!("{doing}: {} so far", rows(table.loading?)))
+}
+
+pub fn rows(count: u64) -> String {
+    counted(count, "row", "rows")
 }
 
 /// One line, such as "7 of 1,000 records failed, with 16 traps, in the last 12s: no such user".

@@ -23,6 +23,7 @@ impl Flow {
         let positions = || tags.map(|tag| lane.source_position(tag.ticket)).collect();
         DeliveryTerms {
             takes_outputs: setup.takes_outputs,
+            fills_tables: self.fills_tables(lane),
             refusals: (!setup.refusals.is_empty()).then(|| (setup.refusals.clone(), positions())),
             waits_for_cut: wiring.queues_for_state,
             is_made_again: wiring.queues_for_state && !self.has_stateless_ticks(lane, sink),

@@ -299,6 +299,7 @@ fn wirings(
                 .map(|(index, name)| route(&spec, index, name))
                 .collect(),
             downstream: BTreeSet::new(),
+            later_table_readers: Vec::new(),
             queues_for_state: stores_for.as_deref().is_some_and(leads_to_state),
             marks_forks: spec.role == Role::Processor && leads_to_replacing(&spec.name),
             spec,
@@ -317,6 +318,10 @@ fn wirings(
     for wiring in &mut wirings {
         wiring.downstream =
             crate::graph::reachable(ids[&wiring.spec.name], |node| readers[&node].clone());
+        let table_readers = graph.nodes().iter().filter(|spec| !spec.tables.is_empty());
+        let table_readers = table_readers.map(|spec| ids[&spec.name]);
+        wiring.later_table_readers =
+            table_readers.filter(|reader| wiring.downstream.contains(reader)).collect();
     }
     wirings
 }

@@ -107,7 +107,8 @@ impl Flow {
     /// Notes what a tick that is being made for an input part can rely on.
     pub(super) fn note_tick_facts(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
         let (wiring, lane) = (&self.nodes[&node].wiring, &self.lanes[&lane_id]);
-        let is_paused = self.nodes.get(&lane.entry.node()).is_some_and(|entry| entry.paused);
+        let is_unread = |entry: &Node| entry.paused || self.missing_table_from(entry).is_some();
+        let is_paused = self.nodes.get(&lane.entry.node()).is_some_and(is_unread);
         let has_no_lag = match lane.setup.reports_lag {
             true => lane.lag == Some(0),
             false => now.since(lane.last_admitted) >= READING_PAUSE,

@@ -165,6 +165,9 @@ impl Flow {
         let Some(node) = self.nodes.get(&lane.entry.node()) else {
             return Room::default();
         };
+        if self.missing_table_from(node).is_some() {
+            return Room::default();
+        }
         let mut room =
             Room { records: BATCH_RECORDS, bytes: BATCH_BYTES.min(self.share() - lane.weight()) };
         let mut fit = |node: NodeId| {
@@ -260,9 +263,11 @@ impl Flow {
         lanes
     }
 
-    /// Whether every lane has closed.
+    /// Whether every lane has closed, but for those that fill tables.
     pub fn is_done(&self) -> bool {
-        self.lanes.is_empty() && self.storable.is_empty() && self.storing.is_none()
+        self.lanes.values().all(|lane| self.fills_tables(lane))
+            && self.storable.is_empty()
+            && self.storing.is_none()
     }
 
     /// Whether the flow is draining, and a cut has already said that nothing of the lane is left.
@@ -279,13 +284,15 @@ impl Flow {
         self.lanes.get(&lane).is_none_or(|lane| lane.records() == 0)
     }
 
-    /// Whether the lane can get no further until a penalty is over.
+    /// Whether the lane can get no further until a penalty is over, or a table has loaded.
     pub fn is_quiet(&self, lane_id: LaneId) -> bool {
         self.lanes.get(&lane_id).is_none_or(|lane| {
             lane.running_records == 0
                 && self.nodes.iter().all(|(&id, node)| {
-                    (node.ready(lane_id) == 0 || self.waits_for_readers(node, lane_id))
-                        && !self.is_last_tick_due(id, lane_id)
+                    let is_idle = (node.ready(lane_id) == 0
+                        || self.waits_for_readers(node, lane_id))
+                        && !self.is_last_tick_due(id, lane_id);
+                    is_idle || self.missing_table_from(node).is_some()
                 })
         })
     }

@@ -26,6 +26,7 @@ mod sensitivity;
 mod source_order;
 mod status;
 mod stored;
+mod tables;
 mod ticks;
 
 use std::collections::{BTreeMap, VecDeque};
@@ -58,6 +59,8 @@ pub struct Resources {
 
 pub struct Flow {
     resources: Resources,
+    /// The tables that have loaded.
+    rows: BTreeMap<Arc<str>, Arc<dyn crate::Rows>>,
     nodes: HashMap<NodeId, node::Node>,
     /// Each node comes after those that feed it, cycles aside.
     order: Vec<NodeId>,
@@ -105,6 +108,7 @@ impl Flow {
         let mut flow = Self {
             next_flowfile: resources.first_flowfile.0,
             resources,
+            rows: BTreeMap::new(),
             nodes: HashMap::default(),
             order: Vec::new(),
             input_parts: Vec::new(),

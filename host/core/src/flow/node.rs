@@ -59,6 +59,8 @@ pub(super) struct Wiring {
     pub routes: Vec<Route>,
     /// The nodes that its records can get to without passing through a durable queue.
     pub downstream: BTreeSet<NodeId>,
+    /// Those of them that may read tables.
+    pub later_table_readers: Vec<NodeId>,
     /// Its place in the flow's order.
     pub rank: usize,
     pub stores_for: Option<Arc<str>>,

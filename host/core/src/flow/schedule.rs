@@ -102,7 +102,8 @@ impl Flow {
     fn may_start(&self, node: &Node) -> Option<Time> {
         let has_instance = node.wiring.spec.role == Role::Sink
             || node.in_sessions.sessions < node.settings().concurrency;
-        (has_instance && !node.is_halted() && self.blocker(node).is_none())
+        let is_free = !node.is_halted() && self.missing_table(node).is_none();
+        (has_instance && is_free && self.blocker(node).is_none())
             .then(|| node.health.rests_until().max(node.paced_until))
     }
 
@@ -230,6 +231,7 @@ impl Flow {
                 isolation,
                 Isolation::Set { fresh: true, .. } | Isolation::Alone { fresh: true }
             ),
+            rows: self.rows_for(&wiring.spec),
             blobs: self.resources.blobs.clone(),
             marks_forks: wiring.marks_forks,
             terms: self.delivery_terms((node_id, &wiring), lane_id, &parcels),

@@ -9,6 +9,7 @@ use crate::{Position, RecordError, Refusals};
 #[derive(Default)]
 pub(crate) struct DeliveryTerms {
     pub takes_outputs: bool,
+    pub fills_tables: bool,
     /// The lane's refusals, if it has any, and the position that each row came from.
     pub refusals: Option<(Arc<Refusals>, Vec<Option<Position>>)>,
     pub waits_for_cut: bool,

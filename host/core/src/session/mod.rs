@@ -13,6 +13,7 @@ mod parts;
 mod report;
 mod state;
 mod streams;
+mod tables;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -89,6 +90,8 @@ pub(crate) struct Offer {
     /// The records are suspected of a trap, which proves nothing on a used instance.
     pub needs_fresh: bool,
     pub table: Option<Arc<Table>>,
+    /// The tables that the node may read, by name.
+    pub rows: Vec<(Arc<str>, Arc<dyn crate::Rows>)>,
     pub blobs: Arc<dyn Blobs>,
     /// Several outputs of one input are to get `fork.identifier`.
     pub marks_forks: bool,
@@ -185,6 +188,7 @@ impl Session {
             history: Histories::first_try(batch.len()),
             batch,
             needs_fresh: false,
+            rows: Vec::new(),
             blobs: Arc::new(MemoryBlobs),
             marks_forks: false,
             terms: DeliveryTerms::default(),

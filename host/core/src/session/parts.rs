@@ -107,6 +107,7 @@ impl Session {
             input_terms: None,
             lane_name: self.lane_name().clone(),
             blobs: self.offer.blobs.clone(),
+            rows: Vec::new(),
             ..self.offer
         })
         .run(extractor);

@@ -10,6 +10,7 @@ use headrace_plan::{Behaviour, Instances, Plan};
 
 use super::shared::Shared;
 use super::state::State;
+use super::tables::{TableFeed, TableSink};
 use super::{intake, writers};
 use crate::stored::{DurableQueue, FailureStore, StoredBookmarks};
 
@@ -117,12 +118,28 @@ impl OpenedNodes {
         name: &Arc<str>,
         behaviour: &Behaviour,
     ) -> anyhow::Result<()> {
+        let no_needs = FlowNeeds::default();
         let context = |role, needs| context(shared, plan, (name, role), needs);
         let job = match behaviour {
             Behaviour::Source(config, needs) => {
                 let source = config.connector().open(&context(Role::Source, needs))?;
                 self.sources.insert(name.clone(), source);
                 return Ok(());
+            }
+            Behaviour::TableSource(config, set) => {
+                let source =
+                    config.connector().open_for_tables(&context(Role::Source, &no_needs))?;
+                let feed = TableFeed {
+                    shared: shared.clone(),
+                    name: name.clone(),
+                    set: set.clone(),
+                    source,
+                };
+                self.sources.insert(name.clone(), Box::new(feed));
+                return Ok(());
+            }
+            Behaviour::Table(table) => {
+                Job::Write(Box::new(TableSink::new(shared.clone(), table.clone())))
             }
             Behaviour::Processor(instances) => Job::Process(instances.clone()),
             Behaviour::Sink(config, needs) => {
@@ -155,6 +172,8 @@ fn same(old: &Behaviour, new: &Behaviour) -> bool {
         (Behaviour::Source(old, was), Behaviour::Source(new, needs)) => (old, was) == (new, needs),
         (Behaviour::Processor(old), Behaviour::Processor(new)) => Arc::ptr_eq(old, new),
         (Behaviour::Sink(old, was), Behaviour::Sink(new, needs)) => (old, was) == (new, needs),
+        (Behaviour::TableSource(_, old), Behaviour::TableSource(_, new)) => old == new,
+        (Behaviour::Table(old), Behaviour::Table(new)) => old.set == new.set,
         (Behaviour::FailureStore, Behaviour::FailureStore) => true,
         _ => false,
     }

@@ -8,7 +8,7 @@ use headrace_plan::Plan;
 use headrace_store::DataDir;
 
 use super::shared::Shared;
-use super::{Refusal, Reload};
+use super::{Refusal, Reload, TableStatus};
 
 /// Receives the flow's events. It is called outside the lock by the thread that caused each event,
 /// so it must be quick.
@@ -49,12 +49,14 @@ pub struct Snapshot {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub status: NodeStatus,
-    /// What a source has said that it is waiting for.
+    /// What a source has said that it is waiting for, or else the table that the node waits for.
     pub waiting_for: Option<String>,
     /// What the failures that were replayed into the node are waiting for.
     pub replays_wait_for: Option<String>,
     /// The bytes of memory that a processor's instances use together.
     pub memory: usize,
+    /// It is set if the node is a table.
+    pub table: Option<TableStatus>,
 }
 
 #[derive(Clone, Debug)]
@@ -137,9 +139,12 @@ impl Handle {
         let node = |status: NodeStatus| {
             let feed = state.sources.feeds.values().find(|feed| feed.node == Some(status.id));
             let memory = state.pool.memory(status.id);
-            let waiting_for = feed.and_then(|feed| feed.waiting_for.clone());
+            let awaited = state.flow.awaited_table(status.id);
+            let waiting_for = (feed.and_then(|feed| feed.waiting_for.clone()))
+                .or_else(|| awaited.map(|table| format!("the table {table} is loading")));
             let replays_wait_for = state.sources.replays.waiting_for(&status.spec.name);
-            Node { status, waiting_for, replays_wait_for, memory }
+            let table = state.table_status(&status.spec.name);
+            Node { status, waiting_for, replays_wait_for, memory, table }
         };
         let lane = |status: LaneStatus| Lane {
             lag: state.sources.lanes.get(&status.id).and_then(|lane| lane.lag),

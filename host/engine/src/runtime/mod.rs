@@ -20,6 +20,7 @@ mod removed_crossings;
 mod saves;
 mod shared;
 mod state;
+mod tables;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -42,6 +43,7 @@ pub use reload::Reload;
 pub(crate) use saves::LocalCommitter;
 pub(crate) use shared::Shared;
 pub(crate) use state::State;
+pub use tables::TableStatus;
 
 /// After the drain, the last save gets this long, and the connectors get the rest of twice this to
 /// commit and close. So a run ends at most twice this after `drain`.
@@ -115,8 +117,9 @@ impl Runtime {
             flow.node(&name).into_iter().for_each(|node| flow.mark_state_sensitive(node));
         }
         let plan = Arc::new(plan);
-        let shared =
-            Shared::new(State::new(flow, plan.clone()), clock, data, loader.secrets().clone());
+        let mut state = State::new(flow, plan.clone());
+        state.resume_tables(&data).context("cannot open the tables")?;
+        let shared = Shared::new(state, clock, data, loader.secrets().clone());
         shared.supervise_threads();
         shared.observe(shared.journal.clone());
         options.observers.into_iter().for_each(|observer| shared.observe(observer));

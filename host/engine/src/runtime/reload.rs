@@ -137,8 +137,10 @@ impl Reloader {
             state.lifecycle.stage == Stage::Running || opened.interrupted_sources().is_empty(),
             "the flow is stopping"
         );
+        state.suspend_tables_changed_by(&plan);
         if let Err(refusal) = prepare_edit(shared, &mut state, (old, &plan), &opened) {
             state.flow.cancel_edit();
+            state.follow_plan_for_tables(&shared.data);
             return Err(refusal);
         }
 
@@ -152,6 +154,7 @@ impl Reloader {
         let next_flowfile = state.flow.next_flowfile_id();
         opened.assign(shared, &mut state);
         state.plan = plan.clone();
+        state.follow_plan_for_tables(&shared.data);
         state.tell_steps_if_wanted();
         retire_sources(shared, &mut state, &opened.sources());
         drop(state);

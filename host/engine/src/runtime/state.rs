@@ -9,6 +9,7 @@ use headrace_plan::Plan;
 
 use super::intake::{Feed, FeedId, OpenLane, Replays};
 use super::pool::Pool;
+use super::tables::Tables;
 use super::{Refusal, Reload, Stage};
 use crate::stored::{News, Provisional};
 
@@ -20,6 +21,7 @@ pub(crate) struct State {
     pub(super) lifecycle: Lifecycle,
     pub(super) sources: Sources,
     pub(super) pool: Pool,
+    pub(super) tables: Tables,
     /// The nodes that have a sink's thread, each with the new sink that it has yet to take up.
     pub(super) sinks: BTreeMap<NodeId, Option<Box<dyn Sink>>>,
     pub(super) reloads: Reloads,
@@ -79,6 +81,7 @@ impl State {
             },
             sources: Sources { are_starting: true, ..Sources::default() },
             pool: Pool::new(),
+            tables: Tables::default(),
             sinks: BTreeMap::new(),
             reloads: Reloads::default(),
             storage_fault: None,

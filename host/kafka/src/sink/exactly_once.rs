@@ -6,23 +6,29 @@ use std::sync::Arc;
 use headrace_connector::{Delivery, Sink, Template};
 use headrace_core::RecordError;
 
+use super::at_least_once::AtLeastOnceSink;
 use crate::check_topic;
 
 pub struct ExactlyOnceSink {
     topic: Template,
     /// The text of `topic`, which the source parses.
     destination: Arc<str>,
+    /// Writes the records that fail on their way to a table, since their source has no transactions.
+    direct: AtLeastOnceSink,
 }
 
 impl Sink for ExactlyOnceSink {
     fn write(&mut self, deliveries: Vec<Delivery>) {
+        let (direct, deliveries): (Vec<_>, Vec<_>) =
+            deliveries.into_iter().partition(|it| it.session().comes_from_table_source());
+        self.direct.write(direct);
         deliveries.into_iter().for_each(|delivery| self.leave_to_source(delivery));
     }
 }
 
 impl ExactlyOnceSink {
-    pub fn new(topic: Template) -> Self {
-        Self { destination: topic.as_str().into(), topic }
+    pub fn new(topic: Template, direct: AtLeastOnceSink) -> Self {
+        Self { destination: topic.as_str().into(), topic, direct }
     }
 
     fn leave_to_source(&self, mut delivery: Delivery) {

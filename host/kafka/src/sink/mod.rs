@@ -20,7 +20,10 @@ impl SinkConnector for KafkaSinkConfig {
         let connection = Connection::of_sink(self, context)?;
         Connection::check_config::<BaseProducer>(connection.producer())?;
         if context.needs.transaction.is_some() {
-            Ok(Box::new(ExactlyOnceSink::new(self.topic.clone())))
+            let mut connection = connection;
+            connection.given.remove(TRANSACTIONAL_ID);
+            let direct = AtLeastOnceSink::new(connection, self.topic.clone())?;
+            Ok(Box::new(ExactlyOnceSink::new(self.topic.clone(), direct)))
         } else if self.config.contains_key(TRANSACTIONAL_ID) {
             Err(needless_transactional_id().into())
         } else {

@@ -32,14 +32,14 @@ use std::sync::Arc;
 use anyhow::ensure;
 use headrace_connector::{
     Bookmarks, Context, Crossing, FlowNeeds, Intake, Objection, Secret, SinkConnection, Source,
-    SourceAbilities, SourceConnector,
+    SourceAbilities, SourceConnector, TableSource,
 };
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseProducer;
 
 use self::member::{Ending, Member};
-use self::replacement::KnownIds;
+pub use self::replacement::KnownIds;
 pub use self::topics::Topics;
 use crate::client::properties::{
     Connection, INSTANCE_ID, TRANSACTIONAL_ID, needless_transactional_id,
@@ -70,6 +70,10 @@ impl SourceConnector for KafkaSourceConfig {
         Ok(Box::new(KafkaSource::new(self, context)?))
     }
 
+    fn open_for_tables(&self, context: &Context) -> anyhow::Result<Box<dyn TableSource>> {
+        Ok(Box::new(crate::table::TableTopics::open(self, context)?))
+    }
+
     fn abilities(&self, _: &Path) -> SourceAbilities {
         let has_several = self.topics.len() > 1 || self.topics.iter().any(|it| it.starts_with('^'));
         SourceAbilities {
@@ -97,7 +101,10 @@ impl SourceConnector for KafkaSourceConfig {
 
 impl KafkaSource {
     fn new(config: &KafkaSourceConfig, context: &Context) -> anyhow::Result<Self> {
-        ensure!(!config.group.trim().is_empty(), "`group` is empty");
+        ensure!(
+            !config.group.trim().is_empty(),
+            "`group` is empty or missing: only a source that feeds tables has none"
+        );
         let of_reader = context.needs.reads.as_ref().map(|it| config_of_reader(config, it));
         let config = of_reader.as_ref().unwrap_or(config);
         let mut connection = Connection::of_source(config, context)?;

@@ -22,7 +22,7 @@ pub fn has_needs(behaviour: &Behaviour) -> bool {
     match behaviour {
         Behaviour::Source(..) => true,
         Behaviour::Sink(config, _) => config.connector().connection().is_some(),
-        Behaviour::Processor(_) | Behaviour::FailureStore => false,
+        _ => false,
     }
 }
 
@@ -45,7 +45,7 @@ pub fn check(
     let opened = match behaviour {
         Behaviour::Source(config, needs) => config.connector().open(&context(needs)).map(drop),
         Behaviour::Sink(config, needs) => config.connector().open(&context(needs)).map(drop),
-        Behaviour::Processor(_) | Behaviour::FailureStore => Ok(()),
+        _ => Ok(()),
     };
     let Err(error) = opened else { return Ok(()) };
     match error.downcast_ref() {

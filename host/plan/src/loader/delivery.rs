@@ -45,6 +45,7 @@ fn outside_transactions(plan: &Plan, spec: &NodeSpec) -> Option<Fault> {
         )
     } else if spec.inputs.is_empty()
         && spec.role != Role::Sink
+        && !spec.fills_tables
         && !plan.abilities(&spec.name).is_some_and(|it| it.has_transactions)
     {
         (

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use headrace_core::Role;
 
-use super::shape::SECTIONS;
+use super::shape::{SECTIONS, TABLES};
 use crate::yaml::{Node, Value};
 
 /// A hash of what a flow file says about each node. Comments, layout and quotes are no part of it.
@@ -22,13 +22,17 @@ impl Fingerprints {
                 let mut hasher = DefaultHasher::new();
                 section.hash(&mut hasher);
                 hash_node(&entry.node, &mut hasher);
-                if role != Role::Source {
+                if role != Role::Source && section != TABLES {
                     hash_node(&root.or_null("defaults"), &mut hasher);
                 }
                 fingerprints.insert(entry.key.as_str().into(), hasher.finish());
             }
         }
         Self(fingerprints)
+    }
+
+    pub(super) fn get(&self, node: &str) -> Option<u64> {
+        self.0.get(node).copied()
     }
 
     /// Notes that the node goes on as `earlier` had it.

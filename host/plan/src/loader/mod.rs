@@ -14,6 +14,7 @@ mod settings;
 mod shape;
 mod storage;
 mod syntax;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod wiring;
@@ -180,8 +181,9 @@ impl Load<'_> {
         // Connectors come first: their own settings are checked at once, and plugins may take a while.
         let base = std::path::absolute(Path::new(".").join(self.base())).map_err(Problem::new)?;
         let mut behaviours = BTreeMap::new();
-        for node in nodes.iter().filter(|node| self.with_connectors && node.role != Role::Processor)
-        {
+        let filling = tables::filling(&nodes)?;
+        let is_connector = |it: &&Written| it.role != Role::Processor && !filling.contains(it.name);
+        for node in nodes.iter().filter(is_connector).filter(|_| self.with_connectors) {
             let behaviour = connector::behaviour(node)?;
             connector::check(node, &behaviour, &base, Checks::OwnSettings)?;
             behaviours.insert(node.name.into(), behaviour);
@@ -199,6 +201,8 @@ impl Load<'_> {
                     behaviours.insert(spec.name.clone(), Behaviour::Processor(version.clone()));
                     versions.insert(spec.name.clone(), version);
                 }
+                // Nothing that a table refuses in a record would be different at another attempt.
+                Role::Sink if node.is_table => spec.settings.attempts = 1,
                 Role::Sink => {
                     settings::apply(&defaults, &mut spec.settings)?;
                     settings::apply(node.node, &mut spec.settings)?;
@@ -210,6 +214,7 @@ impl Load<'_> {
                     }
                 }
             }
+            spec.fills_tables = filling.contains(node.name);
             spec.sensitive = node.node.part::<NodeKeys>()?.sensitive;
             unwired.push(Unwired { spec, written: node.node });
         }
@@ -220,6 +225,7 @@ impl Load<'_> {
 
         let mut warnings = Vec::new();
         let graph = wire(unwired, keys.failures.and(root.get("failures")), &mut warnings)?;
+        let graph = tables::check(graph, &nodes, &mut warnings)?;
         if graph.index_of(FAILURE_STORE).is_some() {
             behaviours.insert(FAILURE_STORE.into(), Behaviour::FailureStore);
         }
@@ -242,6 +248,7 @@ impl Load<'_> {
             kept: Vec::new(),
             fingerprints,
         };
+        tables::add_behaviours(&mut plan, &nodes, &self.loader.sandbox, self.with_connectors)?;
         if self.with_connectors {
             needs::add_crossings(&mut plan, &homes);
             if plan.delivery == Delivery::ExactlyOnce {

@@ -27,7 +27,12 @@ pub fn assign(plan: &mut Plan, nodes: &[Written]) -> Result<(), Problem> {
             .filter(|name| plan.behaviours.contains_key(name))
     };
     let crossings: Vec<_> = nodes.iter().filter_map(|it| Some((crossing(it)?, it.node))).collect();
-    let crossings = crossings.iter().map(|(name, node)| Written { name, role: Role::Source, node });
+    let crossings = crossings.iter().map(|(name, node)| Written {
+        name,
+        role: Role::Source,
+        is_table: false,
+        node,
+    });
     for written in &nodes.iter().copied().chain(crossings).collect::<Vec<_>>() {
         let (name, mut behaviour) = (written.name, plan.behaviours[written.name].clone());
         match &mut behaviour {
@@ -35,7 +40,7 @@ pub fn assign(plan: &mut Plan, nodes: &[Written]) -> Result<(), Problem> {
                 *needs = config.connector().relevant(of_source(plan, name, config.key()));
             }
             Behaviour::Sink(_, needs) => *needs = of_sink(plan, name),
-            Behaviour::Processor(_) | Behaviour::FailureStore => {}
+            _ => {}
         }
         if connector::has_needs(&behaviour) {
             connector::check(written, &behaviour, &plan.base, Checks::All)?;

@@ -3,13 +3,16 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use headrace_core::{NodeSpec, Processor, Role, Settings};
+use headrace_core::{ErrorKind, NodeSpec, Processor, Role, Settings};
 use headrace_sandbox::{Allow, Configured, Demands, Plugin, Sandbox, Setup};
 
 use super::properties::properties;
 use super::settings;
-use crate::yaml::{Node, Problem};
+use crate::yaml::{Entry, Node, Problem, Value};
 use crate::{Instances, PluginSource};
+
+/// A plugin that has a property of this name is given the node's `attempts` in it.
+const NODE_ATTEMPTS: &str = "node-attempts";
 
 /// A plugin with the properties, limits and capabilities of one node.
 pub struct Version {
@@ -45,7 +48,7 @@ impl Instances for Version {
     }
 
     fn may_wait(&self) -> bool {
-        let Allow { dirs, http, env: _ } = &self.setup.allow;
+        let Allow { dirs, http, env: _, tables: _ } = &self.setup.allow;
         !dirs.is_empty() || !http.is_empty()
     }
 }
@@ -79,7 +82,10 @@ impl Request<'_> {
         setup: Setup,
         previous: Option<&Arc<Version>>,
     ) -> Result<Arc<Version>, Problem> {
-        let setup = Setup { properties: properties(plugin.description(), &self.with)?, ..setup };
+        let setup = Setup {
+            properties: properties(plugin.description(), &self.with_attempts(&plugin)?)?,
+            ..setup
+        };
         if let Some(previous) = previous
             && previous.plugin.digest() == plugin.digest()
             && previous.setup == setup
@@ -89,6 +95,15 @@ impl Request<'_> {
         let configured = plugin.configure(setup.clone()).map_err(|error| {
             self.with.problem(format!("cannot configure `{}`: {error:#}", self.name))
         })?;
+        let mut wanted = configured.demands.tables.iter();
+        if let Some(table) = wanted.find(|table| !setup.allow.tables.contains(table)) {
+            let message = format!(
+                "`{}` reads the table `{table}`, which its `allow.tables` lacks",
+                self.name
+            );
+            let help = format!("give it `allow: {{tables: [{table}]}}`");
+            return Err(self.with.problem(message).help(help));
+        }
         Ok(Arc::new(Version { source, plugin, setup, configured }))
     }
 
@@ -102,8 +117,21 @@ impl Request<'_> {
             // A version that a reload kept goes on with the limits that it was started with.
             settings: Settings { limits: version.setup.limits, ..settings },
             plugin: Some(version.plugin.digest().into()),
+            tables: version.setup.allow.tables.iter().map(|table| table.as_str().into()).collect(),
             ..NodeSpec::new(self.name, Role::Processor)
         })
+    }
+
+    /// `with`, and for a plugin that asks for it the number of a record's last attempt at a transient error.
+    fn with_attempts(&self, plugin: &Plugin) -> Result<Node, Problem> {
+        if !plugin.description().properties.iter().any(|it| it.name == NODE_ATTEMPTS) {
+            return Ok(self.with.clone());
+        }
+        self.with.entries()?;
+        let Settings { attempts, hold, .. } = self.settings(Settings::default())?;
+        let last = if hold.contains(&ErrorKind::Transient) { 0 } else { attempts };
+        let last = Entry::detached(NODE_ATTEMPTS, Node::detached(Value::Plain(last.to_string())));
+        Ok(Node { span: self.with.span.clone(), ..Node::map([last]).overlay(&self.with) })
     }
 
     fn settings(&self, mut settings: Settings) -> Result<Settings, Problem> {

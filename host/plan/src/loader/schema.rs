@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 use super::keying::KeyingKeys;
 use super::syntax::{
     FlowKeys, GuestKeys, NodeKeys, ProcessorKeys, ReaderKeys, SettingKeys, SinkKeys, StorageKeys,
+    TableKeys,
 };
 use crate::bundled_plugins;
 
@@ -37,6 +38,9 @@ pub fn schema() -> Value {
         "type": ["object", "null"],
     });
 
+    let mut table = mapping(join([reader.clone(), keys::<TableKeys>(types), node.clone()]));
+    table["required"] = json!(["from"]);
+
     let own = join([keys::<SinkKeys>(types), keys::<SettingKeys>(types)]);
     let mut sink = mapping(join([reader, sinks.clone(), node, own]));
     sink["oneOf"] = one_of(&sinks);
@@ -44,6 +48,7 @@ pub fn schema() -> Value {
     let mut flow = mapping(join([keys::<FlowKeys>(types), keys::<StorageKeys>(types)]));
     let top = &mut flow["properties"];
     top["sources"] = section("Where records come from, by name.", source);
+    top["tables"] = section("The latest record for each key, for processors to look up.", table);
     top["processors"] = section("What is done to records, by name.", processor);
     top["sinks"] = section("Where records are written, by name.", sink);
     top["defaults"] = mapping(settings);

@@ -8,17 +8,25 @@ use headrace_core::Role;
 use super::keying::KeyingKeys;
 use super::syntax::{
     FlowKeys, GuestKeys, NodeKeys, ProcessorKeys, ReaderKeys, SettingKeys, SinkKeys, StorageKeys,
+    TableKeys,
 };
 use crate::yaml::{Entry, Node, Problem, Value, keys_of};
 
-pub const SECTIONS: [(&str, Role); 3] =
-    [("sources", Role::Source), ("processors", Role::Processor), ("sinks", Role::Sink)];
+/// The section of the tables. To the flow, a table is a sink.
+pub const TABLES: &str = "tables";
+pub const SECTIONS: [(&str, Role); 4] = [
+    ("sources", Role::Source),
+    (TABLES, Role::Sink),
+    ("processors", Role::Processor),
+    ("sinks", Role::Sink),
+];
 
 /// A node as it is written.
 #[derive(Clone, Copy)]
 pub struct Written<'a> {
     pub name: &'a str,
     pub role: Role,
+    pub is_table: bool,
     pub node: &'a Node,
 }
 
@@ -56,8 +64,17 @@ pub fn nodes(root: &Node) -> Result<Vec<Written<'_>>, Problem> {
             if nodes.iter().any(|earlier| earlier.name == key) {
                 return Err(Problem::new(format!("two nodes are named `{key}`")).at(key_span));
             }
-            node.only(&[connector_keys(role), &own_keys(role)])?;
-            nodes.push(Written { name: key, role, node });
+            let is_table = section == TABLES;
+            if is_table {
+                node.only(&[
+                    keys_of::<ReaderKeys>(),
+                    keys_of::<TableKeys>(),
+                    keys_of::<NodeKeys>(),
+                ])?;
+            } else {
+                node.only(&[connector_keys(role), &own_keys(role)])?;
+            }
+            nodes.push(Written { name: key, role, is_table, node });
         }
     }
     if nodes.is_empty() {

@@ -54,6 +54,12 @@ pub struct SinkKeys {
     pub delivery: Option<Delivery>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+pub struct TableKeys {
+    /// A jq filter that gives each record's key, such as `.id`. By default it is the record's own key.
+    pub key: Option<String>,
+}
+
 /// The settings of a processor or a sink.
 #[derive(Deserialize, JsonSchema)]
 pub struct SettingKeys {

@@ -62,7 +62,7 @@ fn failure_store(inputs: Vec<Input>) -> NodeSpec {
 
 fn failures_sink(nodes: &[Unwired], name: &Node) -> Result<usize, Problem> {
     let text = name.text()?;
-    let is_sink = |node: &&Unwired| node.spec.role == Role::Sink;
+    let is_sink = |node: &&Unwired| node.spec.role == Role::Sink && !node.spec.fills_tables;
     nodes.iter().position(|node| is_sink(&node) && *node.spec.name == *text).ok_or_else(|| {
         let sinks: Vec<_> = nodes.iter().filter(is_sink).map(|node| &node.spec.name).collect();
         name.problem(format!("`failures` names `{text}`, which is not a sink"))
@@ -83,6 +83,7 @@ fn inputs(
             Role::Source => Ok(Vec::new()),
             Role::Processor if spec.settings.every.is_some() => Ok(Vec::new()),
             Role::Processor => Err(problem.help("give it `from`, or `every` to make it a source")),
+            Role::Sink if spec.fills_tables => Err(problem.help("give it `from`")),
             Role::Sink => Err(problem
                 .help(format!("give it `from`, or write `failures: {}` at the top", spec.name))),
         };

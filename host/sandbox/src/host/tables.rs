@@ -1,6 +1,5 @@
 //! `headrace:processor/tables`
 
-use headrace_core::Abort;
 use wasmtime::Result;
 
 use crate::bindings::tables as wit;
@@ -8,7 +7,7 @@ use crate::bindings::types::Column;
 use crate::guest::Guest;
 
 impl wit::Host for Guest {
-    fn get(&mut self, _table: String, _keys: Column) -> Result<Column> {
-        Err(Abort::Contract("tables.get: `allow.tables` does not name this table".into()).into())
+    fn get(&mut self, table: String, keys: Column) -> Result<Column> {
+        Ok(self.session()?.table_get(&table, &keys.check("tables.get: keys")?)?.into())
     }
 }

@@ -134,6 +134,32 @@ impl State {
         Ok(is_found)
     }
 
+    /// The names under which anything is stored.
+    pub fn names(&self) -> Vec<Arc<str>> {
+        self.trees.read().keys().cloned().collect()
+    }
+
+    /// The value of a key that never expires.
+    pub fn get_one(&self, node: &str, lane: &str, key: &[u8]) -> Result<Option<Bytes>> {
+        self.tree(node).map_or(Ok(None), |tree| tree.get(&entry::key(lane, key), 0))
+    }
+
+    /// Deletes all that is stored under a name, which nothing may use any more.
+    pub fn forget(&self, node: &str) -> Result<()> {
+        let Some(tree) = self.tree(node) else { return Ok(()) };
+        tree.await_compaction();
+        // The lock is kept to the end, since a new tree may be given this one's folder.
+        let _storing = self.storing.lock();
+        self.storage.database.write(Durability::Synced, |db| {
+            db.execute("DELETE FROM state_writes WHERE tree = ?", [tree.id()])?;
+            Ok(db.execute("DELETE FROM state_trees WHERE id = ?", [tree.id()])?)
+        })?;
+        self.trees.write().remove(node);
+        let id = tree.id();
+        drop(tree);
+        self.storage.remove(id)
+    }
+
     fn tree(&self, node: &str) -> Option<Arc<Tree>> {
         self.trees.read().get(node).cloned()
     }

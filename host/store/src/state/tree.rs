@@ -263,6 +263,12 @@ impl Tree {
         Ok(())
     }
 
+    /// Waits until no compaction is running. What came of the last one is of no interest.
+    pub fn await_compaction(&self) {
+        let running = self.compaction.lock().take();
+        drop(running.map(JoinHandle::join));
+    }
+
     fn flush(&self) -> Result<()> {
         // A flush that fails leaves its file until the next start.
         self.require_room(self.recent_size())?;

@@ -14,6 +14,7 @@ mod logs;
 mod progress;
 mod settled;
 mod stream;
+mod table;
 mod tracked;
 mod writers;
 
@@ -27,7 +28,9 @@ use std::time::Duration;
 use anyhow::{Context as _, bail, ensure};
 use encoding_rs::{Encoding, UTF_8};
 use headrace_connector::units::{Size, Span};
-use headrace_connector::{Bookmarks, Context, Intake, Source, SourceAbilities, SourceConnector};
+use headrace_connector::{
+    Bookmarks, Context, Intake, Source, SourceAbilities, SourceConnector, TableSource,
+};
 use headrace_core::attribute;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -86,6 +89,22 @@ pub enum Disposal {
 
 impl SourceConnector for FileSourceConfig {
     fn open(&self, context: &Context) -> anyhow::Result<Box<dyn Source>> {
+        Ok(Box::new(self.source(context)?))
+    }
+
+    fn open_for_tables(&self, context: &Context) -> anyhow::Result<Box<dyn TableSource>> {
+        Ok(Box::new(table::TableFiles::open(self, context)?))
+    }
+
+    fn abilities(&self, base: &Path) -> SourceAbilities {
+        let is_stream =
+            self.path == STANDARD || Pattern::One(base.join(&self.path)).pipe().is_some();
+        SourceAbilities { can_read_again: !is_stream, ..SourceAbilities::default() }
+    }
+}
+
+impl FileSourceConfig {
+    fn source(&self, context: &Context) -> anyhow::Result<FileSource> {
         let base = std::path::absolute(context.base.join("."))?;
         let after = match (self.after, &self.move_to) {
             (Disposal::Keep, None) => None,
@@ -117,7 +136,7 @@ impl SourceConnector for FileSourceConfig {
             max_record,
             blobs: context.blobs.clone(),
         };
-        Ok(Box::new(FileSource {
+        Ok(FileSource {
             pattern,
             setup: Setup {
                 node: context.node.clone(),
@@ -130,17 +149,9 @@ impl SourceConnector for FileSourceConfig {
                 after,
                 bookmarks: context.bookmarks.clone(),
             },
-        }))
+        })
     }
 
-    fn abilities(&self, base: &Path) -> SourceAbilities {
-        let is_stream =
-            self.path == STANDARD || Pattern::One(base.join(&self.path)).pipe().is_some();
-        SourceAbilities { can_read_again: !is_stream, ..SourceAbilities::default() }
-    }
-}
-
-impl FileSourceConfig {
     fn encoding(&self) -> anyhow::Result<&'static Encoding> {
         let Some(label) = &self.encoding else { return Ok(UTF_8) };
         ensure!(self.format != Format::Whole, "`encoding` does not apply to `format: whole`");

@@ -15,8 +15,8 @@ use headrace_sandbox::{Demands, Sandbox, Secrets, Setup};
 
 pub use self::parts::InputPart;
 use self::parts::unpack_part;
-use self::syntax::{EVENT_TIME, EventTimeKeys, Filters, LANE};
-pub use self::syntax::{KeyingKeys, PARTITION_BY};
+pub use self::syntax::{EVENT_TIME, KeyingKeys, PARTITION_BY};
+use self::syntax::{EventTimeKeys, Filters, LANE};
 use crate::Behaviour;
 use crate::yaml::{Node, Problem, Value};
 

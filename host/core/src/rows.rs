@@ -1,0 +1,10 @@
+//! The rows of a table, as the nodes that read it see them.
+
+use bytes::Bytes;
+
+use crate::HostFault;
+
+/// The latest content for each key. Reads come from many threads.
+pub trait Rows: Send + Sync {
+    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, HostFault>;
+}
