@@ -1,17 +1,16 @@
-# Counts clicks for each page and minute, with a plugin that uses state and ticks (src/lib.rs).
+# Counts clicks for each page and minute, with a plugin that uses state and timers (src/lib.rs).
 #
 #   headrace run --fresh examples/count/flow.yaml
 sources:
   clicks:
     file: {path: clicks.jsonl}
 processors:
-  label:
-    from: clicks
-    plugin: jq
-    with: {key: .page, timestamp: (.at | fromdate) * 1000}
   count:
-    from: label
+    from: clicks
     plugin: ./count.wasm
+    partition-by: .page
+    event-time: {from: .at}
+    drop: [late]
 sinks:
   print:
     from: count

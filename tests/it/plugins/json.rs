@@ -200,21 +200,15 @@ fn the_count_example_counts_by_key_and_minute() {
         project.write(name, std::fs::read(repository().join("examples/count").join(name)).unwrap());
     }
     let printed = project.run().succeeds().stdout;
-    // A tick can fall between two records of a minute that is long past, and divide its count.
-    let mut totals = std::collections::BTreeMap::new();
-    for line in printed.lines().map(|line| line.parse::<Value>().unwrap()) {
-        let entry = (line["minute"].as_i64().unwrap(), line["key"].as_str().unwrap().to_owned());
-        *totals.entry(entry).or_default() += line["count"].as_i64().unwrap();
-    }
-    let noon = 1709208000000;
+    let noon: i64 = 1709208000000;
     let expected = [
-        (noon, "/", 3),
-        (noon, "/pricing", 1),
-        (noon + 60_000, "/", 1),
-        (noon + 60_000, "/docs", 2),
+        json!({"minute": noon, "key": "/", "count": 3}),
+        json!({"minute": noon, "key": "/pricing", "count": 1}),
+        json!({"minute": noon + 60_000, "key": "/", "count": 1}),
+        json!({"minute": noon + 60_000, "key": "/docs", "count": 2}),
     ];
     assert_eq!(
-        totals,
-        expected.map(|(minute, page, count)| ((minute, page.to_owned()), count)).into()
+        Vec::from_iter(printed.lines().map(|line| line.parse::<Value>().unwrap())),
+        expected
     );
 }
