@@ -4,12 +4,14 @@ mod dedupe_keys;
 mod formats;
 mod http;
 mod http_bodies;
+mod join;
 mod jq;
 mod json;
 mod reference;
 pub mod server;
 mod split;
 mod text;
+mod window;
 
 use headrace_tests::{Finished, Project};
 use serde_json::{Value, json};

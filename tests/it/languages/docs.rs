@@ -17,6 +17,7 @@ fn every_block_of_code_is_from_a_tested_project() {
         let tested = [
             read(&format!("guest-sdk/templates/{language}/{file}")),
             read(&format!("tests/conformance/{conformance}/{file}")),
+            read("examples/count/src/lib.rs"),
         ];
         let text = read(&format!("docs/{page}.md"));
         let blocks: Vec<_> = text.split("```").skip(1).step_by(2).collect();
