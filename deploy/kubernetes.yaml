@@ -15,6 +15,7 @@ data:
       fresh:
         from: events
         plugin: dedupe
+        partition-by: .id
         with: {key: .id, window: 1h}
         drop: [duplicate]
     sinks:

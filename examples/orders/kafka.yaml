@@ -16,6 +16,8 @@ processors:
   fresh:
     from: decode
     plugin: dedupe
+    # The topic is keyed by id, so duplicates share a partition. If they did not, this would be `.id`.
+    partition-by: lane
     with: {key: .id, window: 1h}
     drop: [duplicate]
   # Stands for your own plugin, with a bug that one order sets off.

@@ -167,7 +167,7 @@ fn a_changelog_goes_by_the_corrected_clock_too() {
         sources:
           in: {{kafka: {{brokers: '{}', topics: [{input}], group: {group}}}}}
         processors:
-          fresh: {{from: in, plugin: dedupe, with: {{key: ., input: text}}, drop: [duplicate]}}
+          fresh: {{from: in, plugin: dedupe, partition-by: lane, with: {{key: ., input: text}}, drop: [duplicate]}}
         sinks:
           out: {{from: fresh, file: {{path: out.txt}}}}",
         kafka.address

@@ -86,7 +86,7 @@ impl<'a> Pipe<'a> {
     fn dedupe(&mut self) -> &mut Self {
         self.stage(
             "fresh",
-            json!({"plugin": "dedupe", "with": {"key": ".id"}, "drop": ["duplicate"]}),
+            json!({"plugin": "dedupe", "partition-by": "lane", "with": {"key": ".id"}, "drop": ["duplicate"]}),
         )
     }
 

@@ -51,12 +51,19 @@ pub struct Entry {
     pub mode: Mode,
 }
 
+/// The input is keyed by id, so neither contender moves records between partitions.
+const BY_LANE: &str = "partition-by: lane, ";
+
 impl Entry {
     /// The group is named as the output topic.
     pub fn start(self, rig: &Rig, from: &Topic, to: &Topic) -> Result<Service> {
         match self.contender {
             Contender::Headrace => {
-                rig.prepare(&self.flow(&from.name, &to.name, ""))?;
+                let flow = self.flow(&from.name, &to.name, "");
+                // `versus` can be given a build from before this key, which works by lane without it.
+                let schema = rig.headrace(&["schema"]).output()?.stdout;
+                let has_key = String::from_utf8_lossy(&schema).contains("partition-by");
+                rig.prepare(&if has_key { flow } else { flow.replace(BY_LANE, "") })?;
                 Service::start(&mut rig.run_command(), Stop::Signal)
             }
             Contender::Streams => {
@@ -97,7 +104,7 @@ impl Entry {
             Job::Reshape => format!("last: {{from: in, plugin: '{RESHAPE}'}}"),
             Job::Orders => format!(
                 "decode: {{from: in, plugin: '{RESHAPE}'}}
-  last: {{from: decode, plugin: dedupe, with: {{key: .id, window: 1h}}, drop: [duplicate]}}"
+  last: {{from: decode, plugin: dedupe, {BY_LANE}with: {{key: .id, window: 1h}}, drop: [duplicate]}}"
             ),
         };
         format!(

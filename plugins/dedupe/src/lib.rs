@@ -18,12 +18,19 @@ const HASHED: u8 = 0;
 headrace_sdk::properties! {
     /// Sends the first record with each key to `success`, and later ones to `duplicate`.
     ///
-    /// Keys are remembered for each lane, so on Kafka equal records must share a partition. They are compared as
-    /// JSON text with the members of objects sorted, so `1` and `"1"` differ. A record is `invalid` if its key is
-    /// missing or `null`, or is an array or object with nothing but nulls in it. Tombstones go to `success`.
+    /// Keys are compared as JSON text with the members of objects sorted, so `1` and `"1"` differ. A record is `invalid`
+    /// if its key is missing or `null`, or is an array or object with nothing but nulls in it.
+    ///
+    /// Keys are remembered for each lane, so a node that Kafka or several sources feed needs `partition-by`. With the
+    /// key's filter there, duplicates meet wherever they were read. `partition-by: lane` costs less and keeps all order,
+    /// and is enough if equal records always share a partition.
+    ///
+    /// Tombstones go to `success`. They have no content for a `partition-by` filter to read, so give it a way to place
+    /// them, as in `.id // $key`.
     ///
     /// ```yaml
     /// plugin: dedupe
+    /// partition-by: .id
     /// with: {key: .id, window: 1h}
     /// drop: [duplicate]
     /// ```
@@ -72,6 +79,7 @@ impl SessionProcessor for Dedupe {
             return Err("`window` must be longer than 0".into());
         }
         setup.stateful();
+        setup.partitioned();
         let key = Filter::of_property("key", &key)?;
         let (duplicate, document) = (setup.relationship("duplicate"), Document::new([&key]));
         let (keys, sorted, as_read) = Default::default();

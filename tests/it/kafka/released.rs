@@ -102,7 +102,8 @@ fn load_fixture(pipe: &Pipe, delivery: &str) {
 fn capture() {
     let binary = std::env::var("HEADRACE_RELEASED").expect("HEADRACE_RELEASED");
     for delivery in DELIVERIES {
-        let (pipe, _) = after_its_input(delivery);
+        let (mut pipe, _) = after_its_input(delivery);
+        pipe.flow["processors"]["fresh"].as_object_mut().unwrap().remove("partition-by");
         let mut command = Command::new(&binary);
         command.args(["run", "flow.yaml"]).current_dir(pipe.save().root());
         let mut host = Running::start(&mut command);

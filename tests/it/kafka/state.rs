@@ -72,7 +72,9 @@ fn local_state_stays_on_its_host_and_needs_no_topic() {
 #[test]
 fn check_warns_when_lanes_of_several_topics_would_not_share_state() {
     let mut pipe = Pipe::without_topics(kafka());
-    assert!(!pipe.dedupe().check().succeeds().stderr.contains("keeps state"));
+    let counter = headrace_tests::repository().join("tests/guests/counter/counter.wasm");
+    pipe.stage("fresh", json!({"plugin": counter}));
+    assert!(!pipe.check().succeeds().stderr.contains("keeps state"));
     pipe.source()["topics"] = json!(["a", "b"]);
     pipe.check().succeeds().says("`fresh` keeps state and is fed by several topics of `in`");
 

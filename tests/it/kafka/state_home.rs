@@ -93,7 +93,7 @@ fn the_state_behind_a_durable_queue_is_carried_over_when_the_queue_is_removed() 
     let mut pipe = Pipe::new(1);
     // The first node passes every record, and keeps a changelog in use all along.
     let by_offset = json!({"key": r#"$attributes["kafka.offset"]"#});
-    pipe.stage("each", json!({"plugin": "dedupe", "with": by_offset, "drop": ["duplicate"]}));
+    pipe.stage("each", json!({"plugin": "dedupe", "partition-by": "lane", "with": by_offset, "drop": ["duplicate"]}));
     pipe.dedupe();
     for (round, (durable, host)) in (1..).zip([(true, "data"), (false, "data"), (false, "other")]) {
         pipe.flow["processors"]["fresh"]["queue"] = json!({"durable": durable});
