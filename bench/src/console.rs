@@ -9,6 +9,7 @@ use anyhow::{Result, ensure};
 
 use crate::measure::{Spread, Usage, heading, measure};
 use crate::rig::{RECORD, Rig, chain};
+use crate::versus;
 
 /// What the page asks for each second while it shows a node, and the scrape.
 const REQUESTS: [&str; 4] = ["/api/v1/status", "/api/v1/history", "/api/v1/nodes/s1", "/metrics"];
@@ -16,9 +17,7 @@ const REQUESTS: [&str; 4] = ["/api/v1/status", "/api/v1/history", "/api/v1/nodes
 const SAMPLE: &str = "/api/v1/nodes/s1/tap?rate=2";
 
 pub fn run(rig: &Rig) -> Result<()> {
-    let records = rig.scaled(3_000_000);
-    rig.write_records("records.jsonl", 0..records, RECORD)?;
-    let flow = chain("records.jsonl", "plugin: jq, with: {filter: '{id, user, amount}'}", 3);
+    let (flow, records) = write_input(rig)?;
     let contenders =
         [("nobody watching", false), ("the same again, as a control", false), ("watched", true)];
     let runs = rig.take_turns(&contenders, |&(_, is_watched)| {
@@ -35,6 +34,20 @@ pub fn run(rig: &Rig) -> Result<()> {
         println!("| {name} | {rates} | {:.3} |", Spread::ratios(own, &runs[0], rate));
     }
     Ok(())
+}
+
+pub fn versus(rigs: &[&Rig; 2]) -> Result<()> {
+    let (flow, records) = write_input(rigs[0])?;
+    let costs = rigs[0].take_turns(rigs, |rig| Ok(watched(rig, &flow, records)?.into()))?;
+    versus::row("three `jq` stages, watched", &costs);
+    Ok(())
+}
+
+/// Returns the flow that reads the input, and the number of records.
+fn write_input(rig: &Rig) -> Result<(String, u64)> {
+    let records = rig.scaled(3_000_000);
+    rig.write_records("records.jsonl", 0..records, RECORD)?;
+    Ok((chain("records.jsonl", "plugin: jq, with: {filter: '{id, user, amount}'}", 3), records))
 }
 
 fn watched(rig: &Rig, flow: &str, records: u64) -> Result<Usage> {

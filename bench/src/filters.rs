@@ -8,6 +8,7 @@ use anyhow::Result;
 use crate::measure::heading;
 use crate::rig::{Order, RECORD, REWRITE, Rig};
 use crate::stages::slope;
+use crate::versus;
 
 const COPIES: [usize; 2] = [1, 4];
 const FEW_IDS: u64 = 100;
@@ -25,17 +26,36 @@ struct Case {
 }
 
 pub fn run(rig: &Rig) -> Result<()> {
-    let records = rig.scaled(1_000_000);
     heading("Everyday filters, conditions and keys", &["node", "ns of CPU a record"]);
-    let mut written = 0;
+    for_each_case(rig, |case, records, lines| {
+        let runs = rig.take_turns(&COPIES, |&copies| rig.run(&case.flow(copies), lines))?;
+        println!("| {} | {} |", case.title, slope(&runs, &COPIES, records));
+        Ok(())
+    })
+}
+
+/// Compares whole runs with many copies, since a ratio of slopes would double the noise.
+pub fn versus(rigs: &[&Rig; 2]) -> Result<()> {
+    for_each_case(rigs[0], |case, _, lines| {
+        let flow = case.flow(COPIES[1]);
+        versus::row(
+            &case.title,
+            &rigs[0].take_turns(rigs, |rig| Ok(rig.run(&flow, lines)?.into()))?,
+        );
+        Ok(())
+    })
+}
+
+/// Writes each case's input, and calls `run` with the numbers of records that go in and come out.
+fn for_each_case(rig: &Rig, run: impl Fn(&Case, u64, u64) -> Result<()>) -> Result<()> {
+    let (records, mut written) = (rig.scaled(1_000_000), 0);
     for case in cases(records) {
         if written != case.orders {
             rig.write_records("records.jsonl", (0..records).map(|nth| nth % case.orders), RECORD)?;
             written = case.orders;
         }
         let lines = (0..case.orders).map(Order::new).filter(|&order| (case.passes)(order)).count();
-        let runs = rig.take_turns(&COPIES, |&copies| rig.run(&case.flow(copies), lines as u64))?;
-        println!("| {} | {} |", case.title, slope(&runs, &COPIES, records));
+        run(&case, records, lines as u64)?;
     }
     Ok(())
 }

@@ -13,12 +13,13 @@ mod store;
 mod swap;
 mod versus;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::builder::RangedU64ValueParser;
 use clap::{Parser, Subcommand, ValueEnum};
 
+use crate::measure::heading;
 use crate::rig::Rig;
 
 #[derive(Parser)]
@@ -32,9 +33,13 @@ struct Cli {
     /// Multiplies the number of records
     #[arg(long, default_value_t = 1.0)]
     scale: f64,
-    /// Instead of the benchmarks, compares this build with another `headrace` binary
-    #[arg(long, value_name = "BINARY", conflicts_with = "parts")]
+    /// Compares this build with another `headrace` binary: on a set of flows, or else in the named
+    /// benchmarks, of filters, swap, console, scaffold and partitions
+    #[arg(long, value_name = "BINARY")]
     versus: Option<PathBuf>,
+    /// The languages of the scaffold benchmark
+    #[arg(long, value_delimiter = ',', default_value = "rust,python,js,ts,go,c")]
+    languages: Vec<String>,
     #[command(flatten)]
     kafka: kafka::Options,
     #[command(subcommand)]
@@ -76,7 +81,7 @@ fn main() -> Result<()> {
         std::env::set_var("KAFKA_JAVA_OPTIONS", kafka::JAVA_OPTIONS);
     }
     if let Some(other) = &cli.versus {
-        return versus::run(&Rig::new(cli.rounds, cli.scale)?, other, &cli.kafka);
+        return compare(&cli, other);
     }
     for part in if cli.parts.is_empty() { Part::value_variants() } else { &cli.parts } {
         let rig = Rig::new(cli.rounds, cli.scale)?;
@@ -92,9 +97,26 @@ fn main() -> Result<()> {
             Part::Kafka => kafka::compare(&rig, &cli.kafka),
             Part::Partitions => kafka::partitions(&rig, &cli.kafka),
             Part::Restart => kafka::restart::run(&rig),
-            Part::Scaffold => scaffold::run(&rig),
+            Part::Scaffold => scaffold::run(&rig, &cli.languages),
         }?;
         println!();
     }
     Ok(())
+}
+
+fn compare(cli: &Cli, other: &Path) -> Result<()> {
+    let rig = Rig::new(cli.rounds, cli.scale)?;
+    let rigs = [&rig, &rig.with_binary(other)?];
+    heading(&format!("This build against {}", other.display()), &["", "CPU, times", "time, times"]);
+    if cli.parts.is_empty() {
+        return versus::run(&rigs, &cli.kafka);
+    }
+    cli.parts.iter().try_for_each(|part| match part {
+        Part::Filters => filters::versus(&rigs),
+        Part::Swap => swap::versus(&rigs),
+        Part::Console => console::versus(&rigs),
+        Part::Scaffold => scaffold::versus(&rigs, &cli.languages),
+        Part::Partitions => kafka::partitions_versus(&rigs, &cli.kafka),
+        _ => bail!("`--versus` takes filters, swap, console, scaffold and partitions, or no name"),
+    })
 }

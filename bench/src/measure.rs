@@ -31,18 +31,23 @@ pub fn measure(command: &mut Command) -> Result<Usage> {
         output.consume(length);
     }
 
-    let (status, usage) = reap(child.id())?;
+    let (status, cpu_seconds) = reap(child.id())?;
     let seconds = began.elapsed().as_secs_f64();
     let mut said = String::new();
     io::Seek::rewind(&mut log).and_then(|()| log.read_to_string(&mut said))?;
     ensure!(status == 0, "{command:?} failed:\n{said}");
-    let time = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
-    Ok(Usage { seconds, cpu_seconds: time(usage.ru_utime) + time(usage.ru_stime), lines })
+    Ok(Usage { seconds, cpu_seconds, lines })
 }
 
-/// The standard library cannot tell what one child used.
+/// Waits for a child, and returns its status and its CPU seconds, which the standard library cannot tell.
+pub fn reap(pid: u32) -> io::Result<(i32, f64)> {
+    let (status, usage) = wait4(pid)?;
+    let time = |time: libc::timeval| time.tv_sec as f64 + time.tv_usec as f64 / 1e6;
+    Ok((status, time(usage.ru_utime) + time(usage.ru_stime)))
+}
+
 #[allow(unsafe_code)]
-fn reap(pid: u32) -> io::Result<(i32, libc::rusage)> {
+fn wait4(pid: u32) -> io::Result<(i32, libc::rusage)> {
     let (mut status, mut usage) = (0, std::mem::MaybeUninit::zeroed());
     // SAFETY: both pointers are to live values of the right types, and a zeroed `rusage` is valid.
     unsafe {

@@ -11,13 +11,38 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 
-use crate::measure::{Spread, heading};
+use crate::measure::{Spread, heading, reap};
 use crate::rig::{Order, RECORD, REWRITE, Rig, chain};
+use crate::versus::{self, Cost};
 
 /// How long the flow is watched after each swap.
 const AFTERWARDS: Duration = Duration::from_millis(100);
 
+/// The longest round trips in milliseconds, and what the host spent on each of all round trips.
+struct Trips {
+    around_swaps: Spread,
+    controls: Spread,
+    cpu_seconds_each: f64,
+}
+
 pub fn run(rig: &Rig) -> Result<()> {
+    let Trips { around_swaps, controls, .. } = swap_under_traffic(rig)?;
+    heading("The longest round trip through one stage", &["", "ms"]);
+    println!("| around a swap | {around_swaps:.1} |");
+    println!("| as long, with no swap | {controls:.1} |");
+    Ok(())
+}
+
+pub fn versus(rigs: &[&Rig; 2]) -> Result<()> {
+    let costs = rigs[0].take_turns(rigs, |rig| {
+        let trips = swap_under_traffic(rig)?;
+        Ok(Cost { cpu: trips.cpu_seconds_each, time: trips.around_swaps.median() })
+    })?;
+    versus::row("swaps: the CPU of a round trip, and the time of the pause", &costs);
+    Ok(())
+}
+
+fn swap_under_traffic(rig: &Rig) -> Result<Trips> {
     // A custom section makes a different file, which must be compiled and configured on its own.
     let original = fs::read(REWRITE)?;
     let versions = [[&original[..], &[0, 2, 1, b'b']].concat(), original];
@@ -44,6 +69,7 @@ pub fn run(rig: &Rig) -> Result<()> {
     });
 
     let (sent, mut received) = (Order::new(0).json(RECORD) + "\n", String::new());
+    let mut trips = 0_u32;
     let mut longest_trip = |is_over: &mut dyn FnMut() -> bool| {
         let (mut longest, began) = (Duration::ZERO, Instant::now());
         while !is_over() {
@@ -51,7 +77,7 @@ pub fn run(rig: &Rig) -> Result<()> {
             input.write_all(sent.as_bytes())?;
             received.clear();
             output.read_line(&mut received)?;
-            longest = longest.max(trip.elapsed());
+            (longest, trips) = (longest.max(trip.elapsed()), trips + 1);
             ensure!(
                 received == sent && began.elapsed().as_secs() < 60,
                 "the flow has stopped, or does not reload"
@@ -75,10 +101,11 @@ pub fn run(rig: &Rig) -> Result<()> {
         controls.push(longest_trip(&mut during(began.elapsed()))?);
     }
     drop(input);
-    ensure!(flow.wait()?.success(), "the flow failed");
-
-    heading("The longest round trip through one stage", &["", "ms"]);
-    println!("| around a swap | {:.1} |", Spread::from_iter(swaps));
-    println!("| as long, with no swap | {:.1} |", Spread::from_iter(controls));
-    Ok(())
+    let (status, cpu_seconds) = reap(flow.id())?;
+    ensure!(status == 0, "the flow failed");
+    Ok(Trips {
+        around_swaps: Spread::from_iter(swaps),
+        controls: Spread::from_iter(controls),
+        cpu_seconds_each: cpu_seconds / f64::from(trips),
+    })
 }

@@ -1,11 +1,9 @@
 //! This build against another, such as the last release. They take turns on the same input.
 
-use std::path::Path;
-
 use anyhow::Result;
 
 use crate::kafka;
-use crate::measure::{Spread, heading};
+use crate::measure::{Spread, Usage};
 use crate::rig::{RECORD, REWRITE, Rig, chain};
 
 const INPUT: &str = "records.jsonl";
@@ -17,8 +15,14 @@ pub struct Cost {
     pub time: f64,
 }
 
-pub fn run(rig: &Rig, other: &Path, options: &kafka::Options) -> Result<()> {
-    let rigs = [rig, &rig.with_binary(other)?];
+impl From<Usage> for Cost {
+    fn from(usage: Usage) -> Self {
+        Self { cpu: usage.cpu_seconds, time: usage.seconds }
+    }
+}
+
+pub fn run(rigs: &[&Rig; 2], options: &kafka::Options) -> Result<()> {
+    let rig = rigs[0];
     let (records, fewer) = (rig.scaled(2_000_000), rig.scaled(20_000));
     rig.write_records(INPUT, 0..records, RECORD)?;
     rig.write_records(FEWER, 0..fewer, RECORD)?;
@@ -36,15 +40,10 @@ pub fn run(rig: &Rig, other: &Path, options: &kafka::Options) -> Result<()> {
         ("a durable queue", chain(INPUT, "", 0) + "defaults: {queue: {durable: true}}\n", records),
     ];
 
-    heading(&format!("This build against {}", other.display()), &["", "CPU, times", "time, times"]);
     for (title, flow, lines) in flows {
-        let costs = rig.take_turns(&rigs, |rig| {
-            let usage = rig.run(&flow, lines)?;
-            Ok(Cost { cpu: usage.cpu_seconds, time: usage.seconds })
-        })?;
-        row(title, &costs);
+        row(title, &rig.take_turns(rigs, |rig| Ok(rig.run(&flow, lines)?.into()))?);
     }
-    kafka::versus(&rigs, options)
+    kafka::versus(rigs, options)
 }
 
 /// `costs` has this build's rounds, and then the other's.

@@ -108,15 +108,31 @@ pub fn versus(rigs: &[&Rig; 2], options: &Options) -> Result<()> {
     let backlog = Backlog::fill(rigs[0].scaled(RECORDS), 4)?;
     for &job in &options.jobs {
         for &mode in &options.modes {
-            let entry = Entry { contender: Contender::Headrace, job, mode };
-            let costs = rigs[0].take_turns(rigs, |rig| {
-                let Trial { warm_cpu, rate, .. } = turn(rig, entry, &backlog, Duration::ZERO)?;
-                Ok(Cost { cpu: warm_cpu, time: 1.0 / rate })
-            })?;
+            let costs = costs(rigs, job, mode, &backlog)?;
             versus::row(&format!("Kafka: {}, {}", name(job), name(mode)), &costs);
         }
     }
     Ok(())
+}
+
+/// Like [`versus`], for copying with fewer and with more partitions than that has.
+pub fn partitions_versus(rigs: &[&Rig; 2], options: &Options) -> Result<()> {
+    for partitions in [1, 200] {
+        let backlog = Backlog::fill(rigs[0].scaled(RECORDS), partitions)?;
+        for &mode in &options.modes {
+            let title = format!("Kafka: copy, {}, partitions: {partitions}", name(mode));
+            versus::row(&title, &costs(rigs, Job::Copy, mode, &backlog)?);
+        }
+    }
+    Ok(())
+}
+
+fn costs(rigs: &[&Rig; 2], job: Job, mode: Mode, backlog: &Backlog) -> Result<Vec<Vec<Cost>>> {
+    let entry = Entry { contender: Contender::Headrace, job, mode };
+    rigs[0].take_turns(rigs, |rig| {
+        let Trial { warm_cpu, rate, .. } = turn(rig, entry, backlog, Duration::ZERO)?;
+        Ok(Cost { cpu: warm_cpu, time: 1.0 / rate })
+    })
 }
 
 fn turn(rig: &Rig, entry: Entry, backlog: &Backlog, steady: Duration) -> Result<Trial> {
