@@ -8,6 +8,7 @@ mod compatibility;
 mod connectors;
 mod docs;
 mod kafka;
+mod keyed;
 mod languages;
 mod orders;
 mod plugins;

@@ -229,6 +229,13 @@ impl Graph {
         &self.downstream[node]
     }
 
+    /// The stateful nodes among this one and those that its records can get to.
+    pub fn stateful_from(&self, node: usize) -> impl Iterator<Item = &Arc<str>> {
+        let reached =
+            self.downstream[node].iter().copied().filter(move |&it| it != node).chain([node]);
+        reached.map(|it| &self.nodes[it]).filter(|spec| spec.stateful).map(|spec| &spec.name)
+    }
+
     /// The crossing that an input part sends its packs to. No edge leads there, since a lane ends
     /// with its packs.
     pub fn crossing_of(&self, node: usize) -> Option<usize> {

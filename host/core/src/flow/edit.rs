@@ -268,11 +268,7 @@ fn wirings(
         Route { relationship, readers, reader_names: names.into() }
     };
     let leads_to_state = |node: &str| {
-        let mut reached = graph
-            .index_of(node)
-            .into_iter()
-            .flat_map(|index| graph.downstream(index).iter().copied().chain([index]));
-        reached.any(|index| graph.nodes()[index].stateful)
+        graph.index_of(node).is_some_and(|it| graph.stateful_from(it).next().is_some())
     };
     let leads_to_replacing = |node: &str| {
         let mut reached = graph.index_of(node).into_iter().flat_map(|it| graph.downstream(it));

@@ -2,8 +2,8 @@
 //!
 //! Each source and each sink has a thread, and so has each session of a processor while it runs, so a guest
 //! that spins takes its share of the cores and stalls nothing else. One more thread stores saves, and one
-//! reloads. They all share one lock, which is never held while a guest runs. It is held for I/O in one
-//! place: an edit that removes a node reads the sizes of the durable queues under it.
+//! reloads. They all share one lock, which is never held while a guest runs. It is held for I/O only by
+//! edits, which read the sizes of durable queues and the stored packs of crossings under it.
 
 mod clock;
 mod crossings;

@@ -98,14 +98,9 @@ fn has_marks(graph: &Graph, source: &str) -> bool {
 fn stateful_nodes(graph: &Graph, source: &str) -> (Vec<Arc<str>>, Vec<Arc<str>>) {
     let nodes = graph.nodes();
     let durable = (0..nodes.len()).filter(|&index| nodes[index].settings.queue.durable);
-    let staying: BTreeSet<_> =
-        durable.flat_map(|index| graph.downstream(index).iter().copied().chain([index])).collect();
-    let fed = graph.index_of(source).into_iter().flat_map(|index| graph.downstream(index));
-    let stateful: BTreeMap<_, _> = fed
-        .filter(|&&index| nodes[index].stateful)
-        .map(|&it| (nodes[it].name.clone(), it))
-        .collect();
-    stateful.keys().cloned().partition(|name| !staying.contains(&stateful[name]))
+    let staying: BTreeSet<_> = durable.flat_map(|index| graph.stateful_from(index)).collect();
+    let fed = graph.index_of(source).into_iter().flat_map(|index| graph.stateful_from(index));
+    BTreeSet::from_iter(fed.cloned()).into_iter().partition(|name| !staying.contains(name))
 }
 
 /// A warning for each stateful node whose records come from places that share no lane, unless it says
