@@ -6,7 +6,7 @@ use headrace_core::{InputProcessor, Processor, UnpackProcessor};
 use headrace_sandbox::{Configured, Properties, Sandbox, Setup};
 use serde_json::json;
 
-use super::syntax::{EventTimeKeys, Filters};
+use super::syntax::{EventTimeKeys, Filters, PARTITION_BY};
 use crate::yaml::Problem;
 use crate::{Instances, PluginSource};
 
@@ -30,6 +30,7 @@ impl InputPart {
         let keys = times.map(|(_, keys)| keys);
         let properties = [
             ("values", json!(values.0)),
+            ("value-setting", json!(PARTITION_BY)),
             ("times", times.map_or(json!({}), |(filters, _)| json!(filters.0))),
             ("timed", json!(times.is_some())),
             ("unit", keys.and_then(|keys| keys.unit).map_or(json!(""), |unit| json!(unit))),
