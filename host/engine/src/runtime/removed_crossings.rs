@@ -87,7 +87,7 @@ fn flush(
 }
 
 fn sources(plan: &Plan) -> impl Iterator<Item = (&Arc<str>, &FlowNeeds)> {
-    plan.graph.nodes().iter().filter_map(|spec| match &plan.behaviours[&spec.name] {
+    plan.graph.nodes().iter().filter_map(|spec| match plan.behaviours.get(&spec.name)? {
         Behaviour::Source(_, needs) => Some((&spec.name, needs)),
         _ => None,
     })
