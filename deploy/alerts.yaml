@@ -16,6 +16,12 @@ groups:
         annotations:
           summary: "{{ $labels.flow }}: a record of {{ $labels.lane }} has been unfinished for {{ $value | humanizeDuration }}"
 
+      - alert: HeadraceCrossingStuck
+        expr: headrace_crossing_oldest_unfinished_age_seconds > 300
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.flow }}: a record that crossed to {{ $labels.node }} has been unfinished for {{ $value | humanizeDuration }}"
+
       - alert: HeadraceNodeBroken
         expr: headrace_node_condition{state="broken"} == 1
         labels: {severity: critical}

@@ -1,5 +1,7 @@
 //! `headrace test` and `headrace try`.
 
+mod event_time;
+
 use headrace_tests::{Finished, Project, repository, wait_until};
 use serde_json::{Value, json};
 

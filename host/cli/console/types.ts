@@ -48,6 +48,14 @@ export interface FlowNode {
     durable: boolean;
     stored: number;
   };
+  mark: { millis: number | null; time: string | null; waits_for: string | null } | null;
+  crossing: {
+    lanes: number;
+    lag: number | null;
+    unfinished: number;
+    oldest_seconds: number | null;
+  } | null;
+  held_by: { lane: string; node: string; origin: string | null; flowfile: string } | null;
   received: Amount;
   sent: Record<string, Amount & { dropped: number }>;
   removed: number;

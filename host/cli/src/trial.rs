@@ -20,7 +20,7 @@ pub struct Trial {
     /// A property of the plugin
     #[arg(long, value_name = "KEY=VALUE")]
     pub with: Vec<String>,
-    /// A setting of the node, as in a flow file: allow, batch, limits and so on
+    /// A setting of the node, as in a flow file: allow, batch, partition-by, event-time and so on
     #[arg(long, value_name = "KEY=VALUE")]
     pub set: Vec<String>,
     /// A table for the plugin to read: a YAML or JSON file with a map from each key to its row

@@ -34,8 +34,8 @@ pub use commit::{
 pub use error::{ErrorKind, HostFault, RecordError};
 pub use event::{Consequence, Event, Trouble};
 pub use flow::{
-    Attempts, Condition, Entry, Failing, Flow, LaneStatus, MarkStatus, NodeStatus, Obstacle,
-    QueueAppend, Queued, Resources, Save, Sent, Stats, Unfinished,
+    Attempts, Condition, Entry, Failing, Flow, Holder, LaneStatus, MarkStatus, NodeStatus,
+    Obstacle, QueueAppend, Queued, Resources, Save, Sent, Stats, Unfinished,
 };
 pub use gist::gist;
 pub use graph::{Edge, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS};
@@ -43,7 +43,7 @@ pub use id::{FlowFileId, LaneId, NodeId, Position, SessionId};
 pub use intake::{Arrival, Room};
 pub use keyed::{
     CrossingShape, EventTime, Feeder, InputProcessor, Keying, Pack, Part, PartKind, Stream,
-    Transport, UnpackProcessor, add_parts, feeders, packs_have_records,
+    Transport, UnpackProcessor, add_parts, feeders, packs_have_records, shown_name,
 };
 pub use lane_name::LaneName;
 pub use processor::{Ending, Processor};

@@ -25,7 +25,7 @@ pub struct Step {
     /// The digest of the plugin that ran.
     pub plugin: Option<Arc<str>>,
     pub transfers: Vec<Transfer>,
-    /// Inputs that were settled and have no output.
+    /// Inputs that were settled and have no output. In an input part, they have gone into packs.
     pub removed: Vec<FlowFileId>,
     pub notes: Vec<(FlowFileId, Note)>,
 }
@@ -39,7 +39,7 @@ pub struct Transfer {
     pub batch: Batch,
     /// The id of the first row. The others follow it without a gap.
     pub first: FlowFileId,
-    /// Empty for records that a source has just read.
+    /// Empty for records that a source has just read, or that have crossed from another host.
     pub parents: Parents<FlowFileId>,
     /// Empty, or the [`change`] bits of each row.
     pub changes: Vec<u8>,

@@ -5,7 +5,7 @@ mod stored;
 mod watch;
 
 pub use runtime::{
-    Handle, Lane, Node, Observer, Refusal, Reload, RunOptions, Runtime, Snapshot, Stage, StepWatch,
-    Summary, TableStatus,
+    CrossingStatus, Handle, Lane, Node, Observer, Refusal, Reload, RunOptions, Runtime, Snapshot,
+    Stage, StepWatch, Summary, TableStatus,
 };
 pub use watch::Watcher;

@@ -26,6 +26,8 @@ pub struct Plan {
     pub base: PathBuf,
     /// Every `failure` has its reader here, and every node its final settings and its hidden parts.
     pub graph: Graph,
+    /// The graph before those parts were added, which is the one that users know.
+    pub as_written: Graph,
     /// One for each node of the graph, except a crossing that stays on the host.
     pub behaviours: BTreeMap<Arc<str>, Behaviour>,
     pub in_flight: usize,

@@ -1,5 +1,6 @@
 //! The data directory, as the host that runs the flow holds it.
 
+use std::hash::{BuildHasher, RandomState};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -163,6 +164,24 @@ impl DataDir {
     /// Where this run's flowfile ids begin. No earlier run has used this id or a higher one.
     pub fn first_flowfile_id(&self) -> FlowFileId {
         FlowFileId(self.first_id)
+    }
+
+    /// A random number that tells this directory from those of other hosts. With `keep`, later runs get
+    /// the same one. Only the links in provenance depend on that, so a disk that fails is no error here.
+    pub fn host_number(&self, keep: bool) -> u64 {
+        let bookmarks = self.bookmarks("(host)", Role::Sink);
+        let stored = bookmarks.load().unwrap_or_default().pop();
+        if let Some(bytes) = stored.and_then(|(_, bytes)| bytes.try_into().ok()) {
+            return u64::from_le_bytes(bytes);
+        }
+        let number = RandomState::new().hash_one(self.first_id);
+        if keep
+            && let Err(fault) =
+                bookmarks.note(&[("number".into(), Some(number.to_le_bytes().into()))])
+        {
+            tracing::debug!("cannot store the host's number: {fault}");
+        }
+        number
     }
 
     /// A folder in which something is created whenever a command has replayed or dropped failures.

@@ -19,6 +19,8 @@ use super::tables::GivenTables;
 
 /// 2024-01-01T00:00:00Z
 const START_MS: i64 = 1_704_067_200_000;
+/// How far a record's time may be past that start. Without this, the times of today would be `invalid`.
+const AHEAD_OF_START: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 /// How often a node may try without getting a record any further, before the case ends.
 const PATIENCE: u32 = 100;
 
@@ -39,6 +41,8 @@ pub struct Case {
     pub settings: [Node; 2],
     pub env: BTreeMap<String, String>,
     pub start: Time,
+    /// Each `event-time.ahead` is raised to at least this. It is zero if the case sets its clock.
+    pub least_ahead: Duration,
     pub expect: Expect,
     pub tables: GivenTables,
     until: Option<Time>,
@@ -55,6 +59,7 @@ impl Case {
     pub fn read(file: &Node, node: &Node) -> Result<Self, Problem> {
         node.only(&[keys_of::<CaseKeys>(), SHARED_KEYS, &["state", "input", "expect"]])?;
         let CaseKeys { name, start, until } = node.part()?;
+        let least_ahead = if start.is_some() { Duration::ZERO } else { AHEAD_OF_START };
         let start = start.map_or(Ok(Time::from_millis(START_MS)), |text| {
             time(&text).ok_or_else(|| {
                 let message = format!("`{text}` is not a time such as `2024-01-01T00:00:00Z`");
@@ -73,6 +78,7 @@ impl Case {
             settings: [file, node].map(|layer| layer.or_null("settings")),
             env: shared("env")?.parse()?,
             start,
+            least_ahead,
             expect: Expect::read(&node.or_null("expect"), is_flow)?,
             tables: GivenTables::read(&shared("tables")?)?,
             until: until.map(|until| start + until.0),

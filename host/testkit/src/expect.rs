@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use headrace_connector::units::Span;
-use headrace_core::Time;
+use headrace_core::{PartKind, Time};
 use headrace_plan::yaml::{Entry, Node, Problem, keys_of};
 use serde::Deserialize;
 use serde_json::json;
@@ -77,7 +77,9 @@ impl Expect {
         self.compare_output(subject, simulation, start, &mut diff)?;
 
         let (keys, seen, statuses) = (&self.keys, &simulation.seen, simulation.statuses());
-        let queued: usize = statuses.iter().map(|status| status.queue.records()).sum();
+        // An unpack part has packs, which are not records.
+        let with_records = statuses.iter().filter(|status| !status.spec.is_part(PartKind::Unpack));
+        let queued: usize = with_records.map(|status| status.queue.records()).sum();
         diff.section("queued", [keys.queued], [queued]);
         let spans = |all: &[Duration]| all.iter().copied().map(Span).collect::<Vec<_>>();
         if let Some(penalties) = &keys.penalties {

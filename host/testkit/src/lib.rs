@@ -6,6 +6,7 @@
 mod by_node;
 mod case;
 mod expect;
+mod keying;
 mod logs;
 mod record;
 mod simulation;

@@ -16,12 +16,16 @@ use super::tables::{MemoryRows, TableWriter};
 
 /// A flow that takes this many turns while no time passes is taken to be in an endless loop.
 const MAX_TURNS: usize = 100_000;
+/// While no record comes, hidden parts are ticked once in this fraction of the time since the last
+/// one, if that is less often than usual. A wait of a year then takes a few thousand ticks.
+const QUIET_TICKS: u32 = 512;
 
 pub struct Simulation {
     flow: Flow,
     state: Arc<MemoryState>,
     tables: BTreeMap<Arc<str>, Arc<MemoryRows>>,
     now: Time,
+    last_admitted: Time,
     workers: Vec<Worker>,
     /// By the name of their source.
     lanes: BTreeMap<Arc<str>, LaneId>,
@@ -61,7 +65,9 @@ pub enum Halt {
 
 struct Worker {
     id: NodeId,
+    /// That of its owner, if it is a hidden part.
     name: Arc<str>,
+    is_part: bool,
     job: Job,
     on_cycle: bool,
     /// It has been offered records since it was last checked for progress.
@@ -110,10 +116,30 @@ impl Simulation {
             };
             let on_cycle = subject.graph.downstream(index).contains(&index);
             let (tried, progress, futile_tries) = Default::default();
-            workers.push(Worker { id, name, job, on_cycle, tried, progress, futile_tries });
+            let (name, is_part) = (spec.owner().clone(), spec.part_of.is_some());
+            workers.push(Worker {
+                id,
+                name,
+                is_part,
+                job,
+                on_cycle,
+                tried,
+                progress,
+                futile_tries,
+            });
         }
         let (excuses, seen) = Default::default();
-        Self { flow, state, tables, now: start, workers, lanes, excuses, seen }
+        Self {
+            flow,
+            state,
+            tables,
+            now: start,
+            last_admitted: start,
+            workers,
+            lanes,
+            excuses,
+            seen,
+        }
     }
 
     pub fn now(&self) -> Time {
@@ -136,6 +162,7 @@ impl Simulation {
     }
 
     pub fn admit(&mut self, source: &str, arrival: Arrival) {
+        self.last_admitted = self.now;
         self.flow.admit(self.lanes[source], arrival, self.now);
     }
 
@@ -148,7 +175,12 @@ impl Simulation {
 
     /// When something next happens by itself.
     pub fn due(&self) -> Option<Time> {
-        self.workers.iter().filter_map(|worker| self.flow.due(worker.id)).min()
+        let next_tick = self.now + self.now.since(self.last_admitted) / QUIET_TICKS;
+        let due = |&Worker { id, is_part, .. }: &Worker| match self.flow.due(id)? {
+            due if !is_part => Some(due),
+            due => self.flow.due_for_queue(id).into_iter().chain([due.max(next_tick)]).min(),
+        };
+        self.workers.iter().filter_map(due).min()
     }
 
     /// Does all that is due up to and including `end`.

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use headrace_core::{
     DEFAULT_IN_FLIGHT, ErrorKind, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS,
 };
+use headrace_plan::yaml::Problem;
 use headrace_plan::{Behaviour, FAILURE_STORE, Instances, Plan, Table, Version};
 
-/// The source of a lone plugin, and so the name of its lane.
-const INPUT: &str = "(input)";
+use super::keying::Keying;
 
 pub struct Subject {
     pub graph: Graph,
@@ -25,23 +25,31 @@ pub struct Subject {
 
 impl Subject {
     /// Each relationship is an outlet.
-    pub fn plugin(mut processor: NodeSpec, version: Arc<Version>) -> Result<Self, GraphError> {
-        processor.inputs = vec![Input::new(INPUT, SUCCESS)];
+    pub fn plugin(
+        mut processor: NodeSpec,
+        version: Arc<Version>,
+        keying: &Keying,
+    ) -> Result<Self, Problem> {
+        let sources = keying.inputs(&version)?;
+        processor.inputs = sources.iter().map(|source| Input::new(source, SUCCESS)).collect();
         let name = processor.name.clone();
-        let (mut nodes, mut outlets) = (vec![NodeSpec::new(INPUT, Role::Source)], BTreeMap::new());
+        let mut nodes = Vec::from_iter(sources.iter().map(|it| NodeSpec::new(it, Role::Source)));
+        let mut outlets = BTreeMap::new();
         for relationship in processor.relationships.iter().cloned().chain([FAILURE.into()]) {
             let mut sink = NodeSpec::new(&format!("{name}.{relationship}"), Role::Sink);
             sink.settings.hold = ErrorKind::ALL.into();
             sink.inputs.push(Input::new(&name, &relationship));
             if *relationship == *FAILURE {
-                sink.inputs.push(Input::new(INPUT, FAILURE));
+                sink.inputs.extend(sources.iter().map(|source| Input::new(source, FAILURE)));
             }
             outlets.insert(sink.name.clone(), relationship);
             nodes.push(sink);
         }
         nodes.push(processor);
-        let instances = [(name.clone(), version.clone() as Arc<dyn Instances>)].into();
-        let (graph, versions) = (in_memory(nodes)?, [(name, version)].into());
+        let graph = in_memory(nodes).map_err(Problem::new)?;
+        let (graph, mut instances) = keying.expand(&graph, &name, &version)?;
+        instances.insert(name.clone(), version.clone());
+        let versions = [(name, version)].into();
         Ok(Self {
             graph,
             in_flight: DEFAULT_IN_FLIGHT,

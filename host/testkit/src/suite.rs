@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use headrace_plan::yaml::{Document, Node, Problem, Variables};
-use headrace_plan::{DataDirChoice, Loader, PluginSource, Version};
-use headrace_plan::{Request, secrets, setting_keys};
+use headrace_plan::{DataDirChoice, Instances, Loader, PluginSource};
+use headrace_plan::{Request, secrets};
 use headrace_sandbox::{Plugin, Sandbox};
 
 use super::case::{Case, SHARED_KEYS};
+use super::keying::{Keying, lone_setting_keys};
 use super::logs;
 use super::simulation::Halt;
 use super::subject::Subject;
@@ -21,16 +22,13 @@ pub struct Suite {
     base: PathBuf,
     target: Target,
     cases: Vec<Case>,
+    /// The last case's processors, so that their plugins stay compiled for the next.
+    compiled: Vec<Arc<dyn Instances>>,
 }
 
 enum Target {
-    Plugin(PluginSource, Plugin),
-    Flow {
-        loader: Loader,
-        path: PathBuf,
-        /// The last case's processors, so that their plugins stay compiled for the next.
-        compiled: Vec<Arc<Version>>,
-    },
+    Plugin(PluginSource, Plugin, Sandbox),
+    Flow { loader: Loader, path: PathBuf },
 }
 
 pub enum Verdict {
@@ -50,7 +48,7 @@ impl Suite {
         let base = path.parent().unwrap_or(Path::new("")).to_owned();
         let read = || Ok((cases(&root)?, target(&root, &base, sandbox, replacement)?));
         let (cases, target) = read().map_err(|problem: Problem| document.explain(&problem))?;
-        Ok(Self { document, base, target, cases })
+        Ok(Self { document, base, target, cases, compiled: Vec::new() })
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -79,6 +77,7 @@ impl Suite {
             }
         };
 
+        self.compiled = subject.instances.values().cloned().collect();
         let (played, more) = logs::capture(|| case.play(&subject));
         log.extend(more);
         let (simulation, halt) = played.map_err(explain)?;
@@ -107,27 +106,29 @@ impl Target {
         let mut variables = Variables { base, overrides: &case.env, files: &mut Vec::new() };
         settings.iter_mut().try_for_each(|node| variables.replace_in(node).map(drop))?;
         let substitutions = variables.replace_in(&mut with)?;
-        let subject = match self {
-            Self::Plugin(source, plugin) => {
+        match self {
+            Self::Plugin(source, plugin, sandbox) => {
                 let name = &plugin.description().name;
                 let request = Request { name, base, with, layers: &settings.each_ref() };
                 let mut setup = request.setup()?;
                 setup.allow.tables.extend(case.tables.names());
                 secrets::add_within(&setup.secrets, name, &request.with, &substitutions);
+                let (secrets, settings) =
+                    (setup.secrets.clone(), settings[0].overlay(&settings[1]));
+                let keying = Keying { sandbox, secrets, settings, least_ahead: case.least_ahead };
                 match request.configure(source.clone(), plugin.clone(), setup, None) {
-                    Ok(version) => Subject::plugin(request.spec(&version)?, version),
-                    Err(refusal) => return Ok(Err(refusal)),
+                    Ok(version) => Ok(Subject::plugin(request.spec(&version)?, version, &keying)),
+                    Err(refusal) => Ok(Err(refusal)),
                 }
             }
-            Self::Flow { loader, path, compiled } => match loader.outline(path, &case.env) {
-                Ok(plan) => {
-                    *compiled = plan.versions.values().cloned().collect();
-                    Subject::flow(plan)
+            Self::Flow { loader, path } => {
+                loader.set_least_ahead(case.least_ahead);
+                match loader.outline(path, &case.env) {
+                    Ok(plan) => Subject::flow(plan).map(Ok).map_err(Problem::new),
+                    Err(refusal) => Ok(Err(Problem::new(refusal))),
                 }
-                Err(refusal) => return Ok(Err(Problem::new(refusal))),
-            },
-        };
-        subject.map(Ok).map_err(Problem::new)
+            }
+        }
     }
 }
 
@@ -138,7 +139,7 @@ fn cases(root: &Node) -> Result<Vec<Case>, Problem> {
         return Err(written.problem("the file has no `cases`"));
     }
     for layer in [root].into_iter().chain(written.items()) {
-        layer.or_null("settings").only(&[&setting_keys()])?;
+        layer.or_null("settings").only(&[&lone_setting_keys()])?;
         let for_plugins = ["plugin", "with", "settings"].map(|key| Some((key, layer.get(key)?)));
         if let Some((key, node)) = root.get("flow").and(for_plugins.into_iter().flatten().next()) {
             return Err(node
@@ -157,7 +158,7 @@ fn target(
 ) -> Result<Target, Problem> {
     if let Some(flow) = root.get("flow") {
         let loader = Loader::new(sandbox.clone(), DataDirChoice::Default);
-        return Ok(Target::Flow { loader, path: base.join(flow.text()?), compiled: Vec::new() });
+        return Ok(Target::Flow { loader, path: base.join(flow.text()?) });
     }
     let (source, place) = match (replacement, root.get("plugin")) {
         (Some(source), _) => (source.clone(), root),
@@ -165,7 +166,7 @@ fn target(
         (None, None) => return Err(Problem::new("the file names neither a `plugin` nor a `flow`")),
     };
     let plugin = source.load(sandbox).map_err(|problem| problem.at(&place.span))?;
-    Ok(Target::Plugin(source, plugin))
+    Ok(Target::Plugin(source, plugin, sandbox.clone()))
 }
 
 fn failed(mut report: Vec<String>, log: &[String]) -> Verdict {

@@ -12,11 +12,11 @@ use headrace_connector::{
 use headrace_connectors::SourceConfig;
 use headrace_core::{Batch, Cut, LaneId, LaneSetup, Time};
 use headrace_plan::yaml::{Entry, Node, Problem, Value};
-use headrace_plan::{PluginSource, set_arguments, with_arguments};
-use headrace_plan::{Request, setting_keys};
-use headrace_sandbox::Sandbox;
+use headrace_plan::{PluginSource, Request, Version, set_arguments, with_arguments};
+use headrace_sandbox::{Sandbox, Secrets};
 use parking_lot::{Condvar, Mutex};
 
+use super::keying::{Keying, lone_setting_keys};
 use super::simulation::Simulation;
 use super::subject::Subject;
 use super::tables::GivenTables;
@@ -44,7 +44,7 @@ impl Trial {
         let file = Node::map([entry("path", input), entry("format", format)]);
         let file: SourceConfig = Node::map([Entry::detached("file", file)]).parse()?;
         let (once, set) = (Node::map([entry("attempts", "1")]), set_arguments(set)?);
-        set.only(&[&setting_keys()])?;
+        set.only(&[&lone_setting_keys()])?;
 
         let plugin = source.load(sandbox)?;
         let (name, with) =
@@ -53,7 +53,10 @@ impl Trial {
         let (tables, mut setup) = (GivenTables::of_arguments(tables)?, request.setup()?);
         setup.allow.tables.extend(tables.names());
         let version = request.configure(source, plugin.clone(), setup, None)?;
-        let subject = Subject::plugin(request.spec(&version)?, version).map_err(Problem::new)?;
+        let (secrets, least_ahead) = (Secrets::default(), Duration::ZERO);
+        let keying = Keying { sandbox, secrets, settings: set.clone(), least_ahead };
+        check_input_suffices(&keying, &version, format)?;
+        let subject = Subject::plugin(request.spec(&version)?, version, &keying)?;
         let context = Context::detached("input", base, FlowNeeds::default());
         Ok(Self { subject, tables, source: file.connector().open(&context)? })
     }
@@ -97,6 +100,27 @@ impl Trial {
         }
         reader.join().map_err(|_| anyhow!("the thread that reads the input panicked"))?
     }
+}
+
+/// Refuses a plugin that needs more than one file can give it.
+fn check_input_suffices(keying: &Keying, version: &Version, format: &str) -> Result<(), Problem> {
+    let (name, demands) = (&version.plugin().description().name, version.demands());
+    if demands.inputs > Some(1) || keying.inputs(version)?.len() > 1 {
+        return Err(Problem::new(format!(
+            "`{name}` has several inputs, and a trial reads only one"
+        ))
+        .help("write a case for `headrace test`, in which each record names its `source`"));
+    }
+    let timing = keying.settings.get("event-time");
+    let is_timed = demands.event_time || timing.is_some();
+    let is_plain = timing.is_none_or(|it| it.entries().is_ok() && it.or_null("from").is_null());
+    if is_timed && is_plain && format != "envelope" {
+        return Err(Problem::new(format!(
+            "`{name}` works in event time, and these records have no timestamps"
+        ))
+        .help("say where each record's time is, as in --set 'event-time={from: .at}'"));
+    }
+    Ok(())
 }
 
 /// Waits for records, but not past what is due. Also returns how long that took.

@@ -33,6 +33,19 @@ tests:
 
   - interval: 1m
     input_series:
+      - series: headrace_crossing_oldest_unfinished_age_seconds{flow="orders",node="fresh"}
+        values: 0+60x6 0
+    alert_rule_test:
+      - {eval_time: 5m, alertname: HeadraceCrossingStuck}
+      - eval_time: 6m
+        alertname: HeadraceCrossingStuck
+        exp_alerts:
+          - exp_labels: {severity: critical, flow: orders, node: fresh}
+            exp_annotations: {summary: "orders: a record that crossed to fresh has been unfinished for 6m 0s"}
+      - {eval_time: 7m, alertname: HeadraceCrossingStuck}
+
+  - interval: 1m
+    input_series:
       - {series: 'headrace_node_condition{flow="orders",node="parse",state="running"}', values: 1 0}
       - {series: 'headrace_node_condition{flow="orders",node="parse",state="broken"}', values: 0 1}
     alert_rule_test:

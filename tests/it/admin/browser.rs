@@ -29,6 +29,11 @@ fn the_console_traces_records() {
     run("test/trace.test.js");
 }
 
+#[test]
+fn the_console_shows_marks_and_crossings() {
+    run("test/keyed.test.js");
+}
+
 fn run(file: &str) {
     let tested = Command::new("node")
         .args(["--test", file])

@@ -9,7 +9,7 @@ use headrace_tests::{Project, Running, cache, repository, wait_for};
 use super::{FLOW, Host};
 
 #[track_caller]
-fn scrape_with(host: &Host, sample: &str) -> String {
+pub(super) fn scrape_with(host: &Host, sample: &str) -> String {
     scrape_until(host, sample, |page| has(page, sample))
 }
 
@@ -25,7 +25,7 @@ fn scrape_until(host: &Host, what: &str, is_ready: impl Fn(&str) -> bool) -> Str
 }
 
 /// `sample` is written without the label `flow`, which it must have on the page.
-fn has(page: &str, sample: &str) -> bool {
+pub(super) fn has(page: &str, sample: &str) -> bool {
     let sample = &*match sample.split_once('{') {
         Some((name, rest)) => format!(r#"{name}{{flow="flow",{rest}"#),
         None => sample.replacen(' ', r#"{flow="flow"} "#, 1),

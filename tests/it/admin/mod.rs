@@ -5,6 +5,7 @@ mod api;
 mod browser;
 mod commands;
 mod deploy;
+mod keyed;
 mod metrics;
 mod name;
 mod secrets;

@@ -1,5 +1,7 @@
 //! Provenance, and `headrace trace`.
 
+mod crossings;
+
 use headrace_tests::Project;
 use headrace_tests::kafka::{Message, kafka, unique};
 

@@ -191,6 +191,7 @@ function card(flow, node, { x, y, width, height }, isSelected) {
       "span.tags",
       {},
       node.outdated && h("span.tag", { "data-tone": "warn" }, "outdated"),
+      node.held_by && h("span.tag", { "data-tone": "warn" }, "held up"),
       node.dropped > 0 && h("span.tag", { "data-tone": "quiet" }, `${short(node.dropped)} dropped`),
       failed > 0
         ? h("span.tag", { "data-tone": "bad" }, `${short(failed)} failed`)

@@ -6,6 +6,7 @@
 import { get, nodePath, post } from "./api.js";
 import { facts, h, section, table } from "./dom.js";
 import { bytes, clock, count, duration, rate, records, shortDigest, unmargined } from "./format.js";
+import { keyedSections } from "./keyed.js";
 import { failingTone, queued } from "./live.js";
 import { lanes } from "./overview.js";
 import { recordRow, traceLink } from "./record.js";
@@ -71,6 +72,7 @@ export class NodePanel {
       heading(flow, node),
       node.table && tableRows(node.table),
       traffic(flow, node),
+      keyedSections(node),
       details.errors.length > 0 && section("Recent errors", details.errors.map(incident)),
       this.#sample.draw(node),
       node.role !== "source" && queue(node, details.queued),
@@ -237,6 +239,8 @@ function queue(node, first) {
     durable,
     oldest_seconds: oldest,
   } = node.queue;
+  const earlier =
+    node.mark || node.crossing ? "an earlier record" : "a penalized record with their key";
   const rows = first.map(({ key, record, attempts, penalized_until: until, isGone }) =>
     recordRow(
       key,
@@ -255,7 +259,7 @@ function queue(node, first) {
         `${records(queued(node))}, ${bytes(size)} in memory, ${Math.round(fill * 100)}% full`,
       ],
       penalized > 0 && ["penalized", count(penalized)],
-      heldBack > 0 && ["held back", `${count(heldBack)}, behind a penalized record with their key`],
+      heldBack > 0 && ["held back", `${count(heldBack)}, behind ${earlier}`],
       (durable || stored > 0) && ["on disk", count(stored)],
       oldest !== null && ["oldest", duration(oldest)],
     ]),

@@ -15,6 +15,7 @@ export const ENDS = {
   "failure-store": ["kept as a failure", "bad"],
   "left-failure-store": ["replayed or dropped since", "quiet"],
   "durable-queue": ["waits on disk", "warn"],
+  crossed: ["on its way, or on another host", "quiet"],
   merged: ["merged with another branch", "quiet"],
   unfinished: ["not finished", "warn"],
 };

@@ -168,8 +168,8 @@ impl Running {
 }
 
 pub(super) fn find<'a>(plan: &'a Plan, name: &str) -> Result<&'a NodeSpec, Refusal> {
-    let nodes = plan.graph.nodes();
-    plan.graph.index_of(name).map(|index| &*nodes[index]).ok_or_else(|| {
+    let nodes = plan.as_written.nodes();
+    plan.as_written.index_of(name).map(|index| &*nodes[index]).ok_or_else(|| {
         let names = nodes.iter().map(|node| &*node.name).filter(|name| *name != FAILURE_STORE);
         Refusal::unknown("node", name, &names.collect::<Vec<_>>())
     })

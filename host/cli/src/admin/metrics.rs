@@ -37,6 +37,16 @@ const OF_NODES: [Metric<Node>; 22] = [
 ];
 
 #[rustfmt::skip]
+const OF_KEYED_NODES: [Metric<Node>; 6] = [
+    ("mark_timestamp_seconds", "How far a node's event time has advanced, in seconds since 1970.", |n| Some(n.mark.as_ref()?.millis? as f64 / 1000.0)),
+    ("node_held", "1 while a record keeps a lane from crossing to a node, or its mark from moving.", |n| (n.mark.is_some() || n.crossing.is_some()).then(|| u8::from(n.held_by.is_some()).into())),
+    ("crossing_lag_messages", "Messages of a node's crossing beyond its committed positions.", |n| Some(n.crossing.as_ref()?.lag? as f64)),
+    ("crossing_unfinished_messages", "Messages of a crossing that were read and have not finished.", |n| Some(n.crossing.as_ref()?.unfinished as f64)),
+    ("crossing_oldest_unfinished_age_seconds", "How long ago the oldest of those was read.", |n| n.crossing.as_ref()?.oldest_seconds.or(Some(0.0))),
+    ("crossing_in_flight_bytes", "What a crossing's lanes have used of the in-flight budget.", |n| Some(n.crossing.as_ref()?.bytes as f64)),
+];
+
+#[rustfmt::skip]
 const OF_LANES: [Metric<Lane>; 4] = [
     ("lane_lag_records", "Records at a lane's origin beyond its committed position.", |l| l.lag.map(|lag| lag as f64)),
     ("lane_unfinished_records", "Records that were read and have not finished.", |l| Some(l.unfinished as f64)),
@@ -80,7 +90,7 @@ fn flow(page: &mut Page, status: &Status) -> fmt::Result {
 }
 
 fn nodes(page: &mut Page, nodes: &[Node]) -> fmt::Result {
-    for (name, help, value) in OF_NODES {
+    for (name, help, value) in OF_NODES.into_iter().chain(OF_KEYED_NODES) {
         page.begin(name, help)?;
         for (node, value) in nodes.iter().filter_map(|node| Some((node, value(node)?))) {
             page.sample(&[("node", &node.name)], value)?;
@@ -102,6 +112,12 @@ fn nodes(page: &mut Page, nodes: &[Node]) -> fmt::Result {
     for (node, state) in nodes.iter().flat_map(|node| STATES.map(|state| (node, state))) {
         let is_so = u8::from(node.condition.state == state);
         page.sample(&[("node", &node.name), ("state", state)], is_so)?;
+    }
+    page.begin("mark_waiting_info", "The lane that a node's mark waits for.")?;
+    for node in nodes {
+        if let Some(lane) = node.mark.as_ref().and_then(|mark| mark.waits_for.as_ref()) {
+            page.sample(&[("node", &node.name), ("lane", lane)], 1)?;
+        }
     }
     page.begin("plugin_info", "The plugin that a processor runs.")?;
     for (node, plugin) in nodes.iter().filter_map(|node| Some((node, node.plugin.as_ref()?))) {

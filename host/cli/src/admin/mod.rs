@@ -10,6 +10,7 @@ pub mod client;
 mod failures;
 mod guard;
 mod history;
+pub mod keyed;
 mod latency;
 mod metrics;
 mod page;

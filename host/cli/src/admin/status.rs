@@ -4,13 +4,14 @@
 
 use std::collections::BTreeMap;
 
-use headrace_core::{Attempts, Condition as Doing, Entry, FAILURE, Time};
+use headrace_core::{Attempts, Condition as Doing, Entry, FAILURE, Time, shown_name};
 use headrace_engine::{Handle, Snapshot, Stage, TableStatus};
 use headrace_plan::{Behaviour, Delivery};
 use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::activity::Reloads;
+use super::keyed::{Crossing, Holder, Mark};
 use super::refused::Refused;
 use crate::run::outputs::Outputs;
 use crate::run::words;
@@ -74,6 +75,12 @@ pub struct Node {
     /// It does not run what the flow's files say.
     pub outdated: bool,
     pub queue: Queue,
+    /// It is set for a node with `event-time`.
+    pub mark: Option<Mark>,
+    /// It is set if records cross to the node from other lanes.
+    pub crossing: Option<Crossing>,
+    /// A record that keeps a lane from crossing to the node, or its mark from moving.
+    pub held_by: Option<Holder>,
     pub in_sessions: usize,
     pub received: Amount,
     #[serde(flatten)]
@@ -180,11 +187,12 @@ impl Status {
         let snapshot = flow.snapshot();
         let plan = &snapshot.plan;
         let nodes = snapshot.nodes.iter().filter_map(|node| {
-            let stored = backlog.get(&*node.status.spec.name).map_or(0, |by| by.values().sum());
+            let own = backlog.iter().filter(|(name, _)| shown_name(name) == *node.status.spec.name);
+            let stored = own.flat_map(|(_, by_lane)| by_lane.values()).sum();
             Node::new(node, stored, &snapshot)
         });
-        let specs = plan.graph.nodes();
-        let edges = plan.graph.edges().iter().map(|edge| {
+        let specs = plan.as_written.nodes();
+        let edges = plan.as_written.edges().iter().map(|edge| {
             let relationship = specs[edge.from].relationships.get(edge.relationship);
             Edge {
                 from: specs[edge.from].name.to_string(),
@@ -274,6 +282,9 @@ impl Node {
                 durable: bound.durable,
                 stored,
             },
+            mark: status.mark.as_ref().map(Mark::new),
+            crossing: node.crossing.map(|crossing| Crossing::new(crossing, snapshot.at)),
+            held_by: status.holder.as_ref().map(Holder::new),
             in_sessions: status.in_sessions,
             received: Amount { records: stats.records_in, bytes: stats.bytes_in },
             outputs: Outputs::of(status),

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use headrace_core::{Batch, Event, FlowFileId, Step, Time, Transfer};
+use headrace_core::{Batch, Event, FAILURE, FlowFileId, PartKind, Step, Time, Transfer};
 use headrace_engine::{Observer, StepWatch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -125,8 +125,11 @@ impl Observer for Taps {
         let mut taps = self.taps.lock();
         taps.retain(|tap| !tap.sender.is_closed());
         self.watched.store(!taps.is_empty(), Ordering::Release);
-        for tap in taps.iter_mut().filter(|tap| *tap.node == *step.node) {
-            step.transfers.iter().for_each(|transfer| tap.offer(step, transfer));
+        // Of what a node's hidden parts send, only failures leave the node.
+        let owner = PartKind::parse(&step.node).map(|(owner, _)| owner);
+        let leaves = |it: &&Transfer| owner.is_none() || *it.relationship == *FAILURE;
+        for tap in taps.iter_mut().filter(|tap| tap.node == owner.unwrap_or(&step.node)) {
+            step.transfers.iter().filter(leaves).for_each(|transfer| tap.offer(step, transfer));
         }
     }
 }
@@ -151,7 +154,7 @@ impl Tap {
             // A watcher that has just gone is forgotten at the next step.
             _ = self.sender.send(Catch {
                 at: step.at,
-                node: step.node.clone(),
+                node: self.node.as_str().into(),
                 relationship: relationship.clone(),
                 lane: step.lane.clone(),
                 skipped: std::mem::take(&mut self.skipped),

@@ -34,6 +34,6 @@ impl Args {
 }
 
 fn nodes(plan: &Plan, role: Role) -> usize {
-    let nodes = plan.graph.nodes().iter();
+    let nodes = plan.as_written.nodes().iter();
     nodes.filter(|node| node.role == role && *node.name != *FAILURE_STORE).count()
 }

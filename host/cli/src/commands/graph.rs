@@ -26,14 +26,18 @@ impl Args {
 
 /// Nodes go by number, since a name such as `end` is a keyword in Mermaid.
 fn mermaid(plan: &Plan) -> String {
-    let nodes = plan.graph.nodes();
+    let nodes = plan.as_written.nodes();
+    let keying =
+        |node: usize| plan.graph.nodes()[plan.graph.index_of(&nodes[node].name)?].own_keying();
     let mut lines = vec!["flowchart LR".to_owned()];
     for (index, node) in nodes.iter().enumerate() {
         let name = escape(&node.name);
         lines.push(match plan.versions.get(&node.name) {
             Some(version) => {
                 let plugin = escape(&version.plugin().description().name);
-                format!(r#"n{index}["{name}<br><i>{plugin}</i>"]"#)
+                let is_timed = keying(index).is_some_and(|it| it.event_time.is_some());
+                let timing = if is_timed { "<br>event-time" } else { "" };
+                format!(r#"n{index}["{name}<br><i>{plugin}</i>{timing}"]"#)
             }
             None if *node.name == *FAILURE_STORE => format!(r#"n{index}[("failure store")]"#),
             None if plan.table(&node.name).is_some() => {
@@ -43,9 +47,14 @@ fn mermaid(plan: &Plan) -> String {
             None => format!(r#"n{index}[("{name}")]"#),
         });
     }
-    for edge in plan.graph.edges() {
+    for edge in plan.as_written.edges() {
         let relationship = nodes[edge.from].relationships.get(edge.relationship);
+        let crosses = keying(edge.to).is_some_and(|it| it.has_values);
         let arrow = match relationship.map(|name| &**name) {
+            Some(SUCCESS) if crosses => "==>|partition-by|".to_owned(),
+            name if crosses => {
+                format!(r#"==>|"{}<br>partition-by"|"#, escape(name.unwrap_or(FAILURE)))
+            }
             Some(SUCCESS) => "-->".to_owned(),
             Some(name) => format!(r#"-->|"{}"|"#, escape(name)),
             None => format!("-.->|{FAILURE}|"),
@@ -53,7 +62,7 @@ fn mermaid(plan: &Plan) -> String {
         lines.push(format!("n{} {arrow} n{}", edge.from, edge.to));
     }
     for (reader, node) in nodes.iter().enumerate() {
-        let tables = node.tables.iter().filter_map(|table| plan.graph.index_of(table));
+        let tables = node.tables.iter().filter_map(|table| plan.as_written.index_of(table));
         lines.extend(tables.map(|table| format!("n{table} -.-o|rows| n{reader}")));
     }
     lines.join("\n    ")

@@ -1,8 +1,9 @@
 use std::path::Path;
+use std::time::Duration;
 
 use headrace_core::FAILURE;
 use headrace_plan::{PluginSource, open_sandbox, properties, with_arguments};
-use headrace_sandbox::{Configured, Plugin, Property, Setup, sanitize};
+use headrace_sandbox::{Configured, Demands, Plugin, Property, Setup, sanitize};
 
 use crate::exit::{OrBadInput, Outcome, Status};
 use crate::output;
@@ -86,7 +87,7 @@ fn property(property: &Property) -> impl Iterator<Item = String> {
 }
 
 fn show_node(configured: &Configured) -> std::io::Result<()> {
-    let Configured { relationships, stateful, batch, every, .. } = configured;
+    let Configured { relationships, stateful, batch, every, demands, .. } = configured;
     section("Relationships", relationships.iter().map(|name| &**name).chain([FAILURE]))?;
     let batch = batch.as_ref().map(|batch| {
         let keys = [
@@ -99,7 +100,22 @@ fn show_node(configured: &Configured) -> std::io::Result<()> {
     });
     let every = every.map(|every| format!("every: {}", humantime::format_duration(every)));
     let state = if *stateful { "keeps state" } else { "keeps no state" };
-    section("Node", [Some(state.to_owned()), batch, every].into_iter().flatten())
+    let own = [Some(state.to_owned()), batch, every].into_iter().flatten();
+    section("Node", own.chain(describe_demands(demands)))
+}
+
+fn describe_demands(demands: &Demands) -> impl Iterator<Item = String> {
+    let Demands { partitioned, event_time, mark_lag, inputs, tables } = demands;
+    let lag = humantime::format_duration(Duration::from_millis(*mark_lag));
+    let lines = [
+        partitioned.then(|| "needs `partition-by` if several lanes can reach it".to_owned()),
+        event_time.then(|| "works in event time, which `event-time` sets".to_owned()),
+        (*mark_lag > 0).then(|| format!("passes on its mark less {lag}")),
+        inputs
+            .map(|count| format!("needs `from` to have exactly {}", output::count(count, "node"))),
+    ];
+    let tables = tables.iter().map(|table| format!("reads the table {}", sanitize(table)));
+    lines.into_iter().flatten().chain(tables)
 }
 
 /// Indents every line, so that a plugin's text cannot pass for a heading or a digest.

@@ -87,6 +87,7 @@ fn describe(now: &Status, earlier: &Status) -> String {
     }
     for node in &now.nodes {
         notes.extend(node.failing.iter().map(|failing| format!("{}: {}", node.name, failing.text)));
+        notes.extend(keyed_notes(node).map(|note| format!("{}: {note}", node.name)));
     }
     notes.extend(now.nodes.iter().filter_map(table_note));
     for refused in &now.refused {
@@ -111,6 +112,26 @@ fn table_note(node: &Node) -> Option<String> {
         ),
     };
     Some(format!("The table {} has {}.{lost}", node.name, words::rows(table.rows)))
+}
+
+/// How far a node with `partition-by` or `event-time` has got, and what it waits for.
+fn keyed_notes(node: &Node) -> impl Iterator<Item = String> {
+    let mark = node.mark.as_ref().map(|mark| match (&mark.time, &mark.waits_for) {
+        (Some(time), Some(lane)) => format!("its mark is {time}, and waits for the lane {lane}"),
+        (Some(time), None) => format!("its mark is {time}"),
+        (None, Some(lane)) => format!("it has no mark yet, and waits for the lane {lane}"),
+        (None, None) => "it has no mark yet".to_owned(),
+    });
+    let holder = node.held_by.as_ref().map(|holder| {
+        let record = holder.origin.clone().unwrap_or(format!("flowfile {}", holder.flowfile));
+        format!("the lane {} is held up by {record}, which waits in {}", holder.lane, holder.node)
+    });
+    let behind = node.crossing.as_ref().map(|it| it.lag.unwrap_or(0).max(it.unfinished as u64));
+    let crossing = behind.filter(|&messages| messages > 0).map(|messages| {
+        let noun = if messages == 1 { "message" } else { "messages" };
+        format!("its crossing is {} {noun} behind", HumanCount(messages))
+    });
+    [mark, holder, crossing].into_iter().flatten()
 }
 
 fn nodes(now: &Status, earlier: &Status) -> String {

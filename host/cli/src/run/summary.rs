@@ -63,6 +63,12 @@ pub fn print(summary: &Summary, flow: &Path, data_dir: Option<&Path>) {
             tracing::warn!(lane = %lane.name, "{records} did not finish, {fate}");
         }
     }
+    for Node { status, crossing, .. } in &summary.snapshot.nodes {
+        if crossing.is_some_and(|crossing| crossing.unfinished > 0) {
+            let node = &status.spec.name;
+            tracing::warn!(%node, "its crossing did not finish, and will be read again from where it got to");
+        }
+    }
     if summary.stored_failures() > 0 {
         let data_dir =
             data_dir.map(|dir| format!(" --data-dir {}", dir.display())).unwrap_or_default();

@@ -176,7 +176,7 @@ impl Flow {
         let attempts = if excused { before } else { before.saturating_add(1) };
         parcels.iter_mut().for_each(|parcel| parcel.label.attempts = attempts);
         if breaks {
-            let node = tally.wiring.spec.name.clone();
+            let node = tally.wiring.spec.owner().clone();
             self.events.push_back(Event::Broken {
                 node,
                 records: BROKEN_AFTER,
@@ -227,7 +227,7 @@ impl Flow {
 
     /// What the way that the trigger ended means for the node itself.
     fn recover(&mut self, tally: &Tally, report: &Report, is_new: bool, offered: usize) {
-        let name = tally.wiring.spec.name.clone();
+        let name = tally.wiring.spec.owner().clone();
         let Node { health, stats, .. } = self.nodes.get_mut(&tally.node).expect("it has a session");
         stats.rollbacks +=
             u64::from(report.ending != Ending::Returned || report.rolled_back.is_some());

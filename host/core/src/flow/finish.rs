@@ -38,9 +38,11 @@ impl Flow {
         tally.attempts.has_worked = settled > 0;
         tally.attempts.traps = u64::from(matches!(report.ending, Ending::Trap(_)));
         let (node, version) = (running.node, running.version);
+        let mark_tick = running.new_mark_tick().filter(|_| self.tells_steps);
         if settled < tags.len() || report.ending != Ending::Returned {
             self.take_back(&mut tally, running, report);
         }
+        mark_tick.into_iter().for_each(|tick| tally.note_mark_tick(tick));
         self.conclude(tally);
         // The node was reloaded during the session, so any failure in it must not count against the
         // new version.
@@ -123,6 +125,7 @@ impl Flow {
         let may_drop = running.wiring.spec.part_of.is_none();
         let (tells_steps, mut had_mark_tick) = (self.tells_steps, false);
         let lane = self.lane_mut(running.lane);
+        let packs = running.wiring.packs(lane);
         for (row, record) in running.batch.iter().enumerate() {
             if report.fates[row] != Fate::Settled {
                 bytes -= record.content().size();
@@ -143,7 +146,7 @@ impl Flow {
                 records += 1;
                 removed += u64::from(may_drop && !has_output[row]);
             }
-            if tells_steps && may_drop && !has_output[row] {
+            if tells_steps && !has_output[row] && (may_drop || (packs && !record.is_tick())) {
                 tally.removed.push(tags[row].id);
             }
         }
@@ -212,7 +215,7 @@ impl Flow {
         records: usize,
         now: Time,
     ) {
-        let name = || running.wiring.spec.name.clone();
+        let name = || running.wiring.spec.owner().clone();
         let node = self.nodes.get_mut(&running.node).expect("a node with a session is not removed");
         let counters = &mut node.stats.counters;
         for (name, amount) in &report.counters {

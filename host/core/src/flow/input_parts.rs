@@ -165,6 +165,7 @@ impl Flow {
             tick: progress.tick.clone(),
             quiet: now.since(progress.last_arrival.unwrap_or(now)),
             owner_mark: is_replay.then(owner_mark).flatten(),
+            host: self.host_number,
         };
         self.lane_mut(lane_id).inputs.entry(node_id).or_default().announcing = terms.roster.clone();
         Some(terms)
@@ -178,9 +179,11 @@ impl Flow {
         tags: &[Tag],
         report: &mut Report,
     ) {
-        let Some(PartResult { records, parents, mark, .. }) = report.part_result.take() else {
+        let Some(PartResult { records, parents, mark, sent_as, .. }) = report.part_result.take()
+        else {
             return;
         };
+        tally.sent_as = sent_as;
         if let Some(progress) = self.lane_mut(running.lane).inputs.get_mut(&running.node) {
             progress.has_settled = true;
             progress.announced = progress.announcing.take().or(progress.announced.take());
@@ -240,7 +243,7 @@ impl Wiring {
 
     /// Whether this is an input part that puts the lane's records into packs. It does not for a failure
     /// that is replayed in a lane of its own crossing, since that is the lane of its value already.
-    fn packs(&self, lane: &Lane) -> bool {
+    pub(super) fn packs(&self, lane: &Lane) -> bool {
         self.own_crossing.as_ref().is_some_and(|crossing| **crossing != *lane.name.source())
     }
 }

@@ -113,9 +113,8 @@ impl Flow {
     /// Opens a lane. Nodes keep its state under `name`.
     pub fn open_with(&mut self, entry: Entry, name: LaneName, mut setup: LaneSetup) -> LaneId {
         // A stored record has no partition value or time, so it must pass the node's input part.
-        let input_part = |node| self.node(&PartKind::Input.name(self.nodes.get(&node)?.name()));
         let entry = match entry {
-            Entry::Replay(node) => Entry::Replay(input_part(node).unwrap_or(node)),
+            Entry::Replay(node) => Entry::Replay(self.input_part(node).unwrap_or(node)),
             entry => entry,
         };
         let id = LaneId(self.number());
@@ -346,7 +345,8 @@ impl Flow {
 
     pub(super) fn tell_finished(&mut self, lane: LaneId, now: Time) {
         let Some(lane) = self.lanes.get_mut(&lane) else { return };
-        let finished = lane.ledger.finished.drain(..);
+        // The records of a crossing's lane are packs, which no source has read.
+        let finished = lane.ledger.finished.drain(..).filter(|_| !lane.is_crossing);
         self.events.extend(
             finished.map(|(records, at)| Event::Finished { records, latency: now.since(at) }),
         );

@@ -110,7 +110,7 @@ impl Flow {
             self.lanes.values().filter_map(|lane| Some((lane, &lane.marks.get(&node)?.current)));
         let lowest = marks.min_by_key(|(lane, current)| (current.mark, &lane.name));
         Some(lowest.map_or_else(MarkStatus::default, |(lane, current)| {
-            let is_waiting = !current.is_idle && current.closing.is_none();
+            let is_waiting = !current.is_idle && current.closing.is_none() && !lane.is_crossing;
             let own = || is_waiting.then(|| lane.name.text().clone());
             MarkStatus { mark: current.mark, waits_for: current.waits_for.clone().or_else(own) }
         }))

@@ -13,7 +13,9 @@ mod edit;
 mod errors;
 mod failing;
 mod finish;
+mod folding;
 mod health;
+mod holders;
 mod input_parts;
 mod lane;
 mod local_crossings;
@@ -25,6 +27,7 @@ mod schedule;
 mod sensitivity;
 mod source_order;
 mod status;
+mod steps;
 mod stored;
 mod tables;
 mod ticks;
@@ -36,6 +39,7 @@ use std::sync::Arc;
 pub use edit::Obstacle;
 pub use failing::{Attempts, Failing};
 use foldhash::HashMap;
+pub use holders::Holder;
 pub use lane::{Entry, Unfinished};
 pub use mark_ticks::MarkStatus;
 pub use save::{QueueAppend, Save};
@@ -86,6 +90,7 @@ pub struct Flow {
     next_number: u64,
     events: VecDeque<Event>,
     tells_steps: bool,
+    host_number: u64,
     system_clock: SystemClock,
 }
 
@@ -125,6 +130,7 @@ impl Flow {
             next_number: 0,
             events: VecDeque::new(),
             tells_steps: false,
+            host_number: 0,
             system_clock: SystemClock::new(now),
         };
         flow.rewire(graph, in_flight, now);
@@ -160,6 +166,12 @@ impl Flow {
     /// Whether to make an [`Event::Step`] for each session. Off at first.
     pub fn tell_steps(&mut self, on: bool) {
         self.tells_steps = on;
+    }
+
+    /// Gives the flow a number that no other host has. Packs carry it, so that provenance can follow a
+    /// record that crosses to another lane of the same host.
+    pub fn set_host_number(&mut self, number: u64) {
+        self.host_number = number;
     }
 
     /// Says what the system clock showed at some moment within `steady`. A flow that is never told

@@ -6,11 +6,11 @@ use std::time::Duration;
 
 use super::node::Wiring;
 use super::{Attempts, Failing, Flow};
+use crate::keyed::SentAs;
 use crate::queue::{Label, Parcel, Penalty, Tag};
 use crate::ticket::Ticket;
 use crate::{
-    Batch, Event, FlowFileId, LaneId, NodeId, Note, Parents, RecordError, Role, Step, Time,
-    Transfer,
+    Batch, Event, FlowFileId, LaneId, NodeId, Note, Parents, RecordError, Role, Time, Transfer,
 };
 
 /// Taking from a parcel costs its length, so a wide split is queued in pieces.
@@ -26,6 +26,8 @@ pub(super) struct Tally {
     pub transfers: Vec<Transfer>,
     pub removed: Vec<FlowFileId>,
     pub notes: Vec<(FlowFileId, Note)>,
+    /// One for each output, if they come out of packs.
+    pub sent_as: Vec<SentAs>,
     pub troubles: usize,
     /// The records of the troubles that were too many to tell of.
     pub untold_failed: usize,
@@ -49,6 +51,7 @@ impl Tally {
             transfers,
             removed,
             notes,
+            sent_as: Vec::new(),
             troubles,
             untold_failed,
             untold_penalized,
@@ -169,27 +172,5 @@ impl Flow {
         self.tell_step(tally);
         self.release_in_order(lane, now);
         self.tell_finished(lane, now);
-    }
-
-    pub(super) fn tell_step(&mut self, tally: Tally) {
-        let Tally { wiring, role, lane, now, transfers, removed, mut notes, .. } = tally;
-        if self.tells_steps && !(transfers.is_empty() && removed.is_empty() && notes.is_empty()) {
-            let offset = self.clock_offset();
-            for (_, note) in &mut notes {
-                if let Note::Retry { until, .. } = note {
-                    *until = offset.to_system(*until);
-                }
-            }
-            self.events.push_back(Event::Step(Step {
-                at: offset.to_system(now),
-                node: wiring.spec.name.clone(),
-                role,
-                lane: self.lanes[&lane].name.text().clone(),
-                plugin: wiring.spec.plugin.clone().filter(|_| role == Role::Processor),
-                transfers,
-                removed,
-                notes,
-            }));
-        }
     }
 }

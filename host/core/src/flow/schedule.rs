@@ -33,6 +33,12 @@ impl Flow {
             .min()
     }
 
+    /// Like [`due`](Self::due), but only for what the node has queued, and not for its next tick.
+    pub fn due_for_queue(&self, node_id: NodeId) -> Option<Time> {
+        let node = self.nodes.get(&node_id)?;
+        self.session_due(node_id, node).into_iter().chain(self.expiry_due(node)).min()
+    }
+
     /// Starts a session, if the node has work that it may do now.
     pub fn offer(&mut self, node_id: NodeId, now: Time) -> Option<Session> {
         self.nodes.get(&node_id)?;

@@ -54,7 +54,7 @@ impl Flow {
             last_error.mark_sensitive();
             *last_error = last_error.shown();
         }
-        let node = node.name().clone();
+        let node = node.wiring.spec.owner().clone();
         self.events.push_back(Event::BecameSensitive { node });
     }
 

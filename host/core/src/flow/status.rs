@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::node::{Edit, Node};
-use super::{Failing, Flow, MarkStatus};
+use super::{Failing, Flow, Holder, MarkStatus};
+use crate::queue::Parcel;
 use crate::{
-    Batch, Entry, FAILURE, FlowFileId, LaneId, Load, NodeId, NodeSpec, Origin, Position, Role, Time,
+    Batch, Entry, FAILURE, FlowFileId, LaneId, Load, NodeId, NodeSpec, Origin, PartKind, Position,
+    Role, Time,
 };
 
 /// Counts since the node joined the flow. Ticks are not records.
@@ -103,6 +105,8 @@ pub struct NodeStatus {
     pub stats: Stats,
     /// It is set for a node with `event-time`.
     pub mark: Option<MarkStatus>,
+    /// For a node with `partition-by` or `event-time`, a record that keeps a lane from getting on.
+    pub holder: Option<Holder>,
 }
 
 #[derive(Clone, Debug)]
@@ -132,24 +136,32 @@ pub struct Queued {
 }
 
 impl Flow {
-    /// In the order in which records flow.
+    /// In the order in which records flow. Parts have their own, which [`NodeStatus::absorb`] folds.
     pub fn node_statuses(&self, now: Time) -> Vec<NodeStatus> {
         let status = |&id: &NodeId| {
             let node = &self.nodes[&id];
             let parcels = node.queues.values().flat_map(|queue| queue.parcels());
             let sessions = self.sessions.values().filter(|running| running.node == id);
+            let is_shown = |parcel: &&Parcel| !is_tick_of_part(node, parcel);
+            let running = sessions.flat_map(|running| &running.parcels).filter(is_shown);
+            let mark = self.mark_status(id);
             NodeStatus {
                 id,
                 spec: node.wiring.spec.clone(),
                 stores_for: node.wiring.stores_for.clone(),
                 condition: self.condition(id, node, now),
                 failing: node.health.failing.clone().filter(|period| !period.is_over(now)),
-                queue: node.load,
+                queue: shown_load(node),
                 counted_against_bound: node.counted_against_bound(),
-                oldest: parcels.map(|parcel| parcel.label.arrived).min(),
-                in_sessions: sessions.map(|running| running.batch.len()).sum(),
+                oldest: parcels.filter(is_shown).map(|parcel| parcel.label.arrived).min(),
+                in_sessions: running.map(Parcel::len).sum(),
                 stats: node.stats.clone(),
-                mark: self.mark_status(id),
+                holder: self.holder(
+                    id,
+                    mark.as_ref().and_then(|mark| mark.waits_for.as_ref()),
+                    now,
+                ),
+                mark,
             }
         };
         self.order.iter().map(status).collect()
@@ -185,11 +197,18 @@ impl Flow {
             .find_map(|(_, record)| record.shown_origin())
     }
 
-    /// Up to `limit` of the node's queued records, the penalized ones first.
+    /// Up to `limit` of the node's queued records, the penalized ones first. Those that wait in its
+    /// input part are among them.
     pub fn peek(&self, node: NodeId, limit: usize) -> Vec<Queued> {
-        let queues = || self.nodes.get(&node).into_iter().flat_map(|node| &node.queues);
-        let parcels =
-            || queues().flat_map(|(lane, queue)| queue.parcels().map(move |parcel| (lane, parcel)));
+        let ids = [Some(node), self.input_part(node)];
+        let nodes = || ids.iter().flatten().filter_map(|id| self.nodes.get(id));
+        let parcels = || {
+            nodes().flat_map(|node| {
+                let queues = node.queues.iter();
+                let all = queues.flat_map(|(lane, it)| it.parcels().map(move |it| (lane, it)));
+                all.filter(move |(_, parcel)| !is_tick_of_part(node, parcel))
+            })
+        };
         let penalized = parcels().filter(|(_, parcel)| parcel.label.penalty.is_some());
         let others = parcels().filter(|(_, parcel)| parcel.label.penalty.is_none());
         let records = penalized.chain(others).flat_map(|(lane, parcel)| {
@@ -203,6 +222,11 @@ impl Flow {
             })
         });
         records.take(limit).collect()
+    }
+
+    /// The input part of a node that has one.
+    pub fn input_part(&self, node: NodeId) -> Option<NodeId> {
+        self.node(&PartKind::Input.name(self.nodes.get(&node)?.name()))
     }
 
     fn condition(&self, id: NodeId, node: &Node, now: Time) -> Condition {
@@ -248,4 +272,26 @@ impl Flow {
         let release = node.queues.values().filter_map(|queue| queue.next_release()).min();
         release.map_or(Condition::Idle, |until| Condition::Penalized { until })
     }
+}
+
+/// The host gives its own parts these several times a second, and they are of no concern to users.
+fn is_tick_of_part(node: &Node, parcel: &Parcel) -> bool {
+    node.wiring.spec.part_of.is_some() && parcel.batch.get(0).is_tick()
+}
+
+/// The node's load without the ticks of a part. Those stay queued only while they are held back.
+fn shown_load(node: &Node) -> Load {
+    let mut load = node.load;
+    if node.wiring.spec.part_of.is_none() {
+        return load;
+    }
+    let parcels = node.queues.values().flat_map(|queue| queue.parcels());
+    for tick in parcels.filter(|parcel| is_tick_of_part(node, parcel)) {
+        let (records, bytes) = match load.held_back {
+            0 => (&mut load.ready, &mut load.ready_bytes),
+            _ => (&mut load.held_back, &mut load.parked_bytes),
+        };
+        (*records, *bytes) = (records.saturating_sub(1), bytes.saturating_sub(tick.batch.weight()));
+    }
+    load
 }

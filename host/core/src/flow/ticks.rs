@@ -106,8 +106,9 @@ impl Flow {
         );
 
         let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane, now);
-        // The ticks of a part are frequent, and no record comes of them.
-        if tally.wiring.spec.part_of.is_none() {
+        // The ticks of a part are frequent, and no record comes of them. A mark tick is noted later, if
+        // anything comes of it.
+        if tally.wiring.spec.part_of.is_none() && event.is_none() {
             tally.notes.push((id, Note::Tick));
         }
         self.conclude(tally);

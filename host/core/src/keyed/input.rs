@@ -189,7 +189,7 @@ impl Way<'_> {
                 parents.push(row as u32);
                 Ok(())
             }
-            Self::Packed(packer) => Ok(packer.push(record, event)?),
+            Self::Packed(packer) => Ok(packer.push(row, record, event)?),
         }
     }
 }

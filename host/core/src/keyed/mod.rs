@@ -24,6 +24,9 @@ pub(crate) use input::Extracted;
 pub use input::InputProcessor;
 pub(crate) use lane_clock::TickFacts;
 pub(crate) use marks::{NodeMark, Roster};
+pub(crate) use pack::SentAs;
 pub use pack::packs_have_records;
-pub use spec::{CrossingShape, EventTime, Keying, Pack, Part, PartKind, Stream, Transport};
+pub use spec::{
+    CrossingShape, EventTime, Keying, Pack, Part, PartKind, Stream, Transport, shown_name,
+};
 pub use unpack::UnpackProcessor;

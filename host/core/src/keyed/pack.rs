@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use serde_bytes::Bytes as Raw;
 
 use super::marks::{LaneStatus, Roster};
-use crate::{BatchBuilder, EventFields, Record, Sensitivity};
+use crate::{BatchBuilder, EventFields, FlowFileId, Record, Sensitivity};
 
 const VERSION: u8 = 1;
 const SENSITIVITIES: [Sensitivity; 3] =
@@ -27,6 +27,23 @@ pub(super) struct Head<'a> {
     pub roster: Option<Cow<'a, Roster>>,
     /// It holds after them.
     pub status: Option<LaneStatus>,
+    /// The sending host's number.
+    pub host: u64,
+}
+
+/// What the provenance of the host that has packed a record knows it as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct SentAs {
+    pub host: u64,
+    pub id: FlowFileId,
+}
+
+/// The records that have been read from packs. The lists have one entry for each.
+#[derive(Default)]
+pub(super) struct Unpacked {
+    pub records: BatchBuilder,
+    pub sensitivities: Vec<Sensitivity>,
+    pub sent_as: Vec<SentAs>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -42,6 +59,8 @@ struct Row<'a> {
     time: Option<i64>,
     mark: Option<i64>,
     came_from: &'a Raw,
+    /// How much higher its flowfile id is than that of the record before, or than 0.
+    id_step: i64,
 }
 
 /// Neighbours mostly have the same attributes, so each is given by how it differs from the one at
@@ -67,6 +86,7 @@ pub(super) enum Unreadable {
 pub(super) struct PackWriter {
     rows: Vec<u8>,
     count: u32,
+    last_id: u64,
     attributes: Vec<(String, String)>,
 }
 
@@ -81,7 +101,12 @@ impl PackWriter {
     }
 
     /// `content` is the record's, read from its blob if it has one.
-    pub fn push(&mut self, record: Record<'_>, content: Option<&[u8]>, event: EventFields<'_>) {
+    pub fn push(
+        &mut self,
+        (id, record): (FlowFileId, Record<'_>),
+        content: Option<&[u8]>,
+        event: EventFields<'_>,
+    ) {
         let headers = record.headers().map(|(name, value)| (Raw::new(name), value.map(Raw::new)));
         let row = Row {
             content: content.map(Raw::new),
@@ -93,6 +118,7 @@ impl PackWriter {
             time: event.time,
             mark: event.mark,
             came_from: Raw::new(event.came_from),
+            id_step: id.0.wrapping_sub(std::mem::replace(&mut self.last_id, id.0)) as i64,
         };
         append(&mut self.rows, &row);
         let mut place = 0;
@@ -130,11 +156,11 @@ impl PackWriter {
 pub(super) struct PackReader<'a>(pub &'a [u8]);
 
 impl<'a> PackReader<'a> {
-    /// Adds the next pack's records to `records`, with marks of at least `node_mark`, and their
-    /// sensitivities to `sensitivities`. Returns `None` after the last pack.
+    /// Adds the next pack's records to `unpacked`, with marks of at least `node_mark`. Returns
+    /// `None` after the last pack.
     pub fn next(
         &mut self,
-        (records, sensitivities): (&mut BatchBuilder, &mut Vec<Sensitivity>),
+        unpacked: &mut Unpacked,
         node_mark: Option<i64>,
     ) -> Result<Option<Head<'a>>, Unreadable> {
         if self.0.is_empty() {
@@ -146,7 +172,8 @@ impl<'a> PackReader<'a> {
         }
         let (head, count): (Head<'a>, u32) = self.take()?;
         let bytes = |raw: Option<&'a Raw>| raw.map(|raw| &**raw);
-        let mut attributes = Vec::new();
+        let Unpacked { records, sensitivities, sent_as } = unpacked;
+        let (mut attributes, mut id) = (Vec::new(), 0u64);
         for _ in 0..count {
             let row: Row<'a> = self.take()?;
             records.push(bytes(row.content).into(), bytes(row.key), row.timestamp);
@@ -157,6 +184,8 @@ impl<'a> PackReader<'a> {
             records.event(EventFields { value, time: row.time, mark, came_from: row.came_from });
             let sensitivity = SENSITIVITIES.get(usize::from(row.sensitivity));
             sensitivities.push(*sensitivity.ok_or(postcard::Error::DeserializeBadEnum)?);
+            id = id.wrapping_add_signed(row.id_step);
+            sent_as.push(SentAs { host: head.host, id: FlowFileId(id) });
             self.read_attributes(&mut attributes, records)?;
         }
         Ok(Some(head))
@@ -193,10 +222,10 @@ impl<'a> PackReader<'a> {
 
 /// Whether a message of packs has any record, or only marks. One that cannot be read may have some.
 pub fn packs_have_records(message: &[u8]) -> bool {
-    let (mut reader, mut records, mut each) = (PackReader(message), Default::default(), Vec::new());
+    let (mut reader, mut unpacked) = (PackReader(message), Unpacked::default());
     loop {
-        match reader.next((&mut records, &mut each), None) {
-            Ok(Some(_)) if each.is_empty() => {}
+        match reader.next(&mut unpacked, None) {
+            Ok(Some(_)) if unpacked.sent_as.is_empty() => {}
             outcome => return !matches!(outcome, Ok(None)),
         }
     }
@@ -222,6 +251,8 @@ mod tests {
     const EVENT: EventFields<'_> =
         EventFields { value: Some(b"DE"), time: Some(-5), mark: Some(3), came_from: b"in" };
 
+    const IDS: [FlowFileId; 3] = [FlowFileId(5), FlowFileId(1 << 62), FlowFileId(6)];
+
     fn records() -> Batch {
         let mut builder = BatchBuilder::default();
         builder.push(Content::Bytes(b"a"), Some(b"k"), Some(7)).header(b"h", None);
@@ -233,8 +264,8 @@ mod tests {
 
     fn pack(records: &Batch) -> Bytes {
         let mut writer = PackWriter::default();
-        for record in records.iter() {
-            writer.push(record, record.content().load().unwrap().as_deref(), EVENT);
+        for (id, record) in IDS.into_iter().zip(records.iter()) {
+            writer.push((id, record), record.content().load().unwrap().as_deref(), EVENT);
         }
         let roster = Roster([("in/t".into(), vec![Some(9), None])].into());
         let status =
@@ -243,20 +274,23 @@ mod tests {
             lane: ("in/t", 1),
             roster: Some(Cow::Owned(roster)),
             status: Some(status),
+            host: 7,
         })
     }
 
-    fn read(message: &[u8]) -> Result<(Batch, Vec<Sensitivity>), Unreadable> {
-        let (mut reader, mut builder, mut marks) =
-            (PackReader(message), BatchBuilder::default(), Vec::new());
-        while reader.next((&mut builder, &mut marks), None)?.is_some() {}
-        Ok((builder.finish(), marks))
+    fn read(message: &[u8]) -> Result<Unpacked, Unreadable> {
+        let (mut reader, mut unpacked) = (PackReader(message), Unpacked::default());
+        while reader.next(&mut unpacked, None)?.is_some() {}
+        Ok(unpacked)
     }
 
     #[test]
     fn packs_that_are_joined_end_to_end_give_their_records_back() {
         let sent = Batch::concat([&records(), &records()]);
-        let (received, sensitivities) = read(&pack(&records()).repeat(2)).unwrap();
+        let Unpacked { records: received, sensitivities, sent_as } =
+            read(&pack(&records()).repeat(2)).unwrap();
+        let received = received.finish();
+        assert_eq!(sent_as, IDS.map(|id| SentAs { host: 7, id }).repeat(2));
         let flowfiles = |batch: &Batch| batch.iter().map(FlowFile::from).collect::<Vec<_>>();
         assert_eq!(flowfiles(&received), flowfiles(&sent));
         assert!(sensitivities.into_iter().eq(sent.iter().map(Record::sensitivity)));
@@ -266,8 +300,9 @@ mod tests {
     #[test]
     fn the_stored_format_is_fixed() {
         let head =
-            b"\x01\x04in/t\x01\x01\x01\x04in/t\x02\x01\x09\x00\x01\x01\x02\x01\x04\x00\x01\x09\x01";
-        let row = b"\x01\x01a\x01\x01k\x01\x0e\x01\x01h\x00\x00\x01\x02DE\x01\x09\x01\x06\x02in";
+            b"\x01\x04in/t\x01\x01\x01\x04in/t\x02\x01\x09\x00\x01\x01\x02\x01\x04\x00\x01\x09\x07\x01";
+        let row =
+            b"\x01\x01a\x01\x01k\x01\x0e\x01\x01h\x00\x00\x01\x02DE\x01\x09\x01\x06\x02in\x0a";
         let attributes = b"\x03\x05topic\x01t\x03\x06offset\x011\x00";
         assert_eq!(pack(&records().select([0])), [&head[..], row, attributes].concat());
         // The published FNV-1a hash of "a" is af63dc4c8601ec8c.

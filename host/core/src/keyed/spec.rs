@@ -1,6 +1,7 @@
 //! What the flow file asks of a node with `partition-by` or `event-time`, and what sources and the
 //! flow tell each other about it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -72,12 +73,32 @@ pub enum PartKind {
 impl PartKind {
     /// The name of this part of a node. No node in a flow file can have it.
     pub fn name(self, owner: &str) -> Arc<str> {
-        let part = match self {
+        format!("{owner} ({})", self.word()).into()
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
             Self::Input => "input",
             Self::Crossing => "crossing",
             Self::Unpack => "unpack",
-        };
-        format!("{owner} ({part})").into()
+        }
+    }
+
+    /// The owner and the kind of the part with this name, or `None` if the name is no part's.
+    pub fn parse(name: &str) -> Option<(&str, Self)> {
+        let (owner, word) = name.strip_suffix(')')?.split_once(" (")?;
+        let mut kinds = [Self::Input, Self::Crossing, Self::Unpack].into_iter();
+        Some((owner, kinds.find(|kind| kind.word() == word)?))
+    }
+}
+
+/// The name by which users know a node. A part goes by its owner's name, and the durable queue of an
+/// input part by that of its owner's queue.
+pub fn shown_name(name: &str) -> Cow<'_, str> {
+    match (PartKind::parse(name), name.strip_suffix(" (input) (queue)")) {
+        (Some((owner, _)), _) => owner.into(),
+        (None, Some(owner)) => format!("{owner} (queue)").into(),
+        (None, None) => name.into(),
     }
 }
 

@@ -1,11 +1,10 @@
 //! The part that turns a crossing's packs into records again, and keeps the node's mark.
 
 use super::marks::Senders;
-use super::pack::{PackReader, Unreadable};
+use super::pack::{PackReader, Unpacked, Unreadable};
 use crate::session::PartResult;
 use crate::{
-    Abort, BatchBuilder, Ending, HostFault, Parents, Processor, RecordError, Sensitivity, Session,
-    Transport,
+    Abort, BatchBuilder, Ending, HostFault, Parents, Processor, RecordError, Session, Transport,
 };
 
 /// The state key of the [`Senders`].
@@ -37,21 +36,22 @@ fn unpack(session: &mut Session) -> Result<Ending, Abort> {
     let stored: Senders = if is_timed { session.load(SENDERS)? } else { Senders::default() };
     let mut senders = stored.clone();
 
-    let mut records = BatchBuilder::with_capacity(0, inputs.content_size() as usize);
-    let (mut sensitivities, mut parents) = (Vec::new(), Vec::new());
+    let records = BatchBuilder::with_capacity(0, inputs.content_size() as usize);
+    let (mut unpacked, mut parents) = (Unpacked { records, ..Unpacked::default() }, Vec::new());
     for (input, message) in inputs.iter().enumerate() {
         let message = message.content().load().map_err(HostFault::from)?.unwrap_or_default();
-        if let Err(cause) = read(&message, &mut senders, (&mut records, &mut sensitivities)) {
+        if let Err(cause) = read(&message, &mut senders, &mut unpacked) {
             let message = format!("a message of the crossing cannot be read: {cause}");
             return Ok(Ending::Error(RecordError::invalid(message)));
         }
-        parents.resize(records.len(), input as u32);
+        parents.resize(unpacked.records.len(), input as u32);
     }
 
     session.settle(&Vec::from_iter(0..inputs.len() as u32))?;
     if is_timed && senders != stored {
         session.store(0, SENDERS, &senders);
     }
+    let Unpacked { records, sensitivities, sent_as } = unpacked;
     let records = records.finish().with_sensitivity(|row, _| sensitivities[row]);
     let mark = is_timed.then(|| senders.node_mark(keying.transport == Transport::Local));
     session.end_part(PartResult {
@@ -59,17 +59,14 @@ fn unpack(session: &mut Session) -> Result<Ending, Abort> {
         parents: Parents::single(parents),
         mark,
         packs: vec![],
+        sent_as,
     });
     Ok(Ending::Returned)
 }
 
-fn read(
-    message: &[u8],
-    senders: &mut Senders,
-    (records, sensitivities): (&mut BatchBuilder, &mut Vec<Sensitivity>),
-) -> Result<(), Unreadable> {
+fn read(message: &[u8], senders: &mut Senders, unpacked: &mut Unpacked) -> Result<(), Unreadable> {
     let mut reader = PackReader(message);
-    while let Some(head) = reader.next((records, sensitivities), senders.mark())? {
+    while let Some(head) = reader.next(unpacked, senders.mark())? {
         head.roster.iter().for_each(|roster| senders.handle_roster(roster));
         if let Some(status) = head.status {
             senders.handle_status((head.lane.0, head.lane.1 as usize), status);

@@ -8,9 +8,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::{Abort, Histories, Offer, Session};
-use crate::keyed::{Extracted, NodeMark, Roster, TickFacts};
+use crate::keyed::{Extracted, NodeMark, Roster, SentAs, TickFacts};
 use crate::{
-    Batch, CrossingShape, Ending, HostFault, NodeSpec, Order, Pack, Parents, Processor, Role, Write,
+    Batch, CrossingShape, Ending, FlowFileId, HostFault, NodeSpec, Order, Pack, Parents, Processor,
+    Role, Write,
 };
 
 /// What the flow tells a session of an input part about its lane.
@@ -35,6 +36,8 @@ pub(crate) struct InputTerms {
     pub quiet: Duration,
     /// For a replay, the node's mark in the lane that it shares its state with.
     pub owner_mark: Option<i64>,
+    /// See [`Flow::set_host_number`](crate::Flow::set_host_number).
+    pub host: u64,
 }
 
 /// What a session of a part has made of the inputs that it settled.
@@ -46,11 +49,17 @@ pub(crate) struct PartResult {
     pub packs: Vec<Pack>,
     /// The owner's mark, after those records.
     pub mark: Option<NodeMark>,
+    /// One for each of the records, if they come out of packs.
+    pub sent_as: Vec<SentAs>,
 }
 
 impl Session {
     pub(crate) fn input_terms(&self) -> &InputTerms {
         self.offer.input_terms.as_ref().expect("the flow gives an input part its terms")
+    }
+
+    pub(crate) fn input_ids(&self) -> &[FlowFileId] {
+        &self.offer.history.ids
     }
 
     pub(crate) fn end_part(&mut self, result: PartResult) {

@@ -8,7 +8,7 @@ use headrace_plan::Plan;
 use headrace_store::DataDir;
 
 use super::shared::Shared;
-use super::{Refusal, Reload, TableStatus};
+use super::{CrossingStatus, Refusal, Reload, TableStatus};
 
 /// Receives the flow's events. It is called outside the lock by the thread that caused each event,
 /// so it must be quick.
@@ -27,7 +27,7 @@ pub enum Stage {
     Stopped,
 }
 
-/// The flow at one moment.
+/// The flow at one moment. The hidden parts of a node are folded into it.
 #[derive(Clone)]
 pub struct Snapshot {
     pub at: Time,
@@ -57,6 +57,8 @@ pub struct Node {
     pub memory: usize,
     /// It is set if the node is a table.
     pub table: Option<TableStatus>,
+    /// It is set if records cross to the node from other lanes.
+    pub crossing: Option<CrossingStatus>,
 }
 
 #[derive(Clone, Debug)]
@@ -104,7 +106,10 @@ impl Handle {
     pub fn set_paused(&self, node: &str, paused: bool) -> anyhow::Result<()> {
         let mut state = self.0.lock();
         let id = state.flow.node(node).with_context(|| format!("the flow has no node `{node}`"))?;
-        state.flow.set_paused(id, paused);
+        // The crossing is left to run. It stops by itself when the node's queue is full.
+        for id in state.flow.input_part(id).into_iter().chain([id]) {
+            state.flow.set_paused(id, paused);
+        }
         Ok(())
     }
 
@@ -144,7 +149,7 @@ impl Handle {
                 .or_else(|| awaited.map(|table| format!("the table {table} is loading")));
             let replays_wait_for = state.sources.replays.waiting_for(&status.spec.name);
             let table = state.table_status(&status.spec.name);
-            Node { status, waiting_for, replays_wait_for, memory, table }
+            Node { status, waiting_for, replays_wait_for, memory, table, crossing: None }
         };
         let lane = |status: LaneStatus| Lane {
             lag: state.sources.lanes.get(&status.id).and_then(|lane| lane.lag),
@@ -161,5 +166,6 @@ impl Handle {
             reloads: state.reloads.history.clone(),
             refusals: state.reloads.refusals.clone(),
         }
+        .with_parts_folded()
     }
 }

@@ -406,7 +406,7 @@ impl Intake for Inlet {
         let changed = self.with_feed(|feed| {
             let changed = feed.waiting_for.as_deref() != reason;
             feed.waiting_for = reason.map(str::to_owned);
-            changed.then(|| feed.name.clone())
+            changed.then(|| headrace_core::shown_name(&feed.name).into())
         });
         if let Some(node) = changed {
             self.shared.publish(match reason {

@@ -8,6 +8,7 @@
 mod clock;
 mod crossings;
 mod deploy;
+mod folding;
 mod handle;
 mod intake;
 mod journal;
@@ -29,9 +30,10 @@ use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context as _;
+pub use folding::CrossingStatus;
 pub use handle::{Handle, Lane, Node, Observer, Snapshot, Stage, StepWatch};
 use headrace_connector::Phase;
-use headrace_core::{Flow, LaneId, Origin, Resources};
+use headrace_core::{Flow, LaneId, Origin, PartKind, Resources};
 use headrace_plan::{FAILURE_STORE, Loader, Plan};
 use headrace_store::{DataDir, SensitiveNodes};
 
@@ -112,6 +114,9 @@ impl Runtime {
         };
         let mut flow = Flow::new(&plan.graph, plan.in_flight, resources, clock.now());
         flow.tell_steps(plan.storage.provenance.is_some());
+        flow.set_host_number(
+            data.host_number(plan.graph.nodes().iter().any(|it| it.is_part(PartKind::Crossing))),
+        );
         flow.open_local_crossings(clock.now())?;
         for name in data.once_sensitive()? {
             flow.node(&name).into_iter().for_each(|node| flow.mark_state_sensitive(node));

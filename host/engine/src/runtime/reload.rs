@@ -352,6 +352,7 @@ fn changes(old: &Plan, new: &Plan, opened: &OpenedNodes) -> Vec<(Arc<str>, Strin
 }
 
 fn explain(Obstacle { node, records, penalized }: &Obstacle) -> String {
+    let node = headrace_core::shown_name(node);
     let penalized =
         if *penalized > 0 { format!(" ({penalized} penalized)") } else { String::new() };
     let records = if *records == 1 { "1 record".to_owned() } else { format!("{records} records") };

@@ -22,6 +22,7 @@ mod wiring;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use headrace_core::{DEFAULT_IN_FLIGHT, Graph, NodeSpec, Role, Settings};
 use headrace_sandbox::{Sandbox, Secrets, Setup};
@@ -79,11 +80,17 @@ pub struct Loader {
     sandbox: Sandbox,
     data_dir: DataDirChoice,
     secrets: Secrets,
+    least_ahead: Duration,
 }
 
 impl Loader {
     pub fn new(sandbox: Sandbox, data_dir: DataDirChoice) -> Self {
-        Self { sandbox, data_dir, secrets: Secrets::default() }
+        Self { sandbox, data_dir, secrets: Secrets::default(), least_ahead: Duration::ZERO }
+    }
+
+    /// Raises each `event-time.ahead` to at least this, for a test whose clock is not the real one.
+    pub fn set_least_ahead(&mut self, least: Duration) {
+        self.least_ahead = least;
     }
 
     /// What `${...}` has stood for in each load so far, refused ones included.
@@ -236,6 +243,7 @@ impl Load<'_> {
             name,
             base,
             graph: expanded,
+            as_written: graph,
             behaviours,
             in_flight: in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
             files: Vec::new(),
@@ -276,6 +284,7 @@ impl Load<'_> {
         let carriers = nodes.iter().filter(carries).map(|node| node.name.into()).collect();
         let Loader { sandbox, secrets, .. } = self.loader;
         let mut expansion = Expansion::new(sandbox, secrets, graph, carriers);
+        expansion.least_ahead = self.loader.least_ahead;
         for name in graph.nodes().iter().map(|spec| &spec.name) {
             let written = nodes.iter().find(|node| *node.name == **name);
             if let Some((written, version)) = written.zip(versions.get(name)) {

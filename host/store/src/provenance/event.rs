@@ -53,7 +53,7 @@ pub struct Event {
     pub failure: Option<u64>,
 }
 
-/// NiFi's types, and two for what it does not record.
+/// NiFi's types, and three for what it does not record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventType {
     Create,
@@ -72,6 +72,8 @@ pub enum EventType {
     Retry,
     /// It went into the data directory.
     Store,
+    /// It left its lane for that of its partition value, or came from a lane of another host.
+    Cross,
 }
 
 impl EventType {
@@ -91,6 +93,7 @@ impl EventType {
             Self::Replay => "REPLAY",
             Self::Retry => "RETRY",
             Self::Store => "STORE",
+            Self::Cross => "CROSS",
         }
     }
 }
@@ -105,6 +108,8 @@ pub enum End {
     /// It was replayed or dropped, and provenance was not told which.
     LeftFailureStore,
     InDurableQueue,
+    /// It left for the lane of its partition value, and has not been seen to arrive on this host.
+    Crossed,
     /// It became part of the flowfile that the event with this index made.
     Merged(usize),
     /// It reached this node, and no more is known: it is still there, or the host stopped.

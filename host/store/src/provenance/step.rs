@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use headrace_core::{
-    Batch, ErrorKind, FlowFileId, HIDDEN, Note, Origin, OriginScheme, Record, RecordError, Role,
-    Step, Transfer,
+    Batch, ErrorKind, FlowFileId, HIDDEN, Note, Origin, OriginScheme, PartKind, Record,
+    RecordError, Role, Sensitivity, Step, Transfer,
 };
 use rusqlite::Connection;
 use serde::{Deserialize, Serialize};
@@ -129,6 +129,8 @@ const MAX_MESSAGE: usize = 500;
 
 impl<'a> StoredStep<'a> {
     pub fn of(step: &'a Step) -> Self {
+        let is_unpacked = part_kind(&step.node) == Some(PartKind::Unpack);
+        let key: KeyOf = if is_unpacked { crossed_origin_key } else { origin_key };
         Self {
             at_ms: step.at.as_millis(),
             node: &step.node,
@@ -138,7 +140,7 @@ impl<'a> StoredStep<'a> {
                 Role::Sink => StoredRole::Sink,
             },
             plugin: step.plugin.as_deref(),
-            transfers: step.transfers.iter().map(StoredTransfer::of).collect(),
+            transfers: step.transfers.iter().map(|it| StoredTransfer::of(it, key)).collect(),
             removed: ids(&step.removed),
             notes: step.notes.iter().map(|(id, note)| (id.0, StoredNote::of(note))).collect(),
         }
@@ -174,7 +176,7 @@ impl<'a> StoredStep<'a> {
 }
 
 impl<'a> StoredTransfer<'a> {
-    fn of(transfer: &'a Transfer) -> Self {
+    fn of(transfer: &'a Transfer, key: KeyOf) -> Self {
         let Transfer { parents, penalties, .. } = transfer;
         Self {
             relationship: &transfer.relationship,
@@ -190,7 +192,7 @@ impl<'a> StoredTransfer<'a> {
                 .iter()
                 .map(|(&row, wait)| (row, wait.as_millis() as u64))
                 .collect(),
-            origins: if parents.is_empty() { origins(&transfer.batch) } else { Vec::new() },
+            origins: if parents.is_empty() { origins(&transfer.batch, key) } else { Vec::new() },
         }
     }
 
@@ -273,7 +275,11 @@ fn ids(ids: &[FlowFileId]) -> Runs {
     ids.iter().map(|id| id.0).collect()
 }
 
-fn origins(batch: &Batch) -> Vec<Origins> {
+/// A scheme, and a name and a part in it.
+type Key<'a> = (&'static OriginScheme, Cow<'a, str>, Cow<'a, str>);
+type KeyOf = for<'a> fn(Record<'a>) -> Option<Key<'a>>;
+
+fn origins(batch: &Batch, origin_key: KeyOf) -> Vec<Origins> {
     let (mut origins, mut start) = (Vec::new(), 0);
     while start < batch.len() {
         let here = origin_key(batch.get(start));
@@ -300,14 +306,27 @@ fn origins(batch: &Batch) -> Vec<Origins> {
 
 /// The last scheme that fits is the source's own: a record that is read from a file of envelopes
 /// also has the attributes of the place where it was first read.
-fn origin_key(record: Record<'_>) -> Option<(&'static OriginScheme, Cow<'_, str>, Cow<'_, str>)> {
+fn origin_key(record: Record<'_>) -> Option<Key<'_>> {
     let mut schemes = OriginScheme::all().rev();
     schemes.find_map(|scheme| scheme.place_of(record).map(|(name, part)| (scheme, name, part)))
 }
 
+/// The origin of a record that has crossed from another host. No file is read there, so `filename` is a
+/// plugin's doing, and may have been made from sensitive content.
+fn crossed_origin_key(record: Record<'_>) -> Option<Key<'_>> {
+    let is_shown = record.sensitivity() < Sensitivity::ContentAndOrigin;
+    let mut schemes = OriginScheme::all().filter(|scheme| is_shown && !scheme.needs_only_name);
+    schemes.find_map(|scheme| scheme.place_of(record).map(|(name, part)| (scheme, name, part)))
+}
+
+/// Which hidden part of a node has this name, if any has.
+pub(super) fn part_kind(node: &str) -> Option<PartKind> {
+    PartKind::parse(node).map(|(_, kind)| kind)
+}
+
 /// `NODE (queue)` and `(failure store)` are names that no flow file can give.
 pub(super) fn is_hosts_own(sink: &str) -> bool {
-    sink.ends_with(')')
+    sink.ends_with(')') && part_kind(sink).is_none()
 }
 
 /// The node that this sink is the durable queue of.

@@ -4,13 +4,13 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use headrace_core::{ErrorKind, FlowFileId, Origin, SUCCESS, Time, change};
+use headrace_core::{ErrorKind, FlowFileId, Origin, PartKind, SUCCESS, Time, change, shown_name};
 
 use super::departures::Departure;
 use super::event::{End, Event, EventType, Trace};
 use super::step::{
     Output, StoredError, StoredNote, StoredRole, StoredStep, StoredTransfer, is_failure_store,
-    is_hosts_own, queue_of,
+    is_hosts_own, part_kind, queue_of,
 };
 
 /// The error that sent a record to `failure`, and its attempts.
@@ -62,7 +62,9 @@ impl Tree {
         origin: Option<Origin>,
     ) {
         let uri = origin.map(|origin| origin.to_string());
-        let mut event = Event { uri, ..event(step, &[EventType::Receive]) };
+        let has_crossed = part_kind(step.node) == Some(PartKind::Unpack);
+        let kind = if has_crossed { EventType::Cross } else { EventType::Receive };
+        let mut event = Event { uri, ..event(step, &[kind]) };
         route(&mut event, transfer, row);
         self.make(transfer.id(row), event, &transfer.readers);
     }
@@ -115,6 +117,9 @@ impl Tree {
                 StoredRole::Sink if is_hosts_own(step.node) => {
                     self.stored(output.followed[0], step.node, step.at_ms);
                 }
+                _ if part_kind(step.node).is_some() && output.transfer.relationship == SUCCESS => {
+                    self.passed_part(step, output);
+                }
                 _ => {
                     let fork = (*all > 1).then_some((*nth, *all));
                     self.went_on(step, output, fork, failed.get(&output.followed[0]).copied());
@@ -123,7 +128,12 @@ impl Tree {
         }
 
         for id in step.removed.iter() {
-            if self.flowfiles.contains_key(&id) {
+            if !self.flowfiles.contains_key(&id) {
+                continue;
+            }
+            if part_kind(step.node) == Some(PartKind::Input) {
+                self.crossed(id, step.node, step.at_ms);
+            } else {
                 let mut event =
                     Event { end: Some(End::Dropped), ..event(step, &[EventType::Drop]) };
                 if let Some(&(error, attempts)) = failed.get(&id) {
@@ -202,6 +212,9 @@ impl Tree {
                 ..Event::default()
             }));
         }
+        for event in &mut self.events {
+            event.node = shown_name(&event.node).into_owned();
+        }
         let all = self.events.len();
         let events = match subject {
             Some(subject) => only_through(subject, self.events),
@@ -243,6 +256,35 @@ impl Tree {
             let (after, end) = (Some(self.settle(other, step.node)), Some(End::Merged(index)));
             self.events.push(Event { after, end, ..self::event(step, &[EventType::Join]) });
         }
+    }
+
+    /// A hidden part gives a record a new id, and does nothing to it that a trace would show.
+    fn passed_part(&mut self, step: &StoredStep<'_>, output: &Output<'_>) {
+        let (parent, id) = (output.followed[0], output.transfer.id(output.row));
+        let after = match PartKind::parse(step.node) {
+            Some((owner, PartKind::Unpack)) => {
+                // A crash may have lost the step that packed it.
+                let crossed = self.crossed(parent, &PartKind::Input.name(owner), step.at_ms);
+                self.events[crossed].end = None;
+                crossed
+            }
+            _ => self.settle(parent, step.node),
+        };
+        if !self.leads_away(parent, id) {
+            self.flowfiles.insert(id, Track::new(after, &output.transfer.readers));
+        }
+    }
+
+    /// The event by which an input part has sent the flowfile to another lane, which is added if it is new.
+    fn crossed(&mut self, id: u64, part: &str, at_ms: i64) -> usize {
+        let latest = self.settle(id, part);
+        if self.events[latest].node == part && self.events[latest].types == [EventType::Cross] {
+            return latest;
+        }
+        let (at, end) = (Some(Time::from_millis(at_ms)), Some(End::Crossed));
+        let types = vec![EventType::Cross];
+        self.note(id, Event { at, node: part.into(), types, end, ..Event::default() });
+        self.events.len() - 1
     }
 
     /// Whether the child branches off the way to the subject. It is then only counted as a sibling.

@@ -49,6 +49,7 @@ fn name(end: End) -> &'static str {
         End::InFailureStore => "failure-store",
         End::LeftFailureStore => "left-failure-store",
         End::InDurableQueue => "durable-queue",
+        End::Crossed => "crossed",
         End::Merged(_) => "merged",
         End::Unfinished => "unfinished",
     }

@@ -132,6 +132,9 @@ fn end_of(event: &Event, end: End, line: &Line, endings: &Endings) -> String {
         (End::InFailureStore, None) => "kept as a failure".into(),
         (End::LeftFailureStore, _) => "no longer there: it was replayed or dropped".into(),
         (End::InDurableQueue, _) => "waits on disk".into(),
+        (End::Crossed, _) => {
+            "left its lane: it went on in another host, or has yet to arrive".into()
+        }
         (End::Unfinished, _) => "not finished: it is queued here, or the host stopped".into(),
         (End::Merged(_), _) => {
             let reached = endings.reached_from(line.event).iter();

@@ -15,6 +15,9 @@ pub fn ending(ending: &Ending) -> String {
         (End::InFailureStore, ..) => "kept as a failure".into(),
         (End::LeftFailureStore, ..) => "no longer in the failure store".into(),
         (End::InDurableQueue, Some(node), _) => format!("waiting on disk for {node}"),
+        (End::Crossed, Some(node), _) => {
+            format!("sent to another lane of {node}, and not seen on this host since")
+        }
         (_, Some(node), _) => format!("not finished in {node}"),
         (_, None, _) => "not finished in the failure store".into(),
     };

@@ -32,6 +32,8 @@ pub struct Expansion<'a> {
     pub homes: BTreeMap<Arc<str>, Arc<str>>,
     /// By the name of the node that each belongs to.
     pub input_parts: BTreeMap<Arc<str>, Arc<InputPart>>,
+    /// Each `event-time.ahead` is raised to at least this.
+    pub least_ahead: Duration,
 }
 
 /// One processor, as the flow file and its plugin describe it.
@@ -51,8 +53,8 @@ impl<'a> Expansion<'a> {
         carriers: Vec<Arc<str>>,
     ) -> Self {
         let nodes = graph.nodes().iter().map(|node| NodeSpec::clone(node)).collect();
-        let (homes, input_parts) = Default::default();
-        Self { sandbox, secrets, graph, nodes, carriers, homes, input_parts }
+        let (homes, input_parts, least_ahead) = Default::default();
+        Self { sandbox, secrets, graph, nodes, carriers, homes, input_parts, least_ahead }
     }
 
     /// Checks a processor's `partition-by` and `event-time`, and adds its parts if it needs any.
@@ -78,6 +80,7 @@ impl<'a> Expansion<'a> {
         let timing = written.or_null(EVENT_TIME);
         let is_timed = demands.event_time || written.get(EVENT_TIME).is_some();
         let keys = is_timed.then(|| EventTimeKeys::read(&timing)).transpose()?;
+        let keys = keys.map(|keys| keys.with_least_ahead(self.least_ahead));
         if values.0.is_empty() && !is_timed {
             return Ok(());
         }

@@ -85,6 +85,10 @@ impl EventTimeKeys {
         self.idle.map_or(Duration::from_secs(60), |span| span.0)
     }
 
+    pub fn with_least_ahead(self, least: Duration) -> Self {
+        Self { ahead: Some(Span(self.ahead().max(least))), ..self }
+    }
+
     pub fn ahead(&self) -> Duration {
         self.ahead.map_or(Duration::from_secs(3600), |span| span.0)
     }

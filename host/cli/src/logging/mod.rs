@@ -1,5 +1,7 @@
 //! Logs, which go to standard error so that standard output carries only records.
 
+mod parts;
+
 use std::borrow::Cow;
 use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
@@ -80,7 +82,9 @@ impl Options {
         let lines = tracing_subscriber::fmt::layer().with_writer(Lines).with_target(false);
         let logs = tracing_subscriber::registry().with(filter);
         match self.log_format {
-            Format::Text => logs.with(lines.with_ansi(colour())).init(),
+            Format::Text => {
+                logs.with(lines.with_ansi(colour()).fmt_fields(parts::TextFields)).init()
+            }
             Format::Json => logs.with(lines.json().flatten_event(true)).init(),
         }
     }
@@ -137,6 +141,7 @@ impl Write for Line {
             Some(secrets) => Cow::Owned(masked(&text, secrets)?),
             None => text,
         };
+        let text = if is_json() { parts::name_owner_in_json(text) } else { text };
         // The subscriber can add a field to every line only through a span, which each thread would
         // have to enter, and librdkafka's and tokio's threads are not ours.
         let end = if is_json() { "}\n" } else { "\n" };
