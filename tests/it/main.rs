@@ -10,6 +10,7 @@ mod docs;
 mod kafka;
 mod keyed;
 mod languages;
+mod oracle;
 mod orders;
 mod plugins;
 mod probe;
