@@ -144,3 +144,29 @@ test("a long key does not make its row long", async (t) => {
   const [{ height }] = await boxes(row);
   assert.ok(height < page.viewportSize().height, `${height}`);
 });
+
+test("a table shows its loading and its rows, and is joined to its reader", async (t) => {
+  const flow = `
+sources:
+  input: {file: {path: '-'}}
+  rows: {file: {path: rows.jsonl, settle: 100ms}}
+tables:
+  people: {from: rows, key: .id}
+processors:
+  find:
+    from: input
+    plugin: lookup
+    allow: {tables: [people]}
+    with: {table: people, key: .id, into: person}
+    drop: [success, unmatched]
+`;
+  const { host, page, node } = await open(t, flow);
+  await node("people").getByText("loading: 0 rows so far").waitFor();
+  await node("find").getByText("waiting: the table people is loading").waitFor();
+  await page.locator("text.relationship", { hasText: "rows" }).waitFor();
+
+  host.write("rows.jsonl", '{"id":1}\n{"id":2}\n{}\n');
+  await node("people").getByText("2 rows", { exact: true }).waitFor();
+  await node("people").click();
+  await page.getByText("1, so some rows may be old or missing").waitFor();
+});

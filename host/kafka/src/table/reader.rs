@@ -131,6 +131,7 @@ impl<'a> Reader<'a> {
             self.note_goals()?;
             if Instant::now() >= next_save {
                 self.save()?;
+                self.report_lags();
                 next_save = Instant::now() + PACE;
             }
             let trouble = self.client.health.trouble.get().or(self.trouble.clone());
@@ -153,8 +154,16 @@ impl<'a> Reader<'a> {
             if let Some(topic) = self.place.topics.get_mut(&*id.topic) {
                 topic.offsets[id.number as usize] = partition.finished;
             }
-            let end = self.client.handle.known_end(id).unwrap_or(0);
-            self.pass.intake().report_lag(cut.lane, end.saturating_sub(partition.finished));
+        }
+    }
+
+    fn report_lags(&self) {
+        for (id, partition) in &self.partitions {
+            if let Some(end) = self.client.handle.known_end(id) {
+                self.pass
+                    .intake()
+                    .report_lag(partition.lane, end.saturating_sub(partition.finished));
+            }
         }
     }
 
