@@ -87,16 +87,15 @@ fn each_metric_is_documented_and_any_name_is_a_valid_label() {
 
 #[test]
 fn a_table_reports_its_rows_and_its_loading() {
-    let sources = "sources:\n  rows: {file: {path: rows.jsonl, settle: 100ms}}\n";
+    let sources = "sources:\n  rows: {file: {path: rows.jsonl, settle: 1h}}\n";
     let flow = FLOW.replace("sources:\n", sources) + "tables: {people: {from: rows, key: .id}}\n";
     let project = Project::with_flow(&flow);
+    project.write_lines("rows.jsonl", [r#"{"id":1}"#, r#"{"id":2}"#, "{}"]);
     let host = Host::start(&project);
     let page = scrape_with(&host, r#"table_loading{node="people"} 1"#);
     assert!(has(&page, r#"table_loaded{node="people"} 0"#), "{page}");
 
-    project
-        .write_lines("draft", [r#"{"id":1}"#, r#"{"id":2}"#, "{}"])
-        .rename("draft", "rows.jsonl");
+    project.flow(&flow.replace("1h", "100ms"));
     let page = scrape_with(&host, r#"table_loaded{node="people"} 1"#);
     for (name, value) in [("rows", 2), ("loading", 0), ("failed_records", 1)] {
         assert!(has(&page, &format!(r#"table_{name}{{node="people"}} {value}"#)), "{page}");

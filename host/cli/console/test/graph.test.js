@@ -160,7 +160,8 @@ processors:
     with: {table: people, key: .id, into: person}
     drop: [success, unmatched]
 `;
-  const { host, page, node } = await open(t, flow);
+  const { host, page, node } = await open(t);
+  host.edit(flow);
   await node("people").getByText("loading: 0 rows so far").waitFor();
   await node("find").getByText("waiting: the table people is loading").waitFor();
   await page.locator("text.relationship", { hasText: "rows" }).waitFor();

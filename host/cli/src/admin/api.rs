@@ -180,9 +180,7 @@ async fn ready(State(server): State<Arc<Server>>) -> (StatusCode, String) {
         None => "starting",
         Some(flow) if flow.stage != Stage::Running => status::stage(flow.stage),
         Some(flow) if flow.storage_fault.is_some() => "the data directory cannot be written",
-        Some(flow) if flow.nodes.iter().any(|node| node.waiting_for.is_some()) => {
-            "a source is waiting"
-        }
+        Some(flow) if flow.nodes.iter().any(is_waiting_source) => "a source is waiting",
         Some(_) => return (StatusCode::OK, "ready\n".to_owned()),
     };
     (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {obstacle}\n"))
@@ -306,4 +304,8 @@ async fn tap(
         Some((lines, watcher))
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+}
+
+fn is_waiting_source(node: &headrace_engine::Node) -> bool {
+    node.status.spec.role == headrace_core::Role::Source && node.waiting_for.is_some()
 }
