@@ -17,7 +17,7 @@ use super::tables::{MemoryRows, TableWriter};
 /// A flow that takes this many turns while no time passes is taken to be in an endless loop.
 const MAX_TURNS: usize = 100_000;
 /// While no record comes, hidden parts are ticked once in this fraction of the time since the last
-/// one, if that is less often than usual. A wait of a year then takes a few thousand ticks.
+/// one, if that is a second or more. A wait of a year then takes about ten thousand ticks.
 const QUIET_TICKS: u32 = 512;
 
 pub struct Simulation {
@@ -175,7 +175,8 @@ impl Simulation {
 
     /// When something next happens by itself.
     pub fn due(&self) -> Option<Time> {
-        let next_tick = self.now + self.now.since(self.last_admitted) / QUIET_TICKS;
+        let pause = self.now.since(self.last_admitted) / QUIET_TICKS;
+        let next_tick = self.now + Duration::from_secs(pause.as_secs());
         let due = |&Worker { id, is_part, .. }: &Worker| match self.flow.due(id)? {
             due if !is_part => Some(due),
             due => self.flow.due_for_queue(id).into_iter().chain([due.max(next_tick)]).min(),

@@ -8,7 +8,7 @@ use headrace_tests::kafka::{Message, kafka, unique};
 use headrace_tests::{Finished, Project, Running, binary, cache, repository};
 use serde_json::Value;
 
-use super::{FLOW, Host};
+use super::{FLOW, Host, keyed};
 
 fn read(path: &str) -> String {
     std::fs::read_to_string(repository().join(path)).unwrap()
@@ -129,10 +129,10 @@ fn each_alert_is_documented_and_tested_and_selects_a_series_that_a_run_has() {
         assert_eq!(words.filter(is_alert).collect::<BTreeSet<_>>(), alerts);
     }
 
-    let project = Project::with_flow(FLOW);
+    let project = keyed::project(keyed::FLOW);
     let host = Host::start(&project);
     let page = headrace_tests::wait_for("the source's lane", || {
-        Some(host.get("/metrics").body).filter(|page| page.contains("lane=\""))
+        Some(host.get("/metrics").body).filter(|page| page.contains("entry=\""))
     });
     // Prometheus itself makes the series `up`.
     for rule in rules.iter().filter(|rule| rule["alert"] != "HeadraceHostDown") {

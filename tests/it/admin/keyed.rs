@@ -8,7 +8,7 @@ use super::metrics::{has, scrape_with};
 use super::{Host, RUN, node};
 
 /// Its records cross, since there are two sources. `check` holds those that have `bad` in them.
-const FLOW: &str = "
+pub(super) const FLOW: &str = "
 sources:
   input: {file: {path: '-'}}
   other: {file: {path: other.jsonl}}
@@ -25,7 +25,7 @@ sinks:
   output: {from: count, file: {path: out.txt}}
 ";
 
-fn project(flow: &str) -> Project {
+pub(super) fn project(flow: &str) -> Project {
     let project = Project::with_flow(flow);
     project.write("other.jsonl", visit("bob", "10:00:10"));
     project
