@@ -138,13 +138,16 @@ impl Dedupe {
             .filter(|&key| !document.is_blank(key))
             .or_invalid("the record's key is null or missing, or has nothing but nulls in it")?;
         self.sorted.clear();
-        self.as_read.clear();
         document.write_sorted(key, &mut self.sorted);
+        let sorted = append(&mut self.keys, &self.sorted);
+        // A string, as most keys are, has only one form.
+        if self.sorted.starts_with(b"\"") {
+            return Ok(Key { sorted, as_read: None });
+        }
+        self.as_read.clear();
         document.write_as_read(key, &mut self.as_read);
-        Ok(Key {
-            sorted: append(&mut self.keys, &self.sorted),
-            as_read: (self.as_read != self.sorted).then(|| append(&mut self.keys, &self.as_read)),
-        })
+        let as_read = (self.as_read != self.sorted).then(|| append(&mut self.keys, &self.as_read));
+        Ok(Key { sorted, as_read })
     }
 }
 
