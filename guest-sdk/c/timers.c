@@ -222,6 +222,8 @@ static const hr_error *fire_first(hr_record tick) {
 }
 
 const hr_error *hr__fire_timers(hr_record tick) {
+    // Records before the tick in this session may have changed what is stored.
+    progress.fetched = false;
     fetch_progress();
     bool closing = hr_is_closing_tick(tick), unfinished = false;
     int64_t end = closing ? progress.closing_end : HR_NO_TIME;

@@ -143,6 +143,8 @@ func (t *timers) isOutOfBudget() bool {
 
 // fire fires the timers that are due at a mark tick, or as many of them as fit in this trigger.
 func (t *timers) fire(tick Record) error {
+	// Records before the tick in this session may have changed what is stored.
+	t.fetched = nil
 	progress, closing, end := t.progress(), tick.IsClosingTick(), int64(noTime)
 	if closing {
 		end = progress.closingEnd

@@ -142,6 +142,8 @@ export class Timers {
 
   /** Fires the timers that are due at a mark tick, or as many of them as fit in this trigger. */
   async fire(tick: FlowRecord): Promise<void> {
+    // Records before the tick in this session may have changed what is stored.
+    this.fetched = undefined;
     const { progress, session } = this;
     const closing = tick.isClosingTick;
     let end = closing ? progress.closingEnd : NO_TIME;

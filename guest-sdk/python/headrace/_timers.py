@@ -88,6 +88,9 @@ class Timers:
 
     @cached_property
     def _progress(self) -> _Progress:
+        return self._read_progress()
+
+    def _read_progress(self) -> _Progress:
         return _Progress(*self._read(CURSOR, SCAN_START, CLOSING_END))
 
     @property
@@ -121,7 +124,9 @@ class Timers:
 
     def fire(self, tick: "Record") -> None:
         """Fires the timers that are due at a mark tick, or as many of them as fit in this trigger."""
-        progress, closing = self._progress, tick.is_closing_tick
+        # Records before the tick in this session may have changed what is stored.
+        progress = self._progress = self._read_progress()
+        closing = tick.is_closing_tick
         end = progress.closing_end if closing else NO_TIME
         limit = max(self._session._inputs.times[tick._row], progress.cursor, end)
         queue = self._queue = _Queue(self._state, progress.scan_start)

@@ -129,6 +129,8 @@ impl Record<'_> {
     pub fn fire_timers(self, mut on_timer: impl FnMut(&[u8], i64) -> Result) -> Result {
         assert!(self.is_mark_tick(), "only a mark tick fires timers");
         let timers = &self.session().timers;
+        // Records before the tick in this session may have changed what is stored.
+        timers.forget_progress();
         let progress = self.session().timer_progress();
         timers.queue.replace(Some(Queue::starting_at(progress.scan_start)));
         let result = self.fire_queue(progress, &mut on_timer);
