@@ -1,5 +1,5 @@
 # What every SDK must do. Each folder here has the same plugin in one language:
-#   headrace build go && headrace test conformance.test.yaml --plugin go/processor.wasm
+#   headrace build go && headrace test --plugin go/processor.wasm
 plugin: ./rust/processor.wasm
 cases:
   - name: transforms text that is not ASCII

@@ -14,6 +14,7 @@ macro_rules! for_languages {
 
 mod conformance;
 mod docs;
+mod event_time;
 mod examples;
 mod projects;
 mod python_files;

@@ -209,7 +209,7 @@ def shown(value):
 def events(record):
     session = record.session
     event_time = record.event_time if record.has_event_time else None
-    value = record.partition_value and record.partition_value.decode()
+    value = None if record.partition_value is None else record.partition_value.decode()
     values = [value, event_time, record.mark, session.node_mark, record.came_from]
     record.emit(" ".join(map(shown, [*values, *session.inputs]))).set_key(record.origin)
 

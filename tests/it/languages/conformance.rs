@@ -1,4 +1,4 @@
-//! The same behaviour from the same plugin in five languages. Most cases are in the suite's YAML file.
+//! The same behaviour from the same plugin in five languages. Most cases are in the suite's YAML files.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -19,7 +19,7 @@ pub fn try_plugin(language: &str, options: &[&str], input: &str) -> Finished {
 
 for_languages!(all_cases_pass: c, go, js, python, rust);
 fn all_cases_pass(language: &str) {
-    let suite = repository().join("tests/conformance/conformance.test.yaml").display().to_string();
+    let suite = repository().join("tests/conformance").display().to_string();
     Project::new()
         .headrace(&["test", &suite, "--plugin", &conformance_plugin(language)])
         .succeeds();
