@@ -14,9 +14,9 @@ use wit_parser::{Resolve, WorldItem};
 
 const PLUGINS: [&str; 2] = ["rust.wasm", "c.wasm"];
 
-fn release_0_1() -> Project {
+fn release(version: &str) -> Project {
     let project = Project::new();
-    for file in in_repository("tests/compatibility/0.1/*.*") {
+    for file in in_repository(&format!("tests/compatibility/{version}/*.*")) {
         project.write(file.file_name().unwrap().to_str().unwrap(), fs::read(&file).unwrap());
     }
     project
@@ -69,8 +69,13 @@ fn each_language_has_a_released_plugin_for_every_import() {
 #[test]
 fn the_plugins_of_0_1_pass_their_cases() {
     for name in PLUGINS {
-        release_0_1().headrace(&["test", "plugins.test.yaml", "--plugin", name]).succeeds();
+        release("0.1").headrace(&["test", "plugins.test.yaml", "--plugin", name]).succeeds();
     }
+}
+
+#[test]
+fn the_plugins_of_0_2_pass_their_cases() {
+    release("0.2").headrace(&["test", "plugins.test.yaml"]).succeeds();
 }
 
 /// Adds the paths of the schema's keys that `values` leave out. `*` stands for a name.
@@ -118,7 +123,7 @@ fn the_flow_of_0_1_passes_the_check_and_runs() {
     sshd.keygen(&["-p", "-N", "sesame", "-a", "1", "-f", "id"]);
     let (port, host_key) = (sshd.port(), sshd.files().read("host.pub"));
 
-    let project = release_0_1();
+    let project = release("0.1");
     project.write("in/parts.csv", b"Parts\nskipped;header\n1;K\xe4se\n");
     project.write("id", sshd.files().read("id")).write("host.pub", &host_key);
     project.write("known_hosts", format!("[127.0.0.1]:{port} {host_key}")).write("token", "none");

@@ -10,8 +10,13 @@ sources:
       aws-iam: {region: eu-west-1, profile: orders, role: "arn:aws:iam::123456789012:role/orders"}
   customer-log:
     kafka: {brokers: "${BROKERS}", topics: customers}
+  sales:
+    file: {path: sales.jsonl}
+  price-list:
+    file: {path: prices.jsonl}
 tables:
   customers: {from: customer-log, key: .id, sensitive: true, drop: [failure]}
+  prices: {from: price-list, key: .item}
 processors:
   enrich:
     from: events
@@ -20,7 +25,25 @@ processors:
     allow: {tables: [customers]}
     with: {table: customers, key: .customer_id, into: customer}
     drop: [success, unmatched]
+  rust:
+    from: sales
+    plugin: ./rust.wasm
+    partition-by: .item
+    event-time: {from: .at, unit: s, grace: 1s, idle: 1h, ahead: 1d}
+    allow: {tables: [prices]}
+  c:
+    from: sales
+    plugin: ./c.wasm
+    partition-by: {sales: .item}
+    event-time: {from: {sales: .at}, unit: s, grace: 1s}
+    allow: {tables: [prices]}
 sinks:
+  from-rust:
+    from: rust
+    file: {path: rust.txt}
+  from-c:
+    from: c
+    file: {path: c.txt}
   publish:
     from: events
     hold: all
