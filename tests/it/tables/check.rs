@@ -58,7 +58,8 @@ fn a_kafka_source_omits_its_group_if_and_only_if_it_feeds_tables() {
         source["kafka"][key] = json!(value);
         refuses(|it| it.flow["sources"]["log"] = source, &format!("remove its `{key}`"));
     }
-    Directory::new(topic()).save().headrace(&["check", "flow.yaml"]).succeeds();
+    let checked = Directory::new(topic()).save().headrace(&["check", "flow.yaml"]).succeeds();
+    assert_eq!(checked.stdout, "flow.yaml is valid: 2 sources, 1 processor, 1 sink, 1 table\n");
 }
 
 #[test]

@@ -48,12 +48,14 @@ fn a_replaced_file_replaces_the_rows_in_one_step() {
     let mut host = directory.replace_file(version(1).chain([gone.to_string()])).start();
     assert_eq!(directory.ask(&mut host, &["gone"]), [gone]);
 
+    directory.project.headrace(&["pause", "flow.yaml", "slow"]).succeeds();
     directory.replace_file(version(2));
     let table = directory.await_node("people", |node| node["condition"]["state"] == "loading");
     assert_eq!(
         (&table["table"]["rows"], &table["table"]["loaded"]),
         (&json!(ROWS + 1), &json!(true))
     );
+    directory.project.headrace(&["resume", "flow.yaml", "slow"]).succeeds();
     let (mut seen, last) = (Vec::new(), (ROWS - 1).to_string());
     while seen.last() != Some(&2) {
         let rows = directory.ask(&mut host, &["0", &last]);

@@ -28,12 +28,15 @@ impl Args {
         let counts =
             [(Role::Source, "source"), (Role::Processor, "processor"), (Role::Sink, "sink")]
                 .map(|(role, noun)| output::count(nodes(&plan, role), noun));
+        let tables = plan.behaviours.keys().filter_map(|name| plan.table(name)).count();
+        let tables = (tables > 0).then(|| output::count(tables, "table"));
+        let counts = Vec::from_iter(counts.into_iter().chain(tables));
         output::print(format_args!("{} is valid: {}", self.flow.display(), counts.join(", ")))?;
         Ok(Status::Done)
     }
 }
 
 fn nodes(plan: &Plan, role: Role) -> usize {
-    let nodes = plan.as_written.nodes().iter();
+    let nodes = plan.as_written.nodes().iter().filter(|node| plan.table(&node.name).is_none());
     nodes.filter(|node| node.role == role && *node.name != *FAILURE_STORE).count()
 }
