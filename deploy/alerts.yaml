@@ -26,7 +26,7 @@ groups:
         expr: headrace_node_condition{state="broken"} == 1
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.flow }}: the plugin of {{ $labels.node }} traps on every record"
+          summary: "{{ $labels.flow }}: the plugin of {{ $labels.node }} is broken, and its records stay queued"
 
       - alert: HeadraceStorageFault
         expr: headrace_storage_fault == 1
@@ -48,6 +48,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.flow }}: records are failing in {{ $labels.node }}"
+
+      - alert: HeadraceNodeRolledBack
+        expr: headrace_node_rolled_back == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.flow }}: {{ $labels.node }} was rolled back, and its files still have the withdrawn version"
 
       - alert: HeadraceEditRefused
         expr: headrace_reload_fault == 1

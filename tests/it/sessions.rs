@@ -117,13 +117,32 @@ fn a_plugin_that_always_traps_rests_longer_and_longer_and_keeps_its_records() {
 fn a_broken_plugin_does_not_drain_its_input_into_failure() {
     let project = faulty("with: {action: trap}, backoff: 10ms", FILE);
     project.write_lines("in.txt", (0..1000).map(|number| number.to_string()));
-    let mut flow = project.spawn(&["run", "flow.yaml", "--log-level", "debug", "--drain", "0s"]);
-    flow.wait_for_log("the plugin is taken to be broken");
-    headrace_tests::wait_until("many more traps", || {
-        flow.stderr().matches("backing off").count() > 300
-    });
-    flow.stop().succeeds().says("1,000 records did not finish");
+    // The second run finds all the records again, so the first has committed none.
+    for _ in 0..2 {
+        let run = project.headrace(&["run", "flow.yaml"]).exits(1);
+        run.says("the plugin is taken to be broken").says("passed 0 records, and 1000 are left");
+    }
     assert_eq!(project.read("dead.jsonl"), "");
+}
+
+#[test]
+fn a_file_with_bursts_of_traps_at_both_ends_finishes() {
+    let project = faulty("with: {action: trap, match: bad}, penalty: 10ms", FILE);
+    let line = |number| if (300..2300).contains(&number) { "good" } else { "bad" };
+    project.write_lines("in.txt", (0..2400).map(|number| format!("{} {number}", line(number))));
+    project.headrace(&["run", "flow.yaml"]).succeeds();
+    assert_eq!(project.lines("dead.jsonl").len(), 400);
+}
+
+#[test]
+fn good_records_pass_spinners_whose_attempts_run_on_an_instance_of_their_own() {
+    let project = faulty("with: {action: spin, match: bad}, limits: {time: 1s}, attempts: 1", FILE);
+    let line = |number| if number % 100 == 50 { "bad" } else { "good" };
+    project.write_lines("in.txt", (0..300).map(|number| format!("{} {number}", line(number))));
+    project.headrace(&["run", "flow.yaml"]).succeeds();
+    let dead = project.lines("dead.jsonl");
+    assert_eq!(dead.len(), 3);
+    assert!(dead.iter().all(|record| record.contains("bad") && record.contains("after 1s")));
 }
 
 #[test]

@@ -40,6 +40,8 @@ export interface FlowNode {
   condition: { state: string; text: string; until: string | null };
   failing: { text: string; passed: number } | null;
   outdated: boolean;
+  probation_until: string | null;
+  rolled_back: { text: string; since: string } | null;
   queue: Amount & {
     penalized: number;
     held_back: number;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{FlowFileId, HostFault, Origin, RecordError, Step};
+use crate::{Barrier, FlowFileId, HostFault, Origin, RecordError, Rollback, Score, Step};
 
 #[derive(Clone, Debug)]
 pub enum Event {
@@ -37,6 +37,21 @@ pub enum Event {
     /// A record has got through a broken plugin.
     Recovered {
         node: Arc<str>,
+    },
+    /// The node runs its previous version again, which has this plugin. `error` is one of those
+    /// for which the new version was withdrawn.
+    RolledBack {
+        node: Arc<str>,
+        rollback: Rollback,
+        plugin: Option<Arc<str>>,
+        error: Option<RecordError>,
+    },
+    /// The previous version does better than the new one and may not take over, so the node is broken.
+    FailedProbation {
+        node: Arc<str>,
+        score: Score,
+        barrier: Barrier,
+        error: Option<RecordError>,
     },
     Fault {
         node: Arc<str>,

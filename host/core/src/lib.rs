@@ -34,8 +34,9 @@ pub use commit::{
 pub use error::{ErrorKind, HostFault, RecordError};
 pub use event::{Consequence, Event, Trouble};
 pub use flow::{
-    Attempts, Condition, Entry, Failing, Flow, Holder, LaneStatus, MarkStatus, NodeStatus,
-    Obstacle, QueueAppend, Queued, Resources, Save, Sent, Stats, Unfinished,
+    Attempts, Barrier, BrokenAtEnd, Condition, Entry, Failing, Flow, Holder, LaneStatus,
+    MarkStatus, NodeStatus, Obstacle, QueueAppend, Queued, Resources, Rollback, RollbackError,
+    Save, Score, Sent, Stats, Trial, Unfinished,
 };
 pub use gist::gist;
 pub use graph::{Edge, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS};

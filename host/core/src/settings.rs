@@ -30,6 +30,8 @@ pub struct Settings {
     pub rate: Option<f64>,
     /// Above 0.
     pub every: Option<Duration>,
+    /// How long a processor's new version is on probation, or `None` for not at all.
+    pub probation: Option<Duration>,
 }
 
 impl Default for Settings {
@@ -47,6 +49,7 @@ impl Default for Settings {
             limits: Limits::default(),
             rate: None,
             every: None,
+            probation: Some(Duration::from_secs(600)),
         }
     }
 }

@@ -9,8 +9,8 @@ mod table;
 pub mod yaml;
 
 pub use loader::{
-    Candidate, DataDirChoice, Expansion, Fingerprints, LoadError, Loader, Request, Version,
-    properties, schema, secrets, set_arguments, setting_keys, with_arguments,
+    Candidate, DataDirChoice, Deployment, Expansion, Fingerprints, LoadError, Loader, Request,
+    Version, properties, schema, secrets, set_arguments, setting_keys, with_arguments,
 };
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};

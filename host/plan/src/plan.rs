@@ -10,7 +10,7 @@ use headrace_core::{Graph, Processor};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::loader::{Fingerprints, InputPart, Version};
+use crate::loader::{Deployment, Fingerprints, InputPart, Version};
 use crate::{Table, TableSet};
 
 /// The name of the sink that stands for the failure store. No node in a flow file can have it.
@@ -41,6 +41,11 @@ pub struct Plan {
     pub storage: headrace_store::Limits,
     /// What each processor runs. These are the same `Arc`s as in `behaviours`.
     pub versions: BTreeMap<Arc<str>, Arc<Version>>,
+    /// The same versions, each with the terms on which it runs.
+    pub deployments: BTreeMap<Arc<str>, Deployment>,
+    /// For each processor that was rolled back, what its files still say. A reload that finds the same
+    /// leaves the node at the version that it runs.
+    pub withdrawn: BTreeMap<Arc<str>, Deployment>,
     /// The filters of each processor that has `partition-by` or `event-time`.
     pub input_parts: BTreeMap<Arc<str>, Arc<InputPart>>,
     /// The processors that a reload left at their previous version, each with the cause.

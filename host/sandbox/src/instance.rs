@@ -95,10 +95,11 @@ impl Instance {
         if session.batch().has_sensitive() {
             self.cell.store.data().output.lock().withhold();
         }
+        let time_limit = session.cutoff().unwrap_or(self.trigger_time);
         self.cell.store.data_mut().session = Some(session);
         let plugin = self.exports.headrace_processor_plugin();
         let on_trigger = async |store: &mut _| plugin.call_on_trigger(store, &trigger).await;
-        let outcome = self.cell.call(self.trigger_time, on_trigger);
+        let outcome = self.cell.call(time_limit, on_trigger);
 
         let guest = self.cell.store.data_mut();
         let ending = match outcome {

@@ -22,6 +22,7 @@ processors:
     from: events
     hold: all
     plugin: lookup
+    probation: off
     allow: {tables: [customers]}
     with: {table: customers, key: .customer_id, into: customer}
     drop: [success, unmatched]

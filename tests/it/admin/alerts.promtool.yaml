@@ -54,7 +54,18 @@ tests:
         alertname: HeadraceNodeBroken
         exp_alerts:
           - exp_labels: {severity: critical, flow: orders, node: parse, state: broken}
-            exp_annotations: {summary: "orders: the plugin of parse traps on every record"}
+            exp_annotations: {summary: "orders: the plugin of parse is broken, and its records stay queued"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'headrace_node_rolled_back{flow="orders",node="parse"}', values: 0 1}
+    alert_rule_test:
+      - {eval_time: 0m, alertname: HeadraceNodeRolledBack}
+      - eval_time: 1m
+        alertname: HeadraceNodeRolledBack
+        exp_alerts:
+          - exp_labels: {severity: warning, flow: orders, node: parse}
+            exp_annotations: {summary: "orders: parse was rolled back, and its files still have the withdrawn version"}
 
   - interval: 1m
     input_series:

@@ -3,6 +3,7 @@
 mod edits;
 mod load;
 mod noticing;
+mod probation;
 mod versions;
 
 use headrace_tests::{Project, Running};

@@ -73,10 +73,9 @@ fn held_records_flow_as_soon_as_a_fix_arrives_or_the_old_file_is_put_back() {
     }
 }
 
-/// After this many traps in a row the node rests for its whole `backoff`.
 #[test]
 fn a_fix_ends_the_backoff_of_a_plugin_that_is_taken_to_be_broken() {
-    let mut live = Live::with(HOLDING);
+    let mut live = Live::with(&format!("{HOLDING}, probation: off"));
     live.deploy("broken");
     live.change("taken to be broken", |live| _ = live.run.send("stamp a\n".repeat(300)));
     live.deploy("two");

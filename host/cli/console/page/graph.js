@@ -190,7 +190,9 @@ function card(flow, node, { x, y, width, height }, isSelected) {
     h(
       "span.tags",
       {},
-      node.outdated && h("span.tag", { "data-tone": "warn" }, "outdated"),
+      node.outdated &&
+        h("span.tag", { "data-tone": "warn" }, node.rolled_back ? "rolled back" : "outdated"),
+      node.probation_until && h("span.tag", { "data-tone": "quiet" }, "on probation"),
       node.held_by && h("span.tag", { "data-tone": "warn" }, "held up"),
       node.dropped > 0 && h("span.tag", { "data-tone": "quiet" }, `${short(node.dropped)} dropped`),
       failed > 0

@@ -123,6 +123,14 @@ function heading(flow, node) {
     h("a.close", { href: link({}), "aria-label": "Close" }, "×"),
     h("p.state", { "data-tone": tone }, h("i.dot"), h("span", {}, text, until)),
     node.failing && h("p.concern", { "data-tone": failingTone(node.failing) }, node.failing.text),
+    node.probation_until &&
+      h("p.muted", {}, `Its new version is on probation until ${clock(node.probation_until)}.`),
+    node.rolled_back &&
+      h(
+        "p.concern",
+        { "data-tone": "warn" },
+        `At ${clock(node.rolled_back.since)} it was ${node.rolled_back.text}.`,
+      ),
     flow.status.refused
       .filter(({ nodes }) => nodes.includes(node.name))
       .map((edit) =>

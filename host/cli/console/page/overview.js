@@ -62,6 +62,7 @@ function concern(flow, node) {
   const lines = [
     !isOrdinary(state) && text,
     node.failing?.text,
+    node.rolled_back?.text,
     node.outdated && "does not run what the file says",
   ].filter(Boolean);
   const tone = isOrdinary(state) && !node.failing ? "warn" : flow.summary(node).tone;

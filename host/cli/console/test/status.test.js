@@ -32,6 +32,23 @@ test("a refused edit is shown with its nodes and its help, until it is undone", 
   assert.doesNotMatch(await host.metrics(), /(node_outdated|reload_fault){.*} 1/);
 });
 
+test("a probation and a rollback are shown until the file changes again", async (t) => {
+  const { host, page, node } = await open(t);
+  host.edit(FLOW.replace("match: bad", "match: worse"));
+  await node("check").getByText("on probation").waitFor();
+  assert.match(await host.metrics(), /node_on_probation{.*"check"} 1/);
+
+  await host.command("rollback", "check");
+  await node("check").getByText("rolled back").waitFor();
+  await region(page, "Needs attention").getByText("previous version by an operator").waitFor();
+  assert.match(await host.metrics(), /node_rolled_back{.*"check"} 1/);
+
+  host.edit(FLOW);
+  await allIsWell(page);
+  assert.match(await host.metrics(), /version_rollbacks_total{.*"check"} 1/);
+  assert.doesNotMatch(await host.metrics(), /node_(rolled_back|on_probation){.*} 1/);
+});
+
 test("a refused version is shown through later edits, which are not called refused", async (t) => {
   const { host, page, node } = await open(t);
   const notice = page.locator(".notice.refused");

@@ -22,7 +22,7 @@ use super::record::Shown;
 use super::refused::Cause;
 use super::status::{self, Status};
 use super::tap::{DEFAULT_RATE, MAX_RATE};
-use super::{Server, failures, history, metrics, trace};
+use super::{Server, failures, history, metrics, trace, versions};
 use crate::stored::timestamp;
 
 /// Of a node's queue.
@@ -44,6 +44,7 @@ pub(super) fn routes(server: &Arc<Server>) -> Router {
             "/nodes/{node}/resume",
             post(async |flow: Running, Path(node)| flow.set_paused(Some(node), false)),
         )
+        .route("/nodes/{node}/rollback", post(versions::roll_back))
         .route("/failures", get(failures::list))
         .route("/failures/replay", post(failures::replay))
         .route("/failures/drop", post(failures::remove))

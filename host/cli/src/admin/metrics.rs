@@ -11,12 +11,15 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const OF_NODES: [Metric<Node>; 22] = [
+const OF_NODES: [Metric<Node>; 25] = [
     ("records_in_total", "Records that a source has read, or another node has settled or failed.", |n| Some(n.received.records as f64)),
     ("in_bytes_total", "The content of those records.", |n| Some(n.received.bytes as f64)),
     ("records_removed_total", "Records that were settled with no output.", |n| Some(n.outputs.removed as f64)),
     ("dead_letters_total", "Records that a sink has written which had failed before they came to it.", |n| (n.role == "sink").then_some(n.dead_letters as f64)),
     ("node_outdated", "1 while a node does not run what the flow's files say.", |n| Some(u8::from(n.outdated).into())),
+    ("node_on_probation", "1 while a processor's new version is on probation.", |n| n.plugin.as_ref().map(|_| u8::from(n.probation_until.is_some()).into())),
+    ("node_rolled_back", "1 while a processor runs its previous version in place of the one in its files.", |n| n.plugin.as_ref().map(|_| u8::from(n.rolled_back.is_some()).into())),
+    ("version_rollbacks_total", "Times that a processor has gone back to its previous version.", |n| n.plugin.as_ref().map(|_| n.version_rollbacks as f64)),
     ("triggers_total", "Sessions that a node was given.", |n| Some(n.sessions as f64)),
     ("trigger_seconds_total", "The time spent in sessions.", |n| Some(n.busy_seconds)),
     ("rollbacks_total", "Sessions that rolled back.", |n| Some(n.rollbacks as f64)),

@@ -20,6 +20,7 @@ mod socket;
 pub mod status;
 pub mod tap;
 mod trace;
+pub mod versions;
 
 use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
 use std::path::{Path, PathBuf};

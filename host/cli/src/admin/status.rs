@@ -13,6 +13,7 @@ use super::Server;
 use super::activity::Reloads;
 use super::keyed::{Crossing, Holder, Mark};
 use super::refused::Refused;
+use super::versions::RolledBack;
 use crate::run::outputs::Outputs;
 use crate::run::words;
 use crate::stored::timestamp;
@@ -74,6 +75,13 @@ pub struct Node {
     pub failing: Option<Failing>,
     /// It does not run what the flow's files say.
     pub outdated: bool,
+    /// While its version is on probation, when that ends.
+    pub probation_until: Option<String>,
+    /// It is set while the node runs its previous version in place of the one in its files.
+    pub rolled_back: Option<RolledBack>,
+    /// How often it has gone back to its previous version.
+    #[serde(default)]
+    pub version_rollbacks: u64,
     pub queue: Queue,
     /// It is set for a node with `event-time`.
     pub mark: Option<Mark>,
@@ -271,7 +279,16 @@ impl Node {
             sensitive: spec.is_sensitive(),
             condition: Condition::new(speaker, snapshot.at),
             failing: status.failing.as_ref().map(|period| Failing::new(period, snapshot)),
-            outdated: snapshot.refusals.iter().any(|refusal| refusal.nodes.contains(&spec.name)),
+            outdated: status.rollback.is_some()
+                || snapshot.refusals.iter().any(|refusal| refusal.nodes.contains(&spec.name)),
+            probation_until: status
+                .probation_until
+                .map(|it| timestamp(snapshot.clock_offset.to_system(it))),
+            rolled_back: status
+                .rollback
+                .as_ref()
+                .map(|it| RolledBack::new(it, snapshot.clock_offset)),
+            version_rollbacks: stats.version_rollbacks,
             queue: Queue {
                 records: load.records(),
                 bytes: load.bytes(),

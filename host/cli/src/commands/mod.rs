@@ -11,6 +11,7 @@ mod new;
 mod pause;
 mod plugins;
 mod repair;
+mod rollback;
 mod run;
 mod schema;
 mod status;
@@ -32,6 +33,7 @@ pub enum Command {
     Tap(tap::Args),
     Pause(pause::Pause),
     Resume(pause::Resume),
+    Rollback(rollback::Args),
     Failures(failures::Args),
     Trace(trace::Args),
     Repair(repair::Args),
@@ -56,6 +58,7 @@ impl Command {
             Self::Tap(args) => args.run(),
             Self::Pause(args) => args.run(),
             Self::Resume(args) => args.run(),
+            Self::Rollback(args) => args.run(),
             Self::Failures(args) => args.run(),
             Self::Trace(args) => args.run(),
             Self::Repair(args) => args.run(),

@@ -87,6 +87,7 @@ fn describe(now: &Status, earlier: &Status) -> String {
     }
     for node in &now.nodes {
         notes.extend(node.failing.iter().map(|failing| format!("{}: {}", node.name, failing.text)));
+        notes.extend(version_note(node).map(|note| format!("{}: {note}", node.name)));
         notes.extend(keyed_notes(node).map(|note| format!("{}: {note}", node.name)));
     }
     notes.extend(now.nodes.iter().filter_map(table_note));
@@ -99,6 +100,13 @@ fn describe(now: &Status, earlier: &Status) -> String {
 
     let parts = [sanitize(&title), nodes(now, earlier), lanes(now), notes.join("\n")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+/// That the node was rolled back, or that its version is on probation.
+fn version_note(node: &Node) -> Option<String> {
+    let rolled_back = node.rolled_back.as_ref().map(|it| format!("{} (at {})", it.text, it.since));
+    let until = node.probation_until.as_ref();
+    rolled_back.or(until.map(|until| format!("its new version is on probation until {until}")))
 }
 
 /// What a table has, and what it lacks.

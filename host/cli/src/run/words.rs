@@ -24,6 +24,9 @@ pub fn condition(node: &Node, now: Time) -> String {
             format!("yielding: {}", gist(reason))
         }
         (Condition::Yielding { until, reason: None }, _) => format!("yielding for {}", left(until)),
+        (Condition::BackingOff { until, cause, broken: true }, _) if *until <= now => {
+            format!("broken: {}", gist(cause))
+        }
         (Condition::BackingOff { until, cause, broken }, _) => {
             format!(
                 "{}backing off for {}: {}",

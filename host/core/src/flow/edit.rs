@@ -145,8 +145,9 @@ impl Flow {
     /// The node has a new plugin, new properties or a new connector. What it rested or penalized
     /// records for is taken to be over.
     pub fn reloaded(&mut self, node: NodeId) {
-        if let Some(reloaded) = self.nodes.get_mut(&node) {
-            reloaded.version += 1;
+        if self.nodes.contains_key(&node) {
+            self.abandon_comparison(node);
+            self.node_mut(node).version += 1;
             self.forgive(node);
         }
     }
@@ -159,7 +160,7 @@ impl Flow {
         }
     }
 
-    fn install(&mut self, id: NodeId, wiring: Arc<Wiring>, now: Time) {
+    pub(super) fn install(&mut self, id: NodeId, wiring: Arc<Wiring>, now: Time) {
         let spec = wiring.spec.clone();
         let old = self.nodes.get(&id).map(|node| node.wiring.spec.clone());
         let node = self.nodes.entry(id).or_insert_with(|| Node::new(wiring.clone()));
@@ -217,7 +218,7 @@ fn store_name(node: &str) -> Arc<str> {
 }
 
 /// How the node's records are divided among lanes, and whether they have times.
-fn division(spec: &NodeSpec) -> Option<(&str, bool)> {
+pub(super) fn division(spec: &NodeSpec) -> Option<(&str, bool)> {
     spec.keying.as_ref().map(|keying| (&*keying.fingerprint, keying.event_time.is_some()))
 }
 

@@ -36,17 +36,51 @@ pub(super) struct Failure {
 
 /// Where a session's unsettled records go.
 #[derive(Default)]
-struct Verdicts {
-    queued: Vec<Parcel>,
+pub(super) struct Verdicts {
+    pub queued: Vec<Parcel>,
     failed: Vec<(Parcel, RecordError)>,
+}
+
+/// What the records of a session had been through before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Past {
+    /// Some of them are here for the first time.
+    New,
+    /// They have trapped alone.
+    Trapped,
+    /// They are being narrowed down, or tried again after a typed error.
+    Other,
+}
+
+impl Running {
+    /// Whether the session ended because its cutoff had passed.
+    pub(super) fn was_interrupted(&self, report: &Report) -> bool {
+        self.cutoff.is_some()
+            && matches!(&report.ending, Ending::Trap(error) if error.kind == ErrorKind::Timeout)
+    }
+
+    /// Whether the records are a `batch.by` group, which is retried and failed whole.
+    pub(super) fn is_group(&self) -> bool {
+        self.wiring.spec.settings.batch.as_ref().is_some_and(|batch| batch.by.is_some())
+    }
+
+    pub(super) fn are_suspects_indivisible(&self, report: &Report) -> bool {
+        self.is_group() || report.fates.iter().filter(|&&fate| fate == Fate::Suspect).count() == 1
+    }
+
+    fn past(&self) -> Past {
+        let is_new = |it: &Parcel| it.label.isolation == Isolation::None && it.label.attempts == 0;
+        match self.parcels[0].label.isolation {
+            _ if self.parcels.iter().any(is_new) => Past::New,
+            Isolation::Alone { fresh: true } | Isolation::Set { fresh: true, .. } => Past::Trapped,
+            _ => Past::Other,
+        }
+    }
 }
 
 impl Flow {
     pub(super) fn take_back(&mut self, tally: &mut Tally, running: Running, report: Report) {
-        let is_new = running
-            .parcels
-            .iter()
-            .any(|parcel| parcel.label.isolation == Isolation::None && parcel.label.attempts == 0);
+        let (past, was_interrupted) = (running.past(), running.was_interrupted(&report));
         let mut verdicts = Verdicts::default();
         let mut suspects = Vec::new();
         let mut start = 0;
@@ -72,6 +106,10 @@ impl Flow {
         }
 
         let offered = running.batch.len();
+        if was_interrupted {
+            self.take_back_interrupted(tally, suspects, offered, &mut verdicts);
+            return self.carry_out(tally, verdicts);
+        }
         if let Ending::Error(error) | Ending::Trap(error) = &report.ending {
             if suspects.is_empty() {
                 self.tell(tally, running.batch.get(0), None, 0, error, Consequence::Narrowing);
@@ -79,7 +117,7 @@ impl Flow {
                 self.judge(tally, suspects, error, offered, report.fresh, &mut verdicts);
             }
         }
-        self.recover(tally, &report, is_new, offered);
+        self.recover(tally, &report, past, offered);
         self.carry_out(tally, verdicts);
     }
 
@@ -158,7 +196,7 @@ impl Flow {
     }
 
     /// Counts an attempt against records that are at fault together.
-    fn charge(
+    pub(super) fn charge(
         &mut self,
         tally: &mut Tally,
         mut parcels: Vec<Parcel>,
@@ -173,6 +211,10 @@ impl Flow {
         let health = &mut self.node_mut(tally.node).health;
         let breaks = is_trap && before == 0 && health.trapped_on_first_attempt();
         let excused = is_trap && health.is_broken();
+        if excused {
+            health.broken_by = Some(error.kind);
+            health.backoff_cause = Some(error.shown().to_string().into());
+        }
         let attempts = if excused { before } else { before.saturating_add(1) };
         parcels.iter_mut().for_each(|parcel| parcel.label.attempts = attempts);
         if breaks {
@@ -209,15 +251,18 @@ impl Flow {
         }
     }
 
-    fn penalize(
+    pub(super) fn penalize(
         &mut self,
         tally: &mut Tally,
         parcel: &mut Parcel,
         error: Option<&RecordError>,
         until: Time,
     ) {
-        parcel.label.penalty = Some(Penalty { until, after_error: error.is_some() });
-        self.node_mut(tally.node).stats.penalties += parcel.len() as u64;
+        let node = self.node_mut(tally.node);
+        let is_aside = error.is_some_and(|error| node.retries_aside(parcel, error));
+        parcel.label.penalty = Some(Penalty { until, after_error: error.is_some(), is_aside });
+        parcel.label.gets_whole_time = false;
+        node.stats.penalties += parcel.len() as u64;
         if self.tells_steps {
             let error = error.map(RecordError::shown);
             let note = Note::Retry { error, attempts: parcel.label.attempts, until };
@@ -226,25 +271,40 @@ impl Flow {
     }
 
     /// What the way that the trigger ended means for the node itself.
-    fn recover(&mut self, tally: &Tally, report: &Report, is_new: bool, offered: usize) {
+    fn recover(&mut self, tally: &Tally, report: &Report, past: Past, offered: usize) {
         let name = tally.wiring.spec.owner().clone();
-        let Node { health, stats, .. } = self.nodes.get_mut(&tally.node).expect("it has a session");
+        let Node { health, stats, load, .. } =
+            self.nodes.get_mut(&tally.node).expect("it has a session");
         stats.rollbacks +=
             u64::from(report.ending != Ending::Returned || report.rolled_back.is_some());
         let cause = match &report.ending {
             Ending::Returned | Ending::Error(_) => return,
             Ending::Trap(error) => {
                 stats.traps += 1;
-                if is_new
+                if past == Past::New
                     && offered > 1
                     && matches!(error.kind, ErrorKind::Timeout | ErrorKind::Memory)
                 {
                     health.hit_limit(offered);
                 }
-                // Narrowing down and retries start no backoff. If they did, one poison record in a
-                // thousand would keep the node resting most of the time.
-                if !is_new && !health.is_broken() {
+                if offered == 1 && error.kind == ErrorKind::Timeout {
+                    health.timing.record_timed_out(tally.now);
+                }
+                let are_others_waiting = load.ready > 0;
+                let rests = if health.is_broken() {
+                    // Good records may wait behind a burst of bad ones, and only trying them tells.
+                    !health.may_search_on() || (past == Past::Trapped && !are_others_waiting)
+                } else {
+                    // Narrowing down and retries start no backoff. If they did, one poison record in
+                    // a thousand would keep the node resting most of the time.
+                    past == Past::New
+                };
+                if !rests {
                     return;
+                }
+                // A burst that spans many batches would otherwise cost the longest backoff for each.
+                if are_others_waiting {
+                    health.reset_backoff();
                 }
                 error.shown().to_string()
             }
@@ -257,7 +317,7 @@ impl Flow {
         self.events.push_back(Event::Backoff { node: name, duration });
     }
 
-    fn carry_out(&mut self, tally: &mut Tally, verdicts: Verdicts) {
+    pub(super) fn carry_out(&mut self, tally: &mut Tally, verdicts: Verdicts) {
         self.with_queue(tally.node, tally.lane, |queue| queue.insert(verdicts.queued));
         let batch = Batch::concat(verdicts.failed.iter().map(|(parcel, _)| &parcel.batch));
         let mut failures = Vec::with_capacity(batch.len());

@@ -17,8 +17,15 @@ const CAME_BY_REMAINDER: &str = "(remainder)";
 
 impl Flow {
     /// Ends a session and applies its report. The report is ignored if the session's lane was withdrawn.
-    pub fn finish(&mut self, mut report: Report, now: Time) {
+    pub fn finish(&mut self, report: Report, now: Time) {
+        if let Some(report) = self.screen(report, now) {
+            self.apply(report, now);
+        }
+    }
+
+    pub(super) fn apply(&mut self, mut report: Report, now: Time) {
         let Some(running) = self.sessions.remove(&report.session) else { return };
+        self.note_writes(&running, &report);
         self.vacate(&running, &report, now);
         self.pass_on_sensitivity(&running, &mut report);
         let mut tally = Tally::new(running.node, running.wiring.clone(), running.lane, now);
@@ -36,7 +43,9 @@ impl Flow {
         self.count_dead_letters(&running, &report);
         tally.attempts.passed = records as u64;
         tally.attempts.has_worked = settled > 0;
-        tally.attempts.traps = u64::from(matches!(report.ending, Ending::Trap(_)));
+        tally.attempts.traps = u64::from(
+            matches!(report.ending, Ending::Trap(_)) && !running.was_interrupted(&report),
+        );
         let (node, version) = (running.node, running.version);
         let mark_tick = running.new_mark_tick().filter(|_| self.tells_steps);
         if settled < tags.len() || report.ending != Ending::Returned {
@@ -60,6 +69,7 @@ impl Flow {
         node.end_session(running.lane, InSessions::of(&running.parcels));
         node.stats.sessions += 1;
         node.stats.busy += now.since(running.began);
+        node.health.timing.session_took(now.since(running.began));
         // Records that the guest did not get to are not charged to the rate.
         if let Some(rate) = running.wiring.spec.settings.rate
             && node.paced_until == running.began + pace(running.batch.len(), rate)
@@ -226,12 +236,12 @@ impl Flow {
         }
 
         let health = &mut node.health;
-        if records > 0 && health.got_through() {
+        if records > 0 && health.got_through(records) {
             self.events.push_back(Event::Recovered { node: name() });
         }
         let progressed = settled > 0 || !report.errors.is_empty();
         if progressed {
-            health.settled_something();
+            health.reset_backoff();
         }
         if report.ending == Ending::Returned {
             health.completed_batch(running.batch.len());

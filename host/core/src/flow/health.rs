@@ -4,11 +4,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Failing;
-use crate::Time;
+use super::slow_records::Timing;
+use crate::{ErrorKind, Time};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 /// This many records in a row that trap alone on their first attempt mean a broken plugin.
 pub(super) const BROKEN_AFTER: u32 = 100;
+/// A broken plugin rests after this many traps, even if it has records that it has not tried. Finding
+/// each record of a burst takes two.
+const TRAPS_BETWEEN_RESTS: u32 = 2000;
 /// A batch size that was cut is doubled after this many sessions that filled it.
 const REGROW_AFTER: u32 = 16;
 
@@ -25,6 +29,15 @@ pub(super) struct Health {
     last_backoff: Option<Duration>,
     /// Records that have trapped alone on their first attempt, since one last got through.
     streak: u32,
+    /// The kind of the last error for which the node is broken.
+    pub broken_by: Option<ErrorKind>,
+    /// The traps of a broken plugin since it last rested.
+    traps_since_rest: u32,
+    /// The records that this version has passed.
+    pub passed: u64,
+    /// The input has ended, and no number of traps makes this version broken any more.
+    is_trusted: bool,
+    pub timing: Timing,
     /// The most records in a batch, after one hit a limit.
     pub batch_limit: Option<usize>,
     full_batches: u32,
@@ -44,23 +57,35 @@ impl Health {
         let next = self.last_backoff.map_or(FIRST_BACKOFF, |last| last.saturating_mul(2));
         let duration = if self.is_broken() { longest } else { next.min(longest) };
         self.last_backoff = Some(duration);
+        self.traps_since_rest = 0;
         self.backoff_until = now + duration;
         self.backoff_cause = Some(cause);
         duration
     }
 
-    pub fn settled_something(&mut self) {
+    /// Counts a trap of a broken plugin, and returns whether it may go on without a rest.
+    pub fn may_search_on(&mut self) -> bool {
+        self.traps_since_rest += 1;
+        self.traps_since_rest < TRAPS_BETWEEN_RESTS
+    }
+
+    pub fn trust(&mut self) {
+        (self.is_trusted, self.streak, self.backoff_until) = (true, 0, Time::default());
+    }
+
+    pub fn reset_backoff(&mut self) {
         self.last_backoff = None;
     }
 
     /// Returns whether the plugin was taken to be broken.
-    pub fn got_through(&mut self) -> bool {
+    pub fn got_through(&mut self, records: usize) -> bool {
+        self.passed += records as u64;
         std::mem::take(&mut self.streak) >= BROKEN_AFTER
     }
 
     /// Returns whether this is the record that shows the plugin to be broken.
     pub fn trapped_on_first_attempt(&mut self) -> bool {
-        self.streak = self.streak.saturating_add(1);
+        self.streak = self.streak.saturating_add(u32::from(!self.is_trusted));
         self.streak == BROKEN_AFTER
     }
 

@@ -283,7 +283,8 @@ impl Flow {
         self.lanes.get(&lane).is_none_or(|lane| lane.records() == 0)
     }
 
-    /// Whether the lane can get no further until a penalty is over, or a table has loaded.
+    /// Whether the lane can get no further until a penalty is over, a table has loaded, or a
+    /// version that failed its probation is replaced.
     pub fn is_quiet(&self, lane_id: LaneId) -> bool {
         self.lanes.get(&lane_id).is_none_or(|lane| {
             lane.running_records == 0
@@ -291,7 +292,9 @@ impl Flow {
                     let is_idle = (node.ready(lane_id) == 0
                         || self.waits_for_readers(node, lane_id))
                         && !self.is_last_tick_due(id, lane_id);
-                    is_idle || self.missing_table_from(node).is_some()
+                    is_idle
+                        || node.failed_probation().is_some()
+                        || self.missing_table_from(node).is_some()
                 })
         })
     }
@@ -413,7 +416,8 @@ impl Flow {
             let History { attempts, came_by, arrived, penalized_until, .. } = run[0].clone();
             let (arrived, penalized_until) = self.steady_times(arrived, penalized_until, tally.now);
             let penalty = penalized_until.filter(|&until| until > tally.now);
-            let penalty = penalty.map(|until| Penalty { until, after_error: attempts > 0 });
+            let penalty =
+                penalty.map(|until| Penalty { until, after_error: attempts > 0, is_aside: false });
             let label = Label { attempts, penalty, ..Label::new(came_by, arrived) };
             parcels.push(Parcel { label, ..all.select(start..start + run.len()) });
             start += run.len();

@@ -5,13 +5,17 @@
 //! [`due`](Flow::due), runs the session, and hands the report to [`finish`](Flow::finish). And it
 //! stores each [`save`](Flow::save), whose cuts the sources may then commit.
 //!
+//! A driver that reloads nodes, or lets them be interrupted, also runs their [trials](Flow::offer_trial).
+//!
 //! Any call may change what is due, so the driver asks again after each. Nothing needs polling.
 
 mod bounds;
+mod broken;
 mod delivery;
 mod edit;
 mod errors;
 mod failing;
+mod fallback;
 mod finish;
 mod folding;
 mod health;
@@ -21,29 +25,37 @@ mod lane;
 mod local_crossings;
 mod mark_ticks;
 mod node;
+mod probation;
 mod routing;
 mod save;
 mod schedule;
 mod sensitivity;
+mod slow_records;
 mod source_order;
 mod status;
 mod steps;
 mod stored;
 mod tables;
 mod ticks;
+mod trials;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
+pub use broken::BrokenAtEnd;
 pub use edit::Obstacle;
 pub use failing::{Attempts, Failing};
+pub use fallback::{Rollback, RollbackError};
 use foldhash::HashMap;
 pub use holders::Holder;
 pub use lane::{Entry, Unfinished};
 pub use mark_ticks::MarkStatus;
+pub use probation::{Barrier, Score};
 pub use save::{QueueAppend, Save};
 pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
+pub use trials::Trial;
 
 use crate::queue::{Parcel, Queue};
 use crate::system_clock::SystemClock;
@@ -105,6 +117,8 @@ struct Running {
     /// All the parcels together.
     batch: Batch,
     began: Time,
+    /// The session is interrupted after this long, which is no fault of its records.
+    cutoff: Option<Duration>,
 }
 
 impl Flow {

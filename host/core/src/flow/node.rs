@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::Stats;
 use super::bounds::InSessions;
 use super::health::Health;
+use super::probation::Probation;
+use super::slow_records::AsideTrial;
+use super::{Rollback, Stats};
 use crate::keyed::Roster;
 use crate::queue::{Queue, Rules};
 use crate::{FlowFileId, LaneId, Load, NodeId, NodeSpec, Settings, Stream, Time};
@@ -25,6 +27,15 @@ pub(super) struct Node {
     /// The lane that was offered last, so that lanes take turns.
     pub turn: LaneId,
     pub health: Health,
+    /// Its plugin can affect nothing outside a session, so one may be interrupted or repeated.
+    pub is_free_of_side_effects: bool,
+    pub aside_trial: Option<AsideTrial>,
+    /// It is set while the node has a previous version.
+    pub probation: Option<Probation>,
+    /// It is set while the node runs the version that it has fallen back to.
+    pub rollback: Option<Rollback>,
+    /// The version that it last fell back from. Sessions of it that were still running commit nothing.
+    pub withdrawn_version: Option<u64>,
     /// Until then the node has used up its `rate`.
     pub paced_until: Time,
     pub next_tick: Option<Time>,
@@ -52,6 +63,7 @@ pub(super) enum Edit {
 }
 
 /// What the graph says about a node.
+#[derive(Clone)]
 pub(super) struct Wiring {
     pub spec: Arc<NodeSpec>,
     pub rules: Rules,
@@ -76,6 +88,7 @@ pub(super) struct Wiring {
     pub own_crossing: Option<Arc<str>>,
 }
 
+#[derive(Clone)]
 pub(super) struct Route {
     pub relationship: Arc<str>,
     pub readers: Vec<Reader>,
@@ -103,6 +116,11 @@ impl Node {
             in_sessions: InSessions::default(),
             turn: LaneId(0),
             health: Health::default(),
+            is_free_of_side_effects: false,
+            aside_trial: None,
+            probation: None,
+            rollback: None,
+            withdrawn_version: None,
             paced_until: Time::default(),
             next_tick: None,
             paused: false,

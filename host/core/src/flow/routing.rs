@@ -116,8 +116,11 @@ impl Flow {
 
             let mut parcels = Vec::new();
             for (penalty, mut part) in parts {
-                part.label.penalty =
-                    penalty.map(|wait| Penalty { until: tally.now + wait, after_error: false });
+                part.label.penalty = penalty.map(|wait| Penalty {
+                    until: tally.now + wait,
+                    after_error: false,
+                    is_aside: false,
+                });
                 self.node_mut(tally.node).stats.penalties +=
                     penalty.map_or(0, |_| part.len() as u64);
                 if part.len() <= MAX_PARCEL {

@@ -108,7 +108,9 @@ impl Flow {
     fn may_start(&self, node: &Node) -> Option<Time> {
         let has_instance = node.wiring.spec.role == Role::Sink
             || node.in_sessions.sessions < node.settings().concurrency;
-        let is_free = !node.is_halted() && self.missing_table(node).is_none();
+        let is_free = !node.is_halted()
+            && self.comparison(node).is_none()
+            && self.missing_table(node).is_none();
         (has_instance && is_free && self.blocker(node).is_none())
             .then(|| node.health.rests_until().max(node.paced_until))
     }
@@ -205,7 +207,6 @@ impl Flow {
         parcels: Vec<Parcel>,
         now: Time,
     ) -> Session {
-        let id = SessionId(self.number());
         let batch = match &parcels[..] {
             [only] => only.batch.clone(),
             several => Batch::concat(several.iter().map(|parcel| &parcel.batch)),
@@ -213,7 +214,6 @@ impl Flow {
         let lane = self.lane_mut(lane_id);
         lane.running_records += batch.len();
         lane.other_bytes += batch.weight();
-        let lane_name = lane.name.clone();
 
         let node = self.node_mut(node_id);
         node.begin_session(lane_id, InSessions::of(&parcels));
@@ -222,17 +222,36 @@ impl Flow {
             node.paced_until = now + pace(batch.len(), rate);
         }
         let (wiring, version) = (node.wiring.clone(), node.version);
+        let cutoff = node.cutoff(&parcels, now);
 
+        let offer = self.make_offer(node_id, lane_id, &parcels, batch.clone(), now);
+        let (node, lane, began) = (node_id, lane_id, now);
+        let running = Running { node, lane, wiring, version, parcels, batch, began, cutoff };
+        self.sessions.insert(offer.id, running);
+        Session::new(Offer { cutoff, ..offer })
+    }
+
+    /// What a session of the node is given for these parcels, which `batch` has all together.
+    pub(super) fn make_offer(
+        &mut self,
+        node_id: NodeId,
+        lane_id: LaneId,
+        parcels: &[Parcel],
+        batch: Batch,
+        now: Time,
+    ) -> Offer {
+        let (wiring, lane_name) =
+            (self.nodes[&node_id].wiring.clone(), self.lanes[&lane_id].name.clone());
         let isolation = parcels[0].label.isolation;
-        let offer = Offer {
-            id,
+        Offer {
+            id: SessionId(self.number()),
             node: wiring.spec.clone(),
             lane: lane_id,
             table: wiring.spec.stateful.then(|| self.table(&wiring, lane_name.text())),
             lane_name,
             now: self.clock_offset().to_system(now),
-            batch: batch.clone(),
-            history: histories(&parcels, self.clock_offset()),
+            batch,
+            history: histories(parcels, self.clock_offset()),
             needs_fresh: matches!(
                 isolation,
                 Isolation::Set { fresh: true, .. } | Isolation::Alone { fresh: true }
@@ -240,14 +259,12 @@ impl Flow {
             rows: self.rows_for(&wiring.spec),
             blobs: self.resources.blobs.clone(),
             marks_forks: wiring.marks_forks,
-            terms: self.delivery_terms((node_id, &wiring), lane_id, &parcels),
+            terms: self.delivery_terms((node_id, &wiring), lane_id, parcels),
             node_mark: self.lanes[&lane_id].marks.get(&node_id).and_then(|marks| marks.settled),
-            input_terms: self.input_terms(node_id, lane_id, &parcels, now),
-        };
-        let running =
-            Running { node: node_id, lane: lane_id, wiring, version, parcels, batch, began: now };
-        self.sessions.insert(id, running);
-        Session::new(offer)
+            input_terms: self.input_terms(node_id, lane_id, parcels, now),
+            cutoff: None,
+            trial: None,
+        }
     }
 }
 
@@ -265,7 +282,7 @@ pub(super) fn pace(records: usize, rate: f64) -> Duration {
     Duration::try_from_secs_f64(records as f64 / rate).unwrap_or(Duration::MAX)
 }
 
-/// A broken plugin is offered only one batch for each backoff. Records that it has not tried go
+/// A broken plugin retries only one record for each backoff. Records that it has not tried go
 /// first, since they are more likely to get through than those that have trapped.
 fn prefers_untried(node: &Node) -> bool {
     node.health.is_broken() && node.load.ready > 0

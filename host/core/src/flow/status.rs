@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::node::{Edit, Node};
-use super::{Failing, Flow, Holder, MarkStatus};
+use super::{Failing, Flow, Holder, MarkStatus, Rollback};
 use crate::queue::Parcel;
 use crate::{
     Batch, Entry, FAILURE, FlowFileId, LaneId, Load, NodeId, NodeSpec, Origin, PartKind, Position,
@@ -29,6 +29,8 @@ pub struct Stats {
     pub busy: Duration,
     pub rollbacks: u64,
     pub traps: u64,
+    /// How often it has gone back to its previous version.
+    pub version_rollbacks: u64,
     pub yields: u64,
     /// How often it has penalized a record.
     pub penalties: u64,
@@ -107,6 +109,10 @@ pub struct NodeStatus {
     pub mark: Option<MarkStatus>,
     /// For a node with `partition-by` or `event-time`, a record that keeps a lane from getting on.
     pub holder: Option<Holder>,
+    /// While the node's version is on probation, when that ends.
+    pub probation_until: Option<Time>,
+    /// It is set while the node runs the version that it has fallen back to.
+    pub rollback: Option<Rollback>,
 }
 
 #[derive(Clone, Debug)]
@@ -162,6 +168,8 @@ impl Flow {
                     now,
                 ),
                 mark,
+                probation_until: node.probation_until(now),
+                rollback: node.rollback.clone(),
             }
         };
         self.order.iter().map(status).collect()
@@ -235,12 +243,11 @@ impl Flow {
         if node.paused {
             return Condition::Paused;
         }
-        if let Some(cause) = health.backoff_cause.clone().filter(|_| now < health.backoff_until) {
-            return Condition::BackingOff {
-                until: health.backoff_until,
-                cause,
-                broken: health.is_broken(),
-            };
+        let broken = node.is_broken();
+        let has_records = node.load.records() + node.in_sessions.records > 0;
+        let is_backing_off = now < health.backoff_until || (broken && has_records);
+        if let Some(cause) = health.backoff_cause.clone().filter(|_| is_backing_off) {
+            return Condition::BackingOff { until: health.backoff_until.max(now), cause, broken };
         }
         // A node that is trying again is still waiting, until it gets somewhere.
         let retries = health.waiting_for.is_some() && !node.running.is_empty();
@@ -269,7 +276,11 @@ impl Flow {
         if node.load.ready > 0 || own.any(|lane| !lane.ended && lane.records() > 0) {
             return Condition::Running;
         }
-        let release = node.queues.values().filter_map(|queue| queue.next_release()).min();
+        if node.aside_trial.is_some() {
+            return Condition::Running;
+        }
+        let trials = node.queues.values().filter_map(|queue| Some(queue.first_aside()?.0));
+        let release = node.queues.values().filter_map(|it| it.next_release()).chain(trials).min();
         release.map_or(Condition::Idle, |until| Condition::Penalized { until })
     }
 }

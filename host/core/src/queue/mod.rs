@@ -68,8 +68,7 @@ impl HoldsBack {
 pub(crate) struct Queue {
     rules: Rules,
     lines: Lines,
-    /// By the end of the penalty, and then by first id.
-    penalized: BTreeMap<(Time, FlowFileId), Parcel>,
+    penalized: BTreeMap<PenaltyPlace, Parcel>,
     /// An entry for each key that a penalized record has.
     holds: HashMap<Box<[u8]>, Hold>,
     /// The records that wait for earlier ones, by their first sequence number and id. Sequence numbers
@@ -78,6 +77,14 @@ pub(crate) struct Queue {
     load: Load,
     /// No queued record arrived before this time. It is not moved forward when records leave.
     pub oldest: Option<Time>,
+}
+
+/// Orders the penalized parcels by the end of the penalty, with those that are set aside last.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct PenaltyPlace {
+    is_aside: bool,
+    until: Time,
+    first: FlowFileId,
 }
 
 #[derive(Default)]
@@ -121,9 +128,23 @@ impl Queue {
             .chain(self.early.values())
     }
 
-    /// When the first penalty ends.
+    /// When the first penalty ends, of the records that are not set aside.
     pub fn next_release(&self) -> Option<Time> {
-        self.penalized.keys().next().map(|&(until, _)| until)
+        self.penalized.keys().next().filter(|place| !place.is_aside).map(|place| place.until)
+    }
+
+    /// The first record that is set aside, and when it is due for a trial.
+    pub fn first_aside(&self) -> Option<(Time, &Parcel)> {
+        let start = PenaltyPlace { is_aside: true, until: Time::default(), first: FlowFileId(0) };
+        self.penalized.range(start..).next().map(|(place, parcel)| (place.until, parcel))
+    }
+
+    /// Takes a record that is set aside, if it is still there.
+    pub fn take_aside(&mut self, (until, first): (Time, FlowFileId)) -> Option<Parcel> {
+        let mut freed = Vec::new();
+        let parcel = self.end_penalty(PenaltyPlace { is_aside: true, until, first }, &mut freed);
+        freed.into_iter().for_each(|parcel| self.screen(parcel));
+        parcel
     }
 
     /// Puts each record in its place, whether it is new or comes back.
@@ -139,7 +160,7 @@ impl Queue {
             match parcel.label.penalty.filter(|_| self.rules.serves_penalties) {
                 Some(penalty) => {
                     let first = parcel.first_id();
-                    if self.penalize(parcel, penalty.until) {
+                    if self.penalize(parcel, penalty) {
                         lowest_hold = Some(lowest_hold.map_or(first, |lowest| first.min(lowest)));
                     }
                 }
@@ -158,7 +179,7 @@ impl Queue {
 
     /// Ends the penalties that are over, or only that of the first record or group.
     pub fn release(&mut self, now: Time, only_first: bool) {
-        let over = self.penalized.iter().take_while(|((until, _), _)| *until <= now);
+        let over = self.penalized.iter().take_while(|(at, _)| !at.is_aside && at.until <= now);
         let group = self
             .penalized()
             .next()
@@ -176,7 +197,16 @@ impl Queue {
             |parcel: &Parcel| parcel.label.penalty.is_some_and(|penalty| penalty.after_error);
         let places =
             self.penalized.iter().filter(|(_, parcel)| caused(parcel)).map(|(&place, _)| place);
-        self.end_penalties(places.collect());
+        let places: Vec<_> = places.collect();
+        // A new version may not trap at all, and a new instance for each record would be slow.
+        for place in &places {
+            if let Some(Parcel { label, .. }) = self.penalized.get_mut(place)
+                && matches!(label.isolation, Isolation::Alone { .. })
+            {
+                label.isolation = Isolation::None;
+            }
+        }
+        self.end_penalties(places);
     }
 
     /// Takes the records that arrived by `time`, wherever they are.
@@ -216,7 +246,7 @@ impl Queue {
     }
 
     /// Returns whether the parcel holds any key back.
-    fn penalize(&mut self, parcel: Parcel, until: Time) -> bool {
+    fn penalize(&mut self, parcel: Parcel, Penalty { until, is_aside, .. }: Penalty) -> bool {
         let parcel = parcel.compacted();
         let mut holds_back = false;
         for (id, key) in keyed(&parcel, self.rules.holds_back) {
@@ -224,22 +254,28 @@ impl Queue {
             holds_back = true;
         }
         self.load += Load::of_penalized(&parcel, self.rules.holds_back);
-        self.penalized.insert((until, parcel.first_id()), parcel);
+        self.penalized.insert(PenaltyPlace { is_aside, until, first: parcel.first_id() }, parcel);
         holds_back
     }
 
-    fn end_penalties(&mut self, places: Vec<(Time, FlowFileId)>) {
+    fn end_penalties(&mut self, places: Vec<PenaltyPlace>) {
         let mut freed = Vec::new();
         for place in places {
-            let mut parcel = self.penalized.remove(&place).expect("the caller has just seen it");
-            self.load -= Load::of_penalized(&parcel, self.rules.holds_back);
-            for (id, key) in keyed(&parcel, self.rules.holds_back) {
-                self.lift_hold(key, id, &mut freed);
-            }
-            parcel.label.penalty = None;
-            freed.push(parcel);
+            let parcel = self.end_penalty(place, &mut freed);
+            freed.extend(parcel);
         }
         freed.into_iter().for_each(|parcel| self.screen(parcel));
+    }
+
+    /// Takes a penalized parcel, and adds the records that it held back to `freed`.
+    fn end_penalty(&mut self, place: PenaltyPlace, freed: &mut Vec<Parcel>) -> Option<Parcel> {
+        let mut parcel = self.penalized.remove(&place)?;
+        self.load -= Load::of_penalized(&parcel, self.rules.holds_back);
+        for (id, key) in keyed(&parcel, self.rules.holds_back) {
+            self.lift_hold(key, id, freed);
+        }
+        parcel.label.penalty = None;
+        Some(parcel)
     }
 
     fn lift_hold(&mut self, key: &[u8], id: FlowFileId, freed: &mut Vec<Parcel>) {

@@ -26,6 +26,8 @@ pub(crate) struct Label {
     pub isolation: Isolation,
     /// A session of this node has had the records, and gave them back.
     pub came_back: bool,
+    /// A trial has shown that the record does not run out of time, so its session is not interrupted.
+    pub gets_whole_time: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -33,6 +35,8 @@ pub(crate) struct Penalty {
     pub until: Time,
     /// It follows an error in this node, so a new version of the node lifts it.
     pub after_error: bool,
+    /// When it is over, the record is due for a trial, and stays penalized until that has ended.
+    pub is_aside: bool,
 }
 
 /// Which other records may be in a session with this one. `fresh` asks for a new instance.
@@ -58,6 +62,7 @@ impl Label {
             penalty: None,
             isolation: Isolation::None,
             came_back: false,
+            gets_whole_time: false,
         }
     }
 }

@@ -30,7 +30,7 @@ use crate::queue::HoldsBack;
 use crate::state::Table;
 use crate::{
     Batch, Blobs, Ending, ErrorKind, HostFault, LaneId, LaneName, Malformed, MemoryBlobs, NodeSpec,
-    Processor, RecordError, Scope, SessionId, StateStore, Time,
+    Processor, RecordError, Scope, SessionId, StateStore, Time, Trial,
 };
 
 /// What each output, edit, write and event counts against `limits.output`, besides its bytes.
@@ -99,6 +99,8 @@ pub(crate) struct Offer {
     /// The mark of the last mark tick that the node has settled in this lane.
     pub node_mark: Option<i64>,
     pub input_terms: Option<InputTerms>,
+    pub cutoff: Option<Duration>,
+    pub trial: Option<Trial>,
 }
 
 pub(crate) use inputs::Histories;
@@ -194,6 +196,8 @@ impl Session {
             terms: DeliveryTerms::default(),
             node_mark: None,
             input_terms: None,
+            cutoff: None,
+            trial: None,
         })
     }
 
@@ -220,6 +224,17 @@ impl Session {
     /// The version of the node that this session runs on.
     pub fn node(&self) -> &Arc<NodeSpec> {
         &self.offer.node
+    }
+
+    /// If it is set, the trigger must end in a timeout after this long, which is less than
+    /// `limits.time`. The guest is not told of it.
+    pub fn cutoff(&self) -> Option<Duration> {
+        self.offer.cutoff
+    }
+
+    /// What the session is for, if it is a trial.
+    pub fn trial(&self) -> Option<Trial> {
+        self.offer.trial
     }
 
     pub fn lane(&self) -> LaneId {

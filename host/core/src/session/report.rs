@@ -117,6 +117,33 @@ impl Report {
         self.rest.as_ref()
     }
 
+    /// The same session with nothing done, checkpoints included, so that its records stay queued.
+    /// Only the provenance events that outlast a rollback are kept.
+    pub(crate) fn rolled_back(mut self) -> Self {
+        self.fates.fill(Fate::Untouched);
+        self.reported.retain(|reported| reported.forced);
+        Self {
+            errors: BTreeMap::new(),
+            retried: Vec::new(),
+            outputs: Vec::new(),
+            remainder: None,
+            writes: Vec::new(),
+            counters: Vec::new(),
+            rolled_back: Some(None),
+            rest: None,
+            ending: Ending::Returned,
+            wants_tick_again: false,
+            ..self
+        }
+    }
+
+    /// The same session as if the whole trigger had returned this error, so that it is narrowed down.
+    pub(crate) fn suspected_of(self, error: RecordError) -> Self {
+        let mut report = self.rolled_back();
+        report.fates.fill(Fate::Suspect);
+        Self { rolled_back: None, ending: Ending::Error(error), ..report }
+    }
+
     /// The messages of the failed inputs' errors, for a driver that masks secrets in them.
     pub fn messages_mut(&mut self) -> impl Iterator<Item = &mut Arc<str>> {
         self.errors.values_mut().map(|error| &mut error.message)

@@ -2,11 +2,14 @@
 
 mod errors;
 mod merges;
+mod probation;
 mod rig;
 mod sessions;
+mod slow_records;
 mod state;
 mod time;
 mod traps;
+mod versions_rig;
 
 use std::sync::Arc;
 use std::time::Duration;

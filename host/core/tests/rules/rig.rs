@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{
-    Arrival, Body, Column, Condition, Ending, Entry, ErrorKind, Flow, FlowFile, FlowFileId, Graph,
-    Input, LaneId, Mark, MemoryBlobs, MemoryState, NodeId, NodeSpec, NodeStatus, Outputs, Position,
-    Processor, RecordError, Resources, Role, Session, Settings, StateStore, Time,
+    Arrival, Body, BrokenAtEnd, Column, Condition, Ending, Entry, ErrorKind, Flow, FlowFile,
+    FlowFileId, Graph, Input, LaneId, Mark, MemoryBlobs, MemoryState, NodeId, NodeSpec, NodeStatus,
+    Outputs, Position, Processor, RecordError, Resources, Role, Session, Settings, StateStore,
+    Time,
 };
 
 pub struct Rig {
@@ -85,6 +86,7 @@ impl Rig {
     pub fn run(&mut self, mut guest: impl FnMut(&mut Session) -> Ending + Send) {
         self.flow.end(self.lane);
         while let Some(due) = self.work(&mut guest).filter(|_| !self.flow.is_done()) {
+            self.settle_broken_nodes().unwrap();
             self.now = due;
         }
         assert!(self.flow.is_done());
@@ -100,6 +102,22 @@ impl Rig {
             self.now = due;
         }
         self.now = end;
+    }
+
+    pub fn end(&mut self) {
+        self.flow.end(self.lane);
+    }
+
+    pub fn settle_broken_nodes(&mut self) -> Result<(), BrokenAtEnd> {
+        self.flow.settle_broken_nodes(|_| true)
+    }
+
+    /// Makes the stage's batches this small, by bounding the queue of its reader.
+    pub fn limit_batches(&mut self, records: usize) {
+        let mut nodes: Vec<_> = self.flow.nodes().map(|(_, spec)| NodeSpec::clone(spec)).collect();
+        let out = nodes.iter_mut().find(|spec| &*spec.name == "out").unwrap();
+        out.settings.queue.records = records;
+        self.flow.rewire(&Graph::new(nodes).unwrap(), 1 << 30, self.now);
     }
 
     pub fn reload(&mut self) {

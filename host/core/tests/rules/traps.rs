@@ -85,16 +85,78 @@ fn one_poison_record_in_a_thousand_costs_ten_milliseconds_each() {
 }
 
 #[test]
-fn a_broken_plugin_gets_one_batch_for_each_backoff_and_fails_nothing() {
+fn a_broken_plugin_tries_each_record_once_and_then_one_for_each_backoff() {
     let mut rig = Rig::new(|_| {});
     rig.read(numbers(500));
     rig.run_for(3600 * SECOND, &mut traps_on(|_| true));
     assert!(matches!(rig.condition(), Condition::BackingOff { broken: true, .. }));
-    assert_eq!(rig.trigger_times().into_iter().filter(|&at| at > 10).count(), 359);
+    assert_eq!(rig.trigger_times().into_iter().filter(|&at| at > 10).count(), 357);
     assert_eq!((rig.dead.len(), rig.committed), (0, 0));
     rig.reload();
     rig.run(each(pass));
     assert_eq!((rig.out.len(), rig.committed, rig.elapsed()), (500, 500, 3600 * SECOND));
+}
+
+#[test]
+fn a_broken_plugin_rests_after_every_thousand_records() {
+    let mut rig = Rig::new(|_| {});
+    rig.read(numbers(5000));
+    rig.run_for(5 * SECOND, &mut traps_on(|_| true));
+    assert!((1000..1200).contains(&rig.status().queue.penalized));
+    assert!(matches!(rig.condition(), Condition::BackingOff { broken: true, .. }));
+}
+
+#[test]
+fn good_records_wait_under_a_second_behind_a_burst_of_traps_in_batches_of_any_size() {
+    for (batch, good) in [(1, 20), (10, 200), (1000, 20_000)] {
+        let mut rig = Rig::new(|_| {});
+        rig.limit_batches(batch);
+        rig.read(numbers(300 + good));
+        rig.run_for(SECOND, &mut traps_on(|number| number < 300));
+        assert_eq!((rig.out.len(), rig.dead.len()), (good, 0), "{batch}");
+    }
+}
+
+#[test]
+fn the_retries_of_a_burst_do_not_hold_up_later_records() {
+    let mut rig = Rig::new(|_| {});
+    let mut guest = traps_on(|number| number < 300);
+    rig.read(numbers(300));
+    for second in 1..=300 {
+        rig.read(vec![FlowFile::new("1000")]);
+        rig.run_for(SECOND, &mut guest);
+        assert!(rig.out.len() + 10 >= second);
+    }
+    assert_eq!((rig.dead.len(), rig.committed), (300, 600));
+}
+
+#[test]
+fn input_that_ends_in_a_burst_finishes_if_more_records_have_passed_than_are_left() {
+    for burst in [100, 300] {
+        let mut rig = Rig::new(|_| {});
+        rig.read(numbers(2 * burst + 1));
+        rig.run(traps_on(|number| number > burst));
+        assert_eq!((rig.out.len(), rig.dead.len()), (burst + 1, burst));
+        assert!(rig.dead.iter().all(|record| error_of(record) == ["trap", "on purpose", "3"]));
+        assert!(rig.elapsed() < 91 * SECOND);
+    }
+}
+
+#[test]
+fn input_that_ends_in_a_burst_cannot_finish_otherwise_unless_the_records_are_held() {
+    let outcome = |hold: &[ErrorKind]| {
+        let mut rig = Rig::new(|settings| settings.hold = hold.into());
+        rig.read(numbers(300));
+        rig.run_for(SECOND, &mut traps_on(|number| number >= 150));
+        assert_eq!(rig.settle_broken_nodes(), Ok(()), "more records may come");
+        rig.end();
+        let outcome = rig.settle_broken_nodes().map_err(|broken| (broken.passed, broken.left));
+        rig.run_for(600 * SECOND, &mut traps_on(|number| number >= 150));
+        assert_eq!((rig.dead.len(), rig.committed), (0, 150));
+        outcome
+    };
+    assert_eq!(outcome(&[]), Err((150, 150)));
+    assert_eq!(outcome(&[ErrorKind::Trap]), Ok(()));
 }
 
 #[test]

@@ -14,9 +14,13 @@ impl State {
     }
 
     pub(super) fn end_local_crossings(&mut self) {
-        let names = self.flow.nodes().map(|(_, spec)| spec.name.clone());
-        let ended: BTreeSet<Arc<str>> = names.filter(|name| self.has_ended(name)).collect();
+        let ended = self.ended_sources();
         self.flow.end_local_crossings(|source| ended.contains(source));
+    }
+
+    pub(super) fn ended_sources(&self) -> BTreeSet<Arc<str>> {
+        let names = self.flow.nodes().map(|(_, spec)| spec.name.clone());
+        names.filter(|name| self.has_ended(name)).collect()
     }
 
     /// Whether all the sources that feed this crossing are exhausted.
@@ -30,7 +34,7 @@ impl State {
 
     /// Whether the source will open no more lanes, and none of its records wait in a durable queue
     /// that has no lane. The feed with no node is the one that reads those queues.
-    fn has_ended(&self, source: &str) -> bool {
+    pub(super) fn has_ended(&self, source: &str) -> bool {
         let matters = |feed: &&Feed| feed.node.is_none() || *feed.name == *source;
         // A source that has failed has no feed either, but it has asked the run to stop.
         self.lifecycle.stop_requests == 0

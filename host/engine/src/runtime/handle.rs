@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Context as _;
 use headrace_core::{ClockOffset, Event, LaneStatus, NodeStatus, Queued, Time};
-use headrace_plan::Plan;
+use headrace_plan::{Plan, Version};
 use headrace_store::DataDir;
 
 use super::shared::Shared;
@@ -111,6 +111,14 @@ impl Handle {
             state.flow.set_paused(id, paused);
         }
         Ok(())
+    }
+
+    /// Puts a processor back on its previous version, and returns that.
+    pub fn roll_back(&self, node: &str) -> anyhow::Result<Arc<Version>> {
+        let mut state = self.0.lock();
+        let id = state.flow.node(node).with_context(|| format!("the flow has no node `{node}`"))?;
+        state.roll_back(&self.0, id)?;
+        Ok(state.plan.versions[node].clone())
     }
 
     pub fn observe(&self, observer: Arc<dyn Observer>) {

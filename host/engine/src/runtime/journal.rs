@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use headrace_core::{Consequence, Event, Trouble};
+use headrace_core::{Consequence, Event, RecordError, Trouble};
 use headrace_sandbox::sanitize;
 use humantime::format_duration;
 use parking_lot::Mutex;
@@ -58,6 +58,21 @@ impl Observer for Journal {
             Event::Recovered { node } => {
                 tracing::info!(%node, "a record got through, so the plugin is in use again")
             }
+            Event::RolledBack { node, rollback, plugin, error } => {
+                let (plugin, cause) =
+                    (plugin.as_deref().unwrap_or_default(), example(error.as_ref()));
+                tracing::warn!(
+                    %node,
+                    "rolled back to its previous version {rollback}. It runs {plugin} until its files \
+                     change or the run ends{cause}"
+                );
+            }
+            Event::FailedProbation { node, score, barrier, error } => tracing::error!(
+                %node,
+                "the node is broken, because {score}. It cannot be rolled back, since {barrier}. \
+                 Records stay queued until the version is replaced, or the node has `probation: off`{}",
+                example(error.as_ref())
+            ),
             Event::Fault { node, fault } => {
                 if self.admit(node, "faults of the host", 1, &fault.0) {
                     tracing::error!(%node, "its records stay queued, because {}", sanitize(&fault.0));
@@ -73,6 +88,11 @@ impl Observer for Journal {
             Event::Step(_) | Event::Finished { .. } => {}
         }
     }
+}
+
+/// A sentence to end a message with, about one of the errors of a version that was rejected.
+fn example(error: Option<&RecordError>) -> String {
+    error.map(|error| format!(". One error: {}", sanitize(&error.to_string()))).unwrap_or_default()
 }
 
 impl Journal {

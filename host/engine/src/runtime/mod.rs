@@ -22,6 +22,7 @@ mod saves;
 mod shared;
 mod state;
 mod tables;
+mod versions;
 mod writers;
 
 use std::collections::BTreeMap;
@@ -123,6 +124,7 @@ impl Runtime {
         }
         let plan = Arc::new(plan);
         let mut state = State::new(flow, plan.clone());
+        state.follow_plan_for_versions(None, clock.now());
         state.resume_tables(&data).context("cannot open the tables")?;
         let shared = Shared::new(state, clock, data, loader.secrets().clone());
         shared.supervise_threads();
@@ -152,8 +154,11 @@ impl Runtime {
         let mut state = shared.lock();
         let is_over = |state: &State| state.lifecycle.stop_requests > 0 || state.is_finished();
         while !is_over(&state) {
-            state.wait_until(None, move |state| is_over(state) || state.may_end_local_crossings());
+            state.wait_until(None, move |state| {
+                is_over(state) || state.may_end_local_crossings() || state.has_broken_node_at_end()
+            });
             state.end_local_crossings();
+            state.settle_broken_nodes();
         }
         let drained = !state.is_finished();
         if drained {

@@ -7,6 +7,8 @@
 //! runs for each core, since more threads would only take turns and pay for each switch. Every
 //! other session gets a thread at once, and a quick one that overruns no longer counts against that
 //! limit. So a guest that spins or waits holds the others up by [`QUICK`] at most.
+//!
+//! The threads also run the flow's trials, each on an instance that is dropped afterwards.
 
 use std::collections::BTreeMap;
 use std::num::NonZero;
@@ -19,6 +21,7 @@ use headrace_plan::Instances;
 use super::Stage;
 use super::shared::Shared;
 use super::state::{Lifecycle, State};
+use super::versions::StartedTrial;
 
 /// A session is quick if it is shorter than this. A switch between threads would then be a
 /// noticeable part of its cost.
@@ -102,6 +105,10 @@ impl Pool {
         }
         self.retired.extend(old.into_values().flat_map(|pooled| pooled.parked));
         self.ensure_idle_worker(shared);
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes.iter().map(|pooled| pooled.node)
     }
 
     pub fn has(&self, node: NodeId) -> bool {
@@ -205,6 +212,19 @@ fn work(shared: &Arc<Shared>, thread: usize) {
     let mut last = None;
     let mut state = shared.lock();
     while state.lifecycle.stage < Stage::Stopped {
+        if state.lifecycle.stage < Stage::Stopping
+            && let Some(StartedTrial { node, session, mut processor }) =
+                state.start_trial(shared.now())
+        {
+            state.pool.mark_busy(shared, thread);
+            drop(state);
+            let report = session.run(&mut *processor);
+            drop(processor);
+            state = shared.lock();
+            state.pool.idle.push(thread);
+            state.finish_trial(shared, node, report);
+            continue;
+        }
         let State { pool, flow, lifecycle: Lifecycle { stage, .. }, .. } = &mut *state;
         if !pool.retired.is_empty() {
             let retired = std::mem::take(&mut pool.retired);
@@ -226,12 +246,14 @@ fn work(shared: &Arc<Shared>, thread: usize) {
             state.pool.idle.push(thread);
             state.flow.finish(report, now);
         } else {
-            state.wait(move |State { pool, flow, lifecycle: Lifecycle { stage, .. }, .. }| {
+            state.wait(move |state| {
+                let State { pool, flow, lifecycle: Lifecycle { stage, .. }, .. } = state;
                 match stage {
                     Stage::Stopped => Some(Time::default()),
                     _ if pool.idle.last() != Some(&thread) => None,
                     _ if !pool.retired.is_empty() => Some(Time::default()),
-                    _ => pool.due(flow).filter(|_| *stage < Stage::Stopping),
+                    Stage::Stopping => None,
+                    _ => pool.due(flow).into_iter().chain(state.trial_due()).min(),
                 }
             });
         }

@@ -138,10 +138,14 @@ impl Reloader {
             "the flow is stopping"
         );
         state.suspend_tables_changed_by(&plan);
-        if let Err(refusal) = prepare_edit(shared, &mut state, (old, &plan), &opened) {
+        let prepared = prepare_edit(shared, &mut state, (old, &plan), &opened);
+        // A plan that was read before a rollback would undo it, so the files are read again.
+        let is_stale = state.plan.withdrawn.len() != old.withdrawn.len();
+        if prepared.is_err() || is_stale {
             state.flow.cancel_edit();
             state.follow_plan_for_tables(&shared.data);
-            return Err(refusal);
+            state.reloads.is_requested |= is_stale;
+            return prepared;
         }
 
         state.sources.are_starting = true;
@@ -154,6 +158,7 @@ impl Reloader {
         let next_flowfile = state.flow.next_flowfile_id();
         opened.assign(shared, &mut state);
         state.plan = plan.clone();
+        state.follow_plan_for_versions(Some(old), shared.now());
         state.follow_plan_for_tables(&shared.data);
         state.tell_steps_if_wanted();
         retire_sources(shared, &mut state, &opened.sources());
@@ -329,6 +334,8 @@ fn changes(old: &Plan, new: &Plan, opened: &OpenedNodes) -> Vec<(Arc<str>, Strin
         plan.graph.index_of(name).map(|index| plan.graph.nodes()[index].clone())
     };
     let names: BTreeSet<_> = old.behaviours.keys().chain(new.behaviours.keys()).collect();
+    let ends_rollback =
+        |name: &str| old.withdrawn.contains_key(name) && !new.withdrawn.contains_key(name);
     let change = |name: &Arc<str>| match (spec(old, name), spec(new, name)) {
         (None, _) => Some("added".to_owned()),
         (_, None) => Some("removed".to_owned()),
@@ -337,7 +344,8 @@ fn changes(old: &Plan, new: &Plan, opened: &OpenedNodes) -> Vec<(Arc<str>, Strin
             _ if opened.names().any(|other| other == name) || old != new => {
                 Some("new settings".to_owned())
             }
-            _ => None,
+            _ => ends_rollback(name)
+                .then(|| "its files have the version that it runs again".to_owned()),
         },
     };
     // A node comes before its parts, so a change to a part is told only if the node has none.

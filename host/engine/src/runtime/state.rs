@@ -10,6 +10,7 @@ use headrace_plan::Plan;
 use super::intake::{Feed, FeedId, OpenLane, Replays};
 use super::pool::Pool;
 use super::tables::Tables;
+use super::versions::PreviousVersions;
 use super::{Refusal, Reload, Stage};
 use crate::stored::{News, Provisional};
 
@@ -21,6 +22,7 @@ pub(crate) struct State {
     pub(super) lifecycle: Lifecycle,
     pub(super) sources: Sources,
     pub(super) pool: Pool,
+    pub(super) previous_versions: PreviousVersions,
     pub(super) tables: Tables,
     /// The nodes that have a sink's thread, each with the new sink that it has yet to take up.
     pub(super) sinks: BTreeMap<NodeId, Option<Box<dyn Sink>>>,
@@ -81,6 +83,7 @@ impl State {
             },
             sources: Sources { are_starting: true, ..Sources::default() },
             pool: Pool::new(),
+            previous_versions: PreviousVersions::new(),
             tables: Tables::default(),
             sinks: BTreeMap::new(),
             reloads: Reloads::default(),
@@ -100,6 +103,18 @@ impl State {
             && self.provisional.is_empty()
             && self.flow.is_done()
             && self.sources.feeds.values().all(|feed| feed.exhausted)
+    }
+
+    pub(super) fn has_broken_node_at_end(&self) -> bool {
+        self.flow.has_broken_node_at_end(|source| self.has_ended(source))
+    }
+
+    /// Ends the run with an error if a broken node can never finish its records.
+    pub(super) fn settle_broken_nodes(&mut self) {
+        let ended = self.ended_sources();
+        if let Err(broken) = self.flow.settle_broken_nodes(|source| ended.contains(source)) {
+            self.lifecycle.fail(broken.into());
+        }
     }
 
     pub(super) fn set_stage(&mut self, stage: Stage, phase: Phase) {

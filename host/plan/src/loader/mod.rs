@@ -3,6 +3,7 @@
 
 mod connector;
 mod delivery;
+mod deployment;
 mod fingerprints;
 mod keying;
 mod needs;
@@ -28,6 +29,7 @@ use headrace_core::{DEFAULT_IN_FLIGHT, Graph, NodeSpec, Role, Settings};
 use headrace_sandbox::{Sandbox, Secrets, Setup};
 
 use self::connector::Checks;
+pub use self::deployment::Deployment;
 pub use self::fingerprints::Fingerprints;
 pub use self::keying::{Candidate, Expansion, InputPart};
 use self::processor::load_pinned;
@@ -38,7 +40,7 @@ use self::shape::Written;
 pub use self::shape::setting_keys;
 use self::syntax::{FlowKeys, NodeKeys, ProcessorKeys, SinkKeys};
 use self::wiring::{Unwired, wire};
-use crate::yaml::{Document, Node, Problem, Variables};
+use crate::yaml::{Document, Node, Problem, Substitution, Variables};
 use crate::{Behaviour, Delivery, FAILURE_STORE, Plan, PluginSource};
 
 /// Whether the operator chose the data directory.
@@ -133,6 +135,7 @@ struct Findings {
     files: Vec<PathBuf>,
     kept: Vec<(Arc<str>, Problem)>,
     fingerprints: Option<Fingerprints>,
+    withdrawn: BTreeMap<Arc<str>, Deployment>,
 }
 
 impl Load<'_> {
@@ -197,14 +200,16 @@ impl Load<'_> {
         }
 
         let (mut unwired, mut versions) = (Vec::new(), BTreeMap::new());
-        let mut at_least_once = BTreeSet::new();
+        let (mut deployments, mut at_least_once) = (BTreeMap::new(), BTreeSet::new());
         for node in &nodes {
             let mut spec = NodeSpec::new(node.name, node.role);
             match node.role {
                 Role::Source => {}
                 Role::Processor => {
-                    let version;
-                    (spec, version) = self.processor(node, &defaults, found)?;
+                    let deployment;
+                    (spec, deployment) = self.processor(node, &defaults, &substitutions, found)?;
+                    let version = deployment.version.clone();
+                    deployments.insert(spec.name.clone(), deployment);
                     behaviours.insert(spec.name.clone(), Behaviour::Processor(version.clone()));
                     versions.insert(spec.name.clone(), version);
                 }
@@ -252,6 +257,8 @@ impl Load<'_> {
             at_least_once,
             storage,
             versions,
+            deployments,
+            withdrawn: std::mem::take(&mut found.withdrawn),
             input_parts,
             kept: Vec::new(),
             fingerprints,
@@ -309,8 +316,9 @@ impl Load<'_> {
         &self,
         &Written { name, node, .. }: &Written,
         defaults: &Node,
+        substitutions: &[Substitution],
         found: &mut Findings,
-    ) -> Result<(NodeSpec, Arc<Version>), Problem> {
+    ) -> Result<(NodeSpec, Deployment), Problem> {
         let ProcessorKeys { plugin, sha256 } = node.part()?;
         let source = PluginSource::new(&plugin, self.base());
         if let PluginSource::File(path) = &source {
@@ -320,17 +328,27 @@ impl Load<'_> {
         let request = Request { name, base: self.base(), with, layers };
         let setup = Setup { secrets: self.loader.secrets.clone(), ..request.setup()? };
 
-        let previous = self.previous.and_then(|plan| plan.versions.get(name));
+        let running = self.previous.and_then(|plan| plan.deployments.get(name));
+        let withdrawn = self.previous.and_then(|plan| plan.withdrawn.get(name));
+        let known = running.into_iter().chain(withdrawn).map(|it| &it.version);
         let version = load_pinned(&self.loader.sandbox, &source, node, sha256.as_deref())
-            .and_then(|plugin| request.configure(source, plugin, setup, previous));
-        let version = match (version, previous) {
-            (Err(cause), Some(previous)) => {
-                found.kept.push((name.into(), cause));
-                previous.clone()
+            .and_then(|plugin| request.configure(source, plugin, setup, known));
+        let written =
+            version.map(|it| Deployment::new(it, sha256.is_some(), &request.with, substitutions));
+        let deployment = match (written, running) {
+            (Ok(written), Some(running)) if withdrawn.is_some_and(|it| it.is_same_as(&written)) => {
+                found.withdrawn.insert(name.into(), written);
+                running.clone()
             }
-            (version, _) => version?,
+            (Err(cause), Some(running)) => {
+                found.kept.push((name.into(), cause));
+                // A file that is half written may yet turn out to be the withdrawn one.
+                found.withdrawn.extend(withdrawn.map(|it| (name.into(), it.clone())));
+                running.clone()
+            }
+            (written, _) => written?,
         };
-        Ok((request.spec(&version)?, version))
+        Ok((request.spec(&deployment.version)?, deployment))
     }
 }
 

@@ -36,6 +36,24 @@ impl Version {
         &self.configured.demands
     }
 
+    /// Whether its plugin can change anything outside its sessions.
+    pub fn has_side_effects(&self) -> bool {
+        let Allow { dirs, http, env: _, tables: _ } = &self.setup.allow;
+        !http.is_empty() || dirs.values().any(|dir| dir.write)
+    }
+
+    pub(super) fn allow(&self) -> &Allow {
+        &self.setup.allow
+    }
+
+    /// The values of the properties that its plugin declares secret, as JSON.
+    pub(super) fn secret_properties(&self) -> impl Iterator<Item = &str> {
+        let declared = &self.plugin.description().properties;
+        let is_secret = move |name: &str| declared.iter().any(|it| it.secret && it.name == name);
+        let properties = self.setup.properties.0.iter();
+        properties.filter(move |(name, _)| is_secret(name)).map(|(_, json)| json.as_str())
+    }
+
     /// Whether its source, which this reads again, still holds the same plugin.
     pub fn matches_its_source(&self) -> bool {
         self.source.read().is_ok_and(|bytes| Sandbox::digest(&bytes) == self.plugin.digest())
@@ -74,23 +92,22 @@ impl Request<'_> {
         Ok(Setup { node: self.name.into(), limits, allow, ..Setup::default() })
     }
 
-    /// Returns `previous` itself if nothing that the plugin can see has changed.
-    pub fn configure(
+    /// Returns one of the `known` versions itself, if the plugin could see no difference from it.
+    pub fn configure<'v>(
         &self,
         source: PluginSource,
         plugin: Plugin,
         setup: Setup,
-        previous: Option<&Arc<Version>>,
+        known: impl IntoIterator<Item = &'v Arc<Version>>,
     ) -> Result<Arc<Version>, Problem> {
         let setup = Setup {
             properties: properties(plugin.description(), &self.with_attempts(&plugin)?)?,
             ..setup
         };
-        if let Some(previous) = previous
-            && previous.plugin.digest() == plugin.digest()
-            && previous.setup == setup
-        {
-            return Ok(previous.clone());
+        let is_same =
+            |it: &&Arc<Version>| it.plugin.digest() == plugin.digest() && it.setup == setup;
+        if let Some(same) = known.into_iter().find(is_same) {
+            return Ok(same.clone());
         }
         let configured = plugin.configure(setup.clone()).map_err(|error| {
             self.with.problem(format!("cannot configure `{}`: {error:#}", self.name))

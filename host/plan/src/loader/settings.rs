@@ -8,7 +8,7 @@ use std::time::Duration;
 use headrace_connector::units::{Size, Span};
 use headrace_core::{ErrorKind, Limits, Order, Settings};
 
-use super::syntax::{self, GuestKeys, Hold, SettingKeys};
+use super::syntax::{self, GuestKeys, Hold, SettingKeys, SpanOrOff};
 use crate::yaml::{Node, Problem};
 
 /// Each instance is a thread with a memory of its own.
@@ -54,6 +54,9 @@ pub fn apply(layer: &Node, settings: &mut Settings) -> Result<(), Problem> {
 pub fn apply_to_guest(layer: &Node, settings: &mut Settings) -> Result<(), Problem> {
     let keys: GuestKeys = layer.part()?;
     settings.every = positive(keys.every, layer, "every")?.or(settings.every);
+    if let Some(SpanOrOff(span)) = keys.probation {
+        settings.probation = positive(span, layer, "probation")?;
+    }
     if let Some(keys) = keys.limits {
         let (limits, layer) = (&mut settings.limits, layer.near("limits"));
         set(&mut limits.memory, bytes(keys.memory, layer, "memory")?);

@@ -6,7 +6,8 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use headrace_connector::units::{Size, Span};
 use headrace_core::ErrorKind;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
-use serde::Deserialize;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
 
 use crate::Delivery;
 
@@ -93,6 +94,32 @@ pub struct GuestKeys {
     pub limits: Option<LimitKeys>,
     /// Offers the processor a tick at this interval. With no `from`, the node is a source.
     pub every: Option<Span>,
+    /// How long a hot-loaded version is watched, and rolled back if it fails its records, or `off` (10m).
+    pub probation: Option<SpanOrOff>,
+}
+
+/// A duration, or the word `off`.
+pub struct SpanOrOff(pub Option<Span>);
+
+impl<'de> Deserialize<'de> for SpanOrOff {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        if text.eq_ignore_ascii_case("off") {
+            return Ok(Self(None));
+        }
+        let span = text.parse().map_err(|why| D::Error::custom(format!("{why}, or write `off`")));
+        span.map(|span| Self(Some(span)))
+    }
+}
+
+impl JsonSchema for SpanOrOff {
+    fn schema_name() -> Cow<'static, str> {
+        "DurationOrOff".into()
+    }
+
+    fn json_schema(types: &mut SchemaGenerator) -> Schema {
+        json_schema!({"anyOf": [types.subschema_for::<Span>(), {"type": "string", "enum": ["off"]}]})
+    }
 }
 
 /// One of [`Hold::words`].

@@ -79,7 +79,7 @@ fn is_reused(before: &Plan, after: &Plan, name: &str) -> bool {
 #[test]
 fn every_setting_reaches_the_graph() {
     let settings = "penalty: [1s, 2 min], attempts: 7, hold: [trap, expired], yield: 2s, \
-        backoff: 3s, order: any, concurrency: 4, rate: 2.5, every: 1.5h, sensitive: true, \
+        backoff: 3s, order: any, concurrency: 4, rate: 2.5, every: 1.5h, sensitive: true, probation: 2m, \
         batch: {records: 5, bytes: 1KB, wait: 6s, by: table}, \
         queue: {records: 8, bytes: 2 KiB, durable: true, expire: 1d}, \
         limits: {memory: 64MiB, time: 9s, output: 1MB, stream: 2MB, state: 3MB}";
@@ -90,6 +90,7 @@ fn every_setting_reaches_the_graph() {
     assert_eq!(settings.hold, [ErrorKind::Trap, ErrorKind::Expired]);
     assert_eq!((settings.yield_for, settings.backoff), (secs(2), secs(3)));
     assert_eq!((settings.order, settings.concurrency), (Order::Any, 4));
+    assert_eq!(settings.probation, Some(secs(120)));
     assert_eq!((settings.rate, settings.every), (Some(2.5), Some(secs(5400))));
     let by = Some("table".into());
     let batch = Grouping { records: Some(5), bytes: Some(1000), wait: secs(6), by };
