@@ -1,5 +1,6 @@
 name: orders
 defaults:
+  probation: 30m
   allow: {tables: [customers]}
 sources:
   events:
