@@ -1,6 +1,7 @@
 //! The benchmarks. `scripts/bench` builds everything and runs them; docs/performance.md explains them.
 
 mod console;
+mod diff;
 mod filters;
 mod jq;
 mod kafka;
@@ -55,6 +56,7 @@ enum Part {
     Filters,
     Swap,
     Console,
+    Diff,
     Store,
     Scaffold,
     // Last, since their broker runs until the end.
@@ -93,6 +95,7 @@ fn main() -> Result<()> {
             Part::Filters => filters::run(&rig),
             Part::Swap => swap::run(&rig),
             Part::Console => console::run(&rig),
+            Part::Diff => diff::run(&rig),
             Part::Store => store::run(&rig),
             Part::Kafka => kafka::compare(&rig, &cli.kafka),
             Part::Partitions => kafka::partitions(&rig, &cli.kafka),

@@ -6,6 +6,7 @@ mod check;
 mod clock;
 mod compatibility;
 mod connectors;
+mod diff;
 mod docs;
 mod kafka;
 mod keyed;

@@ -42,6 +42,7 @@ export interface FlowNode {
   outdated: boolean;
   probation_until: string | null;
   rolled_back: { text: string; since: string } | null;
+  in_diff: boolean;
   queue: Amount & {
     penalized: number;
     held_back: number;
@@ -123,6 +124,34 @@ export interface NodeDetail {
   queued: { id: string; attempts: number; penalized_until: string | null; record: Shown }[];
   errors: Incident[];
   reloads: { time: string; change: string | null; error: string | null; help: string | null }[];
+  diff: Diff | null;
+}
+
+export interface Diff {
+  candidate: { name: string; version: string; digest: string };
+  with: string[];
+  compared: number;
+  same: number;
+  different: number;
+  failed: number;
+  skipped: number;
+  cpu_ratio: number | null;
+  differences: {
+    relationship: string;
+    candidate_relationship: string | null;
+    path: string;
+    records: number;
+    example: DiffExample | null;
+  }[];
+  failures: { kind: string; message: string; records: number; example: DiffExample | null }[];
+  notes: string[];
+}
+
+export interface DiffExample {
+  origin: string | null;
+  input: string;
+  running: string | null;
+  candidate: string | null;
 }
 
 export interface Incident {

@@ -26,7 +26,8 @@ pub struct Trial {
     /// A table for the plugin to read: a YAML or JSON file with a map from each key to its row
     #[arg(long, value_name = "NAME=FILE")]
     pub table: Vec<String>,
-    /// How the input is cut into records: lines (the default), json, csv, whole or envelope
+    /// How the input is cut into records: lines, json, csv, whole or envelope [default: lines, or
+    /// envelope for what `tap --json` prints]
     #[arg(long, value_name = "FORMAT")]
     pub input: Option<String>,
     /// How records are printed
@@ -47,7 +48,7 @@ impl Trial {
     /// `sample` is a file, or `-` for standard input.
     pub fn run(&self, sample: &Path) -> Outcome {
         let plugin = PluginSource::new(&self.plugin, Path::new(""));
-        let input = (&*sample.to_string_lossy(), self.input.as_deref().unwrap_or("lines"));
+        let input = (&*sample.to_string_lossy(), self.input.as_deref());
         let trial = headrace_testkit::Trial::new(
             &open_sandbox()?,
             plugin,

@@ -7,6 +7,8 @@
 //! A null `content` is a tombstone. Bytes that are not UTF-8 stand under `content_base64`,
 //! `key_base64`, `name_base64` or `value_base64` instead.
 
+mod tapped;
+
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
@@ -15,6 +17,8 @@ use base64::prelude::BASE64_STANDARD;
 use base64::write::EncoderWriter;
 use headrace_core::{Blob, Body, Content, FlowFile, Record};
 use serde::{Deserialize, Deserializer};
+
+pub use self::tapped::starts_like_tap;
 
 /// Writes the object, with no line end. A blob is streamed.
 pub fn write(record: Record<'_>, out: &mut impl Write) -> io::Result<()> {
@@ -113,10 +117,16 @@ fn visit_text(blob: &Blob, mut visit: impl FnMut(&str) -> io::Result<()>) -> io:
 #[error("not an envelope: {0}")]
 pub struct Malformed(String);
 
-/// Reads one object. Only `content` or `content_base64` is required.
+/// Reads one object. Only `content` or `content_base64` is required. A line of `headrace tap --json`
+/// is read too.
 pub fn read(json: &[u8]) -> Result<FlowFile, Malformed> {
-    let envelope: Envelope =
-        serde_json::from_slice(json).map_err(|error| Malformed(error.to_string()))?;
+    match serde_json::from_slice(json) {
+        Ok(envelope) => flowfile(envelope),
+        Err(error) => tapped::read(json).unwrap_or_else(|| Err(Malformed(error.to_string()))),
+    }
+}
+
+fn flowfile(envelope: Envelope) -> Result<FlowFile, Malformed> {
     if envelope.content.is_none() && envelope.content_base64.is_none() {
         return Err(Malformed("it has no `content`".into()));
     }

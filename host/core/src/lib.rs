@@ -56,9 +56,12 @@ pub use record::{
 };
 pub use rows::Rows;
 pub use session::{
-    Abort, History, MAX_COUNTERS, Outputs, Parents, REMAINDER, Report, Reported, Rest, Session,
+    Abort, History, MAX_COUNTERS, Mirror, NamedRows, OnReport, Outputs, Parents, REMAINDER,
+    RememberedRows, Report, Reported, Rest, ScratchState, Session, SessionCopy, SessionResults,
 };
 pub use settings::{DEFAULT_IN_FLIGHT, Grouping, Limits, Order, QueueSettings, Settings};
-pub use state::{MemoryState, RECEIPTS, Scope, StateStore, Write, Writes, scan_start};
+pub use state::{
+    FormerValues, MemoryState, RECEIPTS, Scope, StateStore, Write, Writes, scan_start,
+};
 pub use system_clock::ClockOffset;
 pub use time::Time;

@@ -10,7 +10,7 @@ pub mod yaml;
 
 pub use loader::{
     Candidate, DataDirChoice, Deployment, Expansion, Fingerprints, LoadError, Loader, Request,
-    Version, properties, schema, secrets, set_arguments, setting_keys, with_arguments,
+    Variant, Version, properties, schema, secrets, set_arguments, setting_keys, with_arguments,
 };
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};

@@ -58,7 +58,7 @@ impl PluginSource {
         self.compile(sandbox, &self.read()?)
     }
 
-    pub(crate) fn read(&self) -> Result<Vec<u8>, Problem> {
+    pub fn read(&self) -> Result<Vec<u8>, Problem> {
         match self {
             Self::Bundled(name) => {
                 let file = BUNDLED.get_file(format!("{name}{SUFFIX}")).ok_or_else(|| {
@@ -77,7 +77,7 @@ impl PluginSource {
         }
     }
 
-    pub(crate) fn compile(&self, sandbox: &Sandbox, bytes: &[u8]) -> Result<Plugin, Problem> {
+    pub fn compile(&self, sandbox: &Sandbox, bytes: &[u8]) -> Result<Plugin, Problem> {
         let refused = |error| Problem::new(format!("cannot load the plugin `{self}`: {error:#}"));
         sandbox.load(bytes).map_err(refused)
     }

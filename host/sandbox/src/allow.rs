@@ -38,6 +38,14 @@ impl Allow {
         self
     }
 
+    /// Takes away what can change anything outside the sandbox: HTTP, and writing to folders.
+    #[must_use]
+    pub fn without_effects(mut self) -> Self {
+        self.http.clear();
+        self.dirs.values_mut().for_each(|dir| dir.write = false);
+        self
+    }
+
     /// Opens the folders and reads the variables. HTTP is checked request by request.
     pub(crate) fn grant(
         &self,

@@ -65,6 +65,11 @@ impl Configured {
         Box::new(Sandboxed { configured: self.clone(), instance, used: false })
     }
 
+    /// `text` without the secrets that the guest must not say.
+    pub fn mask(&self, text: &str) -> String {
+        self.recipe.log.secrets.mask(text)
+    }
+
     fn restart(&self) -> anyhow::Result<Instance> {
         let (instance, shape) = self.recipe.start()?;
         ensure!(

@@ -7,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use headrace_core::{
     Arrival, Batch, Consequence, Entry, Event, Flow, FlowFileId, HostFault, LaneId, MemoryBlobs,
-    MemoryState, NodeId, NodeStatus, Note, Processor, RecordError, Report, Resources, Role, Scope,
-    Session, StateStore, Step, Time, Write, Writes,
+    MemoryState, Mirror, NodeId, NodeStatus, Note, Processor, RecordError, Report, Resources, Role,
+    Scope, Session, StateStore, Step, Time, Write, Writes,
 };
 
 use super::subject::Subject;
@@ -32,6 +32,8 @@ pub struct Simulation {
     /// What each node last gave as the reason for getting nowhere.
     excuses: BTreeMap<Arc<str>, String>,
     pub seen: Seen,
+    /// A node's name, and what is shown its sessions.
+    pub mirror: Option<(Arc<str>, Arc<dyn Mirror>)>,
 }
 
 /// What has happened, in order.
@@ -139,6 +141,7 @@ impl Simulation {
             lanes,
             excuses,
             seen,
+            mirror: None,
         }
     }
 
@@ -241,12 +244,17 @@ impl Simulation {
         for _ in 0..MAX_TURNS {
             let mut worked = false;
             for worker in &mut self.workers {
-                if let Some(session) = self.flow.offer(worker.id, self.now) {
+                if let Some(mut session) = self.flow.offer(worker.id, self.now) {
                     // A mark tick that fails is tried again for ever, as a held record is.
                     worker.tried |= session.batch().iter().any(|it| {
                         !it.is_tick() || (it.is_mark_tick() && session.history(0).attempts > 0)
                     });
-                    self.flow.finish(worker.job.run(session, &mut self.seen), self.now);
+                    let mirror =
+                        self.mirror.clone().filter(|(name, _)| *name == session.node().name);
+                    let on_report = mirror.map(|(_, it)| it.begin(&self.flow, &mut session));
+                    let report = worker.job.run(session, &mut self.seen);
+                    on_report.into_iter().for_each(|tell| tell(&report));
+                    self.flow.finish(report, self.now);
                     worked = true;
                 }
             }

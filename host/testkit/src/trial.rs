@@ -1,5 +1,7 @@
 //! One plugin over one file, with one attempt for each record and no state left behind.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, IsTerminal};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender};
@@ -7,10 +9,10 @@ use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::anyhow;
 use headrace_connector::{
-    Arrival, Committer, Context, FlowNeeds, Intake, Phase, Room, Source, SourceState,
+    Arrival, Committer, Context, FlowNeeds, Intake, Phase, Room, Source, SourceState, envelope,
 };
 use headrace_connectors::SourceConfig;
-use headrace_core::{Batch, Cut, LaneId, LaneSetup, Time};
+use headrace_core::{Batch, Cut, LaneId, LaneSetup, Mirror, Time};
 use headrace_plan::yaml::{Entry, Node, Problem, Value};
 use headrace_plan::{PluginSource, Request, Version, set_arguments, with_arguments};
 use headrace_sandbox::{Sandbox, Secrets};
@@ -23,6 +25,8 @@ use super::tables::GivenTables;
 
 /// Few, since a yield takes no time here and may be a real server asking for a rest.
 const PATIENCE: u32 = 5;
+/// While the input is silent, a trial looks this often whether it is to end.
+const LONGEST_WAIT: Duration = Duration::from_millis(250);
 
 pub struct Trial {
     subject: Subject,
@@ -38,11 +42,10 @@ impl Trial {
         with: &[String],
         set: &[String],
         tables: &[String],
-        (input, format): (&str, &str),
+        (input, format): (&str, Option<&str>),
     ) -> anyhow::Result<Self> {
         let base = Path::new("");
-        let file = Node::map([entry("path", input), entry("format", format)]);
-        let file: SourceConfig = Node::map([Entry::detached("file", file)]).parse()?;
+        file_source(input, format.unwrap_or("lines"))?;
         let (once, set) = (Node::map([entry("attempts", "1")]), set_arguments(set)?);
         set.only(&[&lone_setting_keys()])?;
 
@@ -55,17 +58,38 @@ impl Trial {
         let version = request.configure(source, plugin.clone(), setup, None)?;
         let (secrets, least_ahead) = (Secrets::default(), Duration::ZERO);
         let keying = Keying { sandbox, secrets, settings: set.clone(), least_ahead };
+        let format = input_format(input, format)?;
         check_input_suffices(&keying, &version, format)?;
         let subject = Subject::plugin(request.spec(&version)?, version, &keying)?;
-        let context = Context::detached("input", base, FlowNeeds::default());
-        Ok(Self { subject, tables, source: file.connector().open(&context)? })
+        Self::of(subject, tables, (input, format))
+    }
+
+    pub(crate) fn of(
+        subject: Subject,
+        tables: GivenTables,
+        (input, format): (&str, &str),
+    ) -> anyhow::Result<Self> {
+        let context = Context::detached("input", Path::new(""), FlowNeeds::default());
+        Ok(Self {
+            subject,
+            tables,
+            source: file_source(input, format)?.connector().open(&context)?,
+        })
     }
 
     /// Calls `emit` with each relationship's records as they come out. Waits take no time, unless
     /// the input keeps the trial waiting too.
-    pub fn run(
+    pub fn run(self, emit: impl FnMut(&str, &Batch) -> io::Result<()>) -> anyhow::Result<()> {
+        self.run_mirrored(None, || false, emit)
+    }
+
+    /// Also shows the named node's sessions to the mirror, and leaves the rest of the input unread
+    /// once `is_over`.
+    pub(crate) fn run_mirrored(
         self,
-        mut emit: impl FnMut(&str, &Batch) -> std::io::Result<()>,
+        mirror: Option<(Arc<str>, Arc<dyn Mirror>)>,
+        is_over: impl Fn() -> bool,
+        mut emit: impl FnMut(&str, &Batch) -> io::Result<()>,
     ) -> anyhow::Result<()> {
         let (sender, arrivals) = mpsc::sync_channel(1);
         let intake = Arc::new(Relay::new(sender));
@@ -77,10 +101,14 @@ impl Trial {
 
         let start = Time::from(SystemTime::now());
         let mut simulation = Simulation::new(&self.subject, start);
+        simulation.mirror = mirror;
         self.tables.fill(simulation.tables())?;
         let input = &self.subject.sources()[0];
         let mut is_open = true;
         while is_open {
+            if is_over() {
+                return Ok(());
+            }
             let (arrival, waited) = next_arrival(&arrivals, &simulation);
             is_open = !matches!(arrival, Err(RecvTimeoutError::Disconnected));
             let progress = simulation.run_until(simulation.now() + waited).and_then(|()| {
@@ -102,8 +130,30 @@ impl Trial {
     }
 }
 
+fn file_source(input: &str, format: &str) -> Result<SourceConfig, Problem> {
+    let file = Node::map([entry("path", input), entry("format", format)]);
+    Node::map([Entry::detached("file", file)]).parse()
+}
+
+/// The format that was given. Without one, the input is lines unless it is what `tap --json` prints.
+pub(crate) fn input_format<'a>(input: &str, given: Option<&'a str>) -> anyhow::Result<&'a str> {
+    let is_tap = |reader: &mut dyn BufRead| reader.fill_buf().is_ok_and(envelope::starts_like_tap);
+    let is_tap = match (given, input) {
+        (Some(format), _) => return Ok(format),
+        // What this reads stays in the buffer, from which the source then reads.
+        (None, "-") => !io::stdin().is_terminal() && is_tap(&mut io::stdin().lock()),
+        // A named pipe is left alone, since what is read from one is gone.
+        (None, path) => Path::new(path).is_file() && is_tap(&mut BufReader::new(File::open(path)?)),
+    };
+    Ok(if is_tap { "envelope" } else { "lines" })
+}
+
 /// Refuses a plugin that needs more than one file can give it.
-fn check_input_suffices(keying: &Keying, version: &Version, format: &str) -> Result<(), Problem> {
+pub(crate) fn check_input_suffices(
+    keying: &Keying,
+    version: &Version,
+    format: &str,
+) -> Result<(), Problem> {
     let (name, demands) = (&version.plugin().description().name, version.demands());
     if demands.inputs > Some(1) || keying.inputs(version)?.len() > 1 {
         return Err(Problem::new(format!(
@@ -130,7 +180,7 @@ fn next_arrival(
 ) -> (Result<Arrival, RecvTimeoutError>, Duration) {
     let began = Instant::now();
     let timeout = simulation.due().map_or(Duration::MAX, |due| due.since(simulation.now()));
-    (arrivals.recv_timeout(timeout), began.elapsed())
+    (arrivals.recv_timeout(timeout.min(LONGEST_WAIT)), began.elapsed())
 }
 
 fn entry(key: &str, text: &str) -> Entry {

@@ -34,6 +34,11 @@ fn the_console_shows_marks_and_crossings() {
     run("test/keyed.test.js");
 }
 
+#[test]
+fn the_console_shows_a_running_diff() {
+    run("test/diff.test.js");
+}
+
 fn run(file: &str) {
     let tested = Command::new("node")
         .args(["--test", file])

@@ -193,6 +193,7 @@ function card(flow, node, { x, y, width, height }, isSelected) {
       node.outdated &&
         h("span.tag", { "data-tone": "warn" }, node.rolled_back ? "rolled back" : "outdated"),
       node.probation_until && h("span.tag", { "data-tone": "quiet" }, "on probation"),
+      node.in_diff && h("span.tag", { "data-tone": "quiet" }, "diff"),
       node.held_by && h("span.tag", { "data-tone": "warn" }, "held up"),
       node.dropped > 0 && h("span.tag", { "data-tone": "quiet" }, `${short(node.dropped)} dropped`),
       failed > 0

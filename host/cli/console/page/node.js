@@ -4,6 +4,7 @@
 /** @import { Live } from "./live.js" */
 
 import { get, nodePath, post } from "./api.js";
+import { diffSection } from "./diff.js";
 import { facts, h, section, table } from "./dom.js";
 import { bytes, clock, count, duration, rate, records, shortDigest, unmargined } from "./format.js";
 import { keyedSections } from "./keyed.js";
@@ -18,8 +19,8 @@ import { act, link } from "./shell.js";
 /** @typedef {NodeDetail["queued"][number] & { key: string, isGone?: boolean }} QueueRow */
 /** @typedef {Incident & { key: string, startsOpen: boolean }} ErrorRow */
 
-/** @type {Pick<NodeDetail, "reloads"> & { queued: QueueRow[], errors: ErrorRow[] }} */
-const NOTHING = { queued: [], errors: [], reloads: [] };
+/** @type {Pick<NodeDetail, "reloads" | "diff"> & { queued: QueueRow[], errors: ErrorRow[] }} */
+const NOTHING = { queued: [], errors: [], reloads: [], diff: null };
 
 /** @type {Record<string, string>} */
 const OUTCOMES = {
@@ -70,6 +71,7 @@ export class NodePanel {
       "div",
       { key: `node ${node.name}` },
       heading(flow, node),
+      details.diff && diffSection(details.diff),
       node.table && tableRows(node.table),
       traffic(flow, node),
       keyedSections(node),

@@ -122,7 +122,7 @@ impl IntoResponse for Refusal {
 /// The flow, for a request that came after its start.
 #[derive(Clone)]
 pub(super) struct Running {
-    server: Arc<Server>,
+    pub server: Arc<Server>,
     pub flow: Handle,
 }
 
@@ -243,6 +243,7 @@ async fn node(running: Running, Path(name): Path<String>) -> Answer<Value> {
             "queued": queued.collect::<Value>(),
             "errors": errors.collect::<Value>(),
             "reloads": reloads.collect::<Value>(),
+            "diff": server.diffs.of(&name).map(|diff| diff.report()),
         })))
     };
     running.aside(describe).await
@@ -276,6 +277,8 @@ fn error(incident: &Incident) -> Value {
 struct TapQuery {
     relationship: Option<String>,
     rate: Option<u32>,
+    #[serde(default)]
+    whole: bool,
 }
 
 async fn tap(
@@ -283,7 +286,7 @@ async fn tap(
     Path(name): Path<String>,
     query: Asked<TapQuery>,
 ) -> Result<impl IntoResponse, Refusal> {
-    let Query(TapQuery { relationship, rate }) = query?;
+    let Query(TapQuery { relationship, rate, whole }) = query?;
     let plan = running.flow.plan();
     let spec = find(&plan, &name)?;
     if let Some(unknown) = relationship.as_ref().filter(|name| spec.relationship(name).is_none()) {
@@ -299,9 +302,9 @@ async fn tap(
     let watcher = (running.server.taps.open(name, relationship, rate, steps))
         .ok_or_else(|| Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "too many taps are open"))?;
 
-    let lines = futures::stream::unfold(watcher, async |mut watcher| {
+    let lines = futures::stream::unfold(watcher, move |mut watcher| async move {
         let catch = watcher.catches.recv().await?;
-        let lines = tokio::task::spawn_blocking(move || catch.into_lines()).await.ok()?;
+        let lines = tokio::task::spawn_blocking(move || catch.into_lines(whole)).await.ok()?;
         Some((lines, watcher))
     });
     Ok(([(header::CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))

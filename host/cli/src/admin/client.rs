@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use axum::body::Bytes;
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
@@ -47,11 +47,16 @@ impl Client {
 
     /// `path` is what follows `/api/v1`.
     pub fn ask<T: DeserializeOwned>(&self, method: Method, path: &[&str]) -> Result<T, Error> {
-        self.runtime.block_on(async { read(self.send(method, path, &[]).await?).await })
+        self.runtime.block_on(async { read(self.send(method, path, &[], Vec::new()).await?).await })
     }
 
     pub fn follow(&self, path: &[&str], query: &[(&str, String)]) -> Result<Lines<'_>, Error> {
-        let body = self.runtime.block_on(self.send(Method::GET, path, query))?;
+        let body = self.runtime.block_on(self.send(Method::GET, path, query, Vec::new()))?;
+        Ok(Lines { runtime: &self.runtime, body, unread: Vec::new() })
+    }
+
+    pub fn post(&self, path: &[&str], body: Vec<u8>) -> Result<Lines<'_>, Error> {
+        let body = self.runtime.block_on(self.send(Method::POST, path, &[], body))?;
         Ok(Lines { runtime: &self.runtime, body, unread: Vec::new() })
     }
 
@@ -60,6 +65,7 @@ impl Client {
         method: Method,
         path: &[&str],
         query: &[(&str, String)],
+        body: Vec<u8>,
     ) -> Result<Incoming, Error> {
         let mut url = Url::parse("http://localhost/api/v1")?;
         url.path_segments_mut().expect("it has a host").extend(path);
@@ -68,7 +74,7 @@ impl Client {
             .method(method)
             .uri(&url[url::Position::BeforePath..])
             .header(header::HOST, "localhost")
-            .body(Empty::<Bytes>::new())?;
+            .body(Full::new(Bytes::from(body)))?;
 
         let stream = socket::connect(&self.data_dir).map_err(|error| self.unreachable(error))?;
         let (mut sender, connection) =

@@ -7,6 +7,7 @@
 mod activity;
 pub mod api;
 pub mod client;
+pub mod diff;
 mod failures;
 mod guard;
 mod history;
@@ -44,6 +45,8 @@ const TOKEN_VARIABLE: &str = "HEADRACE_ADMIN_TOKEN";
 const SHORTEST_TOKEN: usize = 16;
 /// At the end of a run, how long taps have to send their last records.
 const FAREWELL: Duration = Duration::from_millis(250);
+/// Likewise, how long diffs have to compare their last records.
+const DIFF_FAREWELL: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 #[group(id = "admin-options")]
@@ -75,6 +78,7 @@ struct Server {
     started: Time,
     activity: Arc<Activity>,
     taps: Arc<Taps>,
+    diffs: diff::Diffs,
     history: History,
 }
 
@@ -126,6 +130,7 @@ impl Admin {
         match bound {
             Ok((socket, listener)) => {
                 let routes = api::routes(&self.server).merge(api::probes(&self.server));
+                let routes = routes.merge(diff::routes(&self.server));
                 tokio::spawn(axum::serve(listener, routes).into_future());
                 self.socket = Some(socket);
             }
@@ -144,7 +149,8 @@ impl Drop for Admin {
         self.socket = None;
         if let Some(runtime) = self.runtime.take() {
             runtime.block_on(async {
-                _ = tokio::time::timeout(FAREWELL, self.server.taps.close()).await
+                _ = tokio::time::timeout(FAREWELL, self.server.taps.close()).await;
+                _ = tokio::time::timeout(DIFF_FAREWELL, self.server.diffs.close()).await;
             });
             runtime.shutdown_timeout(FAREWELL);
         }

@@ -82,6 +82,9 @@ pub struct Node {
     /// How often it has gone back to its previous version.
     #[serde(default)]
     pub version_rollbacks: u64,
+    /// `headrace diff` is comparing a candidate with it.
+    #[serde(default)]
+    pub in_diff: bool,
     pub queue: Queue,
     /// It is set for a node with `event-time`.
     pub mark: Option<Mark>,
@@ -197,7 +200,8 @@ impl Status {
         let nodes = snapshot.nodes.iter().filter_map(|node| {
             let own = backlog.iter().filter(|(name, _)| shown_name(name) == *node.status.spec.name);
             let stored = own.flat_map(|(_, by_lane)| by_lane.values()).sum();
-            Node::new(node, stored, &snapshot)
+            let in_diff = server.diffs.of(&node.status.spec.name).is_some();
+            Some(Node { in_diff, ..Node::new(node, stored, &snapshot)? })
         });
         let specs = plan.as_written.nodes();
         let edges = plan.as_written.edges().iter().map(|edge| {
@@ -289,6 +293,7 @@ impl Node {
                 .as_ref()
                 .map(|it| RolledBack::new(it, snapshot.clock_offset)),
             version_rollbacks: stats.version_rollbacks,
+            in_diff: false,
             queue: Queue {
                 records: load.records(),
                 bytes: load.bytes(),

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Instant;
 
-use headrace_core::{Batch, Event, FAILURE, FlowFileId, PartKind, Step, Time, Transfer};
+use headrace_connector::envelope;
+use headrace_core::{Batch, Content, Event, FAILURE, FlowFileId, PartKind, Step, Time, Transfer};
 use headrace_engine::{Observer, StepWatch};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -36,6 +37,9 @@ pub struct Tapped {
     pub skipped: u64,
     #[serde(flatten)]
     pub record: Shown,
+    /// The whole record, if that was asked for and `record` lacks any of it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    envelope: Option<serde_json::Value>,
 }
 
 #[derive(Default)]
@@ -168,19 +172,30 @@ impl Tap {
 }
 
 impl Catch {
-    /// A line of JSON for each record.
-    pub fn into_lines(mut self) -> serde_json::Result<Vec<u8>> {
+    /// A line of JSON for each record. With `whole`, the record can be read back from its line,
+    /// unless it is sensitive or its content is a blob.
+    pub fn into_lines(mut self, whole: bool) -> std::io::Result<Vec<u8>> {
         let mut lines = Vec::new();
         for (id, record) in (self.first.0..).zip(self.batch.iter()) {
-            let tapped = Tapped {
+            let mut tapped = Tapped {
                 time: timestamp(self.at),
                 node: self.node.to_string(),
                 relationship: self.relationship.to_string(),
                 lane: self.lane.to_string(),
                 skipped: std::mem::take(&mut self.skipped),
                 record: Shown::new(record, FlowFileId(id)),
+                envelope: None,
             };
-            serde_json::to_writer(&mut lines, &tapped)?;
+            let mut line = serde_json::to_vec(&tapped)?;
+            let can_be_whole =
+                !record.is_sensitive() && !matches!(record.content(), Content::Blob(_));
+            if whole && can_be_whole && envelope::read(&line).ok() != Some(record.into()) {
+                line.clear();
+                envelope::write(record, &mut line)?;
+                tapped.envelope = Some(serde_json::from_slice(&line)?);
+                line = serde_json::to_vec(&tapped)?;
+            }
+            lines.append(&mut line);
             lines.push(b'\n');
         }
         Ok(lines)

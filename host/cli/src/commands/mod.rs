@@ -4,6 +4,7 @@ mod build;
 mod check;
 mod completions;
 mod dev;
+mod diff;
 pub mod failures;
 mod graph;
 mod inspect;
@@ -31,6 +32,7 @@ pub enum Command {
     Graph(graph::Args),
     Status(status::Args),
     Tap(tap::Args),
+    Diff(diff::Args),
     Pause(pause::Pause),
     Resume(pause::Resume),
     Rollback(rollback::Args),
@@ -56,6 +58,7 @@ impl Command {
             Self::Graph(args) => args.run(),
             Self::Status(args) => args.run(),
             Self::Tap(args) => args.run(),
+            Self::Diff(args) => args.run(),
             Self::Pause(args) => args.run(),
             Self::Resume(args) => args.run(),
             Self::Rollback(args) => args.run(),

@@ -32,7 +32,8 @@ pub struct Args {
     /// Stop after so many records
     #[arg(long, short = 'n', value_name = "N")]
     limit: Option<usize>,
-    /// Print one JSON object a line, with the key, the headers and the attributes
+    /// Print one JSON object a line, with the key, the headers and the attributes. `try` and
+    /// `diff --input` read such lines
     #[arg(long)]
     json: bool,
 }
@@ -44,6 +45,7 @@ impl Args {
             query.push(("relationship", relationship.to_owned()));
             node
         });
+        query.extend(self.json.then(|| ("whole", true.to_string())));
         let client = Client::new(&self.location)?;
         let mut lines = client.follow(&["nodes", node, "tap"], &query)?;
         tracing::info!("tapping {}", self.target);

@@ -11,6 +11,7 @@
 
 mod bounds;
 mod broken;
+mod copies;
 mod delivery;
 mod edit;
 mod errors;

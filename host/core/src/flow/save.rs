@@ -197,6 +197,14 @@ impl Flow {
         self.states.values().filter_map(|it| it.get(node)).any(|it| !it.table.is_all_stored())
     }
 
+    /// What copies of sessions need of the stored state. Fetch it before storing a save's writes.
+    pub fn former_values(&self) -> crate::FormerValues {
+        let mut values = crate::FormerValues::default();
+        let states = self.states.values().flat_map(BTreeMap::values);
+        states.for_each(|state| state.table.add_former_values(&mut values));
+        values
+    }
+
     /// Whether the node has taken records that are in no cut yet.
     pub(super) fn has_uncut_takes(&self, node: &str) -> bool {
         self.states.values().filter_map(|states| states.get(node)).any(|it| !it.log.is_empty())

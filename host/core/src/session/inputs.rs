@@ -52,6 +52,15 @@ impl Histories {
         histories
     }
 
+    /// Those of these rows, which are in order.
+    pub fn select(&self, rows: &[usize]) -> Self {
+        let ids = rows.iter().map(|&row| self.ids[row]).collect();
+        let run = |(end, history): &(usize, History)| {
+            (rows.partition_point(|row| row < end), history.clone())
+        };
+        Self { ids, runs: self.runs.iter().map(run).collect() }
+    }
+
     fn run(&self, row: usize) -> &History {
         &self.runs[self.runs.partition_point(|(end, _)| *end <= row)].1
     }

@@ -4,6 +4,7 @@
 //! done nothing. Its methods mirror the WIT, and trust none of their arguments.
 
 mod close;
+mod copy;
 mod delivery;
 mod events;
 mod forks;
@@ -19,6 +20,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use copy::{
+    Mirror, NamedRows, OnReport, RememberedRows, ScratchState, SessionCopy, SessionResults,
+};
 pub(crate) use delivery::DeliveryTerms;
 pub use inputs::History;
 pub use outputs::{Outputs, REMAINDER};

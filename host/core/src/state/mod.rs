@@ -4,6 +4,7 @@
 //! are not stored yet (a [`Table`]), and the [`StateStore`].
 
 mod memory;
+mod past;
 mod table;
 mod unstored;
 
@@ -12,6 +13,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 pub use memory::MemoryState;
+pub use past::FormerValues;
+pub(crate) use past::PastState;
 pub(crate) use table::Table;
 use unstored::Unstored;
 

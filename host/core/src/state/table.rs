@@ -3,20 +3,23 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use bytes::Bytes;
 
+use super::past::{FormerValues, UndoLog};
 use super::{Scope, StateStore, Unstored, Write, scan_start};
 use crate::HostFault;
 
 /// One map as sessions see it: the committed writes that are not stored yet, over the store.
 pub(crate) struct Table {
     pub scope: Scope,
-    store: Arc<dyn StateStore>,
+    pub(super) store: Arc<dyn StateStore>,
     /// A write leaves only after the store has it, so a key that is missing here is right in the store.
     unstored: Mutex<Unstored>,
+    /// A change to `unstored` is noted here before that mutex is released.
+    undo_log: Mutex<UndoLog>,
 }
 
 impl Table {
     pub fn new(scope: Scope, store: Arc<dyn StateStore>) -> Self {
-        Self { scope, store, unstored: Mutex::default() }
+        Self { scope, store, unstored: Mutex::default(), undo_log: Mutex::default() }
     }
 
     pub fn exceeds(&self, limit: u64, now_ms: i64) -> bool {
@@ -90,13 +93,33 @@ impl Table {
 
     pub fn commit<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
         let mut unstored = self.unstored();
-        writes.for_each(|write| unstored.add(write));
+        self.with_undo_log(|log| {
+            if !log.is_wanted() {
+                log.invalidate();
+                return writes.for_each(|write| unstored.add(write));
+            }
+            let writes: Vec<_> = writes.collect();
+            log.add(&writes, &unstored);
+            writes.into_iter().for_each(|write| unstored.add(write));
+        });
+    }
+
+    /// Adds the values that readers of the past need, and that only the store has.
+    pub fn add_former_values(self: &Arc<Self>, values: &mut FormerValues) {
+        self.with_undo_log(|log| {
+            values.0.extend(log.incomplete().map(|undo| (self.clone(), undo.clone())));
+        });
+    }
+
+    pub(super) fn with_undo_log<T>(&self, work: impl FnOnce(&mut UndoLog) -> T) -> T {
+        work(&mut self.undo_log.lock().unwrap_or_else(PoisonError::into_inner))
     }
 
     /// Puts these in the place of all the unstored writes, in one step.
     pub fn replace<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
         let mut unstored = Unstored::default();
         writes.for_each(|write| unstored.add(write));
+        self.with_undo_log(UndoLog::invalidate);
         *self.unstored() = unstored;
     }
 

@@ -1,9 +1,9 @@
 //! Looking at a running flow and steering it, from any thread.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::Context as _;
-use headrace_core::{ClockOffset, Event, LaneStatus, NodeStatus, Queued, Time};
+use headrace_core::{ClockOffset, Event, LaneStatus, Mirror, NodeStatus, Queued, Time};
 use headrace_plan::{Plan, Version};
 use headrace_store::DataDir;
 
@@ -130,6 +130,15 @@ impl Handle {
         state.step_watches += 1;
         state.tell_steps_if_wanted();
         StepWatch(self.0.clone())
+    }
+
+    /// Shows the processor's sessions to `mirror` for as long as that exists, in the place of any other.
+    pub fn mirror(&self, node: &str, mirror: Weak<dyn Mirror>) {
+        self.0.lock().mirrors.insert(node.into(), mirror);
+    }
+
+    pub fn stage(&self) -> Stage {
+        self.0.lock().lifecycle.stage
     }
 
     /// The plan that is running, which each successful reload replaces.

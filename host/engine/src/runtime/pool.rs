@@ -234,11 +234,13 @@ fn work(shared: &Arc<Shared>, thread: usize) {
             state = shared.lock();
             state.pool.idle.push(thread);
         } else if *stage < Stage::Stopping
-            && let Some((session, mut loan)) = pool.take(flow, last.take(), shared.now())
+            && let Some((mut session, mut loan)) = pool.take(flow, last.take(), shared.now())
         {
             pool.mark_busy(shared, thread);
+            let on_report = state.mirror(&mut session);
             drop(state);
             let report = session.run(&mut *loan.processor);
+            on_report.into_iter().for_each(|tell| tell(&report));
             state = shared.lock();
             let now = shared.now();
             last = Some(loan.node);

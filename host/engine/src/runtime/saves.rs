@@ -61,7 +61,9 @@ pub(super) fn run(shared: &Arc<Shared>) {
                 .iter()
                 .filter_map(|cut| Some((state.committer(cut.lane)?, cut)))
                 .collect();
+            let former_values = state.flow.former_values();
             drop(state);
+            former_values.fetch();
             for (committer, cut) in committers.into_iter().filter(|_| needs_positions) {
                 committer.add_position(cut, &mut positions);
             }

@@ -1,10 +1,10 @@
 //! All that the runtime keeps under its one lock.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use headrace_connector::{BookmarkChange, Phase, Sink};
-use headrace_core::{Flow, LaneId, NodeId};
+use headrace_core::{Flow, LaneId, Mirror, NodeId, OnReport, Session};
 use headrace_plan::Plan;
 
 use super::intake::{Feed, FeedId, OpenLane, Replays};
@@ -31,6 +31,8 @@ pub(crate) struct State {
     pub(super) storage_fault: Option<String>,
     /// How many observers want to be told each step, besides provenance.
     pub(super) step_watches: usize,
+    /// What is shown the sessions of a node, by the node's name.
+    pub(super) mirrors: BTreeMap<Arc<str>, Weak<dyn Mirror>>,
 }
 
 /// What decides when and how the run ends.
@@ -89,7 +91,14 @@ impl State {
             reloads: Reloads::default(),
             storage_fault: None,
             step_watches: 0,
+            mirrors: BTreeMap::new(),
         }
+    }
+
+    /// Shows a session that is about to run to its node's mirror, and returns what wants its report.
+    pub(super) fn mirror(&self, session: &mut Session) -> Option<OnReport> {
+        let mirror = self.mirrors.get(&session.node().name)?.upgrade()?;
+        Some(mirror.begin(&self.flow, session))
     }
 
     /// Steps cost something to make, so they are made only while someone wants them.

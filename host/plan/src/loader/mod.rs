@@ -18,6 +18,7 @@ mod syntax;
 mod tables;
 #[cfg(test)]
 mod tests;
+mod variant;
 mod wiring;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,6 +40,7 @@ pub use self::schema::schema;
 use self::shape::Written;
 pub use self::shape::setting_keys;
 use self::syntax::{FlowKeys, NodeKeys, ProcessorKeys, SinkKeys};
+pub use self::variant::Variant;
 use self::wiring::{Unwired, wire};
 use crate::yaml::{Document, Node, Problem, Substitution, Variables};
 use crate::{Behaviour, Delivery, FAILURE_STORE, Plan, PluginSource};
@@ -83,11 +85,23 @@ pub struct Loader {
     data_dir: DataDirChoice,
     secrets: Secrets,
     least_ahead: Duration,
+    forbids_effects: bool,
 }
 
 impl Loader {
     pub fn new(sandbox: Sandbox, data_dir: DataDirChoice) -> Self {
-        Self { sandbox, data_dir, secrets: Secrets::default(), least_ahead: Duration::ZERO }
+        Self {
+            sandbox,
+            data_dir,
+            secrets: Secrets::default(),
+            least_ahead: Duration::ZERO,
+            forbids_effects: false,
+        }
+    }
+
+    /// Gives the plugins that it loads no HTTP and no writable folder, whatever the flow allows.
+    pub fn forbid_effects(&mut self) {
+        self.forbids_effects = true;
     }
 
     /// Raises each `event-time.ahead` to at least this, for a test whose clock is not the real one.
@@ -326,7 +340,10 @@ impl Load<'_> {
         }
         let (with, layers) = (node.or_null("with"), &[defaults, node]);
         let request = Request { name, base: self.base(), with, layers };
-        let setup = Setup { secrets: self.loader.secrets.clone(), ..request.setup()? };
+        let mut setup = Setup { secrets: self.loader.secrets.clone(), ..request.setup()? };
+        if self.loader.forbids_effects {
+            setup.allow = setup.allow.without_effects();
+        }
 
         let running = self.previous.and_then(|plan| plan.deployments.get(name));
         let withdrawn = self.previous.and_then(|plan| plan.withdrawn.get(name));

@@ -16,10 +16,13 @@ const NODE_ATTEMPTS: &str = "node-attempts";
 
 /// A plugin with the properties, limits and capabilities of one node.
 pub struct Version {
-    source: PluginSource,
-    plugin: Plugin,
-    setup: Setup,
-    configured: Configured,
+    pub(super) source: PluginSource,
+    pub(super) plugin: Plugin,
+    pub(super) setup: Setup,
+    pub(super) configured: Configured,
+    /// The properties as they were given, before the plugin's defaults were filled in.
+    pub(super) with: Node,
+    written: Node,
 }
 
 impl Version {
@@ -30,6 +33,16 @@ impl Version {
 
     pub fn plugin(&self) -> &Plugin {
         &self.plugin
+    }
+
+    /// The layers of settings that it was first configured with, as one.
+    pub fn written(&self) -> &Node {
+        &self.written
+    }
+
+    /// `text` without the flow's secrets and this version's secret properties.
+    pub fn mask(&self, text: &str) -> String {
+        self.configured.mask(text)
     }
 
     pub fn demands(&self) -> &Demands {
@@ -100,10 +113,8 @@ impl Request<'_> {
         setup: Setup,
         known: impl IntoIterator<Item = &'v Arc<Version>>,
     ) -> Result<Arc<Version>, Problem> {
-        let setup = Setup {
-            properties: properties(plugin.description(), &self.with_attempts(&plugin)?)?,
-            ..setup
-        };
+        let with = self.with_attempts(&plugin)?;
+        let setup = Setup { properties: properties(plugin.description(), &with)?, ..setup };
         let is_same =
             |it: &&Arc<Version>| it.plugin.digest() == plugin.digest() && it.setup == setup;
         if let Some(same) = known.into_iter().find(is_same) {
@@ -121,7 +132,8 @@ impl Request<'_> {
             let help = format!("give it `allow: {{tables: [{table}]}}`");
             return Err(self.with.problem(message).help(help));
         }
-        Ok(Arc::new(Version { source, plugin, setup, configured }))
+        let written = self.layers.iter().fold(Node::map([]), |all, layer| all.overlay(layer));
+        Ok(Arc::new(Version { source, plugin, setup, configured, with, written }))
     }
 
     /// The node, with no inputs yet.

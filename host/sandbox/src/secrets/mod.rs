@@ -59,6 +59,15 @@ impl Secrets {
         values.truncate(REMEMBERED);
     }
 
+    /// Makes the secrets of `node` those of `other` too.
+    pub fn share(&self, node: &str, other: &str) {
+        let mut all = self.0.write();
+        let own = all.iter().filter(|((owner, _), _)| **owner == *node);
+        let shared: Vec<_> =
+            own.map(|((_, name), values)| ((other.into(), name.clone()), values.clone())).collect();
+        all.extend(shared);
+    }
+
     /// `text` without secrets. `node` is the one that it comes from, if it is from one.
     pub fn mask<'a>(&self, node: Option<&str>, text: &'a str) -> Cow<'a, str> {
         let all = self.0.read();
@@ -128,6 +137,13 @@ impl GuestSecrets {
         clean(self.properties().chain(said_by(&of_flow, Some(&self.node))), text, limit, reach)
     }
 
+    /// All of `text`, with only the secrets replaced.
+    pub fn mask(&self, text: &str) -> String {
+        let of_flow = self.of_flow.0.read();
+        let places = find(self.properties().chain(said_by(&of_flow, Some(&self.node))), text);
+        replace(text, places, text.len())
+    }
+
     /// Like [`clean`](Self::clean) for a name that a plugin chooses and programs match, such as a
     /// counter's. It is no echo, so a part that came from `${REGION}` is meant to be there.
     pub fn clean_name(&self, name: &str, limit: usize) -> String {
@@ -140,7 +156,7 @@ impl GuestSecrets {
 }
 
 /// The texts that give one value away, and what is written in their place.
-#[derive(PartialEq)]
+#[derive(Clone, PartialEq)]
 struct Secret {
     mask: Box<str>,
     /// None of the texts is empty.
