@@ -26,7 +26,7 @@ const DEFAULT_DURATION: Duration = Duration::from_secs(60);
 
 const AFTER_HELP: &str = "\
 Example:
-  headrace diff flow.yaml enrich enrich/plugin.wasm --for 5m --ignore .enriched_at
+  headrace diff flow.yaml enrich enrich/processor.wasm --for 5m --ignore .enriched_at
   headrace diff flow.yaml total --with 'filter={id, total}' --input sample.jsonl
 
 Exit status:
