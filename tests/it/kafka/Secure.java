@@ -15,6 +15,8 @@ class Secure {
             // What has no ACL is open to all. What has one allows nothing else.
             admin.createAcls(List.of(
                 allow("User:nobody", ResourceType.TOPIC, "denied", PatternType.PREFIXED, AclOperation.ALL),
+                allow("User:nobody", ResourceType.GROUP, "headrace.", PatternType.PREFIXED, AclOperation.ALL),
+                allow("User:*", ResourceType.TOPIC, "read-only", PatternType.PREFIXED, AclOperation.READ),
                 allow("User:*", ResourceType.CLUSTER, "kafka-cluster", PatternType.LITERAL, AclOperation.IDEMPOTENT_WRITE),
                 allow("User:*", ResourceType.TOPIC, "headrace.state.locked", PatternType.PREFIXED, AclOperation.READ),
                 allow("User:*", ResourceType.TOPIC, "headrace.state.modest", PatternType.PREFIXED, AclOperation.READ),

@@ -267,3 +267,25 @@ fn a_token_that_is_renewed_too_late_is_named_and_the_run_goes_on_with_the_next()
     pipe.project.write("token", token(now_ms() - 1000));
     pipe.start_host("second").wait_for_log("token: it has expired");
 }
+
+#[test]
+fn a_table_logs_in_with_a_token_and_needs_no_right_but_to_read_its_topic() {
+    let (mut pipe, topic) = (with_tokens(), SECURED.kafka.topic("read-only", 1));
+    pipe.project.write("token", token(now_ms() + 3_600_000));
+    pipe.kafka.produce(&topic, [Message::keyed("3", "true")]);
+    let mut source = pipe.source().clone();
+    source["topics"] = json!([topic]);
+    source.as_object_mut().unwrap().remove("group");
+    let with = json!({"table": "known", "key": ".id", "into": "known"});
+    let allow = json!({"tables": ["known"]});
+    let lookup = json!({"plugin": "lookup", "allow": allow, "with": with, "drop": ["unmatched"]});
+    pipe.flow = json!({
+        "sources": {"log": {"kafka": source}, "in": {"file": {"path": "in.jsonl"}}},
+        "tables": {"known": {"from": "log"}},
+        "sinks": {"out": {"from": "in", "file": {"path": "out.jsonl"}}},
+    });
+    pipe.project.write_lines("in.jsonl", records(0..10).map(|record| record.text()));
+    let run = pipe.stage("find", lookup).start().finish().succeeds();
+    assert_eq!(pipe.project.lines("out.jsonl"), [r#"{"id":3,"known":true}"#]);
+    assert!(!run.stderr.contains("denied"), "{run}");
+}
