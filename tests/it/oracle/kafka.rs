@@ -1,7 +1,7 @@
 //! The flow on Kafka: live and as a backfill, on one host and on three, and with faults.
 //!
-//! No result depends on timing. A lane becomes idle in one scenario only, in which it gets no
-//! further record.
+//! No result depends on timing. `idle` is short only where all input is there from the start, so
+//! that a lane which is rightly idle gets no further record.
 
 use std::time::Instant;
 
@@ -37,7 +37,7 @@ fn a_backfill_on_one_host() {
 
 #[test]
 fn a_backfill_on_three_hosts_with_faults_exactly_once() {
-    let mut run = Run::new(seed(4), "exactly-once", NEVER);
+    let mut run = Run::new(seed(4), "exactly-once", "100ms");
     let input = Input::new(run.seed, &ONE_EMPTY);
     run.produce(&input.records);
     run.stop_at_end();
