@@ -82,6 +82,10 @@ pub trait Intake: Send + Sync {
     /// The lane's lag is not known any more, as when its server cannot be reached.
     fn forget_lag(&self, _lane: LaneId) {}
 
+    /// For a source that cannot count its lag, whether it has input that it has not admitted yet.
+    /// The lane is not idle meanwhile, however long it waits for room.
+    fn report_backlog(&self, _lane: LaneId, _has_backlog: bool) {}
+
     /// Says which lanes the source has on all hosts together. A source that feeds or reads a crossing
     /// calls this even if it opens no lane, and again when there are more.
     fn report_extent(&self, _streams: Vec<Stream>) {}

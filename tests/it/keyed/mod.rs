@@ -153,3 +153,43 @@ fn a_failure_names_its_node_and_is_replayed_by_the_filter_of_its_own_input() {
     project.flow(&flow(" * 1000").replace(", follow: true", "")).run().succeeds();
     assert_eq!(counts(&project), set(["ann 22:14 2"]));
 }
+
+#[test]
+fn a_file_that_waits_for_room_is_not_idle() {
+    for durable in [false, true] {
+        // The records of `blocker` keep the queue of `gate` full for a while, which stops `early`.
+        let project = Project::with_flow(&format!(
+            r#"
+            sources:
+              blocker: {{file: {{path: blocker.jsonl}}}}
+              early: {{file: {{path: early.jsonl}}}}
+              later: {{file: {{path: later.jsonl}}}}
+            processors:
+              gate:
+                from: [blocker, early]
+                plugin: fault
+                with: {{action: yield, match: wait, times: 1}}
+                yield: 2s
+                order: any
+                queue: {{records: 1}}
+                drop: [success]
+              pass: {{from: early, plugin: fault, queue: {{durable: {durable}}}}}
+              count:
+                from: [pass, later]
+                plugin: window
+                partition-by: .k
+                event-time: {{from: .at, idle: 1ms}}
+                with: {{size: 1m, values: {{n: count}}}}
+                drop: [late]
+            sinks:
+              out: {{from: count, file: {{path: out.jsonl}}}}
+            "#
+        ));
+        project.write_lines("blocker.jsonl", ["wait"; 2]);
+        project.write_lines("early.jsonl", [r#"{"k":1,"at":"2025-01-01T10:00:00Z"}"#; 50]);
+        project.write_lines("later.jsonl", [r#"{"k":1,"at":"2025-01-01T11:00:00Z"}"#]);
+        project.run().succeeds();
+        let windows = project.json_lines("out.jsonl");
+        assert_eq!(Vec::from_iter(windows.iter().map(|it| &it["n"])), [50, 1], "{durable}");
+    }
+}

@@ -27,6 +27,9 @@ pub struct LaneSetup {
     pub crossings: BTreeMap<Arc<str>, CrossingShape>,
     /// Whether the source reports the lane's lag. If so, the lane can be idle only while that is 0.
     pub reports_lag: bool,
+    /// Whether input may be waiting for a source that cannot count its lag. The lane cannot be idle
+    /// until [`Flow::set_backlog`](crate::Flow::set_backlog) has cleared this.
+    pub has_backlog: bool,
     /// Whether the lane begins stopped, and so gets no ticks until it is resumed.
     pub is_stopped: bool,
 }
@@ -42,6 +45,7 @@ impl Default for LaneSetup {
             unlogged: None,
             crossings: BTreeMap::new(),
             reports_lag: false,
+            has_backlog: false,
             is_stopped: false,
         }
     }

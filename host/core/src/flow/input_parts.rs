@@ -15,7 +15,7 @@ use crate::{
     Report, SUCCESS, Stream, Time, Transfer, Transport,
 };
 
-/// A lane whose source reports no lag is taken to have none when it has read nothing for this long.
+/// A lane whose source reports no lag can have none only when it has read nothing for this long.
 const READING_PAUSE: Duration = Duration::from_secs(1);
 
 /// How far one lane has got in one input part.
@@ -45,6 +45,11 @@ impl Flow {
     /// Says how many records a lane has at its origin beyond its position, or that this is not known.
     pub fn set_lag(&mut self, lane: LaneId, records: Option<u64>) {
         self.lanes.entry(lane).and_modify(|lane| lane.lag = records);
+    }
+
+    /// Says whether a source that cannot count its lag has input that it has not admitted yet.
+    pub fn set_backlog(&mut self, lane: LaneId, has_backlog: bool) {
+        self.lanes.entry(lane).and_modify(|lane| lane.setup.has_backlog = has_backlog);
     }
 
     pub(super) fn update_rosters(&mut self) {
@@ -104,15 +109,34 @@ impl Flow {
             .or_else(|| self.lanes.values().filter(|it| it.name == lane.name).find_map(shape))
     }
 
-    /// Notes what a tick that is being made for an input part can rely on.
-    pub(super) fn note_tick_facts(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
-        let (wiring, lane) = (&self.nodes[&node].wiring, &self.lanes[&lane_id]);
+    /// Whether the lane has read and finished all that its origin has.
+    fn is_caught_up(&self, lane_id: LaneId, now: Time) -> bool {
+        let lane = &self.lanes[&lane_id];
         let is_unread = |entry: &Node| entry.paused || self.missing_table_from(entry).is_some();
         let is_paused = self.nodes.get(&lane.entry.node()).is_some_and(is_unread);
         let has_no_lag = match lane.setup.reports_lag {
             true => lane.lag == Some(0),
-            false => now.since(lane.last_admitted) >= READING_PAUSE,
+            // The silence of a source that has no room says nothing about its input.
+            false => {
+                !lane.setup.has_backlog
+                    && (lane.ended || !self.room(lane_id).is_empty())
+                    && now.since(lane.last_admitted) >= READING_PAUSE
+            }
         };
+        has_no_lag && !is_paused && lane.ledger.oldest().is_none()
+    }
+
+    /// Notes what a tick that is being made for an input part can rely on.
+    pub(super) fn note_tick_facts(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
+        let (wiring, lane) = (&self.nodes[&node].wiring, &self.lanes[&lane_id]);
+        // A lane behind a durable queue has all the lag of the source lane that it continues.
+        let is_continued = |it: &Lane| {
+            matches!((lane.entry, it.entry), (Entry::Stored(_), Entry::Source(_)))
+                && it.name == lane.name
+        };
+        let mut continued = self.lanes.iter().filter(|(_, it)| is_continued(it));
+        let is_caught_up =
+            self.is_caught_up(lane_id, now) && continued.all(|(&id, _)| self.is_caught_up(id, now));
         let timed = wiring.feeder(lane).into_iter().flat_map(|feeder| &feeder.timed);
         let passed = |name: &Arc<str>| Some(lane.marks.get(&self.node(name)?)?.passed.clone());
         let end = match lane.setup.reports_lag {
@@ -120,7 +144,7 @@ impl Flow {
             false => self.run_number(),
         };
         let tick = TickFacts {
-            is_caught_up: has_no_lag && !is_paused && lane.ledger.oldest().is_none(),
+            is_caught_up,
             passed: timed.map(|name| passed(name).unwrap_or_default()).collect(),
             reached: last.then_some(end),
         };

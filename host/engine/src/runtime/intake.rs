@@ -438,6 +438,10 @@ impl Intake for Inlet {
         self.shared.lock().flow.set_lag(lane, None);
     }
 
+    fn report_backlog(&self, lane: LaneId, has_backlog: bool) {
+        self.shared.lock().flow.set_backlog(lane, has_backlog);
+    }
+
     fn report_extent(&self, streams: Vec<Stream>) {
         let mut state = self.shared.lock();
         if let Some(node) = state.sources.feeds.get(&self.feed).and_then(|feed| feed.node) {

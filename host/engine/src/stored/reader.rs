@@ -162,6 +162,7 @@ impl Reader {
         self.rewind_replays(expected);
         self.open_lanes(expected)?;
         let more = self.admit()?;
+        self.report_backlogs();
         self.end_lanes();
         let due = [more.then_some(Duration::ZERO), self.save_when_due()?, self.tidy_when_due()?];
         Ok(due.into_iter().chain([self.follow_loggers()]).flatten().min())
@@ -266,6 +267,14 @@ impl Reader {
             more |= open.admit(room, |arrival| self.inlet.restore(lane, arrival));
         }
         Ok(more)
+    }
+
+    fn report_backlogs(&self) {
+        for queue in self.queues.values() {
+            if let Some(open) = &queue.open {
+                self.inlet.report_backlog(open.lane, !queue.is_drained());
+            }
+        }
     }
 
     fn end_lanes(&self) {

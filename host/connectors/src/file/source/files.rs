@@ -38,7 +38,7 @@ pub fn run(pattern: &Pattern, setup: &Setup, intake: &dyn Intake) -> anyhow::Res
         pattern,
         setup,
         intake,
-        lane: intake.open("", LaneSetup::default()),
+        lane: intake.open("", LaneSetup { has_backlog: true, ..LaneSetup::default() }),
         catalog: Catalog::new(progress),
         logs: None,
         turns: VecDeque::new(),
@@ -151,7 +151,7 @@ impl Files<'_> {
     }
 
     fn run(mut self) -> anyhow::Result<()> {
-        let mut ended = false;
+        let (mut ended, mut has_backlog) = (false, true);
         loop {
             // Asked first: only after `Stopping` are the cuts final.
             let phase = self.intake.phase();
@@ -177,6 +177,11 @@ impl Files<'_> {
                 self.glance_at.filter(|_| phase == Phase::Running && !self.turns.is_empty());
             if glance_at.is_some_and(|at| at <= now) {
                 self.glance();
+            }
+
+            let has_turns = !self.turns.is_empty();
+            if std::mem::replace(&mut has_backlog, has_turns) != has_turns {
+                self.intake.report_backlog(self.lane, has_backlog);
             }
 
             let mut wake_at = self.resume_at;

@@ -20,7 +20,7 @@ pub fn run(path: Option<&Path>, setup: &Setup, intake: &Arc<dyn Intake>) -> anyh
     let name = path.unwrap_or(Path::new("stdin"));
     let label = setup.label(name);
     let mut reader = Some(setup.options.reader(Box::new(pump(path, name, setup, intake)?)));
-    let lane = intake.open("", LaneSetup::default());
+    let lane = intake.open("", LaneSetup { has_backlog: true, ..LaneSetup::default() });
     intake.exhausted();
 
     let (mut next, mut outcome) = (Position(0), Ok(()));
@@ -34,6 +34,7 @@ pub fn run(path: Option<&Path>, setup: &Setup, intake: &Arc<dyn Intake>) -> anyh
                 next = arrival.next;
                 intake.admit(lane, arrival);
             }
+            intake.report_backlog(lane, matches!(status, Ok(Status::More)));
             match status {
                 Ok(Status::More) => continue,
                 Ok(Status::Waiting) => {}

@@ -91,7 +91,8 @@ impl Inlet {
         let ticks = is_durable(&state, &key.node)
             && (!had_last_tick || source_is_reading(&state, &key.lane));
         let entry = if ticks { Entry::Stored(node) } else { Entry::Replay(node) };
-        Some(self.open_lane(&mut state, entry, key.lane.clone(), LaneSetup::default()))
+        let setup = LaneSetup { has_backlog: true, ..LaneSetup::default() };
+        Some(self.open_lane(&mut state, entry, key.lane.clone(), setup))
     }
 
     pub fn source_is_reading(&self, lane: &LaneName) -> bool {
