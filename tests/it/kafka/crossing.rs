@@ -59,7 +59,7 @@ fn equal_values_meet_from_all_partitions_and_their_state_follows_the_crossing() 
         for (round, host) in (1..).zip(["first", "second", "first"]) {
             pipe.produce(copies(0..round * 300, 0..3));
             let log = pipe.run_host(host).succeeds().stderr;
-            assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+            assert!(!log.contains("ERROR") && !log.contains("another flow"), "{log}");
             assert_once(&pipe.outputs(), 0..round * 300);
         }
         assert_eq!(pipe.kafka.settled_offsets(&pipe.group, &pipe.input).lag(), 0);

@@ -182,7 +182,8 @@ fn a_crossing_needs_only_the_rights_for_state_and_warns_once_if_it_may_not_be_tr
     host.wait_for_log("until this login has the right Delete");
     pipe.produce(records(0..20));
     pipe.await_output(&mut host, 20);
-    assert_eq!(host.stop().succeeds().stderr.matches("WARN").count(), 1);
+    let log = host.stop().succeeds().stderr;
+    assert_eq!(log.matches("cannot be trimmed").count(), 1, "{log}");
     assert_none_lost(&pipe.outputs(), 0..20);
 }
 

@@ -1,5 +1,6 @@
 //! `partition-by` and `event-time` with no Kafka. Kafka's crossing is tested in `kafka/`.
 
+mod changes;
 mod refusals;
 
 use std::collections::BTreeSet;

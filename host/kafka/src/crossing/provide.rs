@@ -61,7 +61,10 @@ impl Provider<'_> {
         let (id, count) = match found {
             Some(found) => found,
             None => {
-                let was_used = log.is_some() && self.has_messages(&changelog, partitions);
+                // Another source may have made both topics, and written to them, since the first look.
+                let was_used = log.is_some()
+                    && self.has_messages(&changelog, partitions)
+                    && self.find(&packs)?.is_none();
                 self.make(&packs, partitions, was_used)?
             }
         };

@@ -30,6 +30,9 @@ pub struct FinishLine {
     unmeasured: BTreeSet<Arc<str>>,
     ends: Offsets,
     not_before: Instant,
+    /// Whether the group has answered this member. A source with crossings knows its ends before that,
+    /// and must not finish yet, since replayed failures may be waiting for its lanes.
+    pub has_joined: bool,
     reads_crossing: bool,
     /// If the source feeds or reads a crossing, the `crossings` of its stamps.
     crossings: Option<Vec<String>>,
@@ -42,6 +45,7 @@ impl FinishLine {
             unmeasured: source.topics.names().map(Arc::from).collect(),
             ends: Offsets::new(),
             not_before: Instant::now(),
+            has_joined: false,
             reads_crossing: source.needs.reads.is_some(),
             crossings: source.has_crossings().then(|| source.crossing_tags()),
         })
@@ -108,7 +112,7 @@ impl FinishLine {
     /// Whether the group has committed up to the end of every partition that this member does not
     /// read. Call this only once the member's own partitions are done.
     pub fn is_reached(&mut self, consumer: &BaseConsumer, lanes: &Lanes) -> bool {
-        if self.ends.is_empty() {
+        if self.ends.is_empty() || !self.has_joined {
             return false;
         }
         let matters = |end: u64| end > 0 || self.crossings.is_some();

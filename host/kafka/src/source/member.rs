@@ -429,6 +429,7 @@ impl Member {
     /// state are not ready yet are assigned paused.
     fn take_up(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
         self.other_flows.look_now();
+        self.finish.iter_mut().for_each(|finish| finish.has_joined = true);
         if !partitions.is_empty() {
             self.health.trouble.clear();
             tracing::info!(node = &*self.node, "reading {}", summary(&partitions));

@@ -49,9 +49,9 @@ fn a_record_crosses_even_if_it_fits_the_input_only_when_compressed() {
 fn a_record_that_is_too_large_for_it_fails_alone() {
     let mut pipe = Pipe::new(1);
     pipe.dedupe_all().run().succeeds();
-    let settings = [&KEEPS_ALL[..], &[("max.message.bytes", "4000")]].concat();
+    let settings = [&KEEPS_ALL[..], &[("max.message.bytes", "8000")]].concat();
     pipe.kafka.configure_topic(&pipe.crossing(), &settings);
-    pipe.produce(records(0..500).chain([noted(9999, &"x".repeat(5000))]).chain(records(500..1000)));
+    pipe.produce(records(0..500).chain([noted(9999, &"x".repeat(9000))]).chain(records(500..1000)));
     pipe.run().succeeds();
     assert_once(&pipe.outputs(), 0..1000);
     assert_eq!(ids(&pipe.dead_letters()), [9999]);
