@@ -13,6 +13,8 @@ fn counting<'a>(mut pipe: Pipe<'a>, idle: &str) -> Pipe<'a> {
         "event-time": {"from": ".at", "grace": "0s", "idle": idle},
         "with": {"size": "1s", "values": {"records": "count"}},
     });
+    // Windows have their event times as timestamps, which are older than the usual retention.
+    pipe.output_with(&[("retention.ms", "-1")]);
     pipe.stage("counts", window).flow["sinks"]["dead"]["from"] = json!("counts.late");
     pipe
 }

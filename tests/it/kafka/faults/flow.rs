@@ -47,8 +47,10 @@ impl<'a> Flow<'a> {
     /// Makes the topics, and writes the flow's files.
     pub fn new(kafka: &'a Kafka, promise: Promise, seed: u64) -> Self {
         let mut pipe = Pipe::on(kafka, PARTITIONS);
-        let [bundles, counts, totals, windows] =
-            ["bundles", "counts", "totals", "windows"].map(|name| kafka.topic(name, 2));
+        let [bundles, counts, totals] =
+            ["bundles", "counts", "totals"].map(|name| kafka.topic(name, 2));
+        // Windows have their event times as timestamps, which are older than the usual retention.
+        let windows = kafka.topic_with("windows", 2, &[("retention.ms", "-1")]);
         pipe.dedupe().fault("trap", "poison", "20ms");
         // No id may be forgotten, however long the run is.
         pipe.flow["processors"]["fresh"]["with"]["window"] = json!("1000d");
