@@ -123,6 +123,8 @@ impl Flow {
         let mut bytes = running.batch.content_size();
         // What a part settles with no output has gone into a pack, or was a mark, and is not dropped.
         let may_drop = running.wiring.spec.part_of.is_none();
+        // A plugin that takes mark ticks keeps such a record in its state, for an output that comes later.
+        let keeps_inputs = running.wiring.spec.event_time().is_some_and(|it| it.takes_ticks);
         let (tells_steps, mut had_mark_tick) = (self.tells_steps, false);
         let lane = self.lane_mut(running.lane);
         let packs = running.wiring.packs(lane);
@@ -144,7 +146,7 @@ impl Flow {
                 lane.ticking.remove(&running.node);
             } else {
                 records += 1;
-                removed += u64::from(may_drop && !has_output[row]);
+                removed += u64::from(may_drop && !keeps_inputs && !has_output[row]);
             }
             if tells_steps && !has_output[row] && (may_drop || (packs && !record.is_tick())) {
                 tally.removed.push(tags[row].id);

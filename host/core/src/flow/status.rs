@@ -20,7 +20,7 @@ pub struct Stats {
     pub bytes_in: u64,
     /// By relationship, `failure` included.
     pub sent: BTreeMap<Arc<str>, Sent>,
-    /// Settled with no output.
+    /// Settled with no output, unless the plugin works in event time and so has it in a window or the like.
     pub removed: u64,
     /// The records that a sink has written which had failed before they came to it.
     pub dead_letters: u64,
