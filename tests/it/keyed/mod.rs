@@ -194,3 +194,31 @@ fn a_file_that_waits_for_room_is_not_idle() {
         assert_eq!(Vec::from_iter(windows.iter().map(|it| &it["n"])), [50, 1], "{durable}");
     }
 }
+
+#[test]
+fn grace_applies_to_the_marks_that_an_earlier_node_passes_on() {
+    let first = "first: {from: a, plugin: fault, event-time: {from: .paid}}";
+    let order = |at: i64, paid: i64| {
+        json!({"user": "ann", "at": START + at * 1000, "paid": START + paid * 1000}).to_string()
+    };
+    for (grace, late) in [("", 1), (", grace: 1h", 0)] {
+        let keys = format!("from: first, event-time: {{from: .at{grace}}}");
+        let project = Project::with_flow(&windows("a: {file: {path: a.jsonl}}", first, &keys));
+        project.write_lines("a.jsonl", [order(290, 300), order(1, 301)]).run().succeeds();
+        assert_eq!(counts(&project).len(), 2 - late);
+    }
+}
+
+#[test]
+fn a_way_through_a_node_with_only_partition_by_moves_the_mark() {
+    let before = "
+          timed: {from: a, plugin: fault, event-time: {from: .at}}
+          keyed: {from: a, plugin: fault, partition-by: .user}";
+    let keys = "from: [timed, keyed], event-time: {from: .at, idle: 1d}";
+    let project =
+        Project::with_flow(&windows("a: {file: {path: a.log, follow: true}}", before, keys));
+    project.write_lines("a.log", [event("ann", 1), event("ann", 600)]);
+    let mut host = project.start();
+    host.wait_until("the window", || counts(&project) == set(["ann 22:14 2"]));
+    host.stop().succeeds();
+}

@@ -37,6 +37,7 @@ fn dedupe_must_choose_only_if_several_lanes_reach_it_and_the_lines_shown_can_be_
 #[test]
 fn each_refusal_names_its_cause() {
     let mixer = "mix: {from: k, plugin: fault, partition-by: .id}";
+    let timed = "timed: {from: a, plugin: fault, event-time: {}}";
     for (before, keys, cause) in [
         ("", "from: [a, b], partition-by: {a: .id}", "`partition-by` has no filter for `b`"),
         ("", "from: a, partition-by: {a: .id, c: .id}", "for `c`, which is not in `from`"),
@@ -53,6 +54,11 @@ fn each_refusal_names_its_cause() {
         ),
         ("", "from: k, partition-by: .id, queue: {durable: true}", "the durable queue of `fresh`"),
         ("", "from: [a, fresh.failure], partition-by: .id", "lies on a cycle"),
+        (
+            timed,
+            "from: timed, event-time: {}, queue: {durable: true}",
+            "needs the marks of `timed`",
+        ),
         (mixer, "from: mix, partition-by: .id, event-time: {}", "give `mix` the same `event-time`"),
     ] {
         check(before, keys).exits(2).says(cause).says("flow.yaml:");

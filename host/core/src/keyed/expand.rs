@@ -25,6 +25,8 @@ pub struct Feeder {
     pub is_direct: bool,
     /// A node with a durable queue on some way, the end included.
     pub durable: Option<Arc<str>>,
+    /// Such a node that lies behind one of `timed`, and that node. A durable queue carries no marks.
+    pub loses_marks: Option<(Arc<str>, Arc<str>)>,
 }
 
 /// The feeders of a node, in the order of their names. Earlier nodes must have their parts already.
@@ -33,21 +35,24 @@ pub fn feeders(nodes: &[NodeSpec], name: &str) -> Vec<Feeder> {
     let mut found = BTreeMap::<_, Feeder>::new();
     let mut seen = BTreeSet::new();
     let none = None::<&Arc<str>>;
-    let mut open = Vec::from_iter(find(name).map(|node| (node, none, none)));
-    while let Some((node, timed, durable)) = open.pop() {
+    let mut open = Vec::from_iter(find(name).map(|node| (node, none, none, none)));
+    while let Some((node, timed, durable, behind_timed)) = open.pop() {
         if node.inputs.is_empty() {
             let feeder = found.entry(&node.name).or_default();
             feeder.origin = node.name.clone();
             feeder.is_direct |= timed.is_none();
             feeder.timed.extend(timed.cloned());
             feeder.durable = durable.cloned().or(feeder.durable.take());
+            let loses_marks = behind_timed.cloned().zip(timed.cloned());
+            feeder.loses_marks = loses_marks.or(feeder.loses_marks.take());
             continue;
         }
         let durable = durable.or(node.settings.queue.durable.then(|| node.owner()));
+        let behind_timed = if timed.is_some() { behind_timed } else { durable };
         for earlier in node.inputs.iter().filter_map(|input| find(&input.node)) {
             let timed = timed.or(earlier.event_time().map(|_| &earlier.name));
-            if seen.insert((&earlier.name, timed, durable)) {
-                open.push((earlier, timed, durable));
+            if seen.insert((&earlier.name, timed, durable, behind_timed)) {
+                open.push((earlier, timed, durable, behind_timed));
             }
         }
     }

@@ -100,6 +100,8 @@ fn take_all(
             (Some(Err(error)), _) => Err(error),
             (Some(Ok(output)), Some(entry)) => {
                 let mut event = event_of(outputs.get(output), keying, entry)?;
+                // A node without `event-time` hands on the mark that the record came with.
+                event.mark = record.event().and_then(|earlier| earlier.mark);
                 let fits = way.check(record, event);
                 if fits.is_ok() {
                     timing.iter_mut().for_each(|timing| timing.stamp(row, record, &mut event));

@@ -31,6 +31,10 @@ pub(super) struct LaneClock {
     highest: Option<i64>,
     /// The lowest of the marks that were passed on by the last tick.
     passed: Option<i64>,
+    /// How long the lane had been quiet at its last idle tick, and how much of that was before it last
+    /// opened. Without these, each restart would stop an idle lane's mark for as long again.
+    quiet_ms: u64,
+    quiet_before_ms: u64,
     /// The status that all partitions of the crossing have been sent.
     pub sent: Option<LaneStatus>,
     /// The node's mark, if records stay in their lanes.
@@ -47,8 +51,14 @@ pub(super) struct Ways {
 }
 
 impl LaneClock {
+    /// The lane has opened, so its sequence numbers and its time of quiet begin again.
+    pub fn handle_opening(&mut self) {
+        self.complete_record();
+        (self.sent, self.quiet_before_ms) = (None, self.quiet_ms);
+    }
+
     /// Notes that no more children of the last source record can come.
-    pub fn complete_record(&mut self) {
+    fn complete_record(&mut self) {
         self.earlier = self.earlier.max(self.current.take().map(|(_, time)| time));
     }
 
@@ -58,13 +68,19 @@ impl LaneClock {
             self.complete_record();
         }
         self.current = self.current.max(Some((sequence, time)));
-        self.handle_passed(time);
+        self.note_record(time);
         self.own_mark(rules)
     }
 
-    /// Takes in a record that has its mark from an earlier node.
-    pub fn handle_passed(&mut self, time: i64) {
+    /// Takes in a record that has this mark from an earlier node, and returns its mark here.
+    pub fn handle_passed(&mut self, time: i64, mark: Option<i64>, rules: EventTime) -> Option<i64> {
+        self.note_record(time);
+        less(mark, rules.passed_grace)
+    }
+
+    fn note_record(&mut self, time: i64) {
         self.highest = self.highest.max(Some(time));
+        (self.quiet_ms, self.quiet_before_ms) = (0, 0);
     }
 
     /// The status of a lane from which a record has just come.
@@ -85,10 +101,14 @@ impl LaneClock {
         self.complete_record();
         // A node that is idle and has never had a mark has nothing open, so it holds nothing up.
         let passed = || facts.passed.iter().filter(|it| !it.is_idle || it.mark.is_some());
-        self.passed = self.passed.max(passed().map(|it| it.mark).min().flatten());
+        let lowest = passed().map(|it| it.mark).min().flatten();
+        self.passed = self.passed.max(less(lowest, rules.passed_grace));
 
-        let quiet_ms = rounded_ms(quiet);
+        let quiet_ms = rounded_ms(self.quiet_before_ms + quiet.as_millis() as u64);
         let is_idle = !ways.is_direct || (facts.is_caught_up && quiet >= rules.idle);
+        if is_idle && self.earlier.is_some() {
+            self.quiet_ms = quiet_ms;
+        }
         let own = self.own_mark(rules).map(|mark| match is_idle {
             true => mark.saturating_add_unsigned(quiet_ms),
             false => mark,
@@ -110,14 +130,38 @@ impl LaneClock {
     }
 
     fn own_mark(&self, rules: EventTime) -> Option<i64> {
-        Some(self.earlier?.saturating_sub_unsigned(rules.grace.as_millis() as u64))
+        less(self.earlier, rules.grace)
     }
+}
+
+fn less(time: Option<i64>, grace: Duration) -> Option<i64> {
+    Some(time?.saturating_sub_unsigned(grace.as_millis() as u64))
 }
 
 /// Rounds down to about a twentieth of the time, within a quarter of a second and a minute. A status
 /// is sent and stored only when it changes, so a lane that stays idle costs less and less.
-fn rounded_ms(quiet: Duration) -> u64 {
-    let millis = quiet.as_millis() as u64;
+fn rounded_ms(millis: u64) -> u64 {
     let step = (millis / 32).next_power_of_two().clamp(256, 65_536);
     millis - millis % step
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_mark_goes_on_from_where_it_was_when_the_lane_opens_again() {
+        let (zero, step) = (Duration::ZERO, Duration::from_millis(1024));
+        let rules =
+            EventTime { grace: zero, passed_grace: zero, idle: step, takes_ticks: true, lag: zero };
+        let (ways, mut clock) = (Ways { is_direct: true, is_timed: false }, LaneClock::default());
+        let facts = TickFacts { is_caught_up: true, ..TickFacts::default() };
+        clock.handle_direct(0, 0, rules);
+        assert_eq!(clock.handle_tick(&facts, step * 8, ways, rules).mark, Some(8192));
+        clock.handle_opening();
+        assert_eq!(clock.handle_tick(&facts, step / 2, ways, rules).idle_ms, None);
+        assert_eq!(clock.handle_tick(&facts, step, ways, rules).mark, Some(9216));
+        clock.handle_direct(0, 100, rules);
+        assert_eq!(clock.handle_tick(&facts, step, ways, rules).mark, Some(1124));
+    }
 }

@@ -45,6 +45,8 @@ pub enum Transport {
 pub struct EventTime {
     /// How far a lane's mark stays behind its highest time.
     pub grace: Duration,
+    /// How far it stays behind a mark that an earlier node has passed on.
+    pub passed_grace: Duration,
     /// How long a lane must have been quiet to be left out of the node's mark.
     pub idle: Duration,
     /// Whether the plugin has asked for mark ticks.

@@ -61,6 +61,7 @@ pub fn graph(rng: &mut Rng, sources: &[String], transport: Transport) -> Graph {
             transport,
             event_time: Some(EventTime {
                 grace,
+                passed_grace: Duration::ZERO,
                 idle: NEVER,
                 takes_ticks: true,
                 lag: Duration::ZERO,

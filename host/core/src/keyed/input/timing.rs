@@ -28,9 +28,7 @@ impl<'a> Timing<'a> {
         let stored: LaneClock = session.load(CLOCK)?;
         let mut clock = stored.clone();
         if terms.is_first {
-            // Sequence numbers begin again with each lane.
-            clock.complete_record();
-            clock.sent = None;
+            clock.handle_opening();
         }
         let ways = Ways { is_direct: terms.is_direct, is_timed: terms.is_timed };
         Ok(Self { terms, rules, ways, stored, clock, at_tick: None, has_ticked: false })
@@ -49,14 +47,14 @@ impl<'a> Timing<'a> {
             event.mark = self.clock.node_mark.max(self.terms.owner_mark);
             return;
         };
-        let own = match record.event().filter(|_| self.ways.is_timed) {
+        // A node with only `partition-by` gives a record event fields too, but neither of these.
+        let has_passed_time = |event: &EventFields<'_>| event.time.or(event.mark).is_some();
+        let own = match record.event().filter(|event| self.ways.is_timed && has_passed_time(event))
+        {
             None if self.ways.is_direct => {
                 self.clock.handle_direct(self.terms.sequences[row], time, self.rules)
             }
-            passed => {
-                self.clock.handle_passed(time);
-                passed.and_then(|passed| passed.mark)
-            }
+            passed => self.clock.handle_passed(time, passed.and_then(|it| it.mark), self.rules),
         };
         event.mark = own.max(self.clock.node_mark);
         self.at_tick = None;

@@ -111,6 +111,7 @@ impl<'a> Expansion<'a> {
 
         let event_time = keys.map(|keys| EventTime {
             grace: keys.grace(),
+            passed_grace: keys.passed_grace(),
             idle: keys.idle(),
             takes_ticks: demands.event_time,
             lag: Duration::from_millis(demands.mark_lag),
@@ -190,8 +191,17 @@ impl<'a> Expansion<'a> {
         Err(Problem::new(format!("`{name}` cannot have `{key}`: it {cause}")).help(help))
     }
 
-    /// A crossing mixes lanes, after which only the marks that it has kept can say what is late.
+    /// After a crossing has mixed lanes, or a node has held records for their time, only the marks that
+    /// are passed on can say what is late.
     fn check_marks_arrive(&self, name: &str, feeders: &[Feeder]) -> Result<(), Problem> {
+        if let Some((durable, timed)) = feeders.iter().find_map(|it| it.loses_marks.as_ref()) {
+            let message = format!(
+                "`{name}` needs the marks of `{timed}`, and the durable queue of `{durable}` cannot carry them"
+            );
+            return Err(
+                Problem::new(message).help(format!("give `{durable}` `queue: {{durable: false}}`"))
+            );
+        }
         let mut direct = feeders.iter().filter(|feeder| feeder.is_direct).map(|it| &*it.origin);
         let Some(earlier) = direct.find_map(|it| Some(self.owner(it)).filter(|owner| *owner != it))
         else {

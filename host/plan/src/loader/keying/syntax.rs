@@ -81,6 +81,11 @@ impl EventTimeKeys {
         self.grace.map_or(Duration::from_secs(10), |span| span.0)
     }
 
+    /// Marks that are passed on have had their grace, so they get more only if it is asked for.
+    pub fn passed_grace(&self) -> Duration {
+        self.grace.map_or(Duration::ZERO, |span| span.0)
+    }
+
     pub fn idle(&self) -> Duration {
         self.idle.map_or(Duration::from_secs(60), |span| span.0)
     }
