@@ -81,7 +81,7 @@ enum Job {
     Process(Box<dyn Processor>),
     /// Accepts everything, under the name of this outlet.
     Collect(Arc<str>),
-    Fill(TableWriter),
+    Fill(Box<TableWriter>),
 }
 
 impl Simulation {
@@ -105,7 +105,10 @@ impl Simulation {
             let job = match spec.role {
                 Role::Processor => Job::Process(subject.instances[&name].processor()),
                 Role::Sink if let Some(table) = subject.tables.get(&name) => {
-                    Job::Fill(TableWriter { keys: table.row_keys(), rows: tables[&name].clone() })
+                    Job::Fill(Box::new(TableWriter {
+                        keys: table.row_keys(),
+                        rows: tables[&name].clone(),
+                    }))
                 }
                 Role::Sink => Job::Collect(subject.outlets[&name].clone()),
                 Role::Source if spec.part_of.is_some() => continue,

@@ -105,7 +105,7 @@ fn a_record_keeps_its_key_headers_and_timestamp_and_its_order_within_a_value() {
     let mut pipe = Pipe::new(2);
     pipe.output_with(&[]).stage("pass", json!({"plugin": "fault", "partition-by": ".id % 7"}));
     let sent = |id: u64| Message {
-        key: (id % 5 > 0).then(|| vec![0xff, id as u8]),
+        key: (!id.is_multiple_of(5)).then(|| vec![0xff, id as u8]),
         headers: vec![("h".into(), None), ("h".into(), Some(id.to_be_bytes().into()))],
         timestamp: Some(now_ms() / 86_400_000 * 86_400_000 - id as i64),
         partition: Some(id as i32 % 2),

@@ -114,7 +114,7 @@ fn a_missing_or_damaged_file_is_waited_for_and_leaves_the_old_rows() {
 
     let (ada, bo) = (person("a", "Ada"), person("b", "Bo"));
     directory.replace_file([json!([ada]).to_string()]);
-    assert_eq!(directory.ask(&mut host, &["a"]), [ada.clone()]);
+    assert_eq!(directory.ask(&mut host, &["a"]), std::slice::from_ref(&ada));
     directory.replace_file([format!("[{bo},")]);
     waits("log", "cannot read people.jsonl");
     assert_eq!(directory.ask(&mut host, &["a", "b"]), [ada, Value::Null]);

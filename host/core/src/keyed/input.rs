@@ -85,7 +85,7 @@ fn take_all(
     let mut timing = keying.event_time.map(|it| Timing::load(session, &terms, it)).transpose()?;
     let mut way = match terms.crossing {
         Some(shape) => Way::Packed(Packer::new(session, shape, terms.roster.as_deref())),
-        None => Way::Direct(Assembler::new(&inputs, inputs.len()), Vec::new()),
+        None => Way::Direct(Assembler::new(&inputs, inputs.len()).into(), Vec::new()),
     };
 
     let mut settled = Vec::with_capacity(inputs.len());
@@ -166,7 +166,7 @@ fn unknown_entry(keying: &Keying) -> RecordError {
 /// How records leave the part.
 enum Way<'a> {
     /// Into the node's queue, each with the input that it is.
-    Direct(Assembler<'a>, Vec<u32>),
+    Direct(Box<Assembler<'a>>, Vec<u32>),
     Packed(Packer<'a>),
 }
 
