@@ -150,7 +150,7 @@ fn a_failure_names_its_node_and_is_replayed_by_the_filter_of_its_own_input() {
     host.wait_for_log("reloaded");
     project.headrace(&["failures", "replay", "flow.yaml", "--all"]).succeeds();
     host.wait_until("the replay", || !failures().contains("b.log"));
-    host.stop().succeeds();
+    host.stop().exits(3);
     project.flow(&flow(" * 1000").replace(", follow: true", "")).run().succeeds();
     assert_eq!(counts(&project), set(["ann 22:14 2"]));
 }
