@@ -1,5 +1,6 @@
 //! `partition-by` and `event-time` with no Kafka. Kafka's crossing is tested in `kafka/`.
 
+mod changes;
 mod refusals;
 
 use std::collections::BTreeSet;
@@ -149,7 +150,75 @@ fn a_failure_names_its_node_and_is_replayed_by_the_filter_of_its_own_input() {
     host.wait_for_log("reloaded");
     project.headrace(&["failures", "replay", "flow.yaml", "--all"]).succeeds();
     host.wait_until("the replay", || !failures().contains("b.log"));
-    host.stop().succeeds();
+    host.stop().exits(3);
     project.flow(&flow(" * 1000").replace(", follow: true", "")).run().succeeds();
     assert_eq!(counts(&project), set(["ann 22:14 2"]));
+}
+
+#[test]
+fn a_file_that_waits_for_room_is_not_idle() {
+    for durable in [false, true] {
+        // The records of `blocker` keep the queue of `gate` full for a while, which stops `early`.
+        let project = Project::with_flow(&format!(
+            r#"
+            sources:
+              blocker: {{file: {{path: blocker.jsonl}}}}
+              early: {{file: {{path: early.jsonl}}}}
+              later: {{file: {{path: later.jsonl}}}}
+            processors:
+              gate:
+                from: [blocker, early]
+                plugin: fault
+                with: {{action: yield, match: wait, times: 1}}
+                yield: 2s
+                order: any
+                queue: {{records: 1}}
+                drop: [success]
+              pass: {{from: early, plugin: fault, queue: {{durable: {durable}}}}}
+              count:
+                from: [pass, later]
+                plugin: window
+                partition-by: .k
+                event-time: {{from: .at, idle: 1ms}}
+                with: {{size: 1m, values: {{n: count}}}}
+                drop: [late]
+            sinks:
+              out: {{from: count, file: {{path: out.jsonl}}}}
+            "#
+        ));
+        project.write_lines("blocker.jsonl", ["wait"; 2]);
+        project.write_lines("early.jsonl", [r#"{"k":1,"at":"2025-01-01T10:00:00Z"}"#; 50]);
+        project.write_lines("later.jsonl", [r#"{"k":1,"at":"2025-01-01T11:00:00Z"}"#]);
+        project.run().succeeds();
+        let windows = project.json_lines("out.jsonl");
+        assert_eq!(Vec::from_iter(windows.iter().map(|it| &it["n"])), [50, 1], "{durable}");
+    }
+}
+
+#[test]
+fn grace_applies_to_the_marks_that_an_earlier_node_passes_on() {
+    let first = "first: {from: a, plugin: fault, event-time: {from: .paid}}";
+    let order = |at: i64, paid: i64| {
+        json!({"user": "ann", "at": START + at * 1000, "paid": START + paid * 1000}).to_string()
+    };
+    for (grace, late) in [("", 1), (", grace: 1h", 0)] {
+        let keys = format!("from: first, event-time: {{from: .at{grace}}}");
+        let project = Project::with_flow(&windows("a: {file: {path: a.jsonl}}", first, &keys));
+        project.write_lines("a.jsonl", [order(290, 300), order(1, 301)]).run().succeeds();
+        assert_eq!(counts(&project).len(), 2 - late);
+    }
+}
+
+#[test]
+fn a_way_through_a_node_with_only_partition_by_moves_the_mark() {
+    let before = "
+          timed: {from: a, plugin: fault, event-time: {from: .at}}
+          keyed: {from: a, plugin: fault, partition-by: .user}";
+    let keys = "from: [timed, keyed], event-time: {from: .at, idle: 1d}";
+    let project =
+        Project::with_flow(&windows("a: {file: {path: a.log, follow: true}}", before, keys));
+    project.write_lines("a.log", [event("ann", 1), event("ann", 600)]);
+    let mut host = project.start();
+    host.wait_until("the window", || counts(&project) == set(["ann 22:14 2"]));
+    host.stop().succeeds();
 }
