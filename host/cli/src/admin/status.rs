@@ -281,7 +281,7 @@ impl Node {
             }),
             reads_tables: spec.tables.iter().map(ToString::to_string).collect(),
             sensitive: spec.is_sensitive(),
-            condition: Condition::new(speaker, snapshot.at),
+            condition: Condition::new(speaker, snapshot),
             failing: status.failing.as_ref().map(|period| Failing::new(period, snapshot)),
             outdated: status.rollback.is_some()
                 || snapshot.refusals.iter().any(|refusal| refusal.nodes.contains(&spec.name)),
@@ -324,7 +324,7 @@ impl Node {
 }
 
 impl Condition {
-    fn new(node: &headrace_engine::Node, now: Time) -> Self {
+    fn new(node: &headrace_engine::Node, snapshot: &Snapshot) -> Self {
         let (state, until) = match node.status.condition {
             Doing::Paused => ("paused", None),
             _ if node.waiting_for.is_some() => ("waiting", None),
@@ -337,8 +337,8 @@ impl Condition {
             Doing::Blocked { .. } => ("blocked", None),
             Doing::Penalized { until } => ("penalized", Some(until)),
         };
-        let text = words::condition(node, now);
-        Self { state: state.to_owned(), text, until: until.map(timestamp) }
+        let until = until.map(|until| timestamp(snapshot.clock_offset.to_system(until)));
+        Self { state: state.to_owned(), text: words::condition(node, snapshot.at), until }
     }
 }
 
