@@ -10,7 +10,7 @@ use std::ops::{AddAssign, SubAssign};
 use super::{HoldsBack, Parcel};
 
 /// A parcel whose rows point into buffers that other parcels share, and the line that it may be alone in.
-const SHARING_PARCEL: usize = 1024;
+const SHARING_PARCEL: usize = 1280;
 /// A parcel that has waited for a penalty, and so may have been copied into buffers of its own.
 const COPIED_PARCEL: usize = 2048;
 /// The entry that holds back later records with a penalized record's key, besides the key's bytes.
