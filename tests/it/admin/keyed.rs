@@ -83,7 +83,7 @@ fn counts_and_failures_are_the_nodes_own_and_packs_are_in_none() {
 
     let log = host.process.finish().exits(3).stderr;
     assert_names_no_part(&log);
-    assert!(rows(&log).contains(&format!("count {all} 3 3 {failed}")), "{log}");
+    assert!(rows(&log).contains(&format!("count {all} 3 0 {failed}")), "{log}");
 }
 
 #[test]
