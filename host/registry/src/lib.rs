@@ -1,0 +1,1 @@
+//! Pushes plugins to OCI registries, and pulls and caches them.
