@@ -1,0 +1,1 @@
+//! The archive sink and source, in a folder or on S3.

@@ -1,0 +1,1 @@
+//! Writes Parquet from JSON, and reads Parquet and Avro container files as JSON.

@@ -1,0 +1,1 @@
+//! The PostgreSQL source: a first copy, and then logical replication.
