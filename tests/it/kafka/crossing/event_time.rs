@@ -84,7 +84,13 @@ fn a_lane_is_not_idle_while_its_broker_is_out_of_reach() {
     pipe.flow["processors"]["counts"]["partition-by"] = json!("lane");
     pipe.flow["sinks"]["out"] = json!({"from": "counts", "file": {"path": "out.jsonl"}});
     let mut host = pipe.produce(timed(0..45, 1)).start();
-    pipe.catch_up(&mut host);
+    // Records keep coming until the kill, or a slow start would leave the lane idle before it.
+    let writer = kafka.writer(&[]);
+    host.wait_until("the first window", || {
+        writer.write(&pipe.input, timed(44..45, 1));
+        !pipe.project.lines("out.jsonl").is_empty()
+    });
+    writer.write(&pipe.input, timed(44..45, 1));
     kafka.kill();
     // The outage must outlast `idle`.
     std::thread::sleep(std::time::Duration::from_secs(7));
