@@ -122,6 +122,11 @@ impl NodeSpec {
         self.role == Role::Processor && self.sensitive == Some(false)
     }
 
+    /// Whether a record that is settled with no output is in the node's state, for an output that comes later.
+    pub(crate) fn keeps_inputs(&self) -> bool {
+        self.event_time().is_some_and(|rules| rules.takes_ticks)
+    }
+
     pub(crate) fn is_tick_source(&self) -> bool {
         self.role == Role::Processor && self.inputs.is_empty() && self.settings.every.is_some()
     }

@@ -27,6 +27,8 @@ pub struct Step {
     pub transfers: Vec<Transfer>,
     /// Inputs that were settled and have no output. In an input part, they have gone into packs.
     pub removed: Vec<FlowFileId>,
+    /// The plugin works in event time, so it has the removed inputs in its state, as a window does.
+    pub keeps_inputs: bool,
     pub notes: Vec<(FlowFileId, Note)>,
 }
 

@@ -12,6 +12,7 @@ import { link } from "./shell.js";
 export const ENDS = {
   written: ["written", "good"],
   dropped: ["dropped", "quiet"],
+  "in-state": ["taken into state", "good"],
   "failure-store": ["kept as a failure", "bad"],
   "left-failure-store": ["replayed or dropped since", "quiet"],
   "durable-queue": ["waits on disk", "warn"],

@@ -34,6 +34,7 @@ impl Flow {
             plugin: wiring.spec.plugin.clone().filter(|_| role == Role::Processor),
             transfers,
             removed,
+            keeps_inputs: wiring.spec.keeps_inputs(),
             notes,
         }));
     }

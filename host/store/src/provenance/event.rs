@@ -104,6 +104,8 @@ pub enum End {
     /// A sink wrote it.
     Written,
     Dropped,
+    /// A plugin in event time took it in, for an output that a timer makes later.
+    InState,
     InFailureStore,
     /// It was replayed or dropped, and provenance was not told which.
     LeftFailureStore,

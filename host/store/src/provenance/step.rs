@@ -48,6 +48,8 @@ pub(super) enum StoredRole {
     Intake,
     Processor,
     Sink,
+    /// A processor whose removed inputs are in its state.
+    KeepingProcessor,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -136,6 +138,7 @@ impl<'a> StoredStep<'a> {
             node: &step.node,
             role: match step.role {
                 Role::Source => StoredRole::Intake,
+                Role::Processor if step.keeps_inputs => StoredRole::KeepingProcessor,
                 Role::Processor => StoredRole::Processor,
                 Role::Sink => StoredRole::Sink,
             },

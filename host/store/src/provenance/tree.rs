@@ -134,8 +134,10 @@ impl Tree {
             if part_kind(step.node) == Some(PartKind::Input) {
                 self.crossed(id, step.node, step.at_ms);
             } else {
-                let mut event =
-                    Event { end: Some(End::Dropped), ..event(step, &[EventType::Drop]) };
+                let is_kept =
+                    step.role == StoredRole::KeepingProcessor && !failed.contains_key(&id);
+                let end = if is_kept { End::InState } else { End::Dropped };
+                let mut event = Event { end: Some(end), ..event(step, &[EventType::Drop]) };
                 if let Some(&(error, attempts)) = failed.get(&id) {
                     (event.error, event.attempts) = (Some(owned(error)), Some(attempts));
                 }
@@ -243,7 +245,9 @@ impl Tree {
         let Output { transfer, row, ref followed, .. } = *output;
         let after = Some(self.settle(followed[0], step.node));
         let index = self.events.len();
-        if step.role == StoredRole::Processor && failed.is_none() {
+        if matches!(step.role, StoredRole::Processor | StoredRole::KeepingProcessor)
+            && failed.is_none()
+        {
             self.children.entry((followed[0], step.node.into())).or_default().push(index);
         }
         let event = Event { after, ..outcome(step, output, fork, failed) };

@@ -31,6 +31,7 @@ pub fn step(node: &str, role: Role, parents: &[&[u64]], first: u64, readers: &[&
         plugin: None,
         transfers: vec![transfer],
         removed: Vec::new(),
+        keeps_inputs: false,
         notes: Vec::new(),
     }
 }

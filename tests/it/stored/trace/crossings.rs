@@ -94,6 +94,7 @@ fn only_the_mark_ticks_that_close_something_are_kept() {
     running.finish().succeeds();
     assert_eq!(endings(&project, &["--tick", "count"]), ["1 record written by out"]);
     assert_eq!(tree(&project, &["--tick", "count"])[0], "count CREATE");
+    assert_eq!(endings(&project, &["stdin:1"]), ["1 record taken into the state of count"]);
 }
 
 #[test]

@@ -46,6 +46,7 @@ fn name(end: End) -> &'static str {
     match end {
         End::Written => "written",
         End::Dropped => "dropped",
+        End::InState => "in-state",
         End::InFailureStore => "failure-store",
         End::LeftFailureStore => "left-failure-store",
         End::InDurableQueue => "durable-queue",

@@ -128,6 +128,7 @@ fn end_of(event: &Event, end: End, line: &Line, endings: &Endings) -> String {
     match (end, event.failure) {
         (End::Written, _) => "written".into(),
         (End::Dropped, _) => "dropped".into(),
+        (End::InState, _) => "taken into state".into(),
         (End::InFailureStore, Some(id)) => format!("kept as failure {id}"),
         (End::InFailureStore, None) => "kept as a failure".into(),
         (End::LeftFailureStore, _) => "no longer there: it was replayed or dropped".into(),

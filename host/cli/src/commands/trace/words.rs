@@ -12,6 +12,7 @@ pub fn ending(ending: &Ending) -> String {
         (End::Dropped, Some(node), Some(name)) => format!("dropped by {node} as {name}"),
         (End::Dropped, Some(node), None) => format!("dropped by {node}"),
         (End::Dropped, None, _) => "dropped from the failure store".into(),
+        (End::InState, Some(node), _) => format!("taken into the state of {node}"),
         (End::InFailureStore, ..) => "kept as a failure".into(),
         (End::LeftFailureStore, ..) => "no longer in the failure store".into(),
         (End::InDurableQueue, Some(node), _) => format!("waiting on disk for {node}"),
