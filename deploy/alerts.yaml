@@ -49,6 +49,12 @@ groups:
         annotations:
           summary: "{{ $labels.flow }}: records are failing in {{ $labels.node }}"
 
+      - alert: HeadraceTicksFailing
+        expr: rate(headrace_ticks_failed_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.flow }}: ticks are failing in {{ $labels.node }}"
+
       - alert: HeadraceNodeRolledBack
         expr: headrace_node_rolled_back == 1
         labels: {severity: warning}

@@ -63,6 +63,7 @@ export interface FlowNode {
   sent: Record<string, Amount & { dropped: number }>;
   removed: number;
   dropped: number;
+  failed_ticks: number;
   dead_letters: number;
   sessions: number;
   busy_seconds: number;

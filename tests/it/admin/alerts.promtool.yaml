@@ -107,6 +107,18 @@ tests:
 
   - interval: 1m
     input_series:
+      - {series: 'headrace_ticks_failed_total{flow="orders",node="items"}', values: 0 0 3x10}
+    alert_rule_test:
+      - {eval_time: 1m, alertname: HeadraceTicksFailing}
+      - eval_time: 2m
+        alertname: HeadraceTicksFailing
+        exp_alerts:
+          - exp_labels: {severity: warning, flow: orders, node: items}
+            exp_annotations: {summary: "orders: ticks are failing in items"}
+      - {eval_time: 8m, alertname: HeadraceTicksFailing}
+
+  - interval: 1m
+    input_series:
       - {series: 'headrace_reload_fault{flow="orders"}', values: 0 0 1x20 0}
     alert_rule_test:
       - {eval_time: 2m, alertname: HeadraceEditRefused}

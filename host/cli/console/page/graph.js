@@ -7,7 +7,7 @@
 import { byId, h, patch } from "./dom.js";
 import { rate, short } from "./format.js";
 import { arrange } from "./layout.js";
-import { queued } from "./live.js";
+import { failedCount, queued } from "./live.js";
 import { link } from "./shell.js";
 import { Viewport } from "./viewport.js";
 
@@ -164,7 +164,7 @@ function line(flow, { from, to, relationship, path, label }) {
  */
 function card(flow, node, { x, y, width, height }, isSelected) {
   const { text, tone } = flow.summary(node);
-  const failed = node.sent.failure.records;
+  const failed = failedCount(node);
   const filling = (NAME_PX * (width - CARD.padding - 4)) / nameWidth(node.name);
   const farSize = Math.max(NAME_PX, Math.min(FAR_NAME_PX, Math.floor(filling)));
   return h(

@@ -14,6 +14,7 @@ const TONES = {
   idle: "quiet",
   paused: "paused",
   "backing-off": "bad",
+  "tick-failed": "bad",
   broken: "bad",
 };
 
@@ -97,6 +98,9 @@ export class Live {
     return { text: worse === "bad" ? "failing" : `${text}, with errors`, tone: worse };
   }
 }
+
+/** @param {FlowNode} node */
+export const failedCount = (node) => node.sent.failure.records + node.failed_ticks;
 
 /** @param {string} state */
 export const isOrdinary = (state) => state === "idle" || state === "running";

@@ -5,7 +5,7 @@
 
 import { h, section, table } from "./dom.js";
 import { count, duration, rate, short } from "./format.js";
-import { isOrdinary, queued } from "./live.js";
+import { failedCount, isOrdinary, queued } from "./live.js";
 import { link } from "./shell.js";
 
 const LANES = 24;
@@ -24,9 +24,9 @@ export function overview(flow) {
     short(queued(node)),
     short(node.dropped),
     h(
-      node.sent.failure.records > 0 ? "span.toned" : "span",
+      failedCount(node) > 0 ? "span.toned" : "span",
       { "data-tone": "bad" },
-      short(node.sent.failure.records),
+      short(failedCount(node)),
     ),
   ]);
   const { refused, storage_fault: storage } = flow.status;

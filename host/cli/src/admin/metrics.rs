@@ -11,10 +11,11 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const OF_NODES: [Metric<Node>; 25] = [
+const OF_NODES: [Metric<Node>; 26] = [
     ("records_in_total", "Records that a source has read, or another node has settled or failed.", |n| Some(n.received.records as f64)),
     ("in_bytes_total", "The content of those records.", |n| Some(n.received.bytes as f64)),
     ("records_removed_total", "Records that were settled with no output.", |n| Some(n.outputs.removed as f64)),
+    ("ticks_failed_total", "Ticks that ended in an error or a trap.", |n| n.plugin.as_ref().map(|_| n.outputs.failed_ticks as f64)),
     ("dead_letters_total", "Records that a sink has written which had failed before they came to it.", |n| (n.role == "sink").then_some(n.dead_letters as f64)),
     ("node_outdated", "1 while a node does not run what the flow's files say.", |n| Some(u8::from(n.outdated).into())),
     ("node_on_probation", "1 while a processor's new version is on probation.", |n| n.plugin.as_ref().map(|_| u8::from(n.probation_until.is_some()).into())),

@@ -19,7 +19,7 @@ use crate::run::words;
 use crate::stored::timestamp;
 
 /// Every `Condition::state`.
-pub const STATES: [&str; 10] = [
+pub const STATES: [&str; 11] = [
     "idle",
     "running",
     "paused",
@@ -30,6 +30,7 @@ pub const STATES: [&str; 10] = [
     "broken",
     "blocked",
     "penalized",
+    "tick-failed",
 ];
 
 #[derive(Serialize, Deserialize)]
@@ -336,6 +337,7 @@ impl Condition {
             Doing::BackingOff { until, broken: true, .. } => ("broken", Some(until)),
             Doing::Blocked { .. } => ("blocked", None),
             Doing::Penalized { until } => ("penalized", Some(until)),
+            Doing::TickFailed { .. } => ("tick-failed", None),
         };
         let until = until.map(|until| timestamp(snapshot.clock_offset.to_system(until)));
         Self { state: state.to_owned(), text: words::condition(node, snapshot.at), until }

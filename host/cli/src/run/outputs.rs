@@ -15,6 +15,9 @@ pub struct Outputs {
     /// The records that ended here on purpose: the removed ones, and those of a relationship that
     /// nothing reads. Failures are not among them, since they count as failed.
     pub dropped: u64,
+    /// The ticks that ended in an error or a trap. They count as failed, though they reach no `failure`.
+    #[serde(default)]
+    pub failed_ticks: u64,
 }
 
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -33,20 +36,25 @@ impl Outputs {
                 stats.sent.get(name).copied().unwrap_or_default();
             (name.to_owned(), Sent { records, bytes, dropped })
         });
-        Self { sent: sent.collect(), removed: stats.removed, dropped: stats.dropped() }
+        Self {
+            sent: sent.collect(),
+            removed: stats.removed,
+            dropped: stats.dropped(),
+            failed_ticks: stats.failed_ticks,
+        }
     }
 
     /// The records that went on or were written, that were dropped, and that failed.
     pub fn totals(&self) -> [u64; 3] {
         let out = self.own().map(|(_, sent)| sent.records - sent.dropped).sum();
-        [out, self.dropped, self.failures().records]
+        [out, self.dropped, self.failures().records + self.failed_ticks]
     }
 
     /// The rows that a table has under the node's own, each with a label and with cells for the
     /// columns of [`totals`](Self::totals). There are none if they would only repeat the totals.
     pub fn rows(&self) -> Vec<(String, [String; 3])> {
         let is_plain = self.own().all(|(name, _)| name == SUCCESS);
-        if is_plain && self.dropped + self.failures().dropped == 0 {
+        if is_plain && self.dropped + self.failures().dropped + self.failed_ticks == 0 {
             return Vec::new();
         }
         let row = |label: &str, cells: [Option<u64>; 3]| {
@@ -61,7 +69,8 @@ impl Outputs {
         let removed = any(self.removed).map(|count| row("(no output)", [None, Some(count), None]));
         let lost = any(self.failures().dropped);
         let lost = lost.map(|count| row("failure (dropped)", [None, None, Some(count)]));
-        own.chain(removed).chain(lost).collect()
+        let ticks = any(self.failed_ticks).map(|count| row("(ticks)", [None, None, Some(count)]));
+        own.chain(removed).chain(lost).chain(ticks).collect()
     }
 
     /// All relationships but `failure`, with `success` first.

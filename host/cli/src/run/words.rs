@@ -35,6 +35,7 @@ pub fn condition(node: &Node, now: Time) -> String {
                 gist(cause)
             )
         }
+        (Condition::TickFailed { cause }, _) => format!("its last tick failed: {}", gist(cause)),
         (Condition::Blocked { by }, _) => format!("blocked by {by}"),
         (Condition::Penalized { until }, _) => {
             format!(
@@ -61,16 +62,17 @@ pub fn rows(count: u64) -> String {
 
 /// One line, such as "7 of 1,000 records failed, with 16 traps, in the last 12s: no such user".
 pub fn failing(period: &Failing, now: Time) -> String {
-    let Attempts { passed, failed, retried, traps, .. } = period.counts;
+    let Attempts { passed, failed, failed_ticks, retried, traps, .. } = period.counts;
     let failures = match (failed, passed) {
         (0, _) => None,
         (1, 0) => Some("1 record failed".to_owned()),
         (_, 0) => Some(format!("all {} failed", records(failed))),
         _ => Some(format!("{} of {} failed", HumanCount(failed), records(failed + passed))),
     };
+    let ticks = (failed_ticks > 0).then(|| counted(failed_ticks, "failed tick", "failed ticks"));
     let retries = (retried > 0).then(|| counted(retried, "retry", "retries"));
     let traps = (traps > 0).then(|| counted(traps, "trap", "traps"));
-    let tries = [retries, traps].into_iter().flatten().collect::<Vec<_>>().join(" and ");
+    let tries = [ticks, retries, traps].into_iter().flatten().collect::<Vec<_>>().join(" and ");
     let what = match (failures, tries.is_empty()) {
         (None, true) => "errors".to_owned(),
         (None, false) => tries,

@@ -356,7 +356,7 @@ impl Flow {
                 if batch.get(*row).is_mark_tick() {
                     self.end_mark_tick(tally.node, tally.lane, false);
                 } else {
-                    self.lane_mut(tally.lane).ticking.remove(&tally.node);
+                    self.drop_failed_tick(tally.node, tally.lane, error);
                 }
                 self.tell(tally, batch.get(*row), *id, 1, error, Consequence::TickDropped);
                 continue;
@@ -446,7 +446,8 @@ impl Flow {
         match consequence {
             Consequence::Failed { .. } => tally.attempts.failed += records as u64,
             Consequence::Retry { .. } => tally.attempts.retried += records as u64,
-            Consequence::Narrowing | Consequence::TickDropped => {}
+            Consequence::TickDropped => tally.attempts.failed_ticks += 1,
+            Consequence::Narrowing => {}
         }
         tally.troubles += 1;
         if tally.troubles <= MAX_TROUBLES {

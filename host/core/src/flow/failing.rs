@@ -28,6 +28,8 @@ pub struct Attempts {
     pub passed: u64,
     /// Records that went to `failure`.
     pub failed: u64,
+    /// Ticks that were dropped for an error.
+    pub failed_ticks: u64,
     /// Times that a record was penalized for an error.
     pub retried: u64,
     /// Sessions that trapped.
@@ -57,6 +59,7 @@ impl Failing {
         };
         period.counts.passed += session.passed;
         period.counts.failed += session.failed;
+        period.counts.failed_ticks += session.failed_ticks;
         period.counts.retried += session.retried;
         period.counts.traps += session.traps;
         period.counts.has_worked |= session.has_worked;

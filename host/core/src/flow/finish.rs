@@ -133,9 +133,8 @@ impl Flow {
         let mut bytes = running.batch.content_size();
         // What a part settles with no output has gone into a pack, or was a mark, and is not dropped.
         let may_drop = running.wiring.spec.part_of.is_none();
-        // A plugin that takes mark ticks keeps such a record in its state, for an output that comes later.
-        let keeps_inputs = running.wiring.spec.event_time().is_some_and(|it| it.takes_ticks);
-        let (tells_steps, mut had_mark_tick) = (self.tells_steps, false);
+        let keeps_inputs = running.wiring.spec.keeps_inputs();
+        let (tells_steps, mut had_tick, mut had_mark_tick) = (self.tells_steps, false, false);
         let lane = self.lane_mut(running.lane);
         let packs = running.wiring.packs(lane);
         for (row, record) in running.batch.iter().enumerate() {
@@ -154,6 +153,7 @@ impl Flow {
                 had_mark_tick = true;
             } else if record.is_tick() {
                 lane.ticking.remove(&running.node);
+                had_tick = true;
             } else {
                 records += 1;
                 removed += u64::from(may_drop && !keeps_inputs && !has_output[row]);
@@ -163,6 +163,10 @@ impl Flow {
             }
         }
 
+        if had_tick {
+            let wants_another = report.wants_tick_again && !had_mark_tick;
+            self.note_settled_tick(running.node, wants_another, tally.now);
+        }
         if had_mark_tick {
             self.end_mark_tick(running.node, running.lane, !report.wants_tick_again);
         }

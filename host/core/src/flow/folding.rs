@@ -9,6 +9,7 @@ impl NodeStatus {
     pub fn absorb(&mut self, part: &Self) {
         self.absorb_condition(part);
         self.stats.busy += part.stats.busy;
+        self.stats.failed_ticks += part.stats.failed_ticks;
         self.failing = match (self.failing.take(), &part.failing) {
             (Some(own), Some(other)) => Some(own.joined_with(other)),
             (own, other) => own.or_else(|| other.clone()),
@@ -65,6 +66,7 @@ impl Failing {
     fn joined_with(mut self, part: &Self) -> Self {
         self.since = self.since.min(part.since);
         self.counts.failed += part.counts.failed;
+        self.counts.failed_ticks += part.counts.failed_ticks;
         self.counts.retried += part.counts.retried;
         self.counts.traps += part.counts.traps;
         if part.last_error_at > self.last_error_at {

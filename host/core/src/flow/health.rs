@@ -26,6 +26,8 @@ pub(super) struct Health {
     pub backoff_cause: Option<Arc<str>>,
     /// The latest period of errors, which may be over.
     pub failing: Option<Failing>,
+    /// Why the last tick of `every` failed, until one succeeds.
+    pub last_tick_error: Option<Arc<str>>,
     last_backoff: Option<Duration>,
     /// Records that have trapped alone on their first attempt, since one last got through.
     streak: u32,

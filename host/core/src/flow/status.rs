@@ -24,6 +24,8 @@ pub struct Stats {
     pub removed: u64,
     /// The records that a sink has written which had failed before they came to it.
     pub dead_letters: u64,
+    /// The ticks of `every` that ended in an error or a trap, and were dropped.
+    pub failed_ticks: u64,
     pub sessions: u64,
     /// The time spent in sessions.
     pub busy: Duration,
@@ -87,6 +89,10 @@ pub enum Condition {
     /// All that it has is penalized, or held back by a penalty. The first ends at `until`.
     Penalized {
         until: Time,
+    },
+    /// Its last tick failed, and it has no records to work on.
+    TickFailed {
+        cause: Arc<str>,
     },
 }
 
@@ -257,6 +263,12 @@ impl Flow {
                 reason: health.waiting_for.clone(),
             };
         }
+        // A source whose requests time out spends most of its time in the ticks that fail.
+        if let Some(cause) = &health.last_tick_error
+            && node.wiring.spec.is_tick_source()
+        {
+            return Condition::TickFailed { cause: cause.clone() };
+        }
         if !node.running.is_empty() {
             return Condition::Running;
         }
@@ -281,7 +293,11 @@ impl Flow {
         }
         let trials = node.queues.values().filter_map(|queue| Some(queue.first_aside()?.0));
         let release = node.queues.values().filter_map(|it| it.next_release()).chain(trials).min();
-        release.map_or(Condition::Idle, |until| Condition::Penalized { until })
+        match (release, health.last_tick_error.clone()) {
+            (Some(until), _) => Condition::Penalized { until },
+            (None, Some(cause)) => Condition::TickFailed { cause },
+            (None, None) => Condition::Idle,
+        }
     }
 }
 

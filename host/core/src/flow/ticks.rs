@@ -5,7 +5,7 @@ use super::lane::Reading;
 use super::node::{Edit, Node};
 use super::routing::Tally;
 use crate::queue::{Label, Parcel, Tag};
-use crate::{BatchBuilder, Content, Entry, EventFields, LaneId, NodeId, Note, Time};
+use crate::{BatchBuilder, Content, Entry, EventFields, LaneId, NodeId, Note, RecordError, Time};
 
 const CAME_BY: &str = "tick";
 
@@ -41,6 +41,22 @@ impl Flow {
             self.node_mut(node_id).next_tick =
                 Some(if next + every > now { next + every } else { now + every });
         }
+    }
+
+    /// Notes that the node has settled a tick, and brings the next one forward if the guest has more to do.
+    pub(super) fn note_settled_tick(&mut self, node: NodeId, wants_another: bool, now: Time) {
+        let node = self.node_mut(node);
+        node.health.last_tick_error = None;
+        if wants_another {
+            node.next_tick = node.next_tick.map(|next| next.min(now));
+        }
+    }
+
+    pub(super) fn drop_failed_tick(&mut self, node: NodeId, lane: LaneId, error: &RecordError) {
+        self.lane_mut(lane).ticking.remove(&node);
+        let node = self.node_mut(node);
+        node.stats.failed_ticks += 1;
+        node.health.last_tick_error = Some(error.shown().message);
     }
 
     /// Whether the node takes this lane's ticks and has not had the last.

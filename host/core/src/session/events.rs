@@ -43,8 +43,8 @@ impl Session {
 
     pub fn tick_again(&mut self, input: u32) -> Result<(), Abort> {
         self.name_input("tick-again", input)?;
-        let is_mark_tick = self.batch().get(input as usize).is_mark_tick();
-        require!(is_mark_tick, "tick-again: input {input} is not a mark tick");
+        let is_tick = self.batch().get(input as usize).is_tick();
+        require!(is_tick, "tick-again: input {input} is not a tick");
         self.wants_tick_again = true;
         Ok(())
     }
