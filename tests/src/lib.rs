@@ -5,6 +5,7 @@
 mod clock;
 mod daemon;
 pub mod kafka;
+mod opensearch;
 pub mod postgres;
 mod process;
 mod project;
@@ -12,6 +13,7 @@ pub mod sshd;
 mod wait;
 
 pub use clock::SystemClock;
+pub use opensearch::OpenSearch;
 pub use process::{Finished, Running, Signal};
 pub use project::{Project, binary, cache, free_port, in_repository, repository};
 pub use wait::{PATIENCE, wait_for, wait_until};

@@ -83,8 +83,8 @@ impl<'s> Record<'s> {
         self.content_mark() == column::CLOSING_TICK
     }
 
-    /// Asks for another mark tick, because this one has more to do than fits in one trigger. Records may come between
-    /// the two. [`Self::fire_timers`] calls it when it needs to.
+    /// Asks for another tick of this kind at once, because this one has more to do than fits in one trigger. Records
+    /// may come between the two. [`Self::fire_timers`] calls it when it needs to.
     pub fn tick_again(self) {
         host::tick_again(self.index);
     }

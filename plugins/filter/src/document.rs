@@ -115,6 +115,20 @@ impl Document {
         Ok(input)
     }
 
+    /// Like [`Self::load`], for JSON and headers that are no record's. The other variables are `null`.
+    pub fn load_json<'a>(
+        &mut self,
+        content: Option<&[u8]>,
+        headers: impl Iterator<Item = (&'a [u8], &'a [u8])>,
+    ) -> Result<Value> {
+        self.load_content(None, Format::Json)?;
+        let input = content.map_or(Ok(Value::NULL), |content| self.add(content, Format::Json))?;
+        self.variables[Variable::Input as usize] = input;
+        self.variables[Variable::Headers as usize] =
+            object(&mut self.tree, headers.map(|(name, value)| (name, Some(value))));
+        Ok(input)
+    }
+
     /// Adds a further value. It is `invalid` if it is not in the format.
     pub fn add(&mut self, content: &[u8], format: Format) -> Result<Value> {
         if format == Format::Text {

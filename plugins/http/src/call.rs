@@ -1,47 +1,30 @@
-//! One record's request, and what its answer means.
+//! A record's request, and what its answer means for it.
 
-use std::time::{Duration, SystemTime};
+use headrace_filter::{Document, Filter, Format, Value};
+use headrace_requests::{Endpoint, Source, Trouble, accepted, body, server_of};
+use headrace_sdk::http::{self, Answer, InFlight, Request, Response, StatusCode, Uri, header};
+use headrace_sdk::{Error, ErrorKind, Output, Record, Refusal, Result, SUCCESS};
 
-use headrace_filter::{Document, Format, Value};
-use headrace_sdk::http::{
-    self, Answer, HeaderMap, HeaderName, HeaderValue, InFlight, Request, Response, Uri, header,
-};
-use headrace_sdk::{Context, Error, ErrorKind, Record, Refusal, Result, SUCCESS, Secret};
+use crate::results::Results;
+use crate::{Config, Joining, Method};
 
-use crate::template::{Source, Template, UrlTemplate};
-use crate::{Config, Method, body};
-
-/// A server's `Retry-After` is believed up to this.
-const LONGEST_REST: Duration = Duration::from_secs(3600);
-/// Without `into`, a body is needed only for an error to quote its beginning, which may be compressed.
+/// An answer that nothing reads is needed only for an error to quote its beginning, which may be compressed.
 const KEPT_FOR_ERRORS: usize = 256 << 10;
-/// Headers that belong to the connection or the body's framing.
-const NOT_SETTABLE: [&str; 7] =
-    ["connection", "content-length", "host", "keep-alive", "te", "transfer-encoding", "upgrade"];
 
 pub(crate) struct Call {
-    method: http::Method,
+    endpoint: Endpoint,
     sends_content: bool,
-    url: UrlTemplate,
-    /// What is sent unless `headers` has the same name.
-    default_headers: HeaderMap,
-    headers: Vec<(HeaderName, Template)>,
     /// The member of the record that gets the response.
     into: Option<String>,
-    /// How the content is read, if `into` or a template needs it.
+    /// How the content is read, if `into`, `item` or a template needs it.
     input: Option<Format>,
-    document: Document,
-}
-
-pub(crate) enum Verdict {
-    Done(Response<Vec<u8>>),
-    Failed(Error),
-    /// No record's fault: why, and how long the server wants to be left alone.
-    Outage(String, Option<Duration>),
+    pub(crate) results: Option<Results>,
+    pub(crate) document: Document,
 }
 
 impl Call {
-    pub(crate) fn new(config: Config) -> Result<Self, Refusal> {
+    /// `item` is the filter that will be run on what [`Self::load`] returns.
+    pub(crate) fn new(config: &Config, item: Option<&Filter>) -> Result<Self, Refusal> {
         let (method, sends_content) = match config.method {
             Method::Get => (http::Method::GET, false),
             Method::Post => (http::Method::POST, true),
@@ -49,107 +32,99 @@ impl Call {
             Method::Patch => (http::Method::PATCH, true),
             Method::Delete => (http::Method::DELETE, false),
         };
-        let mut default_headers = HeaderMap::new();
-        default_headers.insert(header::USER_AGENT, HeaderValue::from_static("headrace"));
-        if sends_content {
-            default_headers
-                .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        if config.bulk.is_some() && !sends_content {
+            return Err("`bulk` needs the method POST, PUT or PATCH".into());
         }
-        if let Some(Secret(token)) = config.token {
-            let value = format!("Bearer {}", token.trim())
-                .parse()
-                .map_err(|_| "`token` holds a control character")?;
-            default_headers.insert(header::AUTHORIZATION, value);
+        let mut endpoint =
+            Endpoint::new(method, &config.url, &config.headers, config.token.as_ref())?;
+        if config.bulk == Some(Joining::Lines) {
+            endpoint.set_default_header(header::CONTENT_TYPE, "application/x-ndjson");
+        } else if sends_content {
+            endpoint.set_default_header(header::CONTENT_TYPE, "application/json");
         }
-        let headers = config
-            .headers
-            .0
-            .iter()
-            .map(|(name, text)| header(name, text))
-            .collect::<Result<Vec<_>, _>>()?;
-        let url = UrlTemplate::new(&config.url)?;
-        let into = config.into;
-
-        let templates = || headers.iter().map(|(_, template)| template).chain([&url.template]);
-        let input = if into.is_some() || templates().any(Template::reads_content) {
+        let into = config.into.clone();
+        let input = if into.is_some() || item.is_some() || endpoint.reads_content() {
             Some(Format::Json)
         } else {
-            templates().flat_map(Template::filters).next().map(|_| Format::Text)
+            endpoint.filters().next().map(|_| Format::Text)
         };
-        let document = Document::new(templates().flat_map(Template::filters));
-        Ok(Self { method, sends_content, url, default_headers, headers, into, input, document })
+        let document = Document::new(endpoint.filters().chain(item));
+        Ok(Self { endpoint, sends_content, into, input, results: Results::new(config)?, document })
     }
 
     pub(crate) fn in_flight<'s, T>(&self) -> InFlight<'s, T> {
-        if self.into.is_some() { InFlight::new() } else { InFlight::keeping(KEPT_FOR_ERRORS) }
+        if self.reads_answer() { InFlight::new() } else { InFlight::keeping(KEPT_FOR_ERRORS) }
+    }
+
+    /// Puts the record into the document, and returns its content.
+    pub(crate) fn load(&mut self, record: Record) -> Result<Value> {
+        self.input.map_or(Ok(Value::NULL), |format| self.document.load(record, format))
+    }
+
+    /// The request for the loaded record, with no body.
+    pub(crate) fn head(&mut self, record: Record, content: Value) -> Result<Request<()>> {
+        let named = |name: &str| record.attribute(name);
+        self.endpoint.request(&mut Source { named: &named, document: &mut self.document, content })
     }
 
     pub(crate) fn request<'s>(&mut self, record: Record<'s>) -> Result<Request<&'s [u8]>> {
-        let content =
-            self.input.map_or(Ok(Value::NULL), |format| self.document.load(record, format))?;
+        let content = self.load(record)?;
         if self.into.is_some() && self.document.members(content).is_none() {
             return Err(Error::invalid("the record is not a JSON object, which `into` needs"));
         }
-        let mut source = Source { record, document: &mut self.document, content };
-        let mut request = Request::new(if self.sends_content { record.content() } else { &[] });
-        *request.method_mut() = self.method.clone();
-        *request.uri_mut() = self.url.fill(&mut source)?;
-        *request.headers_mut() = self.default_headers.clone();
-        for (name, template) in &self.headers {
-            let value =
-                template.header_value(&mut source).or_invalid(format_args!("header {name}"))?;
-            request.headers_mut().insert(name, value);
-        }
-        Ok(request)
+        let body = if self.sends_content { record.content() } else { &[] };
+        Ok(self.head(record, content)?.map(|()| body))
     }
 
-    pub(crate) fn judge(&self, record: Record, url: &Uri, outcome: Result<Answer>) -> Verdict {
-        // A path or a query may hold a secret, so messages and provenance name only the server.
-        let server = format!(
-            "{}://{}",
-            url.scheme_str().unwrap_or_default(),
-            url.authority().map_or("", |it| it.as_str())
-        );
-        let (head, body) = match outcome {
-            Ok(answer) => answer.into_parts(),
-            Err(error) if error.kind() == ErrorKind::Invalid => {
-                return Verdict::Failed(error.context(server));
-            }
-            Err(error) => return self.outage(format!("cannot reach {server}: {error}"), None),
-        };
-        if head.status.is_success() {
-            if self.method != http::Method::GET {
+    /// The response, if its status says that the server has taken the request for these records.
+    pub(crate) fn judge(
+        &self,
+        records: &[Record],
+        url: &Uri,
+        outcome: Result<Answer>,
+    ) -> Result<Answer, Trouble> {
+        let server = server_of(url);
+        let answer = accepted(&server, outcome).map_err(|trouble| self.blamed(trouble))?;
+        for record in records {
+            if self.endpoint.method() != http::Method::GET {
                 record.report_send(&server, true);
             }
-            let body = match body {
-                Ok(body) => body,
-                // The server has taken the record, and nothing needs the body that is too large.
-                Err(error) if error.kind() == ErrorKind::Invalid && self.into.is_none() => {
-                    Vec::new()
-                }
-                Err(error) => {
-                    let context = format!("{server} answered {}", head.status);
-                    return Verdict::Failed(error.context(context));
-                }
-            };
-            if self.into.is_some() {
+            if self.into.is_some() && answer.body().is_ok() {
                 record.report_receive(&server);
             }
-            return Verdict::Done(Response::from_parts(head, body));
         }
-        let quotation = body::quotation(&head.headers, &body.unwrap_or_default());
-        let separator = if quotation.is_empty() { "" } else { ": " };
-        let message = format!("{server} answered {}{separator}{quotation}", head.status);
-        let rest = retry_after(&head.headers);
-        match head.status.as_u16() {
-            401 | 403 | 429 | 502..=504 => self.outage(message, rest),
-            408 | 425 | 500.. => try_again(message, rest),
-            _ => Verdict::Failed(Error::invalid(message)),
-        }
+        Ok(answer)
     }
 
-    fn outage(&self, reason: String, rest: Option<Duration>) -> Verdict {
-        if self.url.host_varies() { try_again(reason, rest) } else { Verdict::Outage(reason, rest) }
+    /// An accepted answer with its body, or why that cannot be read.
+    pub(crate) fn response(&self, answer: Answer) -> Result<Response<Vec<u8>>> {
+        let (head, body) = answer.into_parts();
+        let body = match body {
+            // The server has taken the record, and nothing needs the body that is too large.
+            Err(error) if error.kind() == ErrorKind::Invalid && !self.reads_answer() => Vec::new(),
+            body => body?,
+        };
+        Ok(Response::from_parts(head, body))
+    }
+
+    /// What comes of a request that was made for this record alone.
+    pub(crate) fn conclude(
+        &mut self,
+        record: Record,
+        url: &Uri,
+        outcome: Result<Answer>,
+    ) -> Result<Response<Vec<u8>>, Trouble> {
+        let answer = self.judge(&[record], url, outcome)?;
+        let response = self.response(answer).map_err(Trouble::Failed)?;
+        if let Some(results) = &mut self.results {
+            results.of_one(&server_of(url), &response).map_err(|trouble| self.blamed(trouble))?;
+        }
+        Ok(response)
+    }
+
+    /// Where records name their servers, one dead server must hold up only its own records.
+    pub(crate) fn blamed(&self, trouble: Trouble) -> Trouble {
+        if self.endpoint.host_varies() { Trouble::Failed(trouble.into_error()) } else { trouble }
     }
 
     pub(crate) fn emit(&mut self, record: Record, response: &Response<Vec<u8>>) -> Result {
@@ -158,44 +133,21 @@ impl Call {
             Some(into) => {
                 let document = &mut self.document;
                 let content = document.load(record, Format::Json)?;
-                let plain = body::plain(response.headers(), response.body())?;
-                let answer = match body::text(response.headers(), &plain)?.as_bytes() {
-                    [] => Value::NULL,
-                    text => document
-                        .add(text, body::format(response.headers()))
-                        .or_invalid("the response is not JSON")?,
-                };
+                let answer = body::read(response, body::format(response.headers()), document)?;
                 let joined = document.with_member(content, into, answer);
                 let joined = joined.expect("no request is made for a record that is not an object");
                 document.emit(record, joined, Format::Json)
             }
         };
-        output.set_attribute("invokehttp.status.code", response.status().as_str());
+        note_status(output, response.status());
         Ok(())
     }
-}
 
-fn header(name: &str, text: &str) -> Result<(HeaderName, Template), String> {
-    let property = format!("headers.{name}");
-    let name: HeaderName = name.parse().map_err(|_| format!("`{name}` is not a header's name"))?;
-    if NOT_SETTABLE.contains(&name.as_str()) {
-        return Err(format!("`{property}` cannot be set: the host sets it"));
+    fn reads_answer(&self) -> bool {
+        self.into.is_some() || self.results.is_some()
     }
-    let template = Template::new(&property, text)?;
-    HeaderValue::from_str(&template.sample())
-        .map_err(|_| format!("`{property}` holds a control character"))?;
-    Ok((name, template))
 }
 
-/// Counts an attempt, and penalizes the record for `rest` if the server has asked for one.
-fn try_again(reason: String, rest: Option<Duration>) -> Verdict {
-    Verdict::Failed(rest.into_iter().fold(Error::transient(reason), Error::with_penalty))
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let text = headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let until_date =
-        || httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok();
-    let rest = text.parse().ok().map(Duration::from_secs).or_else(until_date)?;
-    (!rest.is_zero()).then(|| rest.min(LONGEST_REST))
+pub(crate) fn note_status(output: Output, status: StatusCode) {
+    output.set_attribute("invokehttp.status.code", status.as_str());
 }

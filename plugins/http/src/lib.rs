@@ -1,19 +1,18 @@
 //! The bundled `http` plugin.
 
-mod body;
+mod bulk;
 mod call;
-mod template;
+mod each;
+mod results;
 
-use std::collections::VecDeque;
 use std::num::NonZeroU32;
 use std::time::Duration;
 
-use headrace_sdk::http::{Answer, InFlight, Response, Uri};
-use headrace_sdk::{
-    Error, Map, Record, Refusal, Result, SUCCESS, Secret, Session, SessionProcessor, Setup,
-};
+use headrace_requests::timeout_within;
+use headrace_sdk::{Map, Refusal, Result, Secret, Session, SessionProcessor, Setup, Size};
 
-use call::{Call, Verdict};
+use bulk::Bulk;
+use call::Call;
 
 headrace_sdk::choices! {
     enum Method {
@@ -25,11 +24,26 @@ headrace_sdk::choices! {
     }
 }
 
+headrace_sdk::choices! {
+    enum Joining {
+        Lines = "lines",
+        Array = "array",
+    }
+}
+
+headrace_sdk::choices! {
+    enum Tombstones {
+        Pass = "pass",
+        Filter = "filter",
+    }
+}
+
 headrace_sdk::properties! {
-    /// Makes an HTTP request for each record, to deliver it or to enrich it.
+    /// Makes HTTP requests, to deliver records or to enrich them.
     ///
-    /// The node's `allow.http` must name the server. Several requests run at once: one for each key, unless the node
-    /// has `order: any`. A record that has had its answer is not sent again because another has failed, and so it may
+    /// The node's `allow.http` must name the server. Each record gets a request of its own, and several run at once:
+    /// one for each key, unless the node has `order: any`.
+    /// A record that has had its answer is not sent again because another has failed, and so it may
     /// pass an earlier one with another key. Tombstones go to `success` with no request.
     ///
     /// | answer | the record |
@@ -58,6 +72,38 @@ headrace_sdk::properties! {
     ///   into: customer
     /// allow: {http: ["https://crm.example.com"]}
     /// ```
+    ///
+    /// With `bulk`, the queued records go out together, in one request at a time. This writes to OpenSearch, and
+    /// deletes the document of a tombstone:
+    ///
+    /// ```yaml
+    /// plugin: http
+    /// with:
+    ///   url: https://search.example.com/orders/_bulk
+    ///   bulk: lines
+    ///   item: 'if . then {index: {_id: $key}}, . else {delete: {_id: $key}} end'
+    ///   tombstones: filter
+    /// allow: {http: ["https://search.example.com"]}
+    /// ```
+    ///
+    /// A request ends before a record that has another URL or other headers. Unless the node has `order: any`, it also
+    /// ends before a key that it has already, so that a retry cannot undo a later record. If a whole request is
+    /// refused, its records are sent again in halves, until the one at fault fails alone.
+    ///
+    /// A server may answer 2xx and yet refuse some records. `results` is a filter on the JSON answer, which must give one
+    /// value for each record that was sent, in their order:
+    ///
+    /// | value | the record |
+    /// |---|---|
+    /// | `true` | was taken |
+    /// | `false` | is `invalid` |
+    /// | an HTTP status, such as `429` | is treated as in the first table |
+    /// | `{status, error}` | is treated by `status`, which is one of the above, and its message quotes `error` |
+    ///
+    /// If the filter fails or gives another number of values, all the request's records are `invalid`. Without `bulk` it
+    /// may give several values for the one record, and the first failure counts. Where the URL's path ends in `/_bulk`,
+    /// the default reads the answers of OpenSearch and Elasticsearch:
+    /// `.items[][] | if .error then {status, error} else true end`.
     struct Config {
         /// Where to send the request. A template.
         url: String,
@@ -72,8 +118,19 @@ headrace_sdk::properties! {
         into: Option<String>,
         /// How long a request may take. It cannot be more than nine tenths of the node's `limits.time`.
         timeout: Duration = "5s",
-        /// The most requests at once, for each of the node's instances.
+        /// Without `bulk`, the most requests at once, for each of the node's instances.
         requests: NonZeroU32 = 8,
+        /// Sends many JSON records in each request: as `lines` (`application/x-ndjson`), or as one `array`.
+        bulk: Option<Joining>,
+        /// With `bulk`, the size at which a request ends. A larger record is sent alone.
+        bulk_bytes: Size = "4MiB",
+        /// With `bulk`, a filter that gives the lines or elements for a record, by default `.`. A record for which it
+        /// gives none goes to `success` unsent.
+        item: Option<String>,
+        /// With `bulk`, whether tombstones pass unsent, or go through `item` as `null`.
+        tombstones: Tombstones = "pass",
+        /// A filter on a 2xx answer, which says what came of each record.
+        results: Option<String>,
     }
 }
 
@@ -82,6 +139,7 @@ const MAX_REQUESTS: u32 = 32;
 
 struct Http {
     call: Call,
+    bulk: Option<Bulk>,
     timeout: Duration,
     most_requests: usize,
 }
@@ -99,151 +157,37 @@ impl SessionProcessor for Http {
             )
             .into());
         }
+        let bulk = Bulk::new(&config)?;
         Ok(Self {
             timeout: config.timeout,
             most_requests: config.requests.get() as usize,
-            call: Call::new(config)?,
+            call: Call::new(&config, bulk.as_ref().map(|bulk| &bulk.item))?,
+            bulk,
         })
     }
 
     fn on_trigger(&mut self, session: &Session) -> Result {
         let limit = session.time_left();
-        let timeout = self.timeout.min(limit.mul_f32(0.9));
-        let mut run = Run {
-            session,
-            slots: VecDeque::new(),
-            first: 0,
-            requests: self.call.in_flight(),
-            outage: None,
-        };
-        loop {
-            // A request starts only if it can time out before the trigger does.
-            while run.requests.tags().len() < self.most_requests
-                && session.time_left() > timeout + limit / 20
-                && let Some(record) = run.claim()
-            {
-                run.start(&mut self.call, record, timeout);
-            }
-            let Some((request, outcome)) = run.requests.next_answer() else { break };
-            run.conclude(&self.call, request, outcome);
-            run.settle_front(&mut self.call);
-        }
-        // What is still open now was turned away, and waits for the yield.
-        for slot in run.slots {
-            slot.settle(&mut self.call);
-        }
-        if let Some((reason, rest)) = run.outage {
-            session.postpone(rest, &reason);
+        let timing = Timing { timeout: timeout_within(self.timeout, limit), margin: limit / 20 };
+        match &self.bulk {
+            Some(bulk) => bulk.send(session, &mut self.call, &timing)?,
+            None => each::send(session, &mut self.call, &timing, self.most_requests),
         }
         Ok(())
     }
 }
 
-/// One trigger's requests. They end in any order, and their records leave in the order in which they came.
-struct Run<'s> {
-    session: &'s Session,
-    /// The claimed records from the oldest that is not settled.
-    slots: VecDeque<Slot<'s>>,
-    /// How many slots have left the front.
-    first: usize,
-    requests: InFlight<'s, Request<'s>>,
-    /// Why the node must yield, and for how long the server has asked it to.
-    outage: Option<(String, Option<Duration>)>,
+/// How long one trigger's requests may take.
+struct Timing {
+    timeout: Duration,
+    /// What is kept for settling the records after the last request.
+    margin: Duration,
 }
 
-struct Request<'s> {
-    slot: usize,
-    key: Option<&'s [u8]>,
-    url: Uri,
-}
-
-struct Slot<'s> {
-    record: Record<'s>,
-    progress: Progress,
-}
-
-enum Progress {
-    Open,
-    Answered(Response<Vec<u8>>),
-    /// A tombstone or a tick.
-    Skipped,
-    Failed,
-}
-
-impl<'s> Run<'s> {
-    /// The next record, unless it must wait for a request with its key.
-    fn claim(&self) -> Option<Record<'s>> {
-        let key = self.session.peek().filter(|_| self.outage.is_none())?.key();
-        if key.is_some()
-            && self.session.keeps_key_order()
-            && self.requests.tags().any(|request| request.key == key)
-        {
-            return None;
-        }
-        self.session.records().next()
-    }
-
-    fn start(&mut self, call: &mut Call, record: Record<'s>, timeout: Duration) {
-        let slot = self.first + self.slots.len();
-        let skipped = record.is_tombstone() || record.is_tick();
-        self.slots.push_back(Slot {
-            record,
-            progress: if skipped { Progress::Skipped } else { Progress::Open },
-        });
-        match (!skipped).then(|| call.request(record)) {
-            Some(Ok(request)) => {
-                self.requests.start(
-                    Request { slot, key: record.key(), url: request.uri().clone() },
-                    request,
-                    timeout,
-                );
-            }
-            Some(Err(error)) => self.slots[slot - self.first].fail(error),
-            None => {}
-        }
-    }
-
-    fn conclude(&mut self, call: &Call, request: Request, outcome: Result<Answer>) {
-        let slot = &mut self.slots[request.slot - self.first];
-        match call.judge(slot.record, &request.url, outcome) {
-            Verdict::Done(response) => slot.progress = Progress::Answered(response),
-            Verdict::Failed(error) => slot.fail(error),
-            Verdict::Outage(reason, rest) => {
-                let earlier = self.outage.take().and_then(|(_, rest)| rest);
-                self.outage = Some((reason, rest.max(earlier)));
-            }
-        }
-    }
-
-    /// Settles the records that no open one is ahead of, and checkpoints them.
-    fn settle_front(&mut self, call: &mut Call) {
-        while let Some(slot) =
-            self.slots.pop_front_if(|slot| !matches!(slot.progress, Progress::Open))
-        {
-            slot.settle(call);
-            self.first += 1;
-        }
-        self.session.commit();
-    }
-}
-
-impl Slot<'_> {
-    fn fail(&mut self, error: Error) {
-        self.record.fail(error);
-        self.progress = Progress::Failed;
-    }
-
-    fn settle(self, call: &mut Call) {
-        match self.progress {
-            Progress::Open | Progress::Failed => {}
-            Progress::Answered(response) => self.record.finish(call.emit(self.record, &response)),
-            Progress::Skipped => {
-                if self.record.is_tombstone() {
-                    self.record.transfer(SUCCESS);
-                }
-                self.record.settle();
-            }
-        }
+impl Timing {
+    /// A request starts only if it can time out before the trigger does.
+    fn allows_a_request(&self, session: &Session) -> bool {
+        session.time_left() > self.timeout + self.margin
     }
 }
 

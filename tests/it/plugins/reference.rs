@@ -15,7 +15,7 @@ fn the_list_and_the_reference_page_are_current() {
     let names: Vec<_> = list.lines().map(|line| line.split_once("  ").unwrap().0).collect();
     assert_eq!(
         names.join(" "),
-        "avro dedupe fault http join jq lookup merge protobuf regex route split validate window"
+        "avro dedupe fault http join jq lookup merge poll protobuf regex route split validate window"
     );
 
     let printed = project.headrace(&["plugins", "--markdown"]).succeeds().stdout;
@@ -28,10 +28,14 @@ fn each_plugin_has_an_example_that_passes_the_check() {
     for section in page().split("\n## ").skip(1) {
         let example = section.split_once("```yaml\n").and_then(|(_, rest)| rest.split_once("```"));
         let example = example.unwrap_or_else(|| panic!("no example in {section}")).0;
-        let from = if section.starts_with("route") { "[node.large, node.foreign]" } else { "node" };
-        let (sources, inputs) = match section.starts_with("join") {
-            true => ("orders: {file: {path: '-'}}, payments: {file: {path: '*.jsonl'}}", ""),
-            false => ("input: {file: {path: '-'}}", "from: input"),
+        let input = "input: {file: {path: '-'}}";
+        let (sources, inputs, from) = match section.lines().next().unwrap() {
+            "join" => {
+                ("orders: {file: {path: '-'}}, payments: {file: {path: '*.jsonl'}}", "", "node")
+            }
+            "poll" => (input, "", "[node, input]"),
+            "route" => (input, "from: input", "[node.large, node.foreign]"),
+            _ => (input, "from: input", "node"),
         };
         let flow = format!(
             "sources: {{{sources}, rows: {{file: {{path: rows}}}}}}\n\

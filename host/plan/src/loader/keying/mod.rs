@@ -63,10 +63,13 @@ impl<'a> Expansion<'a> {
         let index = self.graph.index_of(name).expect("the graph has each processor");
         let (spec, feeders) = (&self.graph.nodes()[index], feeders(&self.nodes, name));
         if let Some(wanted) = demands.inputs.filter(|&wanted| wanted != spec.inputs.len()) {
-            return Err(written.near("from").problem(format!(
-                "the plugin of `{name}` needs {wanted} `from` entries, and it has {}",
-                spec.inputs.len()
-            )));
+            return Err(written.near("from").problem(match wanted {
+                0 => format!("the plugin of `{name}` is a source, so the node can have no `from`"),
+                _ => format!(
+                    "the plugin of `{name}` needs {wanted} `from` entries, and it has {}",
+                    spec.inputs.len()
+                ),
+            }));
         }
         let partition_by = written.or_null(PARTITION_BY);
         let values = match partition_by.text() {

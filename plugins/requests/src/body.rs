@@ -5,8 +5,8 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use encoding_rs::{Encoding, UTF_8};
 use flate2::bufread::{MultiGzDecoder, ZlibDecoder};
-use headrace_filter::Format;
-use headrace_sdk::http::{HeaderMap, header};
+use headrace_filter::{Document, Format, Value};
+use headrace_sdk::http::{HeaderMap, Response, header};
 use headrace_sdk::{Context, Error, Result};
 use ruzstd::decoding::{BlockDecodingStrategy, FrameDecoder};
 
@@ -18,7 +18,7 @@ const MAX_ENCODINGS: usize = 3;
 const QUOTED_BYTES: usize = 200;
 
 /// Whether the body is JSON or some other text.
-pub(crate) fn format(headers: &HeaderMap) -> Format {
+pub fn format(headers: &HeaderMap) -> Format {
     let media_type = content_type(headers).next().unwrap_or_default().to_ascii_lowercase();
     if media_type.ends_with("/json") || media_type.ends_with("+json") {
         Format::Json
@@ -27,8 +27,27 @@ pub(crate) fn format(headers: &HeaderMap) -> Format {
     }
 }
 
+/// Adds the body to the document. An empty one is `null`.
+pub fn read(response: &Response<Vec<u8>>, format: Format, into: &mut Document) -> Result<Value> {
+    let plain = plain(response.headers(), response.body())?;
+    match text(response.headers(), &plain)?.as_bytes() {
+        [] => Ok(Value::NULL),
+        text => into.add(text, format).or_invalid("the response is not JSON"),
+    }
+}
+
+/// Makes the JSON body the document's input, and the response's headers its `$headers`.
+pub fn load(response: &Response<Vec<u8>>, into: &mut Document) -> Result<Value> {
+    let plain = plain(response.headers(), response.body())?;
+    let text = text(response.headers(), &plain)?;
+    let content = Some(text.as_bytes()).filter(|bytes| !bytes.is_empty());
+    let headers = response.headers().iter();
+    let headers = headers.map(|(name, value)| (name.as_str().as_bytes(), value.as_bytes()));
+    into.load_json(content, headers).or_invalid("the response is not JSON")
+}
+
 /// The whole body, decompressed.
-pub(crate) fn plain<'b>(headers: &HeaderMap, body: &'b [u8]) -> Result<Cow<'b, [u8]>> {
+fn plain<'b>(headers: &HeaderMap, body: &'b [u8]) -> Result<Cow<'b, [u8]>> {
     const DAMAGED: &str = "the response cannot be decompressed";
     if body.is_empty() || !headers.contains_key(header::CONTENT_ENCODING) {
         return Ok(body.into());
@@ -46,7 +65,7 @@ pub(crate) fn plain<'b>(headers: &HeaderMap, body: &'b [u8]) -> Result<Cow<'b, [
 }
 
 /// The text of a decompressed body. One that is not in its charset is `invalid`.
-pub(crate) fn text<'b>(headers: &HeaderMap, plain: &'b [u8]) -> Result<Cow<'b, str>> {
+fn text<'b>(headers: &HeaderMap, plain: &'b [u8]) -> Result<Cow<'b, str>> {
     match encoding(headers, plain)?.decode(plain) {
         (text, _, false) => Ok(text),
         (_, used, true) => Err(Error::invalid(format!("the response is not {} text", used.name()))),

@@ -1,10 +1,10 @@
-//! Texts with `{{...}}` in them, filled from a record so that its values stay data.
+//! Texts with `{{...}}` in them, filled so that the values stay data.
 
 use std::borrow::Cow;
 
 use headrace_filter::{Document, Filter, Value};
 use headrace_sdk::http::{HeaderValue, Uri};
-use headrace_sdk::{Context, Error, Record, Result};
+use headrace_sdk::{Context, Error, Result};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
@@ -21,20 +21,20 @@ struct Hole {
     filter: Option<Filter>,
 }
 
-/// What fills holes: a record, and its content if a filter needs that.
-pub(crate) struct Source<'a> {
-    pub(crate) record: Record<'a>,
-    pub(crate) document: &'a mut Document,
-    pub(crate) content: Value,
+/// What fills holes.
+pub struct Source<'a> {
+    /// The value of a hole that is a name, such as a record's attribute.
+    pub named: &'a dyn Fn(&str) -> Option<&'a str>,
+    pub document: &'a mut Document,
+    /// The input of a hole that is a filter.
+    pub content: Value,
 }
 
 impl Hole {
     fn fill<'a>(&self, source: &'a mut Source) -> Result<Cow<'a, [u8]>> {
         let Self { text, filter } = self;
         let Some(filter) = filter else {
-            let attribute = source
-                .record
-                .attribute(text)
+            let attribute = (source.named)(text)
                 .or_invalid(format_args!("the attribute `{text}` is missing"))?;
             return Ok(attribute.as_bytes().into());
         };
@@ -65,6 +65,11 @@ impl Template {
 
     pub(crate) fn filters(&self) -> impl Iterator<Item = &Filter> {
         self.holes.iter().filter_map(|(_, hole)| hole.filter.as_ref())
+    }
+
+    /// What stands in each hole.
+    pub(crate) fn holes(&self) -> impl Iterator<Item = &str> {
+        self.holes.iter().map(|(_, hole)| &*hole.text)
     }
 
     /// Whether the content must be JSON. A filter such as `$key` works on any record.
