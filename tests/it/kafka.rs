@@ -4,6 +4,7 @@ mod changelogs;
 mod checksums;
 mod crossing;
 mod cuts;
+mod dead_letters;
 mod exactly_once;
 mod faults;
 mod groups;

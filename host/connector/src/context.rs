@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use headrace_core::{Blobs, HostFault, MemoryBlobs};
 
+use crate::dead_letters::FlowIdentity;
 use crate::{BookmarkChange, Bookmarks};
 
 #[derive(Clone)]
@@ -19,8 +20,8 @@ pub struct Context {
     pub needs: FlowNeeds,
 }
 
-/// What the rest of the flow asks of one connector. A sink is told only of its `transaction`, and a
-/// source only of what it finds [relevant](crate::SourceConnector::relevant).
+/// What the rest of the flow asks of one connector. A sink is told only of its `transaction` and of
+/// `failures_of`, and a source only of what it finds [relevant](crate::SourceConnector::relevant).
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FlowNeeds {
     pub flow_name: String,
@@ -39,6 +40,11 @@ pub struct FlowNeeds {
     /// It is set for the source that reads a crossing, in place of what its settings name. Those are a
     /// copy of the settings of the first source that feeds the crossing.
     pub reads: Option<Crossing>,
+    /// It is set for a sink that reads a `failure`, whose dead letters must say whose they are.
+    pub failures_of: Option<FlowIdentity>,
+    /// Whether the source must log [receipts](headrace_core::RECEIPTS) even if it has no state to log,
+    /// because its transactions are to commit a replay.
+    pub logs_receipts: bool,
 }
 
 /// The way by which records get to the lanes of their partition values in one node.

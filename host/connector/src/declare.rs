@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use crate::dead_letters::DeadLetters;
 use crate::{Context, FlowNeeds, Sink, SinkConnection, Source};
 
 /// The settings under a source's key in the flow file.
@@ -21,6 +22,11 @@ pub trait SourceConnector {
     /// If this source can carry crossings, the settings by which others find one that is named after it.
     /// Such a source has several lanes, which may be read on several hosts.
     fn crossing_home(&self) -> Option<SinkConnection> {
+        None
+    }
+
+    /// The name under which several hosts share this source's lanes, if they can. No other flow has it.
+    fn group(&self) -> Option<&str> {
         None
     }
 
@@ -46,6 +52,17 @@ pub trait SinkConnector {
     /// one record then come with the attribute `fork.identifier`, so that the sink can keep them all.
     fn replaces_by_name(&self) -> bool {
         false
+    }
+
+    /// Whether the failed records that it writes can be read back, by
+    /// [`open_dead_letters`](Self::open_dead_letters).
+    fn keeps_dead_letters(&self) -> bool {
+        false
+    }
+
+    /// Connects to where the sink writes. It must return within seconds even when its server is down.
+    fn open_dead_letters(&self, _context: &Context) -> anyhow::Result<Box<dyn DeadLetters>> {
+        anyhow::bail!("this kind of sink cannot be read back")
     }
 }
 

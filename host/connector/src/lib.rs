@@ -5,6 +5,7 @@
 
 pub mod aws;
 mod context;
+pub mod dead_letters;
 mod declare;
 pub mod envelope;
 mod secret;

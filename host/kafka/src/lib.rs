@@ -5,12 +5,14 @@
 //! - `source` is a member of a consumer group, which commits cuts as offsets or in transactions.
 //! - `changelog` is the topic that lets state follow its partition.
 //! - `crossing` is the topic by which records get to the lanes of their partition values.
+//! - `dead_letters` is what a failed record becomes, and how `headrace failures` reads it back.
 //! - `table` is the source that feeds tables, which has no group.
 
 mod changelog;
 mod client;
 mod config;
 mod crossing;
+mod dead_letters;
 mod produce;
 mod sink;
 mod source;

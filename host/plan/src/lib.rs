@@ -12,6 +12,7 @@ pub use loader::{
     Candidate, DataDirChoice, Deployment, Expansion, Fingerprints, LoadError, Loader, Request,
     Variant, Version, properties, schema, secrets, set_arguments, setting_keys, with_arguments,
 };
+pub use loader::{DeadLetterSink, LaneHome};
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};
 pub use table::{RowKey, RowKeys, Table, TableSet};

@@ -12,8 +12,8 @@ use crate::folder::{BLOBS, DATABASE, Folder, PROVENANCE};
 use crate::{Failures, Filter, Provenance};
 
 pub struct CommandAccess {
-    folder: Folder,
-    failures: Failures,
+    pub(crate) folder: Folder,
+    pub(crate) failures: Failures,
 }
 
 /// What came of replaying or dropping failures.
@@ -39,6 +39,11 @@ impl CommandAccess {
 
     pub fn failures(&self) -> &Failures {
         &self.failures
+    }
+
+    /// Whether a host is running the flow.
+    pub fn is_running(&self) -> Result<bool> {
+        Ok(self.folder.try_lock()?.is_none())
     }
 
     /// `None` if none was ever recorded.

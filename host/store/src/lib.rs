@@ -47,7 +47,9 @@ pub use command_access::{Changed, CommandAccess};
 pub use cuts::Positions;
 pub use data_dir::{DataDir, Limits, Options, Retention};
 pub use error::Error;
-pub use failures::{CauseGroup, Causes, Failure, Failures, Filter, Totals, View};
+pub use failures::{
+    CauseGroup, Causes, Claims, Failure, Failures, Filter, Totals, UnsettledClaim, View,
+};
 pub use folder::FORMAT;
 pub use provenance::{
     End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Unfold,

@@ -9,7 +9,7 @@ fn header(name: &str, value: Option<&[u8]>) -> (String, Option<Vec<u8>>) {
 }
 
 /// Each mix of a null, empty and binary key and value, with and without headers.
-fn odd_messages() -> Vec<Message> {
+pub fn odd_messages() -> Vec<Message> {
     let kinds: [Option<&[u8]>; 3] = [None, Some(b""), Some(b"\x00\xff\xfe\n")];
     let repeated =
         kinds.map(|value| header("again", value)).into_iter().chain([header("", Some(b"x"))]);
@@ -29,7 +29,7 @@ fn odd_messages() -> Vec<Message> {
 }
 
 /// Retention would take records with such old timestamps while the test runs.
-fn timeless_pipe() -> Pipe<'static> {
+pub fn timeless_pipe() -> Pipe<'static> {
     let mut pipe = Pipe::without_topics(kafka());
     for topic in [&pipe.input, &pipe.output] {
         pipe.kafka.create_topic(topic, 1, &[("retention.ms", "-1")]);
@@ -136,26 +136,6 @@ fn a_dead_letter_keeps_its_parts_and_says_what_failed_where_and_when() {
     ] {
         assert_eq!(letter.header(name).as_deref(), Some(value), "{name}");
     }
-}
-
-/// The recipe of docs/kafka.md.
-#[test]
-fn dead_letters_go_through_again_at_the_node_that_failed_them() {
-    let mut pipe = Pipe::new(1);
-    pipe.dedupe().fault("invalid", "unlucky", "10ms");
-    pipe.produce([record(0), noted(1, "unlucky"), record(2)]);
-    pipe.run().succeeds();
-    assert_eq!(ids(&pipe.outputs()), [0, 2]);
-
-    let brokers = &pipe.kafka.address;
-    pipe.flow["sources"]["letters"] = json!({"kafka": {"brokers": brokers, "topics": [pipe.dead], "group": unique("again"), "until": "end"}});
-    let filter = r#"select($headers["error.processor"] == "fault")"#;
-    pipe.flow["processors"]["again"] = json!({"from": "letters", "plugin": "jq", "with": {"filter": filter, "input": "text", "output": "text"}});
-    pipe.flow["processors"]["fault"] = json!({"from": ["fresh", "again"], "plugin": "fault"});
-    pipe.run().succeeds();
-    let outputs = pipe.outputs();
-    assert_eq!(ids(&outputs), [0, 2, 1]);
-    assert_eq!(outputs[2].value, noted(1, "unlucky").value);
 }
 
 #[test]

@@ -45,6 +45,7 @@ pub(super) fn routes(server: &Arc<Server>) -> Router {
             post(async |flow: Running, Path(node)| flow.set_paused(Some(node), false)),
         )
         .route("/nodes/{node}/rollback", post(versions::roll_back))
+        .route("/lanes", get(async |running: Running| Json(running.flow.source_lanes())))
         .route("/failures", get(failures::list))
         .route("/failures/replay", post(failures::replay))
         .route("/failures/drop", post(failures::remove))

@@ -18,8 +18,8 @@ impl Flow {
         if wiring.spec.role != Role::Sink {
             return DeliveryTerms::default();
         }
-        let lane = &self.lanes[&lane];
-        let (setup, tags) = (&lane.setup, parcels.iter().flat_map(|parcel| &parcel.tags));
+        let (setup, lane) = (&self.lanes[&self.output_lane(lane)].setup, &self.lanes[&lane]);
+        let tags = parcels.iter().flat_map(|parcel| &parcel.tags);
         let positions = || tags.map(|tag| lane.source_position(tag.ticket)).collect();
         DeliveryTerms {
             takes_outputs: setup.takes_outputs,
@@ -44,7 +44,7 @@ impl Flow {
     /// against the lane's budget until then. Call it before the inputs' holds are released.
     pub(super) fn keep_outputs(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
         let Some(destination) = report.destination.take() else { return };
-        let lane = self.lane_mut(running.lane);
+        let lane = &self.lanes[&running.lane];
         let positions: Vec<_> =
             report.settled().map(|row| lane.source_position(tags[row].ticket)).collect();
         let batch = match positions.len() {
@@ -52,6 +52,7 @@ impl Flow {
             written if written == tags.len() => running.batch.clone(),
             _ => running.batch.select(report.settled()),
         };
+        let lane = self.lane_mut(self.output_lane(running.lane));
         lane.other_bytes += batch.weight();
         let sink = running.wiring.spec.name.clone();
         lane.outputs.push(Output { sink, destination, batch, positions });

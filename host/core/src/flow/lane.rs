@@ -64,6 +64,8 @@ pub(super) struct Lane {
     pub uncommitted: VecDeque<(u64, Writes)>,
     /// What sinks have left for the source since the last save.
     pub outputs: Vec<Output>,
+    /// The lane whose cuts take this one's outputs, if this one is a replay in an exactly-once flow.
+    pub attached_to: Option<LaneId>,
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
@@ -98,9 +100,10 @@ impl Lane {
     }
 
     /// The position of the one source record that a ticket descends from. In the lane of a crossing
-    /// there is none, since a position there stands for all the records of a pack.
+    /// there is none, since a position there stands for all the records of a pack. Nor is there one in
+    /// an attached lane, whose positions would be taken for those of its source.
     pub fn source_position(&self, ticket: Ticket) -> Option<Position> {
-        self.ledger.root(ticket).filter(|_| !self.is_crossing)
+        self.ledger.root(ticket).filter(|_| !self.is_crossing && self.attached_to.is_none())
     }
 }
 
@@ -137,6 +140,7 @@ impl Flow {
             setup,
             uncommitted: VecDeque::new(),
             outputs: Vec::new(),
+            attached_to: None,
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
             inputs: BTreeMap::new(),
@@ -221,6 +225,7 @@ impl Flow {
     /// sent on. Once its records have all finished, the next save gives a
     /// [`Drained`](crate::Completeness::Drained) cut.
     pub fn stop(&mut self, lane: LaneId) {
+        self.attached(lane).into_iter().for_each(|attached| self.stop(attached));
         if let Some(lane) = self.lanes.get_mut(&lane).filter(|lane| lane.reading == Reading::On) {
             lane.reading = Reading::Stopping;
             self.dirty = true;
@@ -229,6 +234,7 @@ impl Flow {
 
     /// Undoes [`stop`](Self::stop), unless the whole flow is draining.
     pub fn resume(&mut self, lane: LaneId) {
+        self.attached(lane).into_iter().for_each(|attached| self.resume(attached));
         if let Some(lane) = self.lanes.get_mut(&lane).filter(|lane| lane.reading != Reading::Over)
             && !self.draining
         {
@@ -425,12 +431,13 @@ impl Flow {
 
         tally.role = Role::Source;
         if self.tells_steps {
+            let known = history.iter().map(|it| it.id).filter(|&id| id != History::NO_FLOWFILE);
             tally.transfers.push(Transfer {
                 relationship: all.label.came_by.clone(),
                 readers: [tally.wiring.spec.name.clone()].into(),
                 batch: all.batch.clone(),
                 first,
-                parents: Parents::single(history.iter().map(|history| history.id).collect()),
+                parents: Parents::single(known.collect()),
                 changes: Vec::new(),
                 penalties: BTreeMap::new(),
             });

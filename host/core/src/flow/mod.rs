@@ -9,6 +9,7 @@
 //!
 //! Any call may change what is due, so the driver asks again after each. Nothing needs polling.
 
+mod attached_lanes;
 mod bounds;
 mod broken;
 mod copies;

@@ -364,6 +364,9 @@ impl Flow {
         if !is_waiting || lane.reading == Reading::Over || !lane.ledger.is_empty() {
             return Completeness::Partial;
         }
+        if self.attached(id).iter().any(|attached| !self.lanes[attached].ledger.is_empty()) {
+            return Completeness::Partial;
+        }
         let owes_mark_tick = self.order.iter().any(|&node| lane.owes_mark_tick(node));
         let (reading, completeness) = match lane.ended {
             false => (Reading::Drained, Completeness::Drained),

@@ -19,6 +19,12 @@ pub struct History {
     pub penalized_until: Option<Time>,
 }
 
+impl History {
+    /// The `id` of a stored record that was no flowfile on this host, such as a dead letter. It is below
+    /// every other, so the record is hidden if its node has ever become sensitive.
+    pub const NO_FLOWFILE: FlowFileId = FlowFileId(0);
+}
+
 /// The histories of a batch. Neighbours mostly differ in their ids alone.
 #[derive(Default)]
 pub(crate) struct Histories {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::anyhow;
 use headrace_connector::{Context, FlowNeeds, Sink, Source};
-use headrace_core::Role;
+use headrace_core::{LaneName, Role};
 use headrace_plan::{Behaviour, Instances, Plan};
 
 use super::shared::Shared;
@@ -122,7 +122,11 @@ impl OpenedNodes {
         let context = |role, needs| context(shared, plan, (name, role), needs);
         let job = match behaviour {
             Behaviour::Source(config, needs) => {
-                let source = config.connector().open(&context(Role::Source, needs))?;
+                let mut context = context(Role::Source, needs);
+                // A lane that is at its end already would be over before a replay could ask for this.
+                context.needs.logs_receipts =
+                    needs.transaction.is_some() && has_replays(shared, name)?;
+                let source = config.connector().open(&context)?;
                 self.sources.insert(name.clone(), source);
                 return Ok(());
             }
@@ -152,7 +156,7 @@ impl OpenedNodes {
     }
 }
 
-fn context(
+pub(super) fn context(
     shared: &Shared,
     plan: &Plan,
     (name, role): (&Arc<str>, Role),
@@ -165,6 +169,13 @@ fn context(
         blobs: shared.data.blobs(),
         needs: needs.clone(),
     }
+}
+
+/// Whether records of the source's lanes wait in the data directory.
+fn has_replays(shared: &Shared, source: &str) -> anyhow::Result<bool> {
+    let backlog = shared.data.queues().backlog()?;
+    let mut lanes = backlog.values().flat_map(BTreeMap::keys);
+    Ok(lanes.any(|lane| LaneName::from_stored(lane).source() == source))
 }
 
 fn same(old: &Behaviour, new: &Behaviour) -> bool {

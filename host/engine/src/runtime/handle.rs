@@ -3,7 +3,7 @@
 use std::sync::{Arc, Weak};
 
 use anyhow::Context as _;
-use headrace_core::{ClockOffset, Event, LaneStatus, Mirror, NodeStatus, Queued, Time};
+use headrace_core::{ClockOffset, Entry, Event, LaneStatus, Mirror, NodeStatus, Queued, Time};
 use headrace_plan::{Plan, Version};
 use headrace_store::DataDir;
 
@@ -111,6 +111,15 @@ impl Handle {
             state.flow.set_paused(id, paused);
         }
         Ok(())
+    }
+
+    /// The names of the lanes that sources and crossings are reading on this host.
+    pub fn source_lanes(&self) -> Vec<String> {
+        let lanes = self.0.lock().flow.lane_statuses().into_iter();
+        lanes
+            .filter(|lane| matches!(lane.entry, Entry::Source(_)))
+            .map(|it| it.name.to_string())
+            .collect()
     }
 
     /// Puts a processor back on its previous version, and returns that.

@@ -50,7 +50,10 @@ impl Logged {
             }
         }
         let logger = match status {
-            LoggerStatus::Absent => return Ok(Opening::Delayed(Delay::NoLogger)),
+            LoggerStatus::Absent => {
+                inlet.ask_for_logger(&key.lane);
+                return Ok(Opening::Delayed(Delay::NoLogger));
+            }
             LoggerStatus::Busy => return Ok(Opening::Delayed(Delay::Brief)),
             LoggerStatus::Ready(logger) => logger,
         };

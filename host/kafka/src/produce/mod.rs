@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 pub use batch_limit::BatchLimit;
 use headrace_connector::Template;
+use headrace_connector::dead_letters::Sender;
 use headrace_core::{Record, RecordError};
 use rdkafka::ClientConfig;
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode as Code};
@@ -84,11 +85,12 @@ impl Writer {
     }
 
     /// Queues records in order. `unsent` is told of each that cannot be queued, and says whether to
-    /// go on. Returns how many were queued.
+    /// go on. `sender` is for the dead letters among them. Returns how many were queued.
     pub fn send<'a>(
         &mut self,
         records: impl Iterator<Item = (Tag, Record<'a>)>,
         template: &Template,
+        sender: Option<&Sender>,
         mut unsent: impl FnMut(Tag, Failure) -> ControlFlow<()>,
     ) -> usize {
         let (largest, mut queued) = (self.largest, 0);
@@ -108,7 +110,7 @@ impl Writer {
             // With a literal topic, all the records go through this one look-up.
             let share_topic = if template.literal().is_some() { usize::MAX } else { 1 };
             for (tag, record) in records.by_ref().take(share_topic) {
-                match message::send(topic, &name, (tag, record), largest) {
+                match message::send(topic, &name, (tag, record), sender, largest) {
                     Ok(()) => queued += 1,
                     Err(why) => {
                         if unsent(tag, why).is_break() {

@@ -17,6 +17,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use headrace_connector::dead_letters::{FlowIdentity, Sender};
 use headrace_connector::{Delivery, Sink, Template};
 use headrace_core::{ErrorKind, LaneId, Order, Record};
 use parking_lot::Mutex;
@@ -45,6 +46,7 @@ const LOW_LATENCY_LINGER_MS: f64 = 2.0;
 pub struct AtLeastOnceSink {
     connection: Connection,
     topic: Template,
+    failures_of: Option<FlowIdentity>,
     /// The producer's `batch.size` and `batch.num.messages`.
     batch_size: usize,
     batch_records: usize,
@@ -89,7 +91,8 @@ impl Sink for AtLeastOnceSink {
             );
             match writer {
                 Ok(mut writer) => {
-                    writer.send(delivery, rows, &self.topic);
+                    let sender = self.sender(&delivery);
+                    writer.send(delivery, rows, &self.topic, sender.as_ref());
                     self.writers.insert(mode, writer);
                 }
                 Err(error) => delivery.unavailable(&format!("{error:#}"), None),
@@ -99,16 +102,27 @@ impl Sink for AtLeastOnceSink {
 }
 
 impl AtLeastOnceSink {
-    pub fn new(connection: Connection, topic: Template) -> anyhow::Result<Self> {
+    pub fn new(
+        connection: Connection,
+        topic: Template,
+        failures_of: Option<FlowIdentity>,
+    ) -> anyhow::Result<Self> {
         let producer = connection.producer().create_native_config()?;
         Ok(Self {
             batch_size: producer.get("batch.size")?.parse()?,
             batch_records: producer.get("batch.num.messages")?.parse()?,
             connection,
             topic,
+            failures_of,
             refusals: Arc::default(),
             writers: HashMap::new(),
         })
+    }
+
+    /// What the delivery's dead letters say of where they failed, if this sink reads failures.
+    pub fn sender(&self, delivery: &Delivery) -> Option<Sender> {
+        let lane = delivery.session().lane_name();
+        self.failures_of.clone().map(|flow| Sender { flow, lane: lane.to_string() })
     }
 
     /// Which producer takes the delivery's first rows, and how many.

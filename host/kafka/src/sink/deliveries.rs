@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
+use headrace_connector::dead_letters::Sender;
 use headrace_connector::{Delivery, Template};
 use headrace_core::RecordError;
 use parking_lot::Mutex;
@@ -84,7 +85,13 @@ impl DeliveryWriter {
     }
 
     /// Sends at most the first `rows` records of the delivery. The others stay in the flow's queue.
-    pub fn send(&mut self, delivery: Delivery, rows: usize, topic: &Template) {
+    pub fn send(
+        &mut self,
+        delivery: Delivery,
+        rows: usize,
+        topic: &Template,
+        sender: Option<&Sender>,
+    ) {
         self.numbered = (self.numbered + 1) % Tag::BATCHES;
         let (number, reader, batch) = (self.numbered, &*self.reader, delivery.batch().clone());
         reader.in_flight.lock().pending.insert(number, Pending::new(delivery));
@@ -96,8 +103,9 @@ impl DeliveryWriter {
             fits
         });
         let tagged = records.enumerate().map(|(row, record)| (Tag::new(number, row), record));
-        let queued =
-            self.writer.send(tagged, topic, |tag, why| reader.in_flight.lock().unsent(tag, why));
+        let queued = self
+            .writer
+            .send(tagged, topic, sender, |tag, why| reader.in_flight.lock().unsent(tag, why));
 
         let mut in_flight = reader.in_flight.lock();
         in_flight.pending.entry(number).and_modify(|pending| pending.queued = Some(queued));

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use headrace_connector::dead_letters::Sender;
 use headrace_connector::{Delivery, Sink, Template};
 use headrace_core::RecordError;
 
@@ -11,10 +12,25 @@ use crate::check_topic;
 
 pub struct ExactlyOnceSink {
     topic: Template,
-    /// The text of `topic`, which the source parses.
-    destination: Arc<str>,
     /// Writes the records that fail on their way to a table, since their source has no transactions.
     direct: AtLeastOnceSink,
+}
+
+/// What the source needs to write a sink's records. The flow carries it as text.
+pub struct Destination {
+    pub topic: Template,
+    pub sender: Option<Sender>,
+}
+
+impl Destination {
+    fn encode(topic: &Template, sender: Option<Sender>) -> Arc<str> {
+        serde_json::json!([topic.as_str(), sender]).to_string().into()
+    }
+
+    pub fn decode(text: &str) -> Self {
+        let (topic, sender) = serde_json::from_str(text).expect("a sink has encoded it");
+        Self { topic, sender }
+    }
 }
 
 impl Sink for ExactlyOnceSink {
@@ -28,12 +44,13 @@ impl Sink for ExactlyOnceSink {
 
 impl ExactlyOnceSink {
     pub fn new(topic: Template, direct: AtLeastOnceSink) -> Self {
-        Self { destination: topic.as_str().into(), topic, direct }
+        Self { topic, direct }
     }
 
     fn leave_to_source(&self, mut delivery: Delivery) {
         let rows = 0..delivery.batch().len();
-        if !delivery.leave_to_source(&self.destination) {
+        let destination = Destination::encode(&self.topic, self.direct.sender(&delivery));
+        if !delivery.leave_to_source(&destination) {
             // These records come from the data directory, where an earlier run stored them.
             let reason = "only records of a Kafka source can be written exactly once";
             return delivery.unavailable(reason, None);

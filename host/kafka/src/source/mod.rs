@@ -34,6 +34,7 @@ use headrace_connector::{
     Bookmarks, Context, Crossing, FlowNeeds, Intake, Objection, Secret, SinkConnection, Source,
     SourceAbilities, SourceConnector, TableSource,
 };
+use headrace_core::RECEIPTS;
 use rdkafka::ClientConfig;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::producer::BaseProducer;
@@ -91,6 +92,10 @@ impl SourceConnector for KafkaSourceConfig {
         Some(SinkConnection::new(self.clone()))
     }
 
+    fn group(&self) -> Option<&str> {
+        Some(&*self.group).filter(|group| !group.is_empty())
+    }
+
     /// Other sources matter only if they could have the same transactional id.
     fn relevant(&self, needs: FlowNeeds) -> FlowNeeds {
         let has_id = |config: &BTreeMap<String, Secret>| config.contains_key(TRANSACTIONAL_ID);
@@ -123,6 +128,10 @@ impl KafkaSource {
             producer: None,
             bookmarks: context.bookmarks.clone(),
         };
+        if source.needs.logs_receipts && source.needs.stateful.is_empty() {
+            source.needs.stateful.push(RECEIPTS.into());
+            source.config.state = StateHome::Changelog;
+        }
         let transacts = source.needs.transaction.is_some() || !source.logged().is_empty();
         source.producer = match sinks(&source.needs) {
             Some(sinks) => Some(Connection::of_sink(sinks, context)?),

@@ -1,20 +1,20 @@
 //! The records that one transaction writes, by their tags.
 
-use headrace_connector::Template;
 use headrace_core::{Batch, Flaw, LaneId, Output, RecordError, Refusal};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::PartitionCut;
 use crate::produce::Tag;
+use crate::sink::Destination;
 
-/// The outputs of some cuts, each with its lane and its topic. A tag's batch is an index into these.
-pub struct Outputs<'a>(Vec<(LaneId, &'a Output, Template)>);
+/// The outputs of some cuts, each with its lane and its destination. A tag's batch is an index into these.
+pub struct Outputs<'a>(Vec<(LaneId, &'a Output, Destination)>);
 
 impl<'a> Outputs<'a> {
     pub fn of(cuts: &'a [PartitionCut]) -> Self {
-        let topic = |output: &Output| output.destination.parse().expect("a sink gave its template");
+        let destination = |output: &Output| Destination::decode(&output.destination);
         let outputs = cuts.iter().flat_map(|PartitionCut { sealed, .. }| {
-            sealed.outputs.iter().map(move |output| (sealed.lane, output, topic(output)))
+            sealed.outputs.iter().map(move |output| (sealed.lane, output, destination(output)))
         });
         Self(outputs.collect())
     }
@@ -24,15 +24,15 @@ impl<'a> Outputs<'a> {
         lengths.flat_map(|(batch, rows)| (0..rows).map(move |row| Tag::new(batch, row))).collect()
     }
 
-    /// The batch that has the tagged record, and its topic.
-    pub fn batch_of(&self, tag: Tag) -> (&Batch, &Template) {
-        let (_, output, topic) = &self.0[tag.batch()];
-        (&output.batch, topic)
+    /// The batch that has the tagged record, and its destination.
+    pub fn batch_of(&self, tag: Tag) -> (&Batch, &Destination) {
+        let (_, output, destination) = &self.0[tag.batch()];
+        (&output.batch, destination)
     }
 
     /// Describes a record that Kafka has refused, so that its sink will know it again.
     pub fn refusal(&self, tag: Tag, code: Code, error: RecordError) -> (LaneId, Refusal) {
-        let (lane, output, topic) = &self.0[tag.batch()];
+        let (lane, output, Destination { topic, .. }) = &self.0[tag.batch()];
         let record = output.batch.get(tag.row());
         let flaw = match code {
             Code::MessageSizeTooLarge | Code::MessageBatchTooLarge => Flaw::size_of(record),

@@ -21,6 +21,7 @@ use crate::client::offsets::{self, Offsets};
 use crate::client::properties::Connection;
 use crate::crossing::{CrossingTopic, CrossingTopics};
 use crate::produce::{Failure, Receipts, Tag, Writer};
+use crate::sink::Destination;
 use crate::{changelog, now_ms};
 
 /// The longest that one call to librdkafka blocks. The producer's events are served between calls.
@@ -83,11 +84,11 @@ impl Transactor {
     pub fn send(&mut self, outputs: &Outputs<'_>, tags: &[Tag]) {
         let mut stopped_at = None;
         for run in tags.chunk_by(|a, b| a.batch() == b.batch()) {
-            let (batch, topic) = outputs.batch_of(run[0]);
+            let (batch, Destination { topic, sender }) = outputs.batch_of(run[0]);
             self.await_room(batch.weight().max(batch.content_size() as usize) / batch.len());
             let records = run.iter().map(|&tag| (tag, batch.get(tag.row())));
             let faults = &mut self.faults;
-            self.unreported += self.writer.send(records, topic, |tag, why| {
+            self.unreported += self.writer.send(records, topic, sender.as_ref(), |tag, why| {
                 faults.any = true;
                 match why {
                     Failure::Refused(code, error) => {

@@ -21,7 +21,9 @@ pub enum Checks {
 pub fn has_needs(behaviour: &Behaviour) -> bool {
     match behaviour {
         Behaviour::Source(..) => true,
-        Behaviour::Sink(config, _) => config.connector().connection().is_some(),
+        Behaviour::Sink(config, _) => {
+            config.connector().connection().is_some() || config.connector().keeps_dead_letters()
+        }
         _ => false,
     }
 }

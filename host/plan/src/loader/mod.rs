@@ -2,6 +2,7 @@
 //! here, and reported at its place in the file.
 
 mod connector;
+mod dead_letters;
 mod delivery;
 mod deployment;
 mod fingerprints;
@@ -30,6 +31,7 @@ use headrace_core::{DEFAULT_IN_FLIGHT, Graph, NodeSpec, Role, Settings};
 use headrace_sandbox::{Sandbox, Secrets, Setup};
 
 use self::connector::Checks;
+pub use self::dead_letters::{DeadLetterSink, LaneHome};
 pub use self::deployment::Deployment;
 pub use self::fingerprints::Fingerprints;
 pub use self::keying::{Candidate, Expansion, InputPart};

@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use headrace_connector::dead_letters::FlowIdentity;
 use headrace_connector::{Crossing, FlowNeeds, Transaction};
-use headrace_core::{Graph, NodeSpec, PartKind, Role};
+use headrace_connectors::SourceConfig;
+use headrace_core::{FAILURE, Graph, NodeSpec, PartKind, Role};
 
 use super::connector::{self, Checks};
 use super::delivery::transactional_sinks;
@@ -66,6 +68,7 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
         transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
         crossings: fed.filter_map(|&index| crossing(plan, graph.crossing_of(index)?)).collect(),
         reads: source.and_then(|source| crossing(plan, source)),
+        ..FlowNeeds::default()
     }
 }
 
@@ -85,7 +88,23 @@ fn crossing(plan: &Plan, index: usize) -> Option<Crossing> {
 
 fn of_sink(plan: &Plan, name: &str) -> FlowNeeds {
     let takes_part = transactional_sinks(plan).any(|(sink, _)| **sink == *name);
-    FlowNeeds { transaction: takes_part.then(Transaction::default), ..FlowNeeds::default() }
+    let mut inputs =
+        plan.graph.index_of(name).into_iter().flat_map(|it| &plan.graph.nodes()[it].inputs);
+    let sources = plan.behaviours.values().filter_map(|behaviour| match behaviour {
+        Behaviour::Source(config, _) => Some(config),
+        _ => None,
+    });
+    let reads_failures = inputs.any(|input| *input.relationship == *FAILURE);
+    FlowNeeds {
+        transaction: takes_part.then(Transaction::default),
+        failures_of: reads_failures.then(|| identity(&plan.name, sources)),
+        ..FlowNeeds::default()
+    }
+}
+
+pub fn identity<'a>(name: &str, sources: impl Iterator<Item = &'a SourceConfig>) -> FlowIdentity {
+    let groups: BTreeSet<_> = sources.filter_map(|source| source.connector().group()).collect();
+    FlowIdentity { name: name.to_owned(), groups: groups.into_iter().map(String::from).collect() }
 }
 
 fn has_marks(graph: &Graph, source: &str) -> bool {

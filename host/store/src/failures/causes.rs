@@ -51,7 +51,7 @@ impl CauseGroup {
 }
 
 impl Causes {
-    pub(super) fn of<E>(
+    pub fn of<E>(
         failures: impl Iterator<Item = Result<Failure, E>>,
         view: View,
     ) -> Result<Self, E> {

@@ -6,6 +6,7 @@
 use std::io::{self, Read};
 use std::ops::RangeInclusive;
 
+use headrace_core::attribute::ERROR_KIND;
 use headrace_core::{Content, ErrorKind, Time};
 use rusqlite::{Connection, named_params};
 
@@ -50,6 +51,17 @@ pub enum View {
 }
 
 impl Filter {
+    /// Tests a failure that is [kept elsewhere](Failure::kept_elsewhere), on all but its id.
+    pub fn matches(&self, failure: &Failure) -> io::Result<bool> {
+        let kind = failure.record().attribute(ERROR_KIND).unwrap_or_default();
+        Ok((self.nodes.is_empty() || self.nodes.contains(&failure.node))
+            && (self.kinds.is_empty() || self.kinds.iter().any(|it| it.name() == kind))
+            && self.since.is_none_or(|since| since <= failure.at)
+            && self.until.is_none_or(|until| failure.at < until)
+            && self.unreadable.is_none_or(|wanted| wanted == failure.is_unreadable())
+            && self.matches_record(failure)?)
+    }
+
     /// Whether [`matches_record`](Self::matches_record) has anything to test.
     pub(super) fn needs_record(&self) -> bool {
         self.origin.is_some() || self.text.is_some() || self.cause.is_some()

@@ -1,6 +1,7 @@
 //! The failure store: records that reached a `failure` that no node reads.
 
 mod causes;
+mod claims;
 mod filter;
 
 use std::borrow::Cow;
@@ -17,6 +18,7 @@ use headrace_core::{
 use rusqlite::{Connection, OptionalExtension};
 
 pub use self::causes::{CauseGroup, Causes};
+pub use self::claims::{Claims, UnsettledClaim};
 pub use self::filter::{Filter, View};
 use crate::blobs::BlobFiles;
 use crate::codec;
@@ -63,6 +65,12 @@ pub struct Totals {
 }
 
 impl Failure {
+    /// A failure that is not in the store, and so has no id here. `batch` has its one record.
+    pub fn kept_elsewhere(at: Time, lane: String, batch: Batch) -> Self {
+        let node = batch.get(0).attribute(ERROR_PROCESSOR).unwrap_or_default().into_owned();
+        Self { id: 0, at, node, lane, flowfile: History::NO_FLOWFILE, batch }
+    }
+
     /// The record as it failed, with its `error.*` attributes.
     pub fn record(&self) -> Record<'_> {
         self.batch.get(0)

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use headrace_store::CauseGroup;
+use headrace_sandbox::sanitize;
+use headrace_store::{CauseGroup, View};
 use serde_json::json;
 
 use super::selection::Selection;
@@ -31,8 +32,10 @@ pub struct Causes {
 
 impl Causes {
     pub fn run(self) -> Outcome {
-        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
-        let causes = selected.access.failures().causes(&selected.filter)?;
+        let places = self.selection.open()?;
+        let Some(selected) = self.selection.select(&places)? else { return Ok(Status::Done) };
+        let failures = selected.failures()?.map(|found| found.map(|(_, failure)| failure));
+        let causes = headrace_store::Causes::of(failures, View::Whole)?;
         let limit = self.limit.unwrap_or(if self.json { usize::MAX } else { LISTED });
         let groups = &causes.groups[..limit.min(causes.groups.len())];
         stream(|out| {
@@ -41,7 +44,13 @@ impl Causes {
             }
             let mut table = table(&["CAUSE", "RECORDS", "NODE", "KIND", "MESSAGE"]);
             for group @ CauseGroup { id, node, kind, records, .. } in groups {
-                table.add_row([id, &records.to_string(), node, kind, &headline(&group.message())]);
+                table.add_row([
+                    id,
+                    &records.to_string(),
+                    &sanitize(node),
+                    &sanitize(kind),
+                    &headline(&group.message()),
+                ]);
             }
             Ok(writeln!(out, "{}", table.trim_fmt())?)
         })?;

@@ -9,6 +9,7 @@ use headrace_core::attribute::{ERROR_KIND, ERROR_MESSAGE};
 use headrace_plan::yaml::{Document, Entry, Node, Value};
 use headrace_store::Failure;
 
+use super::id::Id;
 use super::selection::{Selected, Selection};
 use super::view::{attribute, origin};
 use crate::exit::{Error, OrBadInput, Outcome, Status};
@@ -26,7 +27,7 @@ Example:
 
 /// Print failed records as envelopes, as cases for `headrace test`, or bare
 ///
-/// They stay in the failure store.
+/// They stay where they are.
 #[derive(clap::Args)]
 #[command(after_help = AFTER_HELP)]
 pub struct Export {
@@ -51,16 +52,17 @@ enum Format {
 
 impl Export {
     pub fn run(self) -> Outcome {
-        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
+        let places = self.selection.open()?;
+        let Some(selected) = self.selection.select(&places)? else { return Ok(Status::Done) };
         let head = match self.format {
             Format::Test => self.test_head(&selected)?,
             Format::Envelope | Format::Content => String::new(),
         };
         stream(|out| {
             out.write_all(head.as_bytes())?;
-            selected.for_each(None, |failure| {
+            selected.for_each(None, |id, failure| {
                 match self.format {
-                    Format::Test => return write_case(failure, out),
+                    Format::Test => return write_case(id, failure, out),
                     Format::Envelope => envelope::write(failure.record(), out)?,
                     Format::Content => {
                         io::copy(&mut failure.record().content().reader(0), out)?;
@@ -120,8 +122,8 @@ impl Export {
     }
 }
 
-fn write_case(failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
-    let (id, size) = (failure.id, failure.record().content().size());
+fn write_case(id: Id, failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
+    let size = failure.record().content().size();
     anyhow::ensure!(
         size <= MAX_CASE,
         "failure {id} has {size} bytes, too many for a test file: export it with --format content, \

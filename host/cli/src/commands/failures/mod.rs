@@ -1,6 +1,9 @@
 pub mod causes;
 pub mod change;
 mod export;
+mod id;
+mod letter_changes;
+mod letters;
 mod selection;
 pub mod view;
 
@@ -13,7 +16,7 @@ Example:
   headrace failures export flow.yaml 7 --format test > bug.test.yaml
   headrace failures replay flow.yaml --node decode";
 
-/// Count, list, export, replay or drop the records in a flow's failure store
+/// Count, list, export, replay or drop the records in a flow's failure store or dead-letter topic
 ///
 /// These commands work whether or not the flow is running.
 #[derive(clap::Args)]

@@ -10,6 +10,7 @@ use headrace_sandbox::sanitize;
 use headrace_store::{Failure, View};
 use serde_json::json;
 
+use super::id::Id;
 use super::selection::{Selected, Selection};
 use crate::exit::{Outcome, Status};
 use crate::stored::{headline, stream, timestamp};
@@ -53,22 +54,23 @@ pub struct Show {
 
 impl List {
     pub fn run(self) -> Outcome {
-        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
+        let places = self.selection.open()?;
+        let Some(selected) = self.selection.select(&places)? else { return Ok(Status::Done) };
         if self.json {
             return stream(|out| {
-                selected.for_each(self.limit, |failure| {
-                    Ok(writeln!(out, "{}", summary(failure, View::Whole))?)
+                selected.for_each(self.limit, |id, failure| {
+                    Ok(writeln!(out, "{}", summary_under(id, failure))?)
                 })
             });
         }
         let limit = self.limit.unwrap_or(LISTED);
         let mut table = table(&["ID", "TIME", "NODE", "KIND", "ORIGIN", "MESSAGE", "CONTENT"]);
-        selected.for_each(Some(limit), |failure| {
+        selected.for_each(Some(limit), |id, failure| {
             table.add_row([
-                failure.id.to_string(),
+                id.to_string(),
                 timestamp(failure.at),
-                failure.node.clone(),
-                attribute(failure, ERROR_KIND),
+                sanitize(&failure.node),
+                sanitize(&attribute(failure, ERROR_KIND)),
                 origin(failure).map_or_else(|| "-".into(), |origin| sanitize(&origin)),
                 headline(&attribute(failure, ERROR_MESSAGE)),
                 preview(failure.record().content()),
@@ -82,12 +84,13 @@ impl List {
 
 impl Show {
     pub fn run(self) -> Outcome {
-        let Some(selected) = self.selection.select()? else { return Ok(Status::Done) };
+        let places = self.selection.open()?;
+        let Some(selected) = self.selection.select(&places)? else { return Ok(Status::Done) };
         if self.json {
             return stream(|out| {
-                selected.for_each(self.limit, |failure| {
+                selected.for_each(self.limit, |id, failure| {
                     // The record may be too large for memory, so it is streamed into the object.
-                    let summary = summary(failure, View::Whole).to_string();
+                    let summary = summary_under(id, failure).to_string();
                     write!(out, r#"{},"record":"#, &summary[..summary.len() - 1])?;
                     envelope::write(failure.record(), out)?;
                     Ok(writeln!(out, "}}")?)
@@ -96,9 +99,9 @@ impl Show {
         }
         let (limit, mut separator) = (self.limit.unwrap_or(SHOWN), "");
         stream(|out| {
-            selected.for_each(Some(limit), |failure| {
+            selected.for_each(Some(limit), |id, failure| {
                 write!(out, "{}", std::mem::replace(&mut separator, "\n"))?;
-                describe(failure, self.hex, out)
+                describe(id, failure, self.hex, out)
             })
         })?;
         note_the_rest(&selected, limit)
@@ -163,10 +166,21 @@ pub(crate) fn summary(failure: &Failure, view: View) -> serde_json::Value {
     })
 }
 
-fn describe(failure: &Failure, in_hex: bool, out: &mut impl Write) -> anyhow::Result<()> {
+/// A dead letter has an id of another form, and no flowfile on this host.
+fn summary_under(id: Id, failure: &Failure) -> serde_json::Value {
+    let mut summary = summary(failure, View::Whole);
+    if let Id::Letter(id) = id {
+        summary["id"] = json!(id.to_string());
+        summary["lane"] = json!(Some(&failure.lane).filter(|lane| !lane.is_empty()));
+        summary["flowfile"] = json!(null);
+    }
+    summary
+}
+
+fn describe(id: Id, failure: &Failure, in_hex: bool, out: &mut impl Write) -> anyhow::Result<()> {
     let (record, show) = (failure.record(), if in_hex { hex_dump } else { text });
     let mut fields = vec![
-        ("failure", failure.id.to_string()),
+        ("failure", id.to_string()),
         ("time", timestamp(failure.at)),
         ("node", failure.node.clone()),
         ("plugin", attribute(failure, ERROR_PLUGIN)),

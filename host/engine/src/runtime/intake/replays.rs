@@ -3,17 +3,22 @@
 //! Their writes go into the cuts of the source's lane of the same name, here called the *logger*. So
 //! such a replay is read only while there is a logger, is withdrawn with it, and keeps it from ending.
 //! Each of its cuts adds a receipt to the logger's, which the reader of the data directory waits for.
+//!
+//! In an exactly-once flow every replay has a logger, whose transactions commit its outputs too. A source
+//! that has no state to log is asked to log receipts, when a replay needs them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use headrace_core::{Cut, Entry, LaneId, LaneName, LaneSetup, PartKind, RECEIPTS, Save, Scope};
+use headrace_core::{
+    Cut, Entry, LaneId, LaneName, LaneSetup, PartKind, RECEIPTS, Role, Save, Scope,
+};
 use headrace_plan::Behaviour;
 use headrace_store::{Positions, ReceiptId};
 
 use super::{Feed, Inlet};
 use crate::runtime::state::State;
-use crate::runtime::{LocalCommitter, Stage};
+use crate::runtime::{LocalCommitter, Stage, deploy};
 use crate::stored::QueueKey;
 
 #[derive(Default)]
@@ -100,7 +105,8 @@ impl State {
 }
 
 impl Inlet {
-    /// Whether the queue's records can reach a node whose state their source logs.
+    /// Whether the queue's records must be committed in their source's transactions, as outputs or
+    /// because they can reach a node whose state it logs.
     pub fn needs_logger(&self, key: &QueueKey) -> bool {
         let (plan, source) = (self.shared.lock().plan.clone(), key.lane.source());
         let Some(Behaviour::Source(_, needs)) = plan.behaviours.get(source) else { return false };
@@ -109,8 +115,37 @@ impl Inlet {
         let entries = entries.iter().filter_map(|node| plan.graph.index_of(node));
         let mut reached =
             entries.flat_map(|entry| plan.graph.downstream(entry).iter().copied().chain([entry]));
-        reached.any(|index| needs.stateful.contains(&plan.graph.nodes()[index].name))
-            && plan.abilities(source).is_some_and(|abilities| abilities.logs_state)
+        needs.transaction.is_some()
+            || (reached.any(|index| needs.stateful.contains(&plan.graph.nodes()[index].name))
+                && plan.abilities(source).is_some_and(|abilities| abilities.logs_state))
+    }
+
+    /// If this host reads the lane in transactions that log nothing, has its source begin again with
+    /// receipts.
+    pub fn ask_for_logger(&self, lane: &LaneName) {
+        let mut state = self.shared.lock();
+        let Some((source, Behaviour::Source(_, needs))) =
+            state.plan.behaviours.get_key_value(lane.source())
+        else {
+            return;
+        };
+        let is_unlogged = |id: LaneId| {
+            let feed =
+                state.sources.lanes.get(&id).and_then(|it| state.sources.feeds.get(&it.feed));
+            feed.is_some_and(|feed| feed.name == *source && feed.is_read())
+                && !state.sources.replays.loggers.contains_key(&id)
+                && !state.flow.has_ended(id)
+        };
+        let lanes = state.flow.lane_statuses();
+        if needs.transaction.is_some()
+            && state.lifecycle.stage == Stage::Running
+            && lanes.iter().any(|it| it.name == *lane.text() && is_unlogged(it.id))
+        {
+            let mut context =
+                deploy::context(&self.shared, &state.plan, (source, Role::Source), needs);
+            context.needs.logs_receipts = true;
+            state.update_source(context);
+        }
     }
 
     /// If this says that the logger is ready, the stored state has every receipt with the id `last`
@@ -130,7 +165,7 @@ impl Inlet {
         LoggerStatus::Ready(lane)
     }
 
-    /// Opens a replay's lane, unless its logger or its node has gone meanwhile.
+    /// Opens a replay's lane, unless its logger has stopped or its node has gone meanwhile.
     pub fn open_logged(
         &self,
         key: &QueueKey,
@@ -138,9 +173,11 @@ impl Inlet {
         receipts: ReceiptId,
     ) -> Option<LaneId> {
         let mut state = self.shared.lock();
-        let node = state.flow.node(&key.node).filter(|_| !state.flow.has_ended(logger))?;
+        let is_ready = !state.flow.has_ended(logger) && !state.flow.is_stopped(logger);
+        let node = state.flow.node(&key.node).filter(|_| is_ready)?;
         let (entry, name) = (Entry::Replay(node), key.lane.clone());
         let lane = self.open_lane(&mut state, entry, name, LaneSetup::default());
+        state.flow.attach(lane, logger);
         let rows = state.sources.lanes.get_mut(&lane)?.committer.replace(Arc::new(NoPosition))?;
         let replay = LoggedReplay { lane, logger, receipts, rows };
         state.sources.replays.logged.insert(key.clone(), replay);

@@ -103,11 +103,13 @@ impl Inlet {
         self.shared.lock().flow.has_ended(lane)
     }
 
-    /// Admits stored records. Returns false if the run or the lane has ended, so that the caller
-    /// does not take records that never got in for finished ones.
+    /// Admits stored records. Returns false if the run or the lane has ended, or the lane has stopped
+    /// for a transaction. The caller must not take records that never got in for finished ones.
     pub fn restore(&self, lane: LaneId, arrival: Arrival) -> bool {
         let mut state = self.shared.lock();
-        let is_open = state.lifecycle.stage < Stage::Stopping && !state.flow.has_ended(lane);
+        let is_open = state.lifecycle.stage < Stage::Stopping
+            && !state.flow.has_ended(lane)
+            && !state.flow.is_stopped_with_source(lane);
         if is_open {
             state.flow.admit(lane, arrival, self.shared.now());
         }

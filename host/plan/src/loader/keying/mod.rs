@@ -20,6 +20,12 @@ use self::syntax::{EventTimeKeys, Filters, LANE};
 use crate::Behaviour;
 use crate::yaml::{Node, Problem, Value};
 
+/// Whether the processor is written so that records may cross to it from other lanes.
+pub fn may_cross(written: &Node) -> bool {
+    let by = written.get(PARTITION_BY);
+    by.map_or(written.get(EVENT_TIME).is_some(), |by| !matches!(by.text(), Ok(LANE)))
+}
+
 /// Adds the parts of one node after another, in the order in which records reach them.
 pub struct Expansion<'a> {
     sandbox: &'a Sandbox,
