@@ -12,7 +12,9 @@ impl Flow {
     /// Has a new lane leave its outputs in the cuts of `source`, if that lane takes outputs. `source`
     /// must not be stopped, and the caller must withdraw the two together.
     pub fn attach(&mut self, lane: LaneId, source: LaneId) {
-        if self.lanes.get(&source).is_some_and(|source| source.setup.takes_outputs) {
+        let Some(source_lane) = self.lanes.get_mut(&source) else { return };
+        if source_lane.setup.takes_outputs {
+            source_lane.attached.push(lane);
             self.lanes.entry(lane).and_modify(|lane| lane.attached_to = Some(source));
         }
     }
@@ -24,10 +26,10 @@ impl Flow {
         lane.is_some_and(|lane| lane.attached_to.is_some() && lane.reading != Reading::On)
     }
 
-    /// The lanes that are attached to this one.
+    /// The open lanes that are attached to this one.
     pub(super) fn attached(&self, source: LaneId) -> Vec<LaneId> {
-        let own = self.lanes.iter().filter(|(_, lane)| lane.attached_to == Some(source));
-        own.map(|(&id, _)| id).collect()
+        let all = self.lanes.get(&source).into_iter().flat_map(|source| &source.attached);
+        all.copied().filter(|lane| self.lanes.contains_key(lane)).collect()
     }
 
     /// The lane in whose cuts this one's outputs are committed.

@@ -66,6 +66,8 @@ pub(super) struct Lane {
     pub outputs: Vec<Output>,
     /// The lane whose cuts take this one's outputs, if this one is a replay in an exactly-once flow.
     pub attached_to: Option<LaneId>,
+    /// The lanes that have been attached to this one. Some may have closed since.
+    pub attached: Vec<LaneId>,
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
@@ -141,6 +143,7 @@ impl Flow {
             uncommitted: VecDeque::new(),
             outputs: Vec::new(),
             attached_to: None,
+            attached: Vec::new(),
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
             inputs: BTreeMap::new(),
