@@ -28,13 +28,20 @@ fn silent_server() -> (TcpListener, String) {
 }
 
 fn check(project: &Project) -> Finished {
-    project.headrace(&["check", "flow.yaml"])
+    without_progress(project.headrace(&["check", "flow.yaml"]))
+}
+
+/// Whether a compile is logged depends on the cache and on how busy the machine is.
+fn without_progress(finished: Finished) -> Finished {
+    let is_progress = |line: &&str| line.contains(" INFO ") && line.contains(" compil");
+    let stderr = finished.stderr.split_inclusive('\n').filter(|line| !is_progress(line)).collect();
+    Finished { stderr, ..finished }
 }
 
 /// `check` and `run` must say the same, once, and leave nothing behind.
 #[track_caller]
 fn refused(project: &Project) -> Finished {
-    let (checked, run) = (check(project).exits(2), project.run().exits(2));
+    let (checked, run) = (check(project).exits(2), without_progress(project.run().exits(2)));
     assert_eq!(checked.stderr, run.stderr);
     assert_eq!(run.stderr.matches("error: ").count(), 1, "{run}");
     assert!(run.stdout.is_empty() && !project.exists("out.txt") && !project.exists(".headrace"));

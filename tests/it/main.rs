@@ -5,6 +5,7 @@ mod capabilities;
 mod check;
 mod clock;
 mod compatibility;
+mod compiling;
 mod connectors;
 mod diff;
 mod docs;

@@ -10,6 +10,7 @@ export interface Status {
   delivery: string;
   storage_fault: string | null;
   failure_store: Amount;
+  compiling: { plugin: string; bytes: number; seconds: number }[];
   refused: Refused[];
   nodes: FlowNode[];
   edges: Edge[];

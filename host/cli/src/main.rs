@@ -37,6 +37,7 @@ struct Cli {
 }
 
 fn main() -> ExitCode {
+    headrace_sandbox::serve_as_compiler();
     let cli = Cli::parse();
     cli.logging.install();
     let status = execute(cli.command).unwrap_or_else(|error| {

@@ -92,6 +92,14 @@ impl Watcher {
         // If it is full, the thread is about to wake anyway.
         let _ = self.wake.try_send(());
     }
+
+    /// Adds to the set of files.
+    pub fn watch_too(&self, paths: &[PathBuf]) {
+        let known: Vec<_> = self.files.lock().reported.keys().cloned().collect();
+        if paths.iter().any(|path| !known.contains(path)) {
+            self.watch(&[&known[..], paths].concat());
+        }
+    }
 }
 
 /// The pause keeps a busy folder, such as one that a sink writes to, from keeping us busy.

@@ -2,9 +2,12 @@
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 use std::{env, fs};
 
-use headrace_sandbox::{Plugin, Sandbox};
+use anyhow::anyhow;
+use headrace_connector::units::{Size, Span};
+use headrace_sandbox::{CompileLimits, Plugin, Sandbox};
 use include_dir::{Dir, include_dir};
 
 use crate::yaml::Problem;
@@ -29,10 +32,23 @@ pub fn cache_directory() -> Option<PathBuf> {
     chosen.map(PathBuf::from).or_else(usual)
 }
 
-/// A sandbox with the user's compile cache.
+/// A sandbox with the user's compile cache and limits. It compiles in child processes, so the
+/// program's `main` must begin with [`headrace_sandbox::serve_as_compiler`].
 pub fn open_sandbox() -> anyhow::Result<Sandbox> {
-    // A folder of its own, since wasmtime deletes whatever it does not recognize there.
-    Sandbox::new(cache_directory().map(|cache| cache.join("compiled")).as_deref())
+    let usual = CompileLimits::default();
+    let limits = CompileLimits {
+        memory: variable(CompileLimits::MEMORY_VARIABLE)?.map_or(usual.memory, |Size(it)| it),
+        time: variable(CompileLimits::TIME_VARIABLE)?.map_or(usual.time, |Span(it)| it),
+    };
+    // A folder of its own, since any file there may be deleted to make room.
+    let cache = cache_directory().map(|cache| cache.join("compiled"));
+    Sandbox::with_child_compiler(cache.as_deref(), limits)
+}
+
+fn variable<T: FromStr<Err = String>>(name: &str) -> anyhow::Result<Option<T>> {
+    let text = env::var_os(name).filter(|text| !text.is_empty());
+    let value = text.map(|text| text.to_string_lossy().parse::<T>());
+    value.transpose().map_err(|cause| anyhow!("{name}: {cause}"))
 }
 
 /// What a `plugin` key or argument names.
@@ -79,7 +95,11 @@ impl PluginSource {
 
     pub fn compile(&self, sandbox: &Sandbox, bytes: &[u8]) -> Result<Plugin, Problem> {
         let refused = |error| Problem::new(format!("cannot load the plugin `{self}`: {error:#}"));
-        sandbox.load(bytes).map_err(refused)
+        let name = match self {
+            Self::Bundled(name) if name == INTERNAL => "built-in filters".to_owned(),
+            _ => self.to_string(),
+        };
+        sandbox.load_named(&name, bytes).map_err(refused)
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::text::{check_name, sanitize};
 
 const MAX_BYTES: usize = 256 * 1024;
+const MAX_SHOWN_VERSION: usize = 100;
 
 /// Its text is safe to print. Keys that a later version of the interface adds are passed over.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -76,6 +77,14 @@ impl Description {
             ensure!(names.insert(name), "it has two properties named `{name}`");
         }
         Ok(description)
+    }
+}
+
+/// A plugin's digest with its own version, if it gives one, as in `sha256:69de... (version 1.2.0)`.
+pub fn identity(digest: &str, version: &str) -> String {
+    match &version[..version.floor_char_boundary(MAX_SHOWN_VERSION)] {
+        "" => digest.to_owned(),
+        version => format!("{digest} (version {version})"),
     }
 }
 

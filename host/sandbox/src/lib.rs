@@ -10,6 +10,7 @@
 mod allow;
 mod bindings;
 mod carried;
+mod compile;
 mod description;
 mod encode;
 mod guest;
@@ -29,7 +30,8 @@ mod trap;
 
 pub use allow::{Allow, Dir};
 pub use carried::{MAX_CARRIED_BYTES, carry_files};
-pub use description::{Description, Property, PropertyKind};
+pub use compile::{Cancellation, CompileLimits, Compiling, serve_as_compiler};
+pub use description::{Description, Property, PropertyKind, identity};
 pub use encode::embed_wit;
 pub use http::Endpoint;
 pub use plugin::{Plugin, Properties, Setup};

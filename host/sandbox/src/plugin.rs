@@ -81,11 +81,6 @@ impl Plugin {
         &self.0.digest
     }
 
-    /// The one that compiled it.
-    pub fn sandbox(&self) -> &Sandbox {
-        &self.0.sandbox
-    }
-
     pub fn description(&self) -> &Description {
         &self.0.description
     }

@@ -8,13 +8,13 @@ use anyhow::{Context, anyhow, ensure};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tokio::runtime::Runtime;
-use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine, WasmBacktraceDetails};
+use wasmtime::component::{HasSelf, Linker};
+use wasmtime::{Config, Engine, WasmBacktraceDetails};
 
 use crate::Plugin;
 use crate::bindings::{Processor as Exports, ProcessorPre};
 use crate::carried::CarriedFiles;
-use crate::encode::as_component;
+use crate::compile::{Cancellation, CompileLimits, Compiler, Compiling, PluginFile};
 use crate::guest::Guest;
 use crate::plugin::Compiled;
 use crate::secrets::GuestSecrets;
@@ -27,9 +27,10 @@ const GUEST_STACK: usize = 2 * 1024 * 1024;
 const MAX_ERROR: usize = 2000;
 
 #[derive(Clone)]
-pub struct Sandbox(Arc<SandboxInner>);
+pub struct Sandbox(Arc<SandboxInner>, Option<Cancellation>);
 
 struct SandboxInner {
+    compiler: Compiler,
     linker: Linker<Guest>,
     ticker: Ticker,
     /// Drives guests' timers, files and requests. Guests themselves run on their callers' threads.
@@ -39,16 +40,26 @@ struct SandboxInner {
 }
 
 impl Sandbox {
+    /// Compiles in child processes, within `limits`. They are this program, whose `main` must begin
+    /// with [`serve_as_compiler`](crate::serve_as_compiler).
+    ///
     /// Compiled code is kept in `cache_dir`, and trusted when it is found there.
+    pub fn with_child_compiler(
+        cache_dir: Option<&Path>,
+        limits: CompileLimits,
+    ) -> anyhow::Result<Self> {
+        Self::open(cache_dir, Some(limits))
+    }
+
+    /// Compiles in this process, where a compile has no limits and cannot be cancelled. It is for
+    /// programs that load only their own plugins, such as tests.
     pub fn new(cache_dir: Option<&Path>) -> anyhow::Result<Self> {
-        let mut config = Config::new();
-        config
-            .epoch_interruption(true)
-            .max_wasm_stack(GUEST_STACK)
-            .async_stack_size(2 * GUEST_STACK)
-            .wasm_backtrace_details(WasmBacktraceDetails::Enable)
-            .cache(cache_dir.and_then(open_cache));
-        let engine = Engine::new(&config)?;
+        Self::open(cache_dir, None)
+    }
+
+    fn open(cache_dir: Option<&Path>, limits: Option<CompileLimits>) -> anyhow::Result<Self> {
+        let engine = engine()?;
+        let compiler = Compiler::new(engine.clone(), cache_dir, limits);
 
         // All of WASI is linked, since interpreters import all of it. What is not allowed is
         // refused when it is called.
@@ -62,12 +73,18 @@ impl Sandbox {
         crate::host::filesystem::link(&mut linker)?;
 
         let ticker = Ticker::start(engine)?;
-        Ok(Self(Arc::new(SandboxInner {
-            linker,
-            ticker,
-            io: Io::start()?,
-            compiled: Mutex::default(),
-        })))
+        let (io, compiled) = (Io::start()?, Mutex::default());
+        Ok(Self(Arc::new(SandboxInner { compiler, linker, ticker, io, compiled }), None))
+    }
+
+    /// The same sandbox, with loads that `cancellation` can interrupt while they compile.
+    pub fn cancellable(&self, cancellation: Cancellation) -> Self {
+        Self(self.0.clone(), Some(cancellation))
+    }
+
+    /// The compiles that are running, the oldest first.
+    pub fn compiling(&self) -> Vec<Compiling> {
+        self.0.compiler.in_progress()
     }
 
     /// The digest that a plugin loaded from these bytes will have. Check a pin against this
@@ -78,13 +95,18 @@ impl Sandbox {
 
     /// Compiles a component, or a core module with embedded WIT, and has it describe itself.
     pub fn load(&self, bytes: &[u8]) -> anyhow::Result<Plugin> {
+        self.load_named("(unnamed)", bytes)
+    }
+
+    /// Like [`load`](Self::load), with what to call the plugin while it compiles.
+    pub fn load_named(&self, name: &str, bytes: &[u8]) -> anyhow::Result<Plugin> {
         ensure!(bytes.len() <= MAX_FILE, "the file is larger than {} MiB", MAX_FILE >> 20);
         let digest = Self::digest(bytes);
         if let Some(compiled) = self.0.compiled.lock().get(&digest).and_then(Weak::upgrade) {
             return Ok(Plugin(compiled));
         }
         // These errors quote names from the file.
-        let (linked, files) = (self.link(bytes))
+        let (linked, files) = (self.link(PluginFile { name, digest: &digest, bytes }))
             .and_then(|linked| {
                 Ok((
                     linked,
@@ -94,19 +116,18 @@ impl Sandbox {
             .map_err(|error| {
                 anyhow!(GuestSecrets::default().clean(&format!("{error:#}"), MAX_ERROR))
             })?;
-        let compiled =
-            Arc::new(Compiled::describe(self.clone(), linked, files.into(), digest.clone())?);
+        // The plugin outlives this load, and must not keep its cancellation alive.
+        let sandbox = Self(self.0.clone(), None);
+        let compiled = Arc::new(Compiled::describe(sandbox, linked, files.into(), digest.clone())?);
         let mut all = self.0.compiled.lock();
         all.retain(|_, compiled| compiled.strong_count() > 0);
         all.insert(digest, Arc::downgrade(&compiled));
         Ok(Plugin(compiled))
     }
 
-    fn link(&self, bytes: &[u8]) -> anyhow::Result<ProcessorPre<Guest>> {
+    fn link(&self, file: PluginFile) -> anyhow::Result<ProcessorPre<Guest>> {
         let engine = self.0.linker.engine();
-        let component = Component::from_binary(engine, &as_component(bytes)?)
-            .map_err(anyhow::Error::from)
-            .context("the file is cut short or corrupt")?;
+        let component = self.0.compiler.component(file, self.1.as_ref())?;
         let kind = component.component_type();
         let exports: Vec<_> = kind.exports(engine).map(|(name, _)| name).collect();
         ensure!(
@@ -128,20 +149,15 @@ impl Sandbox {
     }
 }
 
-fn open_cache(dir: &Path) -> Option<Cache> {
-    let open = || {
-        let mut config = CacheConfig::new();
-        config.with_directory(std::path::absolute(dir)?);
-        // By default the host that makes an entry's 256th use compresses it again, at a cost of
-        // 150 MiB, which can be more than its container has to spare.
-        config.with_optimized_compression_usage_counter_threshold(u64::MAX);
-        Cache::new(config)
-    };
-    let warn = |error: &wasmtime::Error| {
-        let (dir, cause) = (dir.display(), error.root_cause());
-        tracing::warn!("plugins are compiled at every start: cannot use the cache {dir}: {cause}");
-    };
-    open().inspect_err(warn).ok()
+/// The host and its compiler's process each make one, and code from one runs only in the like of it.
+pub(crate) fn engine() -> anyhow::Result<Engine> {
+    let mut config = Config::new();
+    config
+        .epoch_interruption(true)
+        .max_wasm_stack(GUEST_STACK)
+        .async_stack_size(2 * GUEST_STACK)
+        .wasm_backtrace_details(WasmBacktraceDetails::Enable);
+    Ok(Engine::new(&config)?)
 }
 
 /// A runtime that can be dropped anywhere, and waits for nothing that a guest left behind.

@@ -1,6 +1,5 @@
 //! Core modules written by hand, for what no compiler would produce.
 
-use std::fs;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -214,24 +213,4 @@ fn the_digest_is_of_the_file_and_an_unusable_cache_is_no_error() {
     let module = embed_wit(&module).unwrap();
     let plugin = Sandbox::new(Some(&file.path().join("cache"))).unwrap().load(&module).unwrap();
     assert_eq!(plugin.digest(), Sandbox::digest(&module));
-}
-
-#[test]
-fn a_cached_plugin_is_not_compressed_again_however_often_it_is_loaded() {
-    let (cache, module) = (tempfile::tempdir().unwrap(), Module::default().bare());
-    let (sandbox, module) =
-        (Sandbox::new(Some(cache.path())).unwrap(), embed_wit(&module).unwrap());
-    // Wasmtime counts uses on a thread of its own, in a file beside the entry.
-    let statistics = format!("{}/**/*.stats", cache.path().display());
-    let entry_once_used = |times: u32| {
-        let entry = (0..100_000).find_map(|_| {
-            sandbox.load(&module).unwrap();
-            let path = glob::glob(&statistics).unwrap().next()?.unwrap();
-            let text = fs::read_to_string(&path).unwrap();
-            let uses = text.lines().find_map(|line| line.strip_prefix("usages = ")).unwrap();
-            (uses.parse::<u32>().unwrap() >= times).then(|| path.with_extension(""))
-        });
-        fs::read(entry.expect("uses are counted")).unwrap()
-    };
-    assert!(entry_once_used(1) == entry_once_used(300), "the entry was written again");
 }

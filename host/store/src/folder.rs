@@ -15,6 +15,9 @@ use crate::error::{At, Cause, Result};
 /// Format 2 stores which records are sensitive. A release that knows only format 1 would show them.
 pub const FORMAT: u32 = 2;
 
+/// Where a host has its sockets. It makes this folder before it opens the data directory.
+pub const CONTROL_FOLDER: &str = "control";
+
 const FORMAT_FILE: &str = "format";
 const LOCK: &str = "lock";
 pub(crate) const DATABASE: &str = "headrace.db";
@@ -74,7 +77,8 @@ impl Folder {
     pub fn create(&self) -> anyhow::Result<()> {
         let failed = || format!("cannot create the data directory {}", self.0.display());
         create_private(&self.0).with_context(failed)?;
-        if fs::read_dir(&self.0).with_context(failed)?.next().is_none() {
+        let mut entries = fs::read_dir(&self.0).with_context(failed)?;
+        if entries.all(|entry| entry.is_ok_and(|entry| entry.file_name() == CONTROL_FOLDER)) {
             // A volume may belong to someone else. What goes into it is private either way.
             let _ = fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700));
         }

@@ -48,7 +48,7 @@ pub use cuts::Positions;
 pub use data_dir::{DataDir, Limits, Options, Retention};
 pub use error::Error;
 pub use failures::{CauseGroup, Causes, Failure, Failures, Filter, Totals, View};
-pub use folder::FORMAT;
+pub use folder::{CONTROL_FOLDER, FORMAT};
 pub use provenance::{
     End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Unfold,
     Wanted,

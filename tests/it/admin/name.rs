@@ -43,6 +43,8 @@ fn every_line_of_a_json_log_has_the_name() {
     project.write("in.txt", "1\n");
     for (file, top, name) in [("a.yaml", "name: 2024", "2024"), ("a \"}.yaml", "", "a \"}")] {
         project.write(file, format!("{top}{FLOW}"));
+        // A plugin's compiling would be logged before the flow has its name.
+        project.headrace(&["check", file]).succeeds();
         let log = project.headrace(&["run", file, "--log-format", "json"]).succeeds().stderr;
         assert!(log.lines().count() >= 2, "{log}");
         for line in log.lines() {

@@ -1,5 +1,6 @@
 //! Replacing a plugin or editing the flow while it runs.
 
+mod compiling;
 mod edits;
 mod load;
 mod noticing;

@@ -1,6 +1,7 @@
 //! Versions that are no good, and fixes for them.
 
 use headrace_tests::{Signal, wait_until};
+use sha2::{Digest, Sha256};
 
 use super::{Live, PLUGIN};
 use crate::probe;
@@ -94,4 +95,20 @@ fn new_properties_release_held_records() {
     project.flow(&flow("pass"));
     run.finish().succeeds();
     assert_eq!(project.lines("out"), ["held"]);
+}
+
+#[test]
+fn the_log_and_the_status_give_a_plugins_own_version_beside_its_digest() {
+    let mut live = Live::with("");
+    let runs = |version| {
+        format!("sha256:{:x} (version {version})", Sha256::digest(probe::version(version)))
+    };
+    let shown = |live: &Live, command: &[&str]| live.project.headrace(command).succeeds().stdout;
+    assert!(shown(&live, &["status", "flow.yaml"]).contains(&runs("one")));
+    live.deploy("two");
+    assert_eq!(live.logged(&format!("reloaded: now runs {}", runs("two"))), 1);
+    assert!(shown(&live, &["status", "flow.yaml"]).contains(&runs("two")));
+    assert!(shown(&live, &["status", "flow.yaml", "--json"]).contains(r#""version":"two""#));
+    assert!(shown(&live, &["rollback", "flow.yaml", "probe"]).contains(&runs("one")));
+    live.finish();
 }

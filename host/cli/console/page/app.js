@@ -7,7 +7,7 @@ import { Refusal, explain, get, hasToken, post, useToken } from "./api.js";
 import { Charts } from "./charts.js";
 import { byId, h, patch } from "./dom.js";
 import { FailuresPage } from "./failures.js";
-import { clock, duration, short } from "./format.js";
+import { bytes, clock, duration, short } from "./format.js";
 import { Graph } from "./graph.js";
 import { Live } from "./live.js";
 import { NodePanel } from "./node.js";
@@ -180,7 +180,7 @@ function header(flow) {
 
 /** @param {LiveFlow} [flow] */
 function notices(flow) {
-  const { storage_fault: storage, refused = [] } = flow?.status ?? {};
+  const { storage_fault: storage, compiling = [], refused = [] } = flow?.status ?? {};
   const last = lastNotice();
   /** @type {(tone: string, text: string) => Element} */
   const notice = (tone, text) => h("p.notice", { "data-tone": tone }, text);
@@ -189,6 +189,12 @@ function notices(flow) {
   return [
     Boolean(trouble) && notice("warn", `Trying again, because ${explain(trouble)}.${age}`),
     storage && notice("bad", `The data directory fails: ${storage}`),
+    ...compiling.map(({ plugin, bytes: size, seconds }) =>
+      notice(
+        "accent",
+        `The host has been compiling the plugin ${plugin} (${bytes(size)}) for ${duration(Math.ceil(seconds))}.`,
+      ),
+    ),
     ...refused.map((edit) =>
       h("p.notice.refused", { "data-tone": "warn" }, h("strong", {}, `${edit.text}.`), cause(edit)),
     ),

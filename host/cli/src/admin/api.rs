@@ -18,6 +18,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::activity::{Incident, OUTAGE};
+use super::compiling::Starting;
 use super::record::Shown;
 use super::refused::Cause;
 use super::status::{self, Status};
@@ -127,11 +128,11 @@ pub(super) struct Running {
 }
 
 impl FromRequestParts<Arc<Server>> for Running {
-    type Rejection = Refusal;
+    type Rejection = Starting;
 
-    async fn from_request_parts(_: &mut Parts, server: &Arc<Server>) -> Result<Self, Refusal> {
-        let starting = || Refusal::new(StatusCode::SERVICE_UNAVAILABLE, "the flow is starting");
-        Ok(Self { server: server.clone(), flow: server.flow.get().ok_or_else(starting)?.clone() })
+    async fn from_request_parts(_: &mut Parts, server: &Arc<Server>) -> Result<Self, Starting> {
+        let flow = server.flow.get().ok_or_else(|| Starting::new(&server.sandbox))?;
+        Ok(Self { server: server.clone(), flow: flow.clone() })
     }
 }
 

@@ -11,12 +11,14 @@ use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
 use hyper::{Method, Request, StatusCode, header};
 use hyper_util::rt::TokioIo;
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use url::Url;
 
 use super::api::Problem;
+use super::compiling::Starting;
 use super::socket;
 use crate::exit::Error;
 use crate::stored::Location;
@@ -94,7 +96,11 @@ impl Client {
         match response.status() {
             StatusCode::OK => Ok(response.into_body()),
             status => {
-                let cause = anyhow!(read::<Problem>(response.into_body()).await?.error);
+                let body: serde_json::Value = read(response.into_body()).await?;
+                if let Ok(starting) = Starting::deserialize(&body) {
+                    return Err(starting.into());
+                }
+                let cause = anyhow!(Problem::deserialize(&body)?.error);
                 Err(if status.is_client_error() { Error::bad_input(cause) } else { cause.into() })
             }
         }

@@ -14,10 +14,11 @@ use axum::{Json, Router};
 use headrace_core::Mirror;
 use headrace_engine::Stage;
 use headrace_plan::Version;
+use headrace_sandbox::Cancellation;
 use headrace_testkit::diff::{DiffOptions, DiffReport, Export, LiveDiff};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{RwLock, mpsc};
+use tokio::sync::{RwLock, mpsc, watch};
 
 use super::Server;
 use super::api::{Refusal, Running};
@@ -110,7 +111,11 @@ async fn conduct(
 ) -> Option<()> {
     let _presence = running.server.diffs.requests.clone().try_read_owned().ok()?;
     let (loader, name) = (running.clone(), node.clone());
-    let mut loading = tokio::task::spawn_blocking(move || load(&loader, &name, request));
+    // This function's end drops `_waiting`, which cancels a compile that is still running.
+    let (interest, _waiting) = watch::channel(());
+    let cancellation = Cancellation::new(move || interest.is_closed());
+    let mut loading =
+        tokio::task::spawn_blocking(move || load(&loader, &name, request, cancellation));
     let loaded = loop {
         match tokio::time::timeout(INTERVAL, &mut loading).await {
             Ok(loaded) => break loaded.unwrap_or_else(|error| Err(error.to_string())),
@@ -144,12 +149,14 @@ fn load(
     running: &Running,
     node: &str,
     (options, plugin): (DiffOptions, Bytes),
+    cancellation: Cancellation,
 ) -> Result<LiveDiff, String> {
     let (plan, flow, name) = (running.flow.plan(), running.flow.clone(), node.to_owned());
     let is_running = move |version: &Arc<Version>| {
         flow.plan().versions.get(name.as_str()).is_some_and(|own| Arc::ptr_eq(own, version))
     };
-    LiveDiff::start(&plan, node, (&options, &plugin), is_running).map_err(|problem| {
+    let sandbox = running.server.sandbox.cancellable(cancellation);
+    LiveDiff::start(&sandbox, &plan, node, (&options, &plugin), is_running).map_err(|problem| {
         let text = problem.to_string();
         plan.versions.get(node).map_or(text.clone(), |version| version.mask(&text))
     })

@@ -7,6 +7,7 @@
 mod activity;
 pub mod api;
 pub mod client;
+pub mod compiling;
 pub mod diff;
 mod failures;
 mod guard;
@@ -32,6 +33,8 @@ use anyhow::{Context, bail, ensure};
 use axum::middleware::from_fn_with_state;
 use headrace_core::Time;
 use headrace_engine::{Handle, Observer};
+use headrace_sandbox::Sandbox;
+use tokio::net::UnixListener;
 use tokio::runtime::{Builder, Runtime};
 
 use self::activity::Activity;
@@ -71,10 +74,10 @@ pub struct Admin {
 }
 
 /// What every request can reach.
-#[derive(Default)]
 struct Server {
     /// Unset while the plugins are compiled and the data directory is opened.
     flow: OnceLock<Handle>,
+    sandbox: Sandbox,
     started: Time,
     activity: Arc<Activity>,
     taps: Arc<Taps>,
@@ -85,8 +88,16 @@ struct Server {
 impl Admin {
     /// Listens at once, so that a bad address stops the run before it has read anything, and
     /// /healthz answers while plugins compile.
-    pub fn start(options: &Options) -> Result<Self, Error> {
-        let server = Arc::new(Server { started: crate::stored::now(), ..Server::default() });
+    pub fn start(options: &Options, sandbox: Sandbox) -> Result<Self, Error> {
+        let server = Arc::new(Server {
+            flow: OnceLock::new(),
+            sandbox,
+            started: crate::stored::now(),
+            activity: Arc::default(),
+            taps: Arc::default(),
+            diffs: diff::Diffs::default(),
+            history: History::default(),
+        });
         let runtime = Builder::new_multi_thread()
             .worker_threads(1)
             .thread_name("admin")
@@ -121,27 +132,36 @@ impl Admin {
         vec![self.server.activity.clone(), self.server.taps.clone()]
     }
 
+    /// Lets the commands find out that the flow is starting, and what it is compiling.
+    pub fn announce_start(&mut self, data_dir: &Path) {
+        let _entered = self.runtime.as_ref().expect("there until the drop").enter();
+        match Socket::bind_while_starting(data_dir) {
+            Ok(bound) => self.socket = Some(serve_commands(&self.server, bound)),
+            // If the data directory is unusable, opening it will say why.
+            Err(error) => tracing::debug!("{error:#}"),
+        }
+    }
+
     /// The flow holds its data directory by now, so a socket that is there is a dead host's.
     pub fn attach(&mut self, flow: Handle) {
         let _entered = self.runtime.as_ref().expect("there until the drop").enter();
         // First, so that the commands can reach a flow that says it is ready.
         let bound = Socket::bind(flow.data().path());
         let flow = self.server.flow.get_or_init(|| flow);
-        match bound {
-            Ok((socket, listener)) => {
-                let routes = api::routes(&self.server).merge(api::probes(&self.server));
-                let routes = routes.merge(diff::routes(&self.server));
-                tokio::spawn(axum::serve(listener, routes).into_future());
-                self.socket = Some(socket);
-            }
-            Err(error) => {
-                tracing::warn!("`status`, `tap`, `pause` and `resume` will not work: {error:#}")
-            }
-        }
+        let warn = |error: &anyhow::Error| {
+            tracing::warn!("`status`, `tap`, `pause` and `resume` will not work: {error:#}")
+        };
+        self.socket = bound.inspect_err(warn).ok().map(|bound| serve_commands(&self.server, bound));
         if self.has_console {
             tokio::spawn(history::keep(self.server.clone(), flow.clone()));
         }
     }
+}
+
+fn serve_commands(server: &Arc<Server>, (socket, listener): (Socket, UnixListener)) -> Socket {
+    let routes = api::routes(server).merge(api::probes(server)).merge(diff::routes(server));
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    socket
 }
 
 impl Drop for Admin {

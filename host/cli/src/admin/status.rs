@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Server;
 use super::activity::Reloads;
+use super::compiling::Compiling;
 use super::keyed::{Crossing, Holder, Mark};
 use super::refused::Refused;
 use super::versions::RolledBack;
@@ -47,6 +48,9 @@ pub struct Status {
     pub storage_fault: Option<String>,
     pub failure_store: Amount,
     pub reloads: Reloads,
+    /// The plugins that a reload or a diff is waiting for.
+    #[serde(default)]
+    pub compiling: Vec<Compiling>,
     /// What the flow's files say and the flow does not run.
     pub refused: Vec<Refused>,
     /// The cause of the first of those, on one line.
@@ -228,6 +232,7 @@ impl Status {
             storage_fault: snapshot.storage_fault.clone().or(unreadable),
             failure_store: Amount { records: failures.records, bytes: failures.bytes },
             reloads: server.activity.count_reloads(&snapshot.reloads),
+            compiling: Compiling::list(&server.sandbox),
             reload_fault: refused.first().map(|first| first.cause.to_string()),
             refused,
             nodes: nodes.collect(),

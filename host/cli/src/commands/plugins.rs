@@ -23,17 +23,18 @@ impl Args {
         let sandbox = open_sandbox()?;
         let names = bundled_plugins();
         let width = names.iter().map(|name| name.len()).max().unwrap_or_default();
+        // All are loaded first, so that the log of their compiling does not break up the list.
         let mut descriptions = Vec::new();
-        for name in names {
+        for name in &names {
             let plugin = PluginSource::new(name, "".as_ref()).load(&sandbox)?;
-            if !self.markdown {
-                // Each is compiled on its first use, so do not wait for all of them.
-                output::print(format_args!("{name:width$}  {}", summary(plugin.description())))?;
-            }
             descriptions.push(plugin.description().clone());
         }
         if self.markdown {
             output::print(reference(&descriptions))?;
+        } else {
+            for (name, description) in names.iter().zip(&descriptions) {
+                output::print(format_args!("{name:width$}  {}", summary(description)))?;
+            }
         }
         Ok(Status::Done)
     }

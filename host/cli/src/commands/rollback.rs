@@ -28,7 +28,7 @@ impl Args {
         output::print(format_args!(
             "rolled back {node}, which now runs {}\n\
              Its files still have the withdrawn version, and a restart would run that.",
-            plugin.digest
+            headrace_sandbox::identity(&plugin.digest, &plugin.version)
         ))?;
         Ok(Status::Done)
     }

@@ -1,8 +1,7 @@
 use std::path::PathBuf;
-use std::time::SystemTime;
 
 use headrace_connector::units::Span;
-use headrace_engine::{Handle, RunOptions, Runtime};
+use headrace_engine::{Handle, RunOptions, Runtime, load_latest};
 use headrace_plan::{DataDirChoice, Loader, data_directory, open_sandbox};
 
 use crate::admin::{self, Admin};
@@ -37,16 +36,24 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let mut admin = Admin::start(&self.admin)?;
-        let watch = (!self.no_watch).then(SystemTime::now);
-        let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
+        let sandbox = open_sandbox()?;
+        let mut admin = Admin::start(&self.admin, sandbox.clone())?;
+        let data_dir = data_directory(&self.flow, self.data_dir.as_deref());
+        admin.announce_start(&data_dir);
+        let loader = Loader::new(sandbox, DataDirChoice::of(self.data_dir.as_deref()));
         crate::logging::mask(loader.secrets());
-        let plan = loader.load(&self.flow, None).or_bad_input()?;
+        let (plan, watch) = if self.no_watch {
+            (loader.load(&self.flow, None), None)
+        } else {
+            let (plan, began) = load_latest(&loader, &self.flow)?;
+            (plan, Some(began))
+        };
+        let plan = plan.or_bad_input()?;
         crate::logging::name_flow(&plan.name);
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
         let options = RunOptions {
-            data_dir: data_directory(&self.flow, self.data_dir.as_deref()),
+            data_dir,
             flow: self.flow.clone(),
             fresh: self.fresh,
             drain: self.drain.0,

@@ -3,13 +3,14 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
-use headrace_sandbox::sanitize;
+use headrace_sandbox::{identity, sanitize};
 use hyper::Method;
 use indicatif::HumanCount;
 use serde_json::Value;
 use tokio::time::error::Elapsed;
 
 use crate::admin::client::Client;
+use crate::admin::compiling::Starting;
 use crate::admin::status::{Node, Status};
 use crate::exit::Outcome;
 use crate::run::words;
@@ -41,7 +42,13 @@ impl Args {
         let client = Client::new(&self.location)?;
         // As a `Value`, so that `--json` passes on all that a newer host says.
         let read = || client.ask::<Value>(Method::GET, &["status"]);
-        let mut now = read()?;
+        let mut now = loop {
+            match read() {
+                Err(error) if self.watch && error.is::<Starting>() => tracing::info!("{error}"),
+                answer => break answer?,
+            }
+            sleep(REFRESH);
+        };
         let mut earlier = now.clone();
         if !self.json {
             sleep(GLANCE);
@@ -81,7 +88,7 @@ impl Args {
 
 fn describe(now: &Status, earlier: &Status) -> String {
     let title = format!("{}: {}, up {}", now.flow, now.stage, span(now.uptime_seconds));
-    let mut notes = Vec::new();
+    let mut notes: Vec<_> = now.compiling.iter().map(|it| format!("The host {it}.")).collect();
     if now.failure_store.records > 0 {
         notes.push(format!("The failure store has {}.", words::records(now.failure_store.records)));
     }
@@ -98,7 +105,7 @@ fn describe(now: &Status, earlier: &Status) -> String {
     notes.extend(now.storage_fault.iter().map(|why| format!("The data directory fails: {why}")));
     let notes: Vec<_> = notes.iter().map(|note| sanitize(note)).collect();
 
-    let parts = [sanitize(&title), nodes(now, earlier), lanes(now), notes.join("\n")];
+    let parts = [sanitize(&title), nodes(now, earlier), lanes(now), plugins(now), notes.join("\n")];
     parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 
@@ -188,6 +195,19 @@ fn lanes(status: &Status) -> String {
         0 => table,
         more => format!("{table}\nand {more} more, which --json lists"),
     }
+}
+
+/// What each processor runs.
+fn plugins(status: &Status) -> String {
+    let row = |node: &Node| {
+        let plugin = node.plugin.as_ref()?;
+        Some(vec![node.name.clone(), node.kind.clone(), identity(&plugin.digest, &plugin.version)])
+    };
+    let rows: Vec<_> = status.nodes.iter().filter_map(row).collect();
+    if rows.is_empty() {
+        return String::new();
+    }
+    table(&["processor", "plugin", "runs"], 0..0, rows.into_iter())
 }
 
 fn table(

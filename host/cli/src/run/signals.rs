@@ -2,8 +2,8 @@
 //!
 //! They are caught as soon as the arguments are known, long before there is a flow to give them to.
 //! Until a command [takes them over](handle), a request to reload is kept for it, and a request to
-//! stop ends the process with status 0. That is safe because no record has been read, and it is
-//! quick, whereas compiling a plugin cannot be interrupted.
+//! stop ends the process with status 0. That is safe because no record has been read, and a
+//! compiler that is running ends with this process.
 
 use std::io;
 

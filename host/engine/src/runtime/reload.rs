@@ -2,6 +2,7 @@
 //!
 //! Everything that can be slow or can fail (reading, compiling, configuring, opening connectors)
 //! happens on this thread while the old version works. The change itself is one step under the lock.
+//! A request that comes while a plugin compiles interrupts the reload, and the files are read again.
 
 use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -13,6 +14,7 @@ use anyhow::{bail, ensure};
 use headrace_connector::Phase;
 use headrace_core::{Graph, NodeSpec, Obstacle, Time};
 use headrace_plan::{LoadError, Loader, Plan};
+use headrace_sandbox::{Cancellation, identity};
 use headrace_store::SensitiveNodes;
 
 use super::deploy::OpenedNodes;
@@ -44,8 +46,9 @@ pub struct Reload {
 struct Reloader {
     shared: Arc<Shared>,
     loader: Loader,
+    cancellation: Cancellation,
     path: PathBuf,
-    watcher: Option<Watcher>,
+    watcher: Option<Arc<Watcher>>,
     on_rename: fn(&str),
 }
 
@@ -59,8 +62,18 @@ pub(super) fn prepare(
 ) -> anyhow::Result<impl FnOnce(&Arc<Shared>) + Send + use<>> {
     let notified = shared.clone();
     let request = move || notified.lock().reloads.is_requested = true;
-    let watcher = watch.map(|since| Watcher::since(since, request)).transpose()?;
-    let reloader = Reloader { shared: shared.clone(), loader, path, watcher, on_rename };
+    let watcher = watch.map(|since| Watcher::since(since, request)).transpose()?.map(Arc::new);
+    let (asked, watching) = (shared.clone(), watcher.clone());
+    let cancellation = Cancellation::new(move || {
+        let state = asked.lock();
+        state.reloads.is_requested || state.lifecycle.stage == Stage::Stopped
+    });
+    // A plugin that the edit names for the first time can be replaced while it compiles.
+    let loader = loader.cancellable(cancellation.clone(), move |files| {
+        watching.iter().for_each(|watcher| watcher.watch_too(files));
+    });
+    let reloader =
+        Reloader { shared: shared.clone(), loader, cancellation, path, watcher, on_rename };
     let plan = shared.lock().plan.clone();
     reloader.watch(&[&plan.files]);
     Ok(move |shared: &Arc<Shared>| {
@@ -82,7 +95,11 @@ pub(super) fn prepare(
 
 impl Reloader {
     fn reload(&self, old: &Plan) {
-        let unapplied = match self.loader.load(&self.path, Some(old)) {
+        let loaded = self.loader.load(&self.path, Some(old));
+        if self.cancellation.reset() {
+            return;
+        }
+        let unapplied = match loaded {
             Ok(plan) => {
                 self.watch(&[&old.files, &plan.files]);
                 let plan = Arc::new(plan);
@@ -336,11 +353,17 @@ fn changes(old: &Plan, new: &Plan, opened: &OpenedNodes) -> Vec<(Arc<str>, Strin
     let names: BTreeSet<_> = old.behaviours.keys().chain(new.behaviours.keys()).collect();
     let ends_rollback =
         |name: &str| old.withdrawn.contains_key(name) && !new.withdrawn.contains_key(name);
+    let identify = |name: &str| {
+        let plugin = new.versions.get(name)?.plugin();
+        Some(identity(plugin.digest(), &plugin.description().version))
+    };
     let change = |name: &Arc<str>| match (spec(old, name), spec(new, name)) {
         (None, _) => Some("added".to_owned()),
         (_, None) => Some("removed".to_owned()),
         (Some(old), Some(new)) => match &new.plugin {
-            Some(digest) if old.plugin != new.plugin => Some(format!("now runs {digest}")),
+            Some(digest) if old.plugin != new.plugin => {
+                Some(format!("now runs {}", identify(name).unwrap_or_else(|| digest.to_string())))
+            }
             _ if opened.names().any(|other| other == name) || old != new => {
                 Some("new settings".to_owned())
             }

@@ -27,7 +27,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{DEFAULT_IN_FLIGHT, Graph, NodeSpec, Role, Settings};
-use headrace_sandbox::{Sandbox, Secrets, Setup};
+use headrace_sandbox::{Cancellation, Sandbox, Secrets, Setup};
 
 use self::connector::Checks;
 pub use self::deployment::Deployment;
@@ -86,7 +86,10 @@ pub struct Loader {
     secrets: Secrets,
     least_ahead: Duration,
     forbids_effects: bool,
+    before_plugin: Option<OnFiles>,
 }
+
+type OnFiles = Arc<dyn Fn(&[PathBuf]) + Send + Sync>;
 
 impl Loader {
     pub fn new(sandbox: Sandbox, data_dir: DataDirChoice) -> Self {
@@ -96,7 +99,19 @@ impl Loader {
             secrets: Secrets::default(),
             least_ahead: Duration::ZERO,
             forbids_effects: false,
+            before_plugin: None,
         }
+    }
+
+    /// The same loader, whose compiles `cancellation` can interrupt. Before each plugin is read,
+    /// `watch` is given the files that the load has asked for so far, that plugin's included.
+    pub fn cancellable(
+        &self,
+        cancellation: Cancellation,
+        watch: impl Fn(&[PathBuf]) + Send + Sync + 'static,
+    ) -> Self {
+        let sandbox = self.sandbox.cancellable(cancellation);
+        Self { sandbox, before_plugin: Some(Arc::new(watch)), ..self.clone() }
     }
 
     /// Gives the plugins that it loads no HTTP and no writable folder, whatever the flow allows.
@@ -348,6 +363,7 @@ impl Load<'_> {
         let running = self.previous.and_then(|plan| plan.deployments.get(name));
         let withdrawn = self.previous.and_then(|plan| plan.withdrawn.get(name));
         let known = running.into_iter().chain(withdrawn).map(|it| &it.version);
+        self.loader.before_plugin.iter().for_each(|watch| watch(&found.files));
         let version = load_pinned(&self.loader.sandbox, &source, node, sha256.as_deref())
             .and_then(|plugin| request.configure(source, plugin, setup, known));
         let written =

@@ -10,6 +10,7 @@ use std::sync::mpsc::{Sender, channel};
 use headrace_core::{Flow, Mirror, OnReport, Session};
 use headrace_plan::yaml::{Node, Problem};
 use headrace_plan::{Plan, Variant, Version, set_arguments};
+use headrace_sandbox::Sandbox;
 use parking_lot::Mutex;
 
 use super::comparer::{Comparer, Copied, StateOf};
@@ -47,6 +48,7 @@ impl LiveDiff {
     /// Compiles and configures the candidate, whose plugin has these `bytes` if the options name one.
     /// `is_running` says whether the flow still runs a version.
     pub fn start(
+        sandbox: &Sandbox,
         plan: &Plan,
         name: &str,
         (options, bytes): (&DiffOptions, &[u8]),
@@ -54,7 +56,7 @@ impl LiveDiff {
     ) -> Result<Self, Problem> {
         let own = processor(plan, name)?.1.clone();
         let node = &plan.graph.nodes()[plan.graph.index_of(name).expect("it has each processor")];
-        let (plugin, base) = (options.compile(own.plugin().sandbox(), bytes)?, &*plan.base);
+        let (plugin, base) = (options.compile(sandbox, bytes)?, &*plan.base);
         let (with, set) = (&options.with[..], &set_arguments(&options.set)?);
         let candidate = Variant { label: "candidate", plugin, with, set, base }.of(node, &own)?;
         if let Some(unknown) = candidate.0.tables.iter().find(|it| plan.table(it).is_none()) {
