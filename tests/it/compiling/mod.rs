@@ -12,9 +12,9 @@ use headrace_tests::{Finished, Project, Running, Signal, binary};
 use self::hostile::Compiler;
 use crate::probe;
 
-pub const PLUGIN: &str = "plugin/probe.wasm";
+const PLUGIN: &str = "plugin/probe.wasm";
 pub const MEMORY: &str = "HEADRACE_COMPILE_MEMORY";
-pub const TIME: &str = "HEADRACE_COMPILE_TIME";
+const TIME: &str = "HEADRACE_COMPILE_TIME";
 /// A compiler that a test fails to stop does not end by itself, and so make the test pass.
 pub const NO_TIME_LIMIT: (&str, &str) = (TIME, "1h");
 
@@ -80,7 +80,7 @@ fn a_cold_start_says_what_it_compiles_and_an_edit_cancels_that() {
     compiler.await_end();
     host.send("stamp it\n").wait_until("a record", || project.lines("out") == ["it 1 one"]);
     host.wait_until("the status", || watch.stdout().contains("flow: running"));
-    assert_eq!(project.list(".headrace/flow/control"), ["socket"]);
+    host.wait_until("one socket", || project.list(".headrace/flow/control") == ["socket"]);
     host.finish().succeeds();
 }
 

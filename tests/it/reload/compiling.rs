@@ -37,6 +37,13 @@ impl Live {
     }
 }
 
+/// The user and system time of the host's children that have ended, in ticks.
+fn time_of_children(host: &Running) -> u64 {
+    let stat = std::fs::read_to_string(format!("/proc/{}/stat", host.pid())).unwrap();
+    let after_name = stat.rsplit_once(')').unwrap().1.split_whitespace();
+    after_name.skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap()).sum()
+}
+
 #[test]
 fn a_version_that_needs_gigabytes_is_refused_and_costs_the_host_nothing() {
     let mut live = Live::with_variable((MEMORY, "300MiB"));
@@ -45,29 +52,13 @@ fn a_version_that_needs_gigabytes_is_refused_and_costs_the_host_nothing() {
     assert_eq!(live.stamp(), "2 one");
     assert!(live.run.peak_rss() < before + (50 << 20));
     assert!(live.status(&[]).contains("passed the memory limit"));
+
+    // The file stays in place, and is not compiled again for an edit of something else.
+    let spent = time_of_children(&live.run);
+    live.edit("new settings", &probe::flow("attempts: 5"));
+    assert!(spent > 0 && time_of_children(&live.run) == spent);
     live.deploy("two");
     assert_eq!((live.stamp(), live.logged(REFUSED)), ("3 two".into(), 1));
-    live.finish();
-}
-
-#[test]
-fn a_refused_file_is_not_compiled_again_for_a_later_edit() {
-    let mut live = Live::with_variable((crate::compiling::TIME, "2s"));
-    live.change("passed the time limit", |live| live.put(hostile::slow()));
-    // On a starved machine the limit by the clock comes first, after which a file is tried again.
-    while live.logged("of CPU time") == 0 {
-        live.change("new settings", |live| {
-            let attempts = 10 + live.logged("new settings");
-            live.project.flow(&probe::flow(&format!("attempts: {attempts}")));
-        });
-    }
-    let children_time = |live: &Live| {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", live.run.pid())).unwrap();
-        stat.rsplit_once(')').unwrap().1.split_whitespace().nth(13).unwrap().to_owned()
-    };
-    let before = children_time(&live);
-    live.edit("new settings", &probe::flow("attempts: 5"));
-    assert!(before != "0" && children_time(&live) == before);
     live.finish();
 }
 
