@@ -52,7 +52,8 @@ fn serve() -> anyhow::Result<()> {
     // A crash that any plugin's author can repeat must not fill the disk.
     _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     headrace_threads::supervise(|_| process::abort());
-    headrace_threads::spawn("limits", move || fail(await_excess(limits)))?;
+    let system = System::new().context("cannot measure its memory")?;
+    headrace_threads::spawn("limits", move || fail(await_excess(system, limits)))?;
 
     let mut plugin = vec![0; number(4)?.try_into()?];
     io::stdin().read_exact(&mut plugin)?;
@@ -71,8 +72,8 @@ fn exit_with_host() {
 }
 
 /// Returns when this process has passed a limit.
-fn await_excess(limits: CompileLimits) -> Failure {
-    let (mut system, own) = (System::new(), Pid::from_u32(process::id()));
+fn await_excess(mut system: System, limits: CompileLimits) -> Failure {
+    let own = Pid::from_u32(process::id());
     let wanted = ProcessRefreshKind::nothing().without_tasks().with_memory();
     let mut has_cap = true;
     loop {
