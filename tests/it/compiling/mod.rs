@@ -38,7 +38,7 @@ fn start_slowly() -> (Project, Running, Compiler) {
 #[test]
 fn every_command_refuses_a_plugin_that_passes_the_memory_limit() {
     let project = project(hostile::greedy());
-    let case = "cases: [{name: any, input: [a], expect: {success: [a]}}]";
+    let case = "cases: [{name: any, input: [a], expect: {output: {success: [a]}}}]";
     project.write("in.txt", "a\n").write("plugin.test.yaml", format!("plugin: {PLUGIN}\n{case}"));
     for command in [
         &["run", "flow.yaml"][..],

@@ -55,7 +55,7 @@ fn a_version_that_needs_gigabytes_is_refused_and_costs_the_host_nothing() {
 
     // The file stays in place, and is not compiled again for an edit of something else.
     let spent = time_of_children(&live.run);
-    live.edit("new settings", &probe::flow("attempts: 5"));
+    live.edit("new settings", &probe::flow("").replace("path: dead,", "path: failed,"));
     assert!(spent > 0 && time_of_children(&live.run) == spent);
     live.deploy("two");
     assert_eq!((live.stamp(), live.logged(REFUSED)), ("3 two".into(), 1));
