@@ -30,7 +30,7 @@ mod trap;
 
 pub use allow::{Allow, Dir};
 pub use carried::{MAX_CARRIED_BYTES, carry_files};
-pub use compile::{Cancellation, CompileLimits, Compiling, serve_as_compiler};
+pub use compile::{Cancellation, CompileLimits, Compiling, TransientFailure, serve_as_compiler};
 pub use description::{Description, Property, PropertyKind, identity};
 pub use encode::embed_wit;
 pub use http::Endpoint;

@@ -14,7 +14,9 @@ use wasmtime::{Config, Engine, WasmBacktraceDetails};
 use crate::Plugin;
 use crate::bindings::{Processor as Exports, ProcessorPre};
 use crate::carried::CarriedFiles;
-use crate::compile::{Cancellation, CompileLimits, Compiler, Compiling, PluginFile};
+use crate::compile::{
+    Cancellation, CompileLimits, Compiler, Compiling, PluginFile, TransientFailure,
+};
 use crate::guest::Guest;
 use crate::plugin::Compiled;
 use crate::secrets::GuestSecrets;
@@ -114,7 +116,12 @@ impl Sandbox {
                 ))
             })
             .map_err(|error| {
-                anyhow!(GuestSecrets::default().clean(&format!("{error:#}"), MAX_ERROR))
+                let cause = GuestSecrets::default().clean(&format!("{error:#}"), MAX_ERROR);
+                if error.is::<TransientFailure>() {
+                    TransientFailure(cause).into()
+                } else {
+                    anyhow!(cause)
+                }
             })?;
         // The plugin outlives this load, and must not keep its cancellation alive.
         let sandbox = Self(self.0.clone(), None);

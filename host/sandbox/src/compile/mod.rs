@@ -36,6 +36,11 @@ use self::progress::Progress;
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const REMEMBERED_REFUSALS: usize = 64;
 
+/// The error of a compile that may succeed another time, as when the machine was short of memory.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct TransientFailure(pub(crate) String);
+
 /// A plugin's file.
 #[derive(Clone, Copy)]
 pub(crate) struct PluginFile<'a> {
@@ -107,9 +112,8 @@ impl Compiler {
         }
         let mut job = match cancellation.and_then(|it| it.resume(file.digest)) {
             Some(job) => job,
-            None => {
-                Job::start(file, limits, &self.progress).context("cannot start the compiler")?
-            }
+            None => Job::start(file, limits, &self.progress)
+                .map_err(|error| TransientFailure(format!("cannot start the compiler: {error}")))?,
         };
         let outcome = loop {
             if let Some(outcome) = job.wait(CHECK_INTERVAL) {
@@ -121,7 +125,7 @@ impl Compiler {
             }
         };
         outcome.map_err(|failure| match failure {
-            Failure::Circumstances(cause) => anyhow!(cause),
+            Failure::Circumstances(cause) => TransientFailure(cause).into(),
             Failure::File(cause) => {
                 let mut refusals = self.refusals.lock();
                 refusals.push_front((file.digest.to_owned(), cause.clone()));
