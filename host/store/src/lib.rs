@@ -50,7 +50,7 @@ pub use error::Error;
 pub use failures::{
     CauseGroup, Causes, Claims, Failure, Failures, Filter, Totals, UnsettledClaim, View,
 };
-pub use folder::FORMAT;
+pub use folder::{CONTROL_FOLDER, FORMAT};
 pub use provenance::{
     End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Unfold,
     Wanted,
