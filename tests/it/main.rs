@@ -17,6 +17,7 @@ mod plugins;
 mod probe;
 mod reload;
 mod sessions;
+mod shortage;
 mod signals;
 mod stored;
 mod tables;

@@ -47,7 +47,7 @@ pub use keyed::{
     Transport, UnpackProcessor, add_parts, feeders, packs_have_records, shown_name,
 };
 pub use lane_name::LaneName;
-pub use processor::{Ending, Processor};
+pub use processor::{Ending, Processor, Shortage};
 pub use provenance::{Note, Step, Transfer, change};
 pub use queue::Load;
 pub use record::{

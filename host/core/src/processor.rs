@@ -27,4 +27,16 @@ pub enum Ending {
     /// The error's kind is one of the traps.
     Trap(RecordError),
     Fault(HostFault),
+    Shortage(Shortage),
+}
+
+/// The host had no memory for an instance. No record is to blame.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Shortage {
+    /// The same records can be offered again at once.
+    #[error("the instance was ended to make room for another")]
+    Displaced,
+    /// Not even a fresh instance had room for these records, though it may have for fewer.
+    #[error(transparent)]
+    NoRoom(HostFault),
 }

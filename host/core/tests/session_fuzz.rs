@@ -352,6 +352,7 @@ fn run(seed: u64) -> (Option<ErrorKind>, bool) {
         }
         Ending::Error(error) | Ending::Trap(error) => Some(error.kind),
         Ending::Fault(fault) => panic!("a guest caused a fault of the host: {fault}"),
+        Ending::Shortage(shortage) => panic!("a session alone caused a shortage: {shortage}"),
     };
     ledger.check(&report, order);
     if order == Order::Key {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use headrace_connector::{FlowNeeds, SourceAbilities};
 use headrace_connectors::{SinkConfig, SourceConfig};
 use headrace_core::{Graph, Processor};
+use headrace_sandbox::NodeBudget;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -31,6 +32,8 @@ pub struct Plan {
     /// One for each node of the graph, except a crossing that stays on the host.
     pub behaviours: BTreeMap<Arc<str>, Behaviour>,
     pub in_flight: usize,
+    /// The budget for all guests' memory, if the flow file sets one.
+    pub guest_memory: Option<usize>,
     /// The flow file, its plugins and whatever `${file:...}` read.
     pub files: Vec<PathBuf>,
     pub warnings: Vec<String>,
@@ -124,4 +127,9 @@ pub trait Instances: Send + Sync {
 
     /// Whether a session may spend its time waiting for a disk or a server.
     fn may_wait(&self) -> bool;
+
+    /// Its place in the budget for all guests' memory, unless it runs no guest.
+    fn budget(&self) -> Option<&NodeBudget> {
+        None
+    }
 }

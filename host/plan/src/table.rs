@@ -6,7 +6,7 @@ use bytes::Bytes;
 use headrace_connector::units::Size;
 use headrace_core::{
     Batch, Content, Ending, HostFault, MemoryState, NodeSpec, Processor, Record, RecordError, Role,
-    Session, Time,
+    Session, Shortage, Time,
 };
 
 use crate::{Instances, Version};
@@ -78,7 +78,11 @@ impl RowKeys {
                 keys[rows[input]] = Some(Err(error.clone()));
             }
             match (report.ending(), rows) {
-                (Ending::Fault(fault), _) => return Err(fault.clone()),
+                (Ending::Fault(fault), _) | (Ending::Shortage(Shortage::NoRoom(fault)), [_]) => {
+                    return Err(fault.clone());
+                }
+                (Ending::Shortage(Shortage::NoRoom(_)), _) => most = rows.len() / 2,
+                (Ending::Shortage(Shortage::Displaced), _) => {}
                 (Ending::Error(error) | Ending::Trap(error), &[row]) => {
                     keys[row] = Some(Err(error.clone()));
                 }

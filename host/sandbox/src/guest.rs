@@ -1,7 +1,6 @@
 //! All that the host keeps for one instance: the data of its wasmtime store.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use headrace_core::{Abort, Session};
 use parking_lot::Mutex;
@@ -10,6 +9,7 @@ use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::Setup;
+use crate::call_timer::CallTimer;
 use crate::carried::CarriedFiles;
 use crate::guest_log::{Channel, GuestLog, Output};
 use crate::host::Stdio;
@@ -23,9 +23,7 @@ const MAX_HEADER_BYTES: usize = 64 * 1024;
 pub(crate) struct Guest {
     /// Only during a trigger.
     pub session: Option<Session>,
-    /// When the running call began, and how long it may take.
-    pub began: Instant,
-    pub time_limit: Duration,
+    pub timer: Arc<CallTimer>,
     pub memory: Memory,
     pub log: Arc<GuestLog>,
     pub output: Arc<Mutex<Output>>,
@@ -41,6 +39,8 @@ impl Guest {
         setup: &Setup,
         log: &Arc<GuestLog>,
         files: &Arc<CarriedFiles>,
+        timer: Arc<CallTimer>,
+        memory: Memory,
     ) -> anyhow::Result<Self> {
         let output = Arc::new(Mutex::new(Output::new(log.clone())));
         let mut wasi = WasiCtx::builder();
@@ -58,28 +58,23 @@ impl Guest {
         handles.set_max_capacity(MAX_HANDLES);
         Ok(Self {
             session: None,
-            began: Instant::now(),
-            time_limit: Duration::ZERO,
-            memory: Memory::new(setup.limits.memory),
             log: log.clone(),
             output,
             files: files.clone(),
-            client: Client::new(setup, log.clone()),
+            client: Client::new(setup, log.clone(), timer.clone()),
+            timer,
+            memory,
             http,
             wasi: wasi.build(),
             handles,
         })
     }
 
-    pub fn begin_call(&mut self, time_limit: Duration) {
-        (self.began, self.time_limit) = (Instant::now(), time_limit);
-        // Requests end a little before the call must, so the guest can still say what went wrong.
-        self.client.deadline = (self.began + (time_limit - time_limit / 10)).into();
-    }
-
     pub fn session(&mut self) -> Result<&mut Session, Abort> {
         let outside = || Abort::Contract("the session was used outside on-trigger".into());
-        self.session.as_mut().ok_or_else(outside)
+        let session = self.session.as_mut().ok_or_else(outside)?;
+        self.memory.cover_output(session.output_bytes())?;
+        Ok(session)
     }
 }
 

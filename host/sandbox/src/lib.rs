@@ -9,6 +9,8 @@
 
 mod allow;
 mod bindings;
+mod budget;
+mod call_timer;
 mod carried;
 mod description;
 mod encode;
@@ -28,6 +30,7 @@ mod ticker;
 mod trap;
 
 pub use allow::{Allow, Dir};
+pub use budget::{BudgetUse, GuestBudget, NodeBudget, ProposedLimit};
 pub use carried::{MAX_CARRIED_BYTES, carry_files};
 pub use description::{Description, Property, PropertyKind};
 pub use encode::embed_wit;

@@ -6,10 +6,11 @@ use headrace_core::Limits;
 use serde_json::{Value, json};
 
 use crate::bindings::ProcessorPre;
+use crate::budget::NodeBudget;
 use crate::carried::CarriedFiles;
 use crate::guest::Guest;
 use crate::guest_log::GuestLog;
-use crate::instance::Instance;
+use crate::instance::{Instance, until_not_displaced};
 use crate::secrets::GuestSecrets;
 use crate::{Allow, Configured, Description, Sandbox, Secrets, sanitize};
 
@@ -38,6 +39,8 @@ pub struct Setup {
     pub allow: Allow,
     /// What the flow took from outside its file. The plugin is not given it, and may not say it.
     pub secrets: Secrets,
+    /// It runs only for a diff, so it gets only the memory that the flow does not want.
+    pub is_candidate: bool,
 }
 
 /// Each property's name and its value as JSON text. Unlike a parsed value, the text keeps every digit of a number.
@@ -68,7 +71,10 @@ impl Compiled {
         let limits = Limits { memory: DESCRIBE_MEMORY, ..Limits::default() };
         let setup = Setup { node: "(loading)".into(), limits, ..Setup::default() };
         let log = Arc::new(GuestLog::new(setup.node.clone(), GuestSecrets::default()));
-        let description = Instance::start(&sandbox, &linked, &files, &setup, &log)?.describe()?;
+        let budget = NodeBudget::new(sandbox.budget(), &setup.node, false);
+        let description = until_not_displaced(|| {
+            Instance::start(&sandbox, &linked, &files, &setup, &log, &budget)?.describe()
+        })?;
         let kind = linked.instance_pre().component().component_type();
         let imports = kind.imports(linked.engine()).map(|(name, _)| sanitize(name)).collect();
         Ok(Self { sandbox, linked, files, digest, description, imports })

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::ensure;
-use headrace_core::{Ending, Grouping, HostFault, Processor, Session};
+use headrace_core::{Ending, Grouping, HostFault, Processor, Session, Shortage};
 use parking_lot::Mutex;
 
 use crate::Setup;
+use crate::budget::{NodeBudget, Parking};
 use crate::guest_log::GuestLog;
-use crate::instance::Instance;
+use crate::instance::{Instance, until_not_displaced};
 use crate::plugin::Compiled;
 use crate::secrets::GuestSecrets;
 use crate::shape::{Demands, Shape};
@@ -26,20 +27,21 @@ pub struct Configured {
     pub demands: Demands,
     recipe: Arc<Recipe>,
     /// The instance that was configured, so that the first processor is ready at once.
-    first: Arc<Mutex<Option<Instance>>>,
+    first: Arc<Mutex<Option<Parking>>>,
 }
 
 struct Recipe {
     plugin: Arc<Compiled>,
     setup: Setup,
     log: Arc<GuestLog>,
+    budget: Arc<NodeBudget>,
 }
 
 impl Recipe {
     fn start(&self) -> anyhow::Result<(Instance, Shape)> {
-        let Self { plugin, setup, log } = self;
+        let Self { plugin, setup, log, budget } = self;
         let mut instance =
-            Instance::start(&plugin.sandbox, &plugin.linked, &plugin.files, setup, log)?;
+            Instance::start(&plugin.sandbox, &plugin.linked, &plugin.files, setup, log, budget)?;
         let shape = instance.configure(&setup.properties.to_json())?;
         Ok((instance, shape))
     }
@@ -52,17 +54,23 @@ impl Configured {
         secrets: GuestSecrets,
     ) -> anyhow::Result<Self> {
         let log = Arc::new(GuestLog::new(setup.node.clone(), secrets));
-        let recipe = Arc::new(Recipe { plugin, setup, log });
+        let budget = NodeBudget::new(plugin.sandbox.budget(), &setup.node, setup.is_candidate);
+        let recipe = Arc::new(Recipe { plugin, setup, log, budget });
         let (instance, Shape { relationships, stateful, batch, every, demands }) =
-            recipe.start()?;
-        let first = Arc::new(Mutex::new(Some(instance)));
+            until_not_displaced(|| recipe.start())?;
+        let first = Arc::new(Mutex::new(Some(Parking::new(Box::new(instance)))));
         Ok(Self { relationships, stateful, batch, every, demands, recipe, first })
     }
 
     /// All but the first start their instance at their first trigger.
     pub fn processor(&self) -> Box<dyn Processor> {
-        let instance = self.first.lock().take();
-        Box::new(Sandboxed { configured: self.clone(), instance, used: false })
+        let parking = self.first.lock().take();
+        Box::new(Sandboxed { configured: self.clone(), parking, used: false })
+    }
+
+    /// Its place in the budget for all guests' memory.
+    pub fn budget(&self) -> &NodeBudget {
+        &self.recipe.budget
     }
 
     /// `text` without the secrets that the guest must not say.
@@ -82,30 +90,38 @@ impl Configured {
 
 struct Sandboxed {
     configured: Configured,
-    instance: Option<Instance>,
-    /// `instance` has had a trigger.
+    /// It is empty if the budget has ended the instance since its last trigger.
+    parking: Option<Parking>,
+    /// The instance has had a trigger.
     used: bool,
 }
 
 impl Processor for Sandboxed {
     fn trigger(&mut self, session: Session) -> (Session, Ending) {
-        let instance = match &mut self.instance {
+        let mut instance = match self.parking.as_ref().and_then(Parking::take) {
             Some(instance) => instance,
-            None => match self.configured.restart() {
-                Ok(instance) => self.instance.insert(instance),
-                // It has seen no record, so none is to blame.
-                Err(error) => {
-                    let fault = HostFault(format!("cannot start an instance: {error:#}"));
-                    return (session, Ending::Fault(fault));
+            None => {
+                self.discard();
+                match self.configured.restart() {
+                    Ok(instance) => Box::new(instance),
+                    Err(error) => return (session, failed_start(&error)),
                 }
-            },
+            }
         };
-        self.used = true;
+        let was_used = std::mem::replace(&mut self.used, true);
         let (session, ending) = instance.trigger(session);
-        if matches!(ending, Ending::Trap(_) | Ending::Fault(_)) {
+        if matches!(ending, Ending::Trap(_) | Ending::Fault(_) | Ending::Shortage(_)) {
             self.discard();
+        } else if let Some(parking) = &self.parking {
+            parking.put_back(instance);
+        } else {
+            self.parking = Some(Parking::new(instance));
         }
-        (session, ending)
+        match ending {
+            // The instance may have leaked, and then a fresh one has room for the same records.
+            Ending::Shortage(_) if was_used => (session, Ending::Shortage(Shortage::Displaced)),
+            ending => (session, ending),
+        }
     }
 
     fn is_fresh(&self) -> bool {
@@ -113,10 +129,18 @@ impl Processor for Sandboxed {
     }
 
     fn discard(&mut self) {
-        (self.instance, self.used) = (None, false);
+        (self.parking, self.used) = (None, false);
     }
 
     fn memory(&self) -> usize {
-        self.instance.as_ref().map_or(0, Instance::memory)
+        self.parking.as_ref().map_or(0, Parking::memory)
+    }
+}
+
+/// The instance has seen no record, so none is to blame.
+fn failed_start(error: &anyhow::Error) -> Ending {
+    match error.downcast_ref() {
+        Some(Shortage::Displaced) => Ending::Shortage(Shortage::Displaced),
+        _ => Ending::Fault(HostFault(format!("cannot start an instance: {error:#}"))),
     }
 }

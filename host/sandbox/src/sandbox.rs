@@ -13,6 +13,7 @@ use wasmtime::{Cache, CacheConfig, Config, Engine, WasmBacktraceDetails};
 
 use crate::Plugin;
 use crate::bindings::{Processor as Exports, ProcessorPre};
+use crate::budget::GuestBudget;
 use crate::carried::CarriedFiles;
 use crate::encode::as_component;
 use crate::guest::Guest;
@@ -32,6 +33,7 @@ pub struct Sandbox(Arc<SandboxInner>);
 struct SandboxInner {
     linker: Linker<Guest>,
     ticker: Ticker,
+    budget: GuestBudget,
     /// Drives guests' timers, files and requests. Guests themselves run on their callers' threads.
     io: Io,
     /// By digest, so that nodes and reloads share what is compiled while any of them uses it.
@@ -65,6 +67,7 @@ impl Sandbox {
         Ok(Self(Arc::new(SandboxInner {
             linker,
             ticker,
+            budget: GuestBudget::new(),
             io: Io::start()?,
             compiled: Mutex::default(),
         })))
@@ -120,6 +123,11 @@ impl Sandbox {
         ProcessorPre::new(linked)
             .map_err(anyhow::Error::from)
             .context("the component was built for another interface")
+    }
+
+    /// The budget for the memory of all its instances.
+    pub fn budget(&self) -> &GuestBudget {
+        &self.0.budget
     }
 
     /// Hold the result while a guest runs on this thread.

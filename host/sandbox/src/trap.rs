@@ -1,6 +1,6 @@
 //! Saying why a guest died, in words that its author can act on.
 
-use headrace_core::{Abort, ErrorKind, HostFault, RecordError};
+use headrace_core::{Abort, ErrorKind, HostFault, RecordError, Shortage};
 use wasmtime::component::ResourceTableError;
 use wasmtime::{FrameInfo, ThrownException, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
@@ -34,9 +34,14 @@ pub(crate) enum Death {
     Trap(RecordError),
     #[error(transparent)]
     Fault(HostFault),
+    #[error(transparent)]
+    Shortage(Shortage),
 }
 
 pub(crate) fn explain(error: &wasmtime::Error, guest: &Guest) -> Death {
+    if let Some(shortage) = guest.memory.shortage_behind(error) {
+        return Death::Shortage(shortage);
+    }
     if let Some(Abort::Fault(fault)) = error.downcast_ref() {
         return Death::Fault(fault.clone());
     }

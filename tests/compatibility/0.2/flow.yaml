@@ -1,4 +1,5 @@
 name: orders
+guest-memory: 512MiB
 defaults:
   probation: 30m
   allow: {tables: [customers]}

@@ -11,7 +11,7 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const OF_NODES: [Metric<Node>; 25] = [
+const OF_NODES: [Metric<Node>; 26] = [
     ("records_in_total", "Records that a source has read, or another node has settled or failed.", |n| Some(n.received.records as f64)),
     ("in_bytes_total", "The content of those records.", |n| Some(n.received.bytes as f64)),
     ("records_removed_total", "Records that were settled with no output.", |n| Some(n.outputs.removed as f64)),
@@ -37,6 +37,7 @@ const OF_NODES: [Metric<Node>; 25] = [
     ("table_loading", "1 while a table is being loaded or rebuilt.", |n| n.table.as_ref().map(|t| u8::from(t.loading_rows.is_some()).into())),
     ("table_failed_records", "Records that failed on their way to a table since it was last rebuilt.", |n| n.table.as_ref().map(|t| t.failed as f64)),
     ("guest_memory_bytes", "The memory of a processor's instances.", |n| n.plugin.as_ref().map(|_| n.memory_bytes as f64)),
+    ("node_waiting_for_memory", "1 while some of a processor's work waits for room in guest-memory.", |n| n.plugin.as_ref().map(|_| u8::from(n.waits_for_memory).into())),
 ];
 
 #[rustfmt::skip]
@@ -86,6 +87,10 @@ fn flow(page: &mut Page, status: &Status) -> fmt::Result {
     page.sample(&[], u8::from(!status.refused.is_empty()))?;
     page.begin("storage_fault", "1 while the data directory cannot be written or read.")?;
     page.sample(&[], u8::from(status.storage_fault.is_some()))?;
+    page.begin("guest_budget_bytes", "The budget for the memory of all plugins' instances.")?;
+    page.sample(&[], status.guest_memory.budget_bytes)?;
+    page.begin("guest_budget_used_bytes", "What the instances have used of that budget.")?;
+    page.sample(&[], status.guest_memory.used_bytes)?;
     page.begin("failure_store_records", "Records in the failure store.")?;
     page.sample(&[], status.failure_store.records)?;
     page.begin("failure_store_bytes", "What they count against the store's limit.")?;

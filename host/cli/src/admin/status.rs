@@ -46,6 +46,8 @@ pub struct Status {
     /// Why state cannot be stored, or the data directory read.
     pub storage_fault: Option<String>,
     pub failure_store: Amount,
+    #[serde(default)]
+    pub guest_memory: GuestMemory,
     pub reloads: Reloads,
     /// What the flow's files say and the flow does not run.
     pub refused: Vec<Refused>,
@@ -105,6 +107,9 @@ pub struct Node {
     pub yields: u64,
     pub penalties: u64,
     pub memory_bytes: usize,
+    /// Some of its work waits for room in `guest-memory`.
+    #[serde(default)]
+    pub waits_for_memory: bool,
     pub counters: BTreeMap<String, u64>,
 }
 
@@ -112,6 +117,13 @@ pub struct Node {
 pub struct Amount {
     pub records: u64,
     pub bytes: u64,
+}
+
+/// The budget for all plugins' instances.
+#[derive(Default, Serialize, Deserialize)]
+pub struct GuestMemory {
+    pub used_bytes: u64,
+    pub budget_bytes: u64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -227,6 +239,10 @@ impl Status {
             },
             storage_fault: snapshot.storage_fault.clone().or(unreadable),
             failure_store: Amount { records: failures.records, bytes: failures.bytes },
+            guest_memory: GuestMemory {
+                used_bytes: snapshot.guest_memory.used as u64,
+                budget_bytes: snapshot.guest_memory.limit as u64,
+            },
             reloads: server.activity.count_reloads(&snapshot.reloads),
             reload_fault: refused.first().map(|first| first.cause.to_string()),
             refused,
@@ -318,6 +334,7 @@ impl Node {
             yields: stats.yields,
             penalties: stats.penalties,
             memory_bytes: node.memory,
+            waits_for_memory: node.awaits_memory,
             counters: stats.counters.clone(),
         })
     }

@@ -2,6 +2,7 @@ use std::io::{IsTerminal, Write};
 use std::thread::sleep;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use comfy_table::{CellAlignment, Table, presets};
 use headrace_sandbox::sanitize;
 use hyper::Method;
@@ -10,7 +11,7 @@ use serde_json::Value;
 use tokio::time::error::Elapsed;
 
 use crate::admin::client::Client;
-use crate::admin::status::{Node, Status};
+use crate::admin::status::{GuestMemory, Node, Status};
 use crate::exit::Outcome;
 use crate::run::words;
 use crate::stored::{Location, stream};
@@ -80,7 +81,11 @@ impl Args {
 }
 
 fn describe(now: &Status, earlier: &Status) -> String {
-    let title = format!("{}: {}, up {}", now.flow, now.stage, span(now.uptime_seconds));
+    let mut title = format!("{}: {}, up {}", now.flow, now.stage, span(now.uptime_seconds));
+    if now.guest_memory.used_bytes > 0 {
+        let GuestMemory { used_bytes, budget_bytes } = now.guest_memory;
+        title += &format!(", guest-memory {} of {}", ByteSize(used_bytes), ByteSize(budget_bytes));
+    }
     let mut notes = Vec::new();
     if now.failure_store.records > 0 {
         notes.push(format!("The failure store has {}.", words::records(now.failure_store.records)));
@@ -88,6 +93,9 @@ fn describe(now: &Status, earlier: &Status) -> String {
     for node in &now.nodes {
         notes.extend(node.failing.iter().map(|failing| format!("{}: {}", node.name, failing.text)));
         notes.extend(version_note(node).map(|note| format!("{}: {note}", node.name)));
+        if node.waits_for_memory {
+            notes.push(format!("{}: some of its work waits for room in guest-memory", node.name));
+        }
         notes.extend(keyed_notes(node).map(|note| format!("{}: {note}", node.name)));
     }
     notes.extend(now.nodes.iter().filter_map(table_note));

@@ -17,7 +17,7 @@ use crate::session::Fate;
 use crate::ticket::Ticket;
 use crate::{
     Batch, Consequence, Ending, ErrorKind, Event, FlowFileId, NodeId, NodeSpec, Note, Pairs,
-    Parents, Record, RecordError, Report, Time, Trouble,
+    Parents, Record, RecordError, Report, Shortage, Time, Trouble,
 };
 
 /// The most errors that one session tells of. The counts in its node's stats are exact.
@@ -308,7 +308,14 @@ impl Flow {
                 }
                 error.shown().to_string()
             }
-            Ending::Fault(fault) => {
+            Ending::Shortage(Shortage::Displaced) => return,
+            // A batch that the present limit has not cut would come back unchanged, without a rest.
+            Ending::Shortage(Shortage::NoRoom(_))
+                if (2..=health.batch_limit.unwrap_or(usize::MAX)).contains(&offered) =>
+            {
+                return health.hit_limit(offered);
+            }
+            Ending::Fault(fault) | Ending::Shortage(Shortage::NoRoom(fault)) => {
                 self.events.push_back(Event::Fault { node: name.clone(), fault: fault.clone() });
                 fault.to_string()
             }

@@ -321,6 +321,6 @@ impl Flow {
 fn first_error(report: &Report) -> Option<&RecordError> {
     match &report.ending {
         Ending::Error(error) | Ending::Trap(error) => Some(error),
-        Ending::Returned | Ending::Fault(_) => report.errors.values().next(),
+        Ending::Returned | Ending::Fault(_) | Ending::Shortage(_) => report.errors.values().next(),
     }
 }

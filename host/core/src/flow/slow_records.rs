@@ -197,9 +197,11 @@ impl Flow {
                 let alone = Isolation::Alone { fresh: true };
                 self.charge(&mut tally, vec![parcel], error, alone, &mut verdicts);
             }
-            _ => {
-                let timing = &mut node.health.timing;
-                timing.slowest_good = timing.slowest_good.max(now.since(began));
+            ending => {
+                if !matches!(ending, Ending::Shortage(_)) {
+                    let timing = &mut node.health.timing;
+                    timing.slowest_good = timing.slowest_good.max(now.since(began));
+                }
                 parcel.label.gets_whole_time = true;
                 verdicts.queued.push(parcel);
             }

@@ -346,6 +346,11 @@ impl Session {
         Ok(())
     }
 
+    /// What has been counted against `limits.output` so far.
+    pub fn output_bytes(&self) -> usize {
+        self.spent
+    }
+
     /// Refuses `bytes` that would pass `limits.output`. Call it before copying them from a guest.
     pub fn check_room(&self, bytes: usize) -> Result<(), Abort> {
         let limit = self.offer.node.settings.limits.output;

@@ -160,6 +160,34 @@ fn a_fault_of_the_host_backs_off_and_counts_no_attempt() {
 }
 
 #[test]
+fn a_displaced_session_is_offered_again_at_once_and_counts_no_attempt() {
+    let mut rig = Rig::new(|settings| settings.attempts = 1);
+    rig.read(numbers(1));
+    let mut shortages = 0..3;
+    rig.run(|session: &mut Session| match shortages.next() {
+        Some(_) => Ending::Shortage(headrace_core::Shortage::Displaced),
+        None => each(pass)(session),
+    });
+    assert_eq!((rig.trigger_times(), rig.out.len()), (vec![0; 4], 1));
+}
+
+#[test]
+fn a_batch_with_no_room_is_halved_and_a_single_record_backs_off() {
+    let mut rig = Rig::new(|settings| settings.attempts = 1);
+    rig.read(numbers(4));
+    let mut sizes = Vec::new();
+    rig.run(|session: &mut Session| {
+        sizes.push(session.batch().len());
+        match sizes.len() {
+            ..=3 => Ending::Shortage(headrace_core::Shortage::NoRoom(HostFault("full".into()))),
+            _ => each(pass)(session),
+        }
+    });
+    assert_eq!((&sizes[..4], &rig.trigger_times()[..4]), (&[4, 2, 1, 1][..], &[0, 0, 0, 10][..]));
+    assert_eq!(rig.out.len(), 4);
+}
+
+#[test]
 fn a_record_that_is_claimed_and_forgotten_is_a_contract_trap() {
     let mut rig = Rig::new(|settings| settings.attempts = 1);
     rig.read(numbers(1));

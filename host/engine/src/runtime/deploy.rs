@@ -89,8 +89,8 @@ impl OpenedNodes {
                 Some(Job::Write(sink)) => {
                     let has_thread = state.sinks.insert(id, Some(sink)).is_some();
                     if !has_thread {
-                        state.lifecycle.connector_threads += 1;
-                        shared.spawn(&name, move |shared| writers::write(shared, id));
+                        let write = move |shared: &Arc<Shared>| writers::write(shared, id);
+                        state.lifecycle.spawn_connector(shared, &name, write);
                     }
                     has_thread
                 }

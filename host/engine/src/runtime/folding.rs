@@ -54,6 +54,7 @@ impl Node {
     fn absorb(&mut self, part: &Self, lanes: &mut Vec<Lane>) {
         self.status.absorb(&part.status);
         self.memory += part.memory;
+        self.awaits_memory |= part.awaits_memory;
         self.waiting_for = self.waiting_for.take().or_else(|| part.waiting_for.clone());
         self.replays_wait_for =
             self.replays_wait_for.take().or_else(|| part.replays_wait_for.clone());

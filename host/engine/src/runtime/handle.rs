@@ -5,10 +5,14 @@ use std::sync::{Arc, Weak};
 use anyhow::Context as _;
 use headrace_core::{ClockOffset, Event, LaneStatus, Mirror, NodeStatus, Queued, Time};
 use headrace_plan::{Plan, Version};
+use headrace_sandbox::BudgetUse;
 use headrace_store::DataDir;
 
+use super::pool::MemoryWait;
 use super::shared::Shared;
 use super::{CrossingStatus, Refusal, Reload, TableStatus};
+
+const NO_ROOM: &str = "guest-memory has no room for its instance";
 
 /// Receives the flow's events. It is called outside the lock by the thread that caused each event,
 /// so it must be quick.
@@ -38,6 +42,7 @@ pub struct Snapshot {
     /// In the order in which records flow.
     pub nodes: Vec<Node>,
     pub lanes: Vec<Lane>,
+    pub guest_memory: BudgetUse,
     /// Why state cannot be stored.
     pub storage_fault: Option<String>,
     /// The most recent reloads, oldest first.
@@ -49,12 +54,14 @@ pub struct Snapshot {
 #[derive(Clone, Debug)]
 pub struct Node {
     pub status: NodeStatus,
-    /// What a source has said that it is waiting for, or else the table that the node waits for.
+    /// What a source has said that it is waiting for, or else the table or the memory that the node waits for.
     pub waiting_for: Option<String>,
     /// What the failures that were replayed into the node are waiting for.
     pub replays_wait_for: Option<String>,
     /// The bytes of memory that a processor's instances use together.
     pub memory: usize,
+    /// Some of its work waits for room in `guest-memory`.
+    pub awaits_memory: bool,
     /// It is set if the node is a table.
     pub table: Option<TableStatus>,
     /// It is set if records cross to the node from other lanes.
@@ -162,11 +169,22 @@ impl Handle {
             let feed = state.sources.feeds.values().find(|feed| feed.node == Some(status.id));
             let memory = state.pool.memory(status.id);
             let awaited = state.flow.awaited_table(status.id);
+            let memory_wait = state.pool.memory_wait(&state.flow, status.id, at);
             let waiting_for = (feed.and_then(|feed| feed.waiting_for.clone()))
-                .or_else(|| awaited.map(|table| format!("the table {table} is loading")));
+                .or_else(|| awaited.map(|table| format!("the table {table} is loading")))
+                .or_else(|| (memory_wait == Some(MemoryWait::All)).then(|| NO_ROOM.to_owned()));
+            let awaits_memory = memory_wait.is_some();
             let replays_wait_for = state.sources.replays.waiting_for(&status.spec.name);
             let table = state.table_status(&status.spec.name);
-            Node { status, waiting_for, replays_wait_for, memory, table, crossing: None }
+            Node {
+                status,
+                waiting_for,
+                replays_wait_for,
+                memory,
+                awaits_memory,
+                table,
+                crossing: None,
+            }
         };
         let lane = |status: LaneStatus| Lane {
             lag: state.sources.lanes.get(&status.id).and_then(|lane| lane.lag),
@@ -179,6 +197,7 @@ impl Handle {
             plan: state.plan.clone(),
             nodes: state.flow.node_statuses(at).into_iter().map(node).collect(),
             lanes: state.flow.lane_statuses().into_iter().map(lane).collect(),
+            guest_memory: self.0.guest_budget.current_use(),
             storage_fault: state.storage_fault.clone(),
             reloads: state.reloads.history.clone(),
             refusals: state.reloads.refusals.clone(),

@@ -179,10 +179,9 @@ impl Inlet {
             woken: false,
         };
         state.sources.feeds.insert(id, feed);
-        state.lifecycle.connector_threads += 1;
 
         let own = inlet.clone();
-        shared.spawn(&name.clone(), move |shared| {
+        state.lifecycle.spawn_connector(shared, &name.clone(), move |shared| {
             let result = read(own);
             let mut state = shared.lock();
             state.lifecycle.connector_threads -= 1;

@@ -126,21 +126,22 @@ impl Runtime {
         let mut state = State::new(flow, plan.clone());
         state.follow_plan_for_versions(None, clock.now());
         state.resume_tables(&data).context("cannot open the tables")?;
-        let shared = Shared::new(state, clock, data, loader.secrets().clone());
+        let shared = Shared::new(state, clock, data, &loader);
         shared.supervise_threads();
         shared.observe(shared.journal.clone());
         options.observers.into_iter().for_each(|observer| shared.observe(observer));
 
         let mut opened = deploy::OpenedNodes::open(&shared, &plan, None)?;
         on_open(Handle::new(shared.clone()));
+        shared.lock().pool.start_worker(&shared)?;
         opened.assign(&shared, &mut shared.lock());
         let reloads =
             reload::prepare(&shared, loader, options.flow, options.watch, options.on_rename)
                 .context("cannot watch the flow's files")?;
         crate::stored::start(&shared);
         opened.start_sources(&shared);
-        shared.spawn("saves", saves::run);
-        shared.spawn("reload", reloads);
+        shared.spawn("saves", saves::run)?;
+        shared.spawn("reload", reloads)?;
         Ok(Self { shared, drain: options.drain })
     }
 

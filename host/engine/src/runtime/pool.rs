@@ -8,6 +8,9 @@
 //! other session gets a thread at once, and a quick one that overruns no longer counts against that
 //! limit. So a guest that spins or waits holds the others up by [`QUICK`] at most.
 //!
+//! A node gets no more sessions at once than `guest-memory` is likely to have instances for, but
+//! always one. If the system refuses a thread, the sessions wait for those that there are.
+//!
 //! The threads also run the flow's trials, each on an instance that is dropped afterwards.
 
 use std::collections::BTreeMap;
@@ -17,6 +20,7 @@ use std::time::Duration;
 
 use headrace_core::{Flow, NodeId, Processor, Session, Time};
 use headrace_plan::Instances;
+use headrace_sandbox::NodeBudget;
 
 use super::Stage;
 use super::shared::Shared;
@@ -33,6 +37,8 @@ pub(super) struct Pool {
     /// The threads that have no session, by number. Only the last one is woken when there is work.
     idle: Vec<usize>,
     threads: usize,
+    /// The system has refused a thread, and that has been logged.
+    was_refused: bool,
     /// The start times of the running sessions that are expected to be quick, oldest first.
     quick: Vec<Time>,
     cores: usize,
@@ -53,6 +59,15 @@ struct PooledNode {
     is_quick: bool,
 }
 
+/// How a node is held up by the budget for guests' memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum MemoryWait {
+    /// It gets on, with fewer instances than it has work for.
+    Some,
+    /// All its sessions wait.
+    All,
+}
+
 /// An instance that is lent out for one session, with what the pool needs to take it back.
 struct Loan {
     node: NodeId,
@@ -69,6 +84,7 @@ impl Pool {
             nodes: Vec::new(),
             idle: Vec::new(),
             threads: 0,
+            was_refused: false,
             quick: Vec::new(),
             cores: std::thread::available_parallelism().map_or(1, NonZero::get),
             retired: Vec::new(),
@@ -122,6 +138,18 @@ impl Pool {
         })
     }
 
+    pub fn memory_wait(&self, flow: &Flow, node: NodeId, now: Time) -> Option<MemoryWait> {
+        let pooled = &self.nodes[self.index(node)?];
+        let (busy, budget) = (pooled.busy.len(), pooled.instances.budget()?);
+        let is_capped = (budget.affordable_instances()..pooled.concurrency).contains(&busy)
+            && flow.due(node).is_some_and(|due| due <= now);
+        match budget.waiting_instances() {
+            0 => is_capped.then_some(MemoryWait::Some),
+            waiting if waiting < busy => Some(MemoryWait::Some),
+            _ => Some(MemoryWait::All),
+        }
+    }
+
     fn index(&self, node: NodeId) -> Option<usize> {
         self.nodes.iter().position(|pooled| pooled.node == node)
     }
@@ -133,12 +161,20 @@ impl Pool {
     }
 
     fn ensure_idle_worker(&mut self, shared: &Arc<Shared>) {
-        if self.idle.is_empty() {
-            let thread = self.threads;
-            self.threads += 1;
-            self.idle.push(thread);
-            shared.spawn("processors", move |shared| work(shared, thread));
+        if self.idle.is_empty()
+            && let Err(error) = self.start_worker(shared)
+            && !std::mem::replace(&mut self.was_refused, true)
+        {
+            tracing::warn!("sessions wait for one another, because {error:#}");
         }
+    }
+
+    pub fn start_worker(&mut self, shared: &Arc<Shared>) -> anyhow::Result<()> {
+        let thread = self.threads;
+        shared.spawn("processors", move |shared| work(shared, thread))?;
+        self.threads += 1;
+        self.idle.push(thread);
+        Ok(())
     }
 
     /// The time from which the node may start another session without exceeding the limit on quick
@@ -148,7 +184,7 @@ impl Pool {
             Some(first_to_overrun) if pooled.is_quick => self.quick[first_to_overrun] + QUICK,
             _ => Time::default(),
         };
-        (pooled.busy.len() < pooled.concurrency).then_some(from)
+        pooled.has_free_instance().then_some(from)
     }
 
     fn due(&self, flow: &Flow) -> Option<Time> {
@@ -170,7 +206,10 @@ impl Pool {
             .find_map(|index| Some((index, flow.offer(self.nodes[index].node, now)?)))?;
 
         let PooledNode { node, instances, parked, busy, is_quick, .. } = &mut self.nodes[index];
-        let processor = parked.pop().unwrap_or_else(|| instances.processor());
+        // One whose instance has trapped or was ended for its memory would have to start another.
+        let running = parked.iter().rposition(|processor| processor.memory() > 0);
+        let processor = running.map(|index| parked.remove(index)).or_else(|| parked.pop());
+        let processor = processor.unwrap_or_else(|| instances.processor());
         let memory = processor.memory();
         busy.push(memory);
         self.quick.extend(is_quick.then_some(now));
@@ -197,6 +236,13 @@ impl Pool {
 }
 
 impl PooledNode {
+    fn has_free_instance(&self) -> bool {
+        let affordable =
+            || self.instances.budget().map_or(usize::MAX, NodeBudget::affordable_instances);
+        let busy = self.busy.len();
+        busy < self.concurrency && (busy == 0 || busy < affordable())
+    }
+
     fn surplus(&mut self) -> impl Iterator<Item = Box<dyn Processor>> {
         self.parked.drain(self.concurrency.min(self.parked.len())..)
     }

@@ -169,6 +169,7 @@ impl Reloader {
         }
         opened.start_sources(shared);
         shared.data.set_limits(plan.storage);
+        shared.guest_budget.set_limit(plan.guest_memory);
         let sensitive = SensitiveNodes::of(&plan.graph);
         if sensitive != SensitiveNodes::of(&old.graph)
             && let Err(error) = shared.data.set_sensitive(&sensitive, next_flowfile)

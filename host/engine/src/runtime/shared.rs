@@ -8,9 +8,10 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use anyhow::anyhow;
+use anyhow::{Context as _, anyhow};
 use headrace_core::{Event, Time};
-use headrace_sandbox::Secrets;
+use headrace_plan::Loader;
+use headrace_sandbox::{GuestBudget, Secrets};
 use headrace_store::DataDir;
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
@@ -26,6 +27,7 @@ pub(crate) struct Shared {
     pub(super) journal: Arc<Journal>,
     pub data: DataDir,
     pub(super) secrets: Secrets,
+    pub(super) guest_budget: GuestBudget,
 }
 
 struct Guarded {
@@ -43,7 +45,7 @@ struct Sleeper {
 }
 
 impl Shared {
-    pub(super) fn new(state: State, clock: Clock, data: DataDir, secrets: Secrets) -> Arc<Self> {
+    pub(super) fn new(state: State, clock: Clock, data: DataDir, loader: &Loader) -> Arc<Self> {
         let guarded = Mutex::new(Guarded { state, sleepers: Vec::new() });
         Arc::new(Self {
             guarded,
@@ -51,7 +53,8 @@ impl Shared {
             observers: RwLock::default(),
             journal: Arc::default(),
             data,
-            secrets,
+            secrets: loader.secrets().clone(),
+            guest_budget: loader.budget().clone(),
         })
     }
 
@@ -83,10 +86,14 @@ impl Shared {
         });
     }
 
-    pub fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Arc<Self>) + Send + 'static) {
+    pub fn spawn(
+        self: &Arc<Self>,
+        name: &str,
+        work: impl FnOnce(&Arc<Self>) + Send + 'static,
+    ) -> anyhow::Result<()> {
         let shared = self.clone();
         let spawned = headrace_threads::spawn(name, move || work(&shared));
-        spawned.expect("the system can start a thread");
+        spawned.map(drop).with_context(|| format!("the system refused a thread for `{name}`"))
     }
 
     /// Tells the observers of something that happened outside the flow. Call this outside the lock.

@@ -9,6 +9,7 @@ use headrace_plan::Plan;
 
 use super::intake::{Feed, FeedId, OpenLane, Replays};
 use super::pool::Pool;
+use super::shared::Shared;
 use super::tables::Tables;
 use super::versions::PreviousVersions;
 use super::{Refusal, Reload, Stage};
@@ -133,6 +134,20 @@ impl State {
 }
 
 impl Lifecycle {
+    /// Starts the thread of a source or a sink, which counts itself out of `connector_threads` when
+    /// it ends. The flow cannot run without it, so the run ends if the system refuses it.
+    pub fn spawn_connector(
+        &mut self,
+        shared: &Arc<Shared>,
+        name: &str,
+        work: impl FnOnce(&Arc<Shared>) + Send + 'static,
+    ) {
+        match shared.spawn(name, work) {
+            Ok(()) => self.connector_threads += 1,
+            Err(error) => self.abort(error),
+        }
+    }
+
     /// Ends the run with an error, and commits only what has finished already.
     pub fn abort(&mut self, error: anyhow::Error) {
         self.fail(error);

@@ -5,6 +5,7 @@ mod connector;
 mod delivery;
 mod deployment;
 mod fingerprints;
+mod guest_memory;
 mod keying;
 mod needs;
 mod processor;
@@ -27,7 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::{DEFAULT_IN_FLIGHT, Graph, NodeSpec, Role, Settings};
-use headrace_sandbox::{Sandbox, Secrets, Setup};
+use headrace_sandbox::{GuestBudget, Sandbox, Secrets, Setup};
 
 use self::connector::Checks;
 pub use self::deployment::Deployment;
@@ -107,6 +108,11 @@ impl Loader {
     /// Raises each `event-time.ahead` to at least this, for a test whose clock is not the real one.
     pub fn set_least_ahead(&mut self, least: Duration) {
         self.least_ahead = least;
+    }
+
+    /// The budget for the memory of the plugins that it loads.
+    pub fn budget(&self) -> &GuestBudget {
+        self.sandbox.budget()
     }
 
     /// What `${...}` has stood for in each load so far, refused ones included.
@@ -197,6 +203,9 @@ impl Load<'_> {
         let keys: FlowKeys = root.part()?;
         let name = shape::flow_name(keys.name, &root, self.path)?;
         let in_flight = settings::bytes(keys.in_flight, &root, "in-flight")?;
+        let guest_memory = settings::bytes(keys.guest_memory, &root, "guest-memory")?;
+        let _budget =
+            guest_memory::use_for_load(self.loader.budget(), guest_memory, self.previous.is_some());
         let storage = storage::limits(&root)?;
         let defaults = root.or_null("defaults");
         settings::apply(&defaults, &mut Settings::default())?;
@@ -249,7 +258,7 @@ impl Load<'_> {
             found.kept.iter().for_each(|(node, _)| fingerprints.keep(node, &previous.fingerprints));
         }
 
-        let mut warnings = Vec::new();
+        let mut warnings = Vec::from_iter(guest_memory::warning(guest_memory));
         let graph = wire(unwired, keys.failures.and(root.get("failures")), &mut warnings)?;
         let graph = tables::check(graph, &nodes, &mut warnings)?;
         if graph.index_of(FAILURE_STORE).is_some() {
@@ -265,6 +274,7 @@ impl Load<'_> {
             as_written: graph,
             behaviours,
             in_flight: in_flight.unwrap_or(DEFAULT_IN_FLIGHT),
+            guest_memory,
             files: Vec::new(),
             warnings,
             delivery: keys.delivery.unwrap_or_default(),

@@ -78,6 +78,10 @@ impl Instances for Version {
         self.configured.processor()
     }
 
+    fn budget(&self) -> Option<&headrace_sandbox::NodeBudget> {
+        Some(self.configured.budget())
+    }
+
     fn may_wait(&self) -> bool {
         let Allow { dirs, http, env: _, tables: _ } = &self.setup.allow;
         !dirs.is_empty() || !http.is_empty()

@@ -20,6 +20,8 @@ pub struct FlowKeys {
     pub failures: Option<String>,
     /// The budget for all records in memory (128MiB).
     pub in_flight: Option<Size>,
+    /// The budget for the memory of all plugins' instances (half of the cgroup's or the machine's).
+    pub guest_memory: Option<Size>,
     /// How often a record may be delivered (at-least-once).
     pub delivery: Option<Delivery>,
 }

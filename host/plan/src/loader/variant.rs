@@ -58,6 +58,7 @@ impl Variant<'_> {
             node: name.as_str().into(),
             limits: settings.limits,
             allow,
+            is_candidate: true,
             ..own.setup.clone()
         };
         let request = Request { name: &name, base: self.base, with, layers: &[] };

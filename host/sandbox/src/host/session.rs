@@ -104,7 +104,7 @@ impl wit::Host for Guest {
 
     fn elapsed_ms(&mut self) -> Result<u64> {
         self.session()?;
-        Ok(self.began.elapsed().as_millis() as u64)
+        Ok(self.timer.elapsed().as_millis() as u64)
     }
 
     fn claim(&mut self, count: u32) -> Result<()> {

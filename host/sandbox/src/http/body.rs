@@ -5,16 +5,18 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Frame, SizeHint};
-use tokio::time::{Instant, Sleep, sleep_until};
 use wasmtime_wasi_http::{Error, WasiBody};
 
-#[derive(Clone, Copy)]
+use super::Deadline;
+
 pub(super) struct Bounds {
     pub bytes: u64,
     pub too_large: fn(Option<u64>) -> Error,
-    pub deadline: Instant,
+    pub deadline: Deadline,
     /// The longest wait for one frame.
     pub gap: Option<Duration>,
 }
@@ -25,17 +27,11 @@ impl Bounds {
     }
 }
 
-/// The earlier of `deadline` and `timeout` from now.
-pub(super) fn within(deadline: Instant, timeout: Option<Duration>) -> Instant {
-    let own = timeout.and_then(|timeout| Instant::now().checked_add(timeout));
-    own.map_or(deadline, |own| own.min(deadline))
-}
-
 struct Bounded {
     body: WasiBody,
     bounds: Bounds,
     seen: u64,
-    waiting: Option<Pin<Box<Sleep>>>,
+    waiting: Option<BoxFuture<'static, ()>>,
 }
 
 impl Body for Bounded {
@@ -46,10 +42,12 @@ impl Body for Bounded {
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
     ) -> Poll<Option<Result<Frame<Bytes>, Error>>> {
-        let Bounds { bytes, too_large, deadline, gap } = self.bounds;
+        let Bounds { bytes, too_large, gap, .. } = self.bounds;
         let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(context) else {
-            let timer = || Box::pin(sleep_until(within(deadline, gap)));
-            let expired = self.waiting.get_or_insert_with(timer).as_mut().poll(context);
+            let Self { waiting, bounds, .. } = &mut *self;
+            let timer = waiting.get_or_insert_with(|| bounds.deadline.clone().passed(gap).boxed());
+            // A future that has ended must not be polled again, and the body may be.
+            let expired = timer.as_mut().poll(context).map(|()| *waiting = None);
             return expired.map(|()| Some(Err(Error::ConnectionReadTimeout)));
         };
         self.waiting = None;

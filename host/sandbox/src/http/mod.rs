@@ -4,6 +4,7 @@
 //! request, which is checked like the first.
 
 mod body;
+mod deadline;
 mod endpoint;
 mod pool;
 
@@ -15,17 +16,19 @@ use http::uri::PathAndQuery;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 use tracing::Level;
 use wasmtime::component::{Linker, Resource};
 use wasmtime_wasi_http::p2::bindings::http::types::{ErrorCode, IoError};
 use wasmtime_wasi_http::{Error, RequestOptions, WasiBody, WasiHttpHooks, WasiHttpView};
 
-use self::body::{Bounds, within};
+use self::body::Bounds;
+pub(crate) use self::deadline::Deadline;
 pub use self::endpoint::Endpoint;
 use self::endpoint::Server;
 use self::pool::{Failure, Pool, failure};
 use crate::Setup;
+use crate::call_timer::CallTimer;
 use crate::guest::Guest;
 use crate::guest_log::GuestLog;
 
@@ -34,8 +37,7 @@ const QUIET: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub(crate) struct Client {
-    /// Of the running call's requests, bodies included.
-    pub deadline: Instant,
+    timer: Arc<CallTimer>,
     inner: Arc<ClientInner>,
 }
 
@@ -48,7 +50,7 @@ struct ClientInner {
 }
 
 impl Client {
-    pub fn new(setup: &Setup, log: Arc<GuestLog>) -> Self {
+    pub fn new(setup: &Setup, log: Arc<GuestLog>, timer: Arc<CallTimer>) -> Self {
         let inner = ClientInner {
             allowed: setup.allow.http.clone(),
             max_body: setup.limits.output as u64,
@@ -56,13 +58,14 @@ impl Client {
             log,
             complaint: Default::default(),
         };
-        Self { deadline: Instant::now(), inner: Arc::new(inner) }
+        Self { timer, inner: Arc::new(inner) }
     }
 
     async fn send(
         self,
         request: Request<WasiBody>,
         options: RequestOptions,
+        deadline: Deadline,
     ) -> Result<Response<WasiBody>, Error> {
         let (mut head, body) = request.into_parts();
         let server = Server::of(&head.uri).ok_or(Error::HttpRequestUriInvalid)?;
@@ -78,13 +81,15 @@ impl Client {
         }
         head.uri = path.parse().map_err(|_| Error::HttpRequestUriInvalid)?;
 
-        let body = self.bounds(Error::HttpRequestBodySize, None).apply(body);
-        let response = self.exchange(&server, Request::from_parts(head, body), options).await;
+        let body = self.bounds(Error::HttpRequestBodySize, &deadline, None).apply(body);
+        let response =
+            self.exchange(&server, Request::from_parts(head, body), options, &deadline).await;
         let response = response.map_err(|Failure(code, cause)| {
             self.complain(format!("a request to {server} failed: {cause}"));
             code
         })?;
-        let bounds = self.bounds(Error::HttpResponseBodySize, options.between_bytes_timeout);
+        let bounds =
+            self.bounds(Error::HttpResponseBodySize, &deadline, options.between_bytes_timeout);
         Ok(response.map(|body| bounds.apply(body.map_err(Error::from).boxed_unsync())))
     }
 
@@ -93,6 +98,7 @@ impl Client {
         server: &Server,
         mut request: Request<WasiBody>,
         options: RequestOptions,
+        deadline: &Deadline,
     ) -> Result<Response<Incoming>, Failure> {
         let pool = &self.inner.pool;
         loop {
@@ -100,15 +106,12 @@ impl Client {
             let reused = kept.is_some();
             let mut connection = match kept {
                 Some(connection) => connection,
-                None => {
-                    timeout_at(within(self.deadline, options.connect_timeout), pool.connect(server))
-                        .await
-                        .map_err(|_| failure(Error::ConnectionTimeout)("no connection in time"))??
-                }
+                None => (deadline.bound(options.connect_timeout, pool.connect(server)).await)
+                    .ok_or_else(|| failure(Error::ConnectionTimeout)("no connection in time"))??,
             };
-            let deadline = within(self.deadline, options.first_byte_timeout);
-            let answer = timeout_at(deadline, connection.try_send_request(request)).await;
-            match answer.map_err(|_| failure(Error::HttpResponseTimeout)("no answer in time"))? {
+            let answer = connection.try_send_request(request);
+            let answer = deadline.bound(options.first_byte_timeout, answer).await;
+            match answer.ok_or_else(|| failure(Error::HttpResponseTimeout)("no answer in time"))? {
                 Ok(response) => {
                     pool.keep(server.clone(), connection);
                     return Ok(response);
@@ -122,8 +125,13 @@ impl Client {
         }
     }
 
-    fn bounds(&self, too_large: fn(Option<u64>) -> Error, gap: Option<Duration>) -> Bounds {
-        Bounds { bytes: self.inner.max_body, too_large, deadline: self.deadline, gap }
+    fn bounds(
+        &self,
+        too_large: fn(Option<u64>) -> Error,
+        deadline: &Deadline,
+        gap: Option<Duration>,
+    ) -> Bounds {
+        Bounds { bytes: self.inner.max_body, too_large, deadline: deadline.clone(), gap }
     }
 
     fn complain(&self, text: String) {
@@ -170,7 +178,8 @@ impl WasiHttpHooks for Client {
         options: Option<RequestOptions>,
         _: Pending<()>,
     ) -> Pending<(Response<WasiBody>, Pending<()>)> {
-        let response = self.clone().send(request, options.unwrap_or_default());
+        let deadline = self.timer.request_deadline();
+        let response = self.clone().send(request, options.unwrap_or_default(), deadline);
         // The pool drives the connection, which outlives the response.
         Box::new(async { Ok((response.await?, Box::new(async { Ok(()) }) as Pending<()>)) })
     }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use headrace_core::{
     Ending, ErrorKind, HostFault, NodeSpec, Processor, RecordError, Report, ScratchState,
-    SessionCopy,
+    SessionCopy, Shortage,
 };
 
 use super::cpu_time;
@@ -100,6 +100,15 @@ impl Candidate {
     ) -> Result<Rest, HostFault> {
         let error = match report.ending() {
             Ending::Fault(fault) => return Err(fault.clone()),
+            Ending::Shortage(shortage) => {
+                *futile = 0;
+                let size = match shortage {
+                    Shortage::Displaced => left.len(),
+                    Shortage::NoRoom(fault) if offered == 1 => return Err(fault.clone()),
+                    Shortage::NoRoom(_) => left.len().div_ceil(2),
+                };
+                return Ok(Rest::Offer(left.chunks(size.max(1)).map(<[usize]>::to_vec).collect()));
+            }
             Ending::Returned if *futile < PATIENCE => return Ok(Rest::Offer(vec![left])),
             Ending::Returned => {
                 *futile = 0;

@@ -53,6 +53,10 @@ impl Instances for InputPart {
         Box::new(InputProcessor::new(self.extractor.processor()))
     }
 
+    fn budget(&self) -> Option<&headrace_sandbox::NodeBudget> {
+        Some(self.extractor.budget())
+    }
+
     fn may_wait(&self) -> bool {
         false
     }
