@@ -28,6 +28,11 @@ fn set_limit(run: &Running, resource: Resource, limit: Rlimit) {
     prlimit(Pid::from_raw(run.pid() as i32), resource, limit).unwrap();
 }
 
+fn has_thread(pid: u32, name: &str) -> bool {
+    let mut names = glob::glob(&format!("/proc/{pid}/task/*/comm")).unwrap().flatten();
+    names.any(|path| std::fs::read_to_string(path).is_ok_and(|own| own.trim() == name))
+}
+
 const WORK: &str = "(call $hold (i32.const 16)) (call $sleep (i64.const 20))";
 
 #[test]
@@ -73,13 +78,21 @@ fn growth_that_the_system_refuses_is_no_trap() {
 
 #[test]
 fn a_thread_that_the_system_refuses_stops_nothing() {
-    let project = project("", WIDE, "(call $sleep (i64.const 50))");
+    // Each node has its instance from the start, and wants a thread when the record comes.
+    let names = Vec::from_iter((0..12).map(|number| format!("work{number}")));
+    let nodes = Vec::from_iter(names.iter().map(|name| (&**name, "from: input")));
+    let project = Project::with_flow(&flow("", &nodes, &names.join(", ")));
+    let plugin = plugin::doing("(call $sleep (i64.const 200))");
+    names.iter().for_each(|name| _ = project.write(&format!("{name}.wasm"), &plugin));
     let mut run = project.start();
-    await_output(&project, run.send("first\n"), 1);
+    // These are the last of the threads that a flow cannot start without.
+    let pid = run.pid();
+    run.wait_until("the flow to start", || has_thread(pid, "pipe") && has_thread(pid, "reload"));
     // That is less than a thread's stack. The allocator goes on in the space that it has reserved.
-    cap(&run, Resource::As, "VmSize:", 6 * MIB);
-    run.send(numbers(30)).wait_for_log("the system refused a thread");
+    cap(&run, Resource::As, "VmSize:", 7 * MIB);
+    run.send("one\n").wait_for_log("the system refused a thread");
+    await_output(&project, &mut run, 12);
 
     set_limit(&run, Resource::As, getrlimit(Resource::As));
-    assert_eq!(finish(&project, run), numbers(30) + "first\n");
+    assert_eq!(finish(&project, run), "one\n".repeat(12));
 }
