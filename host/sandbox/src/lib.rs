@@ -9,6 +9,8 @@
 
 mod allow;
 mod bindings;
+mod budget;
+mod call_timer;
 mod carried;
 mod compile;
 mod description;
@@ -29,6 +31,7 @@ mod ticker;
 mod trap;
 
 pub use allow::{Allow, Dir};
+pub use budget::{BudgetUse, GuestBudget, NodeBudget, ProposedLimit};
 pub use carried::{MAX_CARRIED_BYTES, carry_files};
 pub use compile::{Cancellation, CompileLimits, Compiling, TransientFailure, serve_as_compiler};
 pub use description::{Description, Property, PropertyKind, identity};

@@ -13,6 +13,7 @@ use wasmtime::{Config, Engine, WasmBacktraceDetails};
 
 use crate::Plugin;
 use crate::bindings::{Processor as Exports, ProcessorPre};
+use crate::budget::GuestBudget;
 use crate::carried::CarriedFiles;
 use crate::compile::{
     Cancellation, CompileLimits, Compiler, Compiling, PluginFile, TransientFailure,
@@ -35,6 +36,7 @@ struct SandboxInner {
     compiler: Compiler,
     linker: Linker<Guest>,
     ticker: Ticker,
+    budget: GuestBudget,
     /// Drives guests' timers, files and requests. Guests themselves run on their callers' threads.
     io: Io,
     /// By digest, so that nodes and reloads share what is compiled while any of them uses it.
@@ -75,8 +77,8 @@ impl Sandbox {
         crate::host::filesystem::link(&mut linker)?;
 
         let ticker = Ticker::start(engine)?;
-        let (io, compiled) = (Io::start()?, Mutex::default());
-        Ok(Self(Arc::new(SandboxInner { compiler, linker, ticker, io, compiled }), None))
+        let (budget, io, compiled) = (GuestBudget::new(), Io::start()?, Mutex::default());
+        Ok(Self(Arc::new(SandboxInner { compiler, linker, ticker, budget, io, compiled }), None))
     }
 
     /// The same sandbox, with loads that `cancellation` can interrupt while they compile.
@@ -148,6 +150,11 @@ impl Sandbox {
         ProcessorPre::new(linked)
             .map_err(anyhow::Error::from)
             .context("the component was built for another interface")
+    }
+
+    /// The budget for the memory of all its instances.
+    pub fn budget(&self) -> &GuestBudget {
+        &self.0.budget
     }
 
     /// Hold the result while a guest runs on this thread.

@@ -38,6 +38,7 @@ const OF_NODES: [Metric<Node>; 26] = [
     ("table_loading", "1 while a table is being loaded or rebuilt.", |n| n.table.as_ref().map(|t| u8::from(t.loading_rows.is_some()).into())),
     ("table_failed_records", "Records that failed on their way to a table since it was last rebuilt.", |n| n.table.as_ref().map(|t| t.failed as f64)),
     ("guest_memory_bytes", "The memory of a processor's instances.", |n| n.plugin.as_ref().map(|_| n.memory_bytes as f64)),
+    ("node_waiting_for_memory", "1 while some of a processor's work waits for room in guest-memory.", |n| n.plugin.as_ref().map(|_| u8::from(n.waits_for_memory).into())),
 ];
 
 #[rustfmt::skip]
@@ -87,6 +88,10 @@ fn flow(page: &mut Page, status: &Status) -> fmt::Result {
     page.sample(&[], u8::from(!status.refused.is_empty()))?;
     page.begin("storage_fault", "1 while the data directory cannot be written or read.")?;
     page.sample(&[], u8::from(status.storage_fault.is_some()))?;
+    page.begin("guest_budget_bytes", "The budget for the memory of all plugins' instances.")?;
+    page.sample(&[], status.guest_memory.budget_bytes)?;
+    page.begin("guest_budget_used_bytes", "What the instances have used of that budget.")?;
+    page.sample(&[], status.guest_memory.used_bytes)?;
     page.begin("failure_store_records", "Records in the failure store.")?;
     page.sample(&[], status.failure_store.records)?;
     page.begin("failure_store_bytes", "What they count against the store's limit.")?;
