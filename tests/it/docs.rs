@@ -78,6 +78,10 @@ impl Example {
             if let Some(path) = node["plugin"].as_str().filter(|name| name.ends_with(".wasm")) {
                 project.write(path, STAND_IN);
             }
+            if let Some(pulled) = node["plugin"].as_str().filter(|it| it.starts_with("oci://")) {
+                project.write("pulled.wasm", STAND_IN);
+                text = text.replace(pulled, "./pulled.wasm");
+            }
             if let Some(pin) = node["sha256"].as_str() {
                 text = text.replace(pin, &format!("{:x}", Sha256::digest(STAND_IN)));
             }

@@ -15,6 +15,7 @@ mod oracle;
 mod orders;
 mod plugins;
 mod probe;
+mod registry;
 mod reload;
 mod sessions;
 mod signals;

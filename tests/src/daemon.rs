@@ -1,4 +1,4 @@
-//! What the PostgreSQL and OpenSSH servers of the tests have in common.
+//! What the PostgreSQL, OpenSSH and registry servers of the tests have in common.
 
 use std::ffi::OsStr;
 use std::os::unix::process::CommandExt;

@@ -8,6 +8,7 @@ pub mod kafka;
 pub mod postgres;
 mod process;
 mod project;
+pub mod registry;
 pub mod sshd;
 mod wait;
 

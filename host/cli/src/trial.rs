@@ -15,7 +15,7 @@ const EXCERPT: usize = 200;
 
 #[derive(Clone, Default, clap::Args)]
 pub struct Trial {
-    /// The name of a bundled plugin, or the path of a .wasm file
+    /// The name of a bundled plugin, the path of a .wasm file, or an oci:// reference
     pub plugin: String,
     /// A property of the plugin
     #[arg(long, value_name = "KEY=VALUE")]

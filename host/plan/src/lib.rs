@@ -5,6 +5,7 @@
 mod loader;
 mod plan;
 mod plugins;
+mod registry;
 mod table;
 pub mod yaml;
 
@@ -14,4 +15,5 @@ pub use loader::{
 };
 pub use plan::{Behaviour, Delivery, FAILURE_STORE, Instances, Plan, data_directory};
 pub use plugins::{PluginSource, bundled_plugins, cache_directory, open_sandbox};
+pub use registry::{registry_problem, resolve_tags_again};
 pub use table::{RowKey, RowKeys, Table, TableSet};

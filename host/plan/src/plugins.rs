@@ -1,4 +1,4 @@
-//! Finds plugins, bundled or on disk, and compiles them.
+//! Finds plugins, bundled, on disk or in a registry, and compiles them.
 
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -40,13 +40,17 @@ pub fn open_sandbox() -> anyhow::Result<Sandbox> {
 pub enum PluginSource {
     Bundled(String),
     File(PathBuf),
+    /// An `oci://` reference as it was written. It is checked when it is read.
+    Registry(String),
 }
 
 impl PluginSource {
     /// A path has a dot or a slash, so no file can shadow a bundled plugin, and no bundled plugin
     /// of a later release can shadow a file.
     pub fn new(text: &str, base: &Path) -> Self {
-        if text.contains(['.', '/']) {
+        if text.starts_with(headrace_registry::SCHEME) {
+            Self::Registry(text.to_owned())
+        } else if text.contains(['.', '/']) {
             Self::File(base.join(text))
         } else {
             Self::Bundled(text.to_owned())
@@ -70,10 +74,14 @@ impl PluginSource {
             Self::File(path) => fs::read(path).map_err(|error| {
                 let problem = Problem::new(format!("cannot read the plugin `{self}`: {error}"));
                 match error.kind() {
+                    ErrorKind::NotFound if self.to_string().contains(':') => {
+                        problem.help("a plugin in a registry is written oci://REGISTRY/NAME:TAG")
+                    }
                     ErrorKind::NotFound => problem.help("is it built? `headrace build` does that"),
                     _ => problem,
                 }
             }),
+            Self::Registry(reference) => crate::registry::pull(reference),
         }
     }
 
@@ -86,7 +94,7 @@ impl PluginSource {
 impl std::fmt::Display for PluginSource {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Bundled(name) => f.write_str(name),
+            Self::Bundled(name) | Self::Registry(name) => f.write_str(name),
             Self::File(path) => path.display().fmt(f),
         }
     }

@@ -6,10 +6,10 @@ use headrace_plan::{DataDirChoice, FAILURE_STORE, Loader, Plan, open_sandbox};
 use crate::exit::{OrBadInput, Outcome, Status};
 use crate::output;
 
-/// Check a flow as `run` would, without reading a record or connecting to a server
+/// Check a flow as `run` would, without reading a record or opening a source or a sink
 ///
-/// This reads the flow file, loads its plugins and gives each its properties. The exit status is 2
-/// if `run` would refuse the flow.
+/// This reads the flow file, loads its plugins, which may mean pulling them, and gives each its
+/// properties. The exit status is 2 if `run` would refuse the flow.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  headrace check flow.yaml")]
 pub struct Args {

@@ -25,7 +25,7 @@ const CAPABILITIES: [(&str, &str); 4] = [
   headrace inspect dedupe --with key=.id
   headrace inspect ./enrich.wasm")]
 pub struct Args {
-    /// A bundled plugin's name, or the path of a .wasm file
+    /// A bundled plugin's name, the path of a .wasm file, or an oci:// reference
     plugin: String,
     /// A property. Relationships can depend on these
     #[arg(long, value_name = "KEY=VALUE")]

@@ -11,6 +11,7 @@ mod inspect;
 mod new;
 mod pause;
 mod plugins;
+mod push;
 mod repair;
 mod rollback;
 mod run;
@@ -45,6 +46,7 @@ pub enum Command {
     New(new::Args),
     Build(build::Args),
     Dev(dev::Args),
+    Push(push::Args),
     Completions(completions::Args),
 }
 
@@ -71,6 +73,7 @@ impl Command {
             Self::New(args) => args.run(),
             Self::Build(args) => args.run(),
             Self::Dev(args) => args.run(),
+            Self::Push(args) => args.run(),
             Self::Completions(args) => args.run(),
         }
     }

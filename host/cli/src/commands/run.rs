@@ -13,7 +13,7 @@ use crate::run::{progress, summary};
 /// Run a flow until its sources end and every record has finished
 ///
 /// SIGINT or SIGTERM drains the flow, and a second one cuts the drain short. The flow file and its
-/// plugins are reloaded when they change, and on SIGHUP.
+/// plugins are reloaded when they change, and on SIGHUP, which also resolves oci:// tags again.
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  headrace run orders.yaml --data-dir /var/lib/headrace/orders")]
 pub struct Args {
@@ -41,7 +41,11 @@ impl Args {
         let watch = (!self.no_watch).then(SystemTime::now);
         let loader = Loader::new(open_sandbox()?, DataDirChoice::of(self.data_dir.as_deref()));
         crate::logging::mask(loader.secrets());
-        let plan = loader.load(&self.flow, None).or_bad_input()?;
+        let plan = match loader.load(&self.flow, None) {
+            // A supervisor starts the flow again after a runtime error, but not after a bad flow.
+            Err(error) if error.is_transient => return Err(error.into()),
+            loaded => loaded.or_bad_input()?,
+        };
         crate::logging::name_flow(&plan.name);
         plan.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
@@ -73,7 +77,10 @@ impl Args {
 fn obey_signals(flow: Handle, drain: Span) {
     let mut draining = false;
     signals::handle(move |request| match request {
-        Request::Reload => flow.reload(),
+        Request::Reload => {
+            headrace_plan::resolve_tags_again();
+            flow.reload();
+        }
         Request::Stop => {
             if !std::mem::replace(&mut draining, true) {
                 tracing::info!("draining for up to {drain}; a second signal stops at once");

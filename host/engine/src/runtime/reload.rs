@@ -97,7 +97,7 @@ impl Reloader {
                     written: Some(plan.fingerprints.clone()),
                 }
             }
-            Err(LoadError { cause, kept, fingerprints, files }) => {
+            Err(LoadError { cause, kept, fingerprints, files, .. }) => {
                 self.watch(&[&old.files, &files]);
                 Unapplied { whole_edit: Some(cause), kept, written: fingerprints }
             }

@@ -69,6 +69,8 @@ pub struct LoadError {
     pub fingerprints: Option<Fingerprints>,
     /// The files that loading had asked for. A change to any of them may mend it.
     pub files: Vec<PathBuf>,
+    /// Whether the same files may load later, as when a registry is down.
+    pub is_transient: bool,
 }
 
 impl std::fmt::Display for LoadError {
@@ -160,6 +162,7 @@ impl Load<'_> {
             kept: Vec::new(),
             fingerprints: None,
             files: found.files.clone(),
+            is_transient: false,
         })?;
         let plan = self.plan(root, &mut found);
 
@@ -175,7 +178,8 @@ impl Load<'_> {
             Ok(plan) => Ok(Plan { files, kept: kept.collect(), ..plan }),
             Err(problem) => {
                 let (cause, fingerprints) = (explain(&problem), found.fingerprints);
-                Err(LoadError { cause, kept: kept.collect(), fingerprints, files })
+                let is_transient = problem.is_transient;
+                Err(LoadError { cause, kept: kept.collect(), fingerprints, files, is_transient })
             }
         }
     }

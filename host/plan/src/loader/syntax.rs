@@ -43,7 +43,7 @@ pub struct ReaderKeys {
 
 #[derive(Deserialize, JsonSchema)]
 pub struct ProcessorKeys {
-    /// The name of a bundled plugin, or the path of a .wasm file.
+    /// The name of a bundled plugin, the path of a .wasm file, or `oci://REGISTRY/NAME:TAG`.
     pub plugin: String,
     /// The SHA-256 that the plugin must have, in hexadecimal.
     pub sha256: Option<String>,

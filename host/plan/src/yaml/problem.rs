@@ -12,11 +12,13 @@ pub struct Problem {
     pub help: Option<String>,
     /// Bytes of the file.
     pub span: Option<Range<usize>>,
+    /// Whether it may pass with no change to the file, as a registry's outage does.
+    pub is_transient: bool,
 }
 
 impl Problem {
     pub fn new(message: impl Display) -> Self {
-        Self { message: message.to_string(), help: None, span: None }
+        Self { message: message.to_string(), help: None, span: None, is_transient: false }
     }
 
     /// `name` is none of the `known` ones. `what` is a noun, such as "key".

@@ -46,7 +46,7 @@ pub struct Args {
     location: Location,
     /// The processor
     node: String,
-    /// The candidate: a bundled plugin, or the path of a .wasm file [default: the node's own]
+    /// The candidate: a bundled plugin, a .wasm file or an oci:// reference [default: the node's own]
     plugin: Option<String>,
     /// A property of the candidate, in the place of the node's
     #[arg(long, value_name = "KEY=VALUE")]
