@@ -17,7 +17,7 @@ use crate::credentials::Credentials;
 use crate::digest::Digest;
 use crate::error::ErrorKind;
 use crate::explain::{Caller, certificate_fault, mismatch, unreachable};
-use crate::{Error, Reference};
+use crate::{Error, Reference, token_server};
 
 /// How long a registry may be silent, unless there is a reason to give up sooner.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(30);
@@ -47,6 +47,9 @@ impl Connection {
         patience: Duration,
     ) -> Result<Self, Error> {
         let credentials = Credentials::for_registry(reference.registry(), patience);
+        if matches!(credentials, Credentials::Found { .. }) {
+            token_server::require_tls(reference, patience)?;
+        }
         let mut this = Self {
             client: client(reference, ClientProtocol::Https)?,
             image: reference.for_client(),
@@ -126,8 +129,7 @@ impl Connection {
     }
 
     fn timeout(&self, limit: Duration) -> Error {
-        let registry = self.caller.reference.registry();
-        Error::new(ErrorKind::Timeout, format!("{registry} did not answer in {limit:?}"))
+        Error::timeout(self.caller.reference.registry(), limit)
     }
 }
 

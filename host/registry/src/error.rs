@@ -1,5 +1,7 @@
 //! Why a plugin could not be pulled or pushed.
 
+use std::time::Duration;
+
 /// Its text holds no credential, and is safe to print.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -28,6 +30,10 @@ impl Error {
 
     pub(crate) fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Invalid, message)
+    }
+
+    pub(crate) fn timeout(registry: &str, limit: Duration) -> Self {
+        Self::new(ErrorKind::Timeout, format!("{registry} did not answer in {limit:?}"))
     }
 
     pub(crate) fn help(self, help: impl Into<String>) -> Self {

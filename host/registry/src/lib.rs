@@ -13,6 +13,7 @@ mod explain;
 mod pull;
 mod push;
 mod reference;
+mod token_server;
 
 pub use error::Error;
 pub use pull::Puller;

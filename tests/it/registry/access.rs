@@ -146,23 +146,25 @@ fn token(registry: &Registry) -> String {
 
 #[test]
 fn a_token_server_is_used_and_its_outage_is_told_from_a_denial() {
-    let (mut registry, host) = (Registry::new(), Host::new());
-    registry.make_certificate();
+    let (mut registry, mut host) = (Registry::new(), Host::new());
+    let certificate = registry.make_certificate();
     let token = token(&registry);
     let tokens = Server::start(move |request| match request {
         _ if request.starts_with("GET /down") => (503, "Service Unavailable".into()),
         _ if request.contains(&basic(PASSWORD)) => (200, json!({"token": token}).to_string()),
         _ => (401, json!({"details": format!("incorrect password in {request}")}).to_string()),
     });
-    let start = |registry: &mut Registry, path: &str| {
-        registry.start(&[
-            ("REGISTRY_AUTH_TOKEN_REALM", &format!("http://{}/{path}", tokens.address)),
+    let start = |registry: &mut Registry, path: &str, more: &[(&str, &str)]| {
+        let realm = format!("http://{}/{path}", tokens.address);
+        let settings = [
+            ("REGISTRY_AUTH_TOKEN_REALM", realm.as_str()),
             ("REGISTRY_AUTH_TOKEN_SERVICE", "registry"),
             ("REGISTRY_AUTH_TOKEN_ISSUER", "tests"),
             ("REGISTRY_AUTH_TOKEN_ROOTCERTBUNDLE", "cert.pem"),
-        ]);
+        ];
+        registry.start(&[&settings[..], more].concat());
     };
-    start(&mut registry, "token");
+    start(&mut registry, "token", &[]);
     let tag = registry.reference("probe:1");
     host.log_in(&registry.address(), PASSWORD);
     host.push("one", &tag);
@@ -171,8 +173,14 @@ fn a_token_server_is_used_and_its_outage_is_told_from_a_denial() {
 
     host.log_in(&registry.address(), &format!("{PASSWORD}-of-last-year"));
     shows_no_secret(host.start().finish().exits(2).says("denies access"));
-    start(&mut registry, "down");
+    start(&mut registry, "down", &[]);
     host.runs("one").says("from the cache: the registry's token server gave no token");
+
+    start(&mut registry, "token", WITH_TLS);
+    host.variables.push(("SSL_CERT_FILE", certificate.display().to_string()));
+    let logins = tokens.requests().len();
+    host.try_push("one", &tag).exits(1).says("the password to be sent without TLS");
+    assert_eq!(tokens.requests().len(), logins);
 }
 
 #[test]
@@ -202,9 +210,11 @@ fn loopback_is_never_proxied_and_any_other_registry_gets_only_tls() {
 
     host.log_in("registry.invalid:5000", PASSWORD);
     host.try_push("one", "oci://registry.invalid:5000/probe:1").exits(1).says("cannot reach");
-    let [request] = &proxy.requests()[..] else { panic!("{:?}", proxy.requests()) };
-    assert!(request.starts_with("CONNECT registry.invalid:5000 "), "{request}");
-    assert!(!request.contains(&basic(PASSWORD)));
+    assert!(!proxy.requests().is_empty());
+    for request in proxy.requests() {
+        assert!(request.starts_with("CONNECT registry.invalid:5000 "), "{request}");
+        assert!(!request.contains(&basic(PASSWORD)));
+    }
 }
 
 #[test]
