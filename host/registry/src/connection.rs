@@ -75,11 +75,29 @@ impl Connection {
     pub fn manifest(&self) -> Result<Vec<u8>, Error> {
         let auth = self.caller.credentials.for_client();
         let request = self.client.pull_manifest_raw(&self.image, &auth, &MANIFEST_TYPES);
-        let (bytes, _) = self.ask(self.patience, request)?;
-        match self.caller.reference.digest() {
-            Some(digest) if Digest::of(&bytes) != *digest => Err(mismatch()),
-            _ => Ok(bytes.into()),
+        match (self.ask(self.patience, request), self.caller.reference.digest()) {
+            (Ok((bytes, _)), Some(digest)) if Digest::of(&bytes) != *digest => Err(mismatch()),
+            (Ok((bytes, _)), _) => Ok(bytes.into()),
+            // The two digests are easy to confuse, and some registries then answer with status 500.
+            (Err(error), Some(digest))
+                if error.kind != ErrorKind::Timeout && self.has_wasm(digest) =>
+            {
+                Err(Error::invalid("that is the digest of the plugin's file, not of its manifest")
+                    .help("use the reference that `headrace push` prints, or a tag and `sha256`"))
+            }
+            (Err(error), _) => Err(error),
         }
+    }
+
+    /// Whether the registry has a blob with this digest that begins as WebAssembly does.
+    fn has_wasm(&self, digest: &Digest) -> bool {
+        let digest = digest.to_string();
+        let first_chunk = async {
+            let mut stream =
+                self.client.pull_blob_stream(&self.image, digest.as_str()).await.ok()?;
+            stream.next().await?.ok()
+        };
+        matches!(self.wait(self.patience, first_chunk), Ok(Some(chunk)) if chunk.starts_with(b"\0asm"))
     }
 
     /// Reads no more than the layer's size, and checks it against the layer's digest.

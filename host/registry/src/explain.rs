@@ -90,9 +90,7 @@ impl Caller {
             OciErrorCode::NameUnknown => missing(format!("repository `{name}`")),
             OciErrorCode::ManifestUnknown | OciErrorCode::NotFound => match self.reference.tag() {
                 Some(tag) => missing(format!("tag `{tag}` of `{name}`")),
-                None => missing(format!("manifest of `{name}` with that digest")).help(
-                    "a reference takes the digest that `headrace push` prints, not the file's own",
-                ),
+                None => missing(format!("manifest of `{name}` with that digest")),
             },
             OciErrorCode::BlobUnknown => Error::invalid("the registry has lost the plugin's layer")
                 .help("push the plugin again"),

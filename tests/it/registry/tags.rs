@@ -80,7 +80,7 @@ fn an_edit_to_another_reference_deploys_it_and_sha256_pins_the_file() {
     host.flow(&first, &format!("sha256: '{file}'")).headrace(&check).succeeds();
     host.flow(&second, &format!("sha256: '{file}'")).headrace(&check).exits(2).says("`sha256`");
     let by_file = registry.reference(&format!("probe@{file}"));
-    host.flow(&by_file, "").headrace(&check).exits(2).says("not the file's own");
+    host.flow(&by_file, "").headrace(&check).exits(2).says("not of its manifest");
 }
 
 #[test]
