@@ -13,8 +13,9 @@ use crate::output;
 /// gets the same digest. Credentials are those of `docker login`.
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  headrace push clean/processor.wasm oci://registry.example.com/plugins/clean:1.4.0
-  headrace push oci://registry.example.com/plugins/clean:1.4.0 oci://registry.example.com/plugins/clean:prod")]
+  headrace push clean/processor.wasm oci://registry.example.com/clean:1.4.0
+  headrace push oci://registry.example.com/clean:1.4.0 \\
+    oci://registry.example.com/clean:prod")]
 pub struct Args {
     /// The path of a .wasm file, or the oci:// reference of a plugin that is to get another tag
     plugin: String,

@@ -27,7 +27,7 @@ impl Args {
             Client::new(&self.location)?.ask(Method::POST, &["nodes", &self.node, "rollback"])?;
         output::print(format_args!(
             "rolled back {node}, which now runs {}\n\
-             Its files still have the withdrawn version, and a restart would run that.",
+             Its files or its tag still have the withdrawn version, and a restart would run that.",
             plugin.digest
         ))?;
         Ok(Status::Done)
