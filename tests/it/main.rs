@@ -16,6 +16,7 @@ mod oracle;
 mod orders;
 mod plugins;
 mod probe;
+mod registry;
 mod reload;
 mod sessions;
 mod shortage;

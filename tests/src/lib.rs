@@ -10,6 +10,7 @@ mod opensearch;
 pub mod postgres;
 mod process;
 mod project;
+pub mod registry;
 pub mod sshd;
 mod wait;
 
