@@ -114,7 +114,7 @@ fn has_parts(origin: &str, wanted: &str) -> bool {
     let mut starts = std::iter::once(0).chain(origin.match_indices('/').map(|(at, _)| at + 1));
     starts.any(|start| {
         let rest = origin[start..].strip_prefix(wanted);
-        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ':', '@']))
+        rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(['/', ':', '@', '[', '#']))
     })
 }
 
