@@ -14,6 +14,7 @@ mod languages;
 mod oracle;
 mod orders;
 mod plugins;
+mod postgres;
 mod probe;
 mod reload;
 mod sessions;

@@ -36,6 +36,7 @@ connectors! {
         "file" => File(crate::file::FileSourceConfig),
         "http" => Http(crate::http::HttpSourceConfig),
         "kafka" => Kafka(headrace_kafka::KafkaSourceConfig),
+        "postgres" => Postgres(headrace_postgres::PostgresSourceConfig),
     }
 }
 

@@ -13,6 +13,9 @@ sources:
     kafka: {brokers: "${BROKERS}", topics: customers}
   sales:
     file: {path: sales.jsonl}
+  part-changes:
+    postgres: {url: "postgres://localhost/shop", tables: [public.parts], slot: parts, unchanged: omit, truncate: skip, json: text}
+    drop: [success]
   price-list:
     file: {path: prices.jsonl}
 tables:

@@ -48,7 +48,7 @@ impl SinkConnector for SqlSinkConfig {
                 Box::new(sqlite::Sqlite::new(context.base.join(path), setup))
             }
             Some(("postgres" | "postgresql", _)) => {
-                let server = postgres::url::parse(url, &context.base)?;
+                let server = headrace_postgres::url::parse(url, &context.base)?;
                 Box::new(postgres::Postgres::new(server, setup, self.strict))
             }
             _ => bail!("`url` must be `sqlite:PATH` or `postgres://USER:PASSWORD@HOST/DATABASE`"),

@@ -7,8 +7,10 @@ use crate::yaml::{Node, Substitution};
 
 /// The settings of a connector that say where it reads or writes. Origins, lanes and metrics are
 /// named after them, and an error is of no use without them. Any other setting may be a secret.
-const PLACES: [&str; 10] =
-    ["brokers", "group", "host", "listen", "move-to", "path", "port", "table", "topic", "topics"];
+const PLACES: [&str; 12] = [
+    "brokers", "group", "host", "listen", "move-to", "path", "port", "slot", "table", "tables",
+    "topic", "topics",
+];
 
 /// Adds what the nodes give to their plugins and connectors. The host's own settings, such as
 /// `concurrency`, reach neither.

@@ -3,7 +3,6 @@
 mod catalog;
 mod error;
 mod statement;
-pub mod url;
 mod value;
 
 use std::sync::Arc;
@@ -11,7 +10,9 @@ use std::time::Duration;
 
 use futures::TryStreamExt;
 use futures::stream::FuturesOrdered;
+use headrace_postgres::url::Server;
 use parking_lot::Mutex;
+use postgres_native_tls::MakeTlsConnector;
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tokio_postgres::Client;
@@ -19,7 +20,6 @@ use tokio_postgres::types::Type;
 
 use self::error::{Cause, cause, explain};
 use self::statement::{given_rows, parameter, runs, statement};
-use self::url::Server;
 use self::value::Rewriter;
 use super::change::Change;
 use super::table::{Description, TableName};
@@ -53,7 +53,8 @@ impl Postgres {
         let runtime = Builder::new_current_thread().enable_all().build();
         let runtime = runtime.map_err(|error| error.to_string())?;
         let client = runtime.block_on(async {
-            let connecting = self.server.config.connect(self.server.tls.clone());
+            let tls = MakeTlsConnector::new(self.server.tls.clone());
+            let connecting = self.server.config.connect(tls);
             let connected = timeout(CONNECT_TIMEOUT, connecting).await;
             let (client, io) = connected.map_err(|_| "it does not answer")?.map_err(explain)?;
             tokio::spawn(io);

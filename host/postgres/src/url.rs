@@ -1,17 +1,17 @@
-//! A PostgreSQL URL, with libpq's meanings for `sslmode` and `sslrootcert`.
+//! A PostgreSQL URL, with libpq's meanings for `sslmode` and `sslrootcert`. The source and the `sql`
+//! sink both read theirs here.
 
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use native_tls::{Certificate, TlsConnector};
-use postgres_native_tls::MakeTlsConnector;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 #[derive(Clone)]
 pub struct Server {
     pub config: Config,
-    pub tls: MakeTlsConnector,
+    pub tls: TlsConnector,
     /// The server in messages, without the password.
     pub shown: String,
 }
@@ -69,7 +69,7 @@ pub fn parse(url: &str, base: &Path) -> anyhow::Result<Server> {
         Host::Unix(folder) => folder.display().to_string(),
     };
     let shown = format!("PostgreSQL at {host}:{}", config.get_ports().first().unwrap_or(&5432));
-    Ok(Server { config, tls: MakeTlsConnector::new(tls.build()?), shown })
+    Ok(Server { config, tls: tls.build()?, shown })
 }
 
 #[cfg(test)]
