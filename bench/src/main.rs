@@ -6,6 +6,7 @@ mod filters;
 mod jq;
 mod kafka;
 mod measure;
+mod postgres;
 mod rig;
 mod scaffold;
 mod service;
@@ -58,6 +59,7 @@ enum Part {
     Console,
     Diff,
     Store,
+    Postgres,
     Scaffold,
     // Last, since their broker runs until the end.
     Kafka,
@@ -97,6 +99,7 @@ fn main() -> Result<()> {
             Part::Console => console::run(&rig),
             Part::Diff => diff::run(&rig),
             Part::Store => store::run(&rig),
+            Part::Postgres => postgres::run(&rig),
             Part::Kafka => kafka::compare(&rig, &cli.kafka),
             Part::Partitions => kafka::partitions(&rig, &cli.kafka),
             Part::Restart => kafka::restart::run(&rig),
