@@ -15,6 +15,7 @@ mod languages;
 mod oracle;
 mod orders;
 mod plugins;
+mod postgres;
 mod probe;
 mod registry;
 mod reload;
