@@ -86,6 +86,10 @@ pub trait Intake: Send + Sync {
     /// The lane is not idle meanwhile, however long it waits for room.
     fn report_backlog(&self, _lane: LaneId, _has_backlog: bool) {}
 
+    /// While this is set, a drain waits for the source. One that keeps records which it cannot read
+    /// again sets it, admits them when the phase is [`Phase::Draining`], and then clears it.
+    fn hold_drain(&self, _holds: bool) {}
+
     /// Says which lanes the source has on all hosts together. A source that feeds or reads a crossing
     /// calls this even if it opens no lane, and again when there are more.
     fn report_extent(&self, _streams: Vec<Stream>) {}

@@ -14,7 +14,7 @@ sources:
   sales:
     file: {path: sales.jsonl}
   price-list:
-    file: {path: prices.jsonl}
+    file: {path: prices.jsonl, multiline: {start: '^\{', wait: 2s}}
 tables:
   customers: {from: customer-log, key: .id, sensitive: true, drop: [failure]}
   prices: {from: price-list, key: .item}

@@ -5,6 +5,7 @@ mod concurrency;
 mod debezium;
 mod formats;
 mod http;
+mod multiline;
 mod parts;
 mod positions;
 mod postgres;

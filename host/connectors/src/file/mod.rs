@@ -12,7 +12,7 @@ use std::time::UNIX_EPOCH;
 
 use serde::{Deserialize, Serialize};
 
-pub use read::{Compression, Format};
+pub use read::{Compression, Format, Multiline};
 pub(crate) use sink::check_ending;
 pub use sink::{FileSinkConfig, SinkFormat};
 pub use source::{Disposal, FileSourceConfig};

@@ -197,6 +197,7 @@ impl Endpoint {
             format: self.source.config.format.unwrap_or_else(|| format_of(content_type)),
             encoding: encoding_rs::UTF_8,
             csv: CsvOptions::default(),
+            multiline: None,
             max_record: self.source.max_body,
             blobs: self.source.blobs.clone(),
         };

@@ -37,6 +37,8 @@ pub(super) struct Feed {
     phase: Phase,
     /// The source has nothing more to read.
     pub exhausted: bool,
+    /// A drain waits for the source to admit the records that it keeps.
+    pub holds_drain: bool,
     /// A reload is replacing or removing the source, so the records that it admits are ignored.
     pub retired: bool,
     /// New settings from a reload, which the source has yet to take.
@@ -167,6 +169,7 @@ impl Inlet {
             node,
             phase: Phase::Running,
             exhausted: false,
+            holds_drain: false,
             retired: false,
             update: None,
             is_outdated: false,
@@ -323,6 +326,10 @@ impl Intake for Inlet {
         self.with_feed(|feed| feed.exhausted = true);
         // The source of a crossing may be waiting for this.
         self.shared.lock().sources.feeds.values_mut().for_each(|feed| feed.woken = true);
+    }
+
+    fn hold_drain(&self, holds: bool) {
+        self.with_feed(|feed| feed.holds_drain = holds);
     }
 
     fn cuts(&self) -> Vec<Cut> {

@@ -166,8 +166,10 @@ impl Runtime {
             state.flow.drain();
             let deadline = shared.now() + self.drain;
             state.wait_until(Some(deadline), |state| {
+                let is_quiet = |lane| state.flow.is_quiet(lane);
+                let is_held = state.sources.feeds.values().any(|feed| feed.holds_drain);
                 state.lifecycle.stop_requests > 1
-                    || state.flow.lanes().into_iter().all(|lane| state.flow.is_quiet(lane))
+                    || (!is_held && state.flow.lanes().into_iter().all(is_quiet))
             });
         }
 

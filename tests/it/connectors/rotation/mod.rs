@@ -2,6 +2,7 @@
 
 mod copies;
 mod many;
+mod multiline;
 mod schedules;
 mod schemes;
 mod upgrade;

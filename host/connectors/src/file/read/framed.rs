@@ -197,7 +197,7 @@ impl<F: Framing> Reader for Framed<F> {
 }
 
 /// Refuses a file by its start if it is not text, since some of its pieces would pass for lines.
-fn require_text(start: &[u8]) -> Result<(), String> {
+pub fn require_text(start: &[u8]) -> Result<(), String> {
     let compression = match Compression::of_content(start) {
         _ if decompress::is_zip_or_lzw(start) => Compression::Gzip,
         compression => compression,

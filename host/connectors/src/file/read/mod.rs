@@ -15,6 +15,7 @@ mod decompress;
 mod framed;
 mod json;
 mod lines;
+mod multiline;
 mod text;
 mod whole;
 
@@ -24,7 +25,7 @@ use std::sync::Arc;
 use encoding_rs::Encoding;
 use headrace_connector::units::Size;
 use headrace_core::{
-    Arrival, BatchBuilder, Blobs, Content, Position, RecordError, Room, attribute,
+    Arrival, BatchBuilder, Blobs, Content, Finished, Position, RecordError, Room, attribute,
 };
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -34,6 +35,9 @@ pub use self::decompress::Compression;
 pub(crate) use self::decompress::{Member, Members};
 use self::framed::Framed;
 pub(crate) use self::framed::content_of;
+pub use self::multiline::Multiline;
+use self::multiline::MultilineReader;
+pub(crate) use self::multiline::{Lent, OpenRecord};
 
 /// How a file is cut into records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -56,12 +60,16 @@ pub(crate) struct Options {
     pub format: Format,
     pub encoding: &'static Encoding,
     pub csv: CsvOptions,
+    pub multiline: Option<Multiline>,
     pub max_record: Size,
     pub blobs: Arc<dyn Blobs>,
 }
 
 impl Options {
     pub fn reader(&self, input: Box<dyn Read>) -> Box<dyn Reader> {
+        if let Some(multiline) = &self.multiline {
+            return Box::new(MultilineReader::new(input, multiline, self));
+        }
         match self.format {
             Format::Lines | Format::Envelope => Box::new(Framed::new(input, lines::Lines, self)),
             Format::Json => Box::new(Framed::new(input, json::Json::default(), self)),
@@ -116,6 +124,11 @@ pub(crate) struct Gather<'a> {
     batch: BatchBuilder,
     positions: Vec<Position>,
     failed: Vec<(usize, RecordError)>,
+    /// The position of the last line that was dealt with, where a record has several.
+    passed: Option<Position>,
+    /// For `multiline`: the ends, beyond `from`, of the lines that finished in an earlier run.
+    pub finished: Option<&'a Finished>,
+    pub lent: Option<Lent<'a>>,
 }
 
 impl<'a> Gather<'a> {
@@ -130,11 +143,13 @@ impl<'a> Gather<'a> {
             batch.share(name, value);
         }
         let room = Room { bytes: room.bytes.min(Self::MAX_BYTES), ..room };
-        Self { label, room, from, first, batch, positions: Vec::new(), failed: Vec::new() }
+        let (positions, failed) = (Vec::new(), Vec::new());
+        let (passed, finished, lent) = (None, None, None);
+        Self { label, room, from, first, batch, positions, failed, passed, finished, lent }
     }
 
     pub fn finish(self) -> Option<Arrival> {
-        let next = Position(self.positions.last()?.0 + 1);
+        let next = Position(self.positions.last().copied().max(self.passed)?.0 + 1);
         let Self { batch, positions, failed, .. } = self;
         Some(Arrival { batch: batch.finish(), positions, next, failed, history: Vec::new() })
     }
@@ -147,6 +162,15 @@ impl<'a> Gather<'a> {
 
     fn wants(&self, end: u64) -> bool {
         end >= self.from
+    }
+
+    fn has_finished(&self, end: u64) -> bool {
+        self.finished.is_some_and(|ends| ends.contains(Position(end)))
+    }
+
+    /// Has reading go on after the line with this end.
+    fn pass(&mut self, end: u64) {
+        self.passed = Some(Position(self.first.0 + (end - self.from)));
     }
 
     /// The caller pushes one record.

@@ -19,7 +19,7 @@ impl Read for Trickle {
 
 fn options(format: Format) -> Options {
     let (csv, blobs) = (CsvOptions::default(), Arc::new(MemoryBlobs));
-    Options { format, encoding: UTF_8, csv, max_record: Size::mib(1), blobs }
+    Options { format, encoding: UTF_8, csv, multiline: None, max_record: Size::mib(1), blobs }
 }
 
 /// `LINE CONTENT` for each record, with `!` before one that failed, and then any error.
@@ -85,6 +85,35 @@ fn legacy_bytes_fail_their_line_until_the_encoding_is_named() {
 fn an_overlong_line_fails_whole_and_alone() {
     let small = Options { max_record: Size(4), ..options(Format::Lines) };
     assert_eq!(read_with(&small, "1234\r\n123456789\nz"), ["1 1234", "!2 123456789", "3 z"]);
+}
+
+fn multiline(start: &str) -> Options {
+    let multiline = serde_json::from_value(serde_json::json!({"start": start})).unwrap();
+    Options { multiline: Some(multiline), ..options(Format::Lines) }
+}
+
+#[test]
+fn a_multiline_record_keeps_only_the_blank_lines_inside_it() {
+    let text = "\n before\n\nÉ1\n a\n\n \t\n b \n\n \né2\nÉ3\n c";
+    let windows = format!("\u{feff}{}\r\n\r\n", text.replace('\n', "\r\n"));
+    for input in [text.into(), utf16(&windows), windows.into_bytes()] {
+        let expected = ["2  before", "4 É1\n a\n\n \t\n b ", "11 é2", "12 É3\n c"];
+        assert_eq!(read_with(&multiline(r"(?i)^é\d$"), input), expected);
+    }
+    assert_eq!(read_with(&multiline("^$"), "a\nb\n\n\nc\n"), ["1 a\nb", "5 c"]);
+}
+
+#[test]
+fn a_multiline_record_that_is_too_large_or_not_text_fails_whole_and_alone() {
+    let small = Options { max_record: Size(6), ..multiline("^[A-Z]") };
+    let blanks = "\n".repeat(20);
+    let input =
+        format!("A\r\n1234\r\n{blanks}B\n12345\n\nC\n123456789\r\nx\nD123456789\nE{blanks}x\nF");
+    let last = format!("!30 E{blanks}x");
+    let expected =
+        ["1 A\n1234", "!23 B\n12345", "!26 C\n123456789\nx", "!29 D123456789", &last, "51 F"];
+    assert_eq!(read_with(&small, input), expected);
+    assert_eq!(read_with(&small, b"A\n\xe9\nB"), ["!1 A\n\u{fffd}", "3 B"]);
 }
 
 #[test]

@@ -18,8 +18,9 @@ use super::bookmark::Bookmark;
 use super::catalog::Catalog;
 use super::find::{Found, Pattern, Stamp};
 use super::handle::is_out_of_descriptors;
-use super::known::{Known, Start, Turn};
+use super::known::{Known, Reading, Start, Turn};
 use super::logs::{self, Logs};
+use super::open_records::OpenRecords;
 use super::progress::SharedProgress;
 use super::writers::Writers;
 use super::{Setup, settled};
@@ -41,6 +42,7 @@ pub fn run(pattern: &Pattern, setup: &Setup, intake: &dyn Intake) -> anyhow::Res
         lane: intake.open("", LaneSetup { has_backlog: true, ..LaneSetup::default() }),
         catalog: Catalog::new(progress),
         logs: None,
+        open_records: OpenRecords::new(&setup.options).filter(|_| setup.follows_logs()),
         turns: VecDeque::new(),
         begun: false,
         look_at: None,
@@ -64,6 +66,8 @@ struct Files<'a> {
     catalog: Catalog,
     /// It is there if the files are followed as logs.
     logs: Option<Logs>,
+    /// It is there if those logs have `multiline`.
+    open_records: Option<OpenRecords<'a>>,
     turns: VecDeque<Turn>,
     /// Whether the first of `turns` is under way.
     begun: bool,
@@ -143,7 +147,7 @@ impl Files<'_> {
             }
         }
         if let Some(found) = listing {
-            self.plan(found);
+            self.plan(found, Instant::now());
         }
         self.look_at = self.setup.follow.then(Instant::now);
         self.glance_at = self.look_at.filter(|_| self.logs.is_some());
@@ -180,14 +184,21 @@ impl Files<'_> {
             }
 
             let has_turns = !self.turns.is_empty();
-            if std::mem::replace(&mut has_backlog, has_turns) != has_turns {
+            let open_records = self.open_records.as_ref();
+            let has_input = has_turns || open_records.is_some_and(|open| !open.is_empty());
+            if std::mem::replace(&mut has_backlog, has_input) != has_input {
                 self.intake.report_backlog(self.lane, has_backlog);
             }
 
             let mut wake_at = self.resume_at;
             if phase == Phase::Running && self.resume_at.is_none() {
                 let room = self.intake.room(self.lane);
-                if !self.turns.is_empty() {
+                if open_records.is_some_and(|open| open.has_finished_record(has_turns)) {
+                    if !room.is_empty() {
+                        self.close_record(room);
+                        continue;
+                    }
+                } else if has_turns {
                     if !room.is_empty() {
                         self.step(room);
                         continue;
@@ -254,7 +265,7 @@ impl Files<'_> {
         let started = Instant::now();
         let Some(found) = self.find() else { return };
         let look_at = next_look(started);
-        self.plan(found);
+        self.plan(found, started);
         if self.turns.is_empty() && self.resume_at.is_none() {
             self.carry_on();
         }
@@ -263,14 +274,17 @@ impl Files<'_> {
         self.glance_at = self.look_at.filter(|_| self.logs.is_some());
     }
 
-    /// Gives a turn to each file that has something new.
-    fn plan(&mut self, found: Vec<Found>) {
+    /// Gives a turn to each file that has something new, in a listing that began at `started`.
+    fn plan(&mut self, found: Vec<Found>, started: Instant) {
         let Some(logs) = &mut self.logs else {
             let turns = settled::plan(&mut self.catalog, found, &mut self.writers, self.setup);
             return self.turns.extend(turns);
         };
         let plan = logs.plan(&mut self.catalog, &found, self.setup);
         self.turns.extend(plan.turns);
+        if let Some(open) = &mut self.open_records {
+            open.looked(started, &plan.postponed);
+        }
         for (log, error) in plan.errors {
             if !is_out_of_descriptors(&error) {
                 self.report(log, "read", &error);
@@ -296,7 +310,10 @@ impl Files<'_> {
             Err(error) => Err(error.into()),
             Ok(Start::Ready) => {
                 let first = progress.lock().next();
-                let (arrival, status) = known.read(room, first);
+                let Reading { arrival, status, .. } = match (&mut self.open_records, &turn.log) {
+                    (Some(open), Some(log)) => open.read(log, &turn.id, known, room, first),
+                    _ => known.read(room, first, None),
+                };
                 if let Some(mut arrival) = arrival {
                     progress.lock().expect_records(&turn.id, &mut arrival, known.bookmark.clone());
                     self.intake.admit(self.lane, arrival);
@@ -327,8 +344,26 @@ impl Files<'_> {
         }
     }
 
+    /// Admits one record of a log that will get no more lines.
+    fn close_record(&mut self, room: Room) {
+        let Some(open) = &mut self.open_records else { return };
+        match open.close_next(&mut self.catalog, room) {
+            Ok(Some(arrival)) => self.intake.admit(self.lane, arrival),
+            Ok(None) => {}
+            Err(fault) => {
+                // The next look gives the turns again, with the record's own files in their place.
+                self.turns.clear();
+                self.begun = false;
+                self.rest(&fault.to_string());
+            }
+        }
+    }
+
     /// Leaves a file to the next look, and with it the newer files of its log, to keep their order.
     fn put_off(&mut self, turn: &Turn) {
+        if let (Some(open), Some(log)) = (&mut self.open_records, &turn.log) {
+            open.postpone(log);
+        }
         if turn.log.is_some() && turn.compression == Compression::None {
             self.catalog.keep_open(&turn.id);
         } else if let Some(known) = self.catalog.known.get_mut(&turn.id) {
@@ -356,7 +391,7 @@ impl Files<'_> {
         let Some(known) = self.catalog.known.get_mut(&turn.id) else { return };
         known.visited = Some(turn.stamp);
         if status.is_ok() {
-            known.bookmark.complete = (!known.holds_part()).then_some(turn.stamp);
+            known.reach_end();
         }
         if turn.complete || status.is_err() {
             known.close();

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use headrace_core::{Arrival, Position, Room};
+use headrace_core::{Arrival, Finished, Position, Room};
 
 use super::bookmark::{Bookmark, Generation};
 use super::find::Stamp;
@@ -15,7 +15,7 @@ use super::progress::SharedProgress;
 use super::tracked::{Extent, Tracked};
 use super::{Setup, hole};
 use crate::file::FileId;
-use crate::file::read::{Compression, Gather, Label, Reader, Status, Trouble};
+use crate::file::read::{Compression, Gather, Label, Lent, Reader, Status, Trouble};
 
 /// One spell of reading a file, as far as it reached when it was found.
 pub struct Turn {
@@ -38,6 +38,14 @@ pub enum Start {
     Rewritten,
 }
 
+/// What came of reading on.
+pub struct Reading {
+    pub arrival: Option<Arrival>,
+    pub status: Result<Status, Trouble>,
+    /// Whether the reader stopped where a [`Lent`] record ends.
+    pub has_stopped: bool,
+}
+
 pub struct Known {
     /// Of what has been handed to the flow, which is ahead of what is stored.
     pub bookmark: Bookmark,
@@ -57,6 +65,10 @@ pub struct Known {
     pub took_over: bool,
     /// A look has changed its bookmark, and has yet to store it.
     pub unstored: bool,
+    /// With `multiline`, its last lines have been read but are not with the flow yet.
+    pub has_open_record: bool,
+    /// Its last turn left nothing unread.
+    is_read_to_end: bool,
     pub file: Option<Handle>,
     /// It outlasts `file`, so a log that grows is never parsed again from its start.
     cursor: Option<Cursor>,
@@ -65,7 +77,9 @@ pub struct Known {
 struct Cursor {
     input: Tracked,
     reader: Box<dyn Reader>,
-    label: Label,
+    label: Rc<Label>,
+    /// With `multiline`, the ends of the lines that finished ahead of the bookmark in an earlier run.
+    finished: Option<Finished>,
 }
 
 impl Known {
@@ -80,6 +94,8 @@ impl Known {
             overwritten: false,
             took_over: false,
             unstored: false,
+            has_open_record: false,
+            is_read_to_end: false,
             file: None,
             cursor: None,
         }
@@ -114,6 +130,30 @@ impl Known {
 
     pub fn was_rewritten(&self) -> bool {
         self.cursor.as_ref().is_some_and(|cursor| cursor.input.was_rewritten())
+    }
+
+    pub fn label(&self) -> Option<Rc<Label>> {
+        self.cursor.as_ref().map(|cursor| cursor.label.clone())
+    }
+
+    /// Notes that a turn has read as far as it could, with no error.
+    pub fn reach_end(&mut self) {
+        self.is_read_to_end = !self.holds_part();
+        self.bookmark.complete =
+            self.visited.filter(|_| self.is_read_to_end && !self.has_open_record);
+    }
+
+    /// Moves the bookmark past the open record, to `offset` unless all its lines are blank.
+    pub fn pass_open_record(&mut self, offset: Option<u64>) -> Bookmark {
+        self.has_open_record = false;
+        self.bookmark.offset = offset.unwrap_or(self.bookmark.offset);
+        self.bookmark.complete = self.visited.filter(|_| self.is_read_to_end);
+        self.bookmark.clone()
+    }
+
+    /// Has the lines of the open record read again.
+    pub fn drop_open_record(&mut self) {
+        (self.has_open_record, self.visited, self.cursor) = (false, None, None);
     }
 
     /// Ends a turn after which the file may grow.
@@ -174,7 +214,7 @@ impl Known {
         match &self.cursor {
             Some(cursor) => cursor.input.allow(Some(extent)),
             None => {
-                let cursor = self.open_cursor(extent, turn.compression, setup)?;
+                let mut cursor = self.open_cursor(extent, turn.compression, setup)?;
                 // In a file that was truncated while its turn waited, all the text seems to be a
                 // hole. Nothing would be read, so no read would notice that the text is gone.
                 if !expected.is_in(&file)? {
@@ -182,10 +222,13 @@ impl Known {
                 }
                 let content = Content { file, compression: turn.compression, setup };
                 progress.claim_ahead(&turn.id, &self.bookmark, &content)?;
+                if setup.options.multiline.is_some() {
+                    cursor.finished = progress.lock().ahead.of(self.bookmark.generation).cloned();
+                }
                 self.cursor = Some(cursor);
             }
         }
-        (self.bookmark.complete, self.announced) = (None, false);
+        (self.bookmark.complete, self.announced, self.is_read_to_end) = (None, false, false);
         Ok(Start::Ready)
     }
 
@@ -221,23 +264,32 @@ impl Known {
         } else {
             setup.decompress(input.clone(), compression)?.1
         };
-        Ok(Cursor { input, reader: setup.options.reader(text), label })
+        Ok(Cursor {
+            input,
+            reader: setup.options.reader(text),
+            label: label.into(),
+            finished: None,
+        })
     }
 
     /// Reads on, and moves the bookmark past the arrival.
-    pub fn read(
-        &mut self,
-        room: Room,
-        first: Position,
-    ) -> (Option<Arrival>, Result<Status, Trouble>) {
-        let Some(cursor) = &mut self.cursor else { return (None, Ok(Status::Waiting)) };
+    pub fn read(&mut self, room: Room, first: Position, lent: Option<Lent<'_>>) -> Reading {
+        let Some(cursor) = &mut self.cursor else {
+            return Reading { arrival: None, status: Ok(Status::Waiting), has_stopped: false };
+        };
         let mut gather = Gather::new(&cursor.label, room, self.bookmark.offset, first);
+        (gather.finished, gather.lent) = (cursor.finished.as_ref(), lent);
         let status = cursor.reader.read(&mut gather);
+        let has_stopped = gather.lent.as_ref().is_some_and(|lent| lent.has_stopped);
+        let has_open_record = gather.lent.as_ref().is_some_and(|lent| !lent.record.is_empty());
         let arrival = gather.finish();
         if let Some(arrival) = &arrival {
             self.bookmark.offset += arrival.next.0 - first.0;
+        }
+        // The cursor may be gone by the time that the bookmark passes an open record.
+        if arrival.is_some() || has_open_record {
             self.bookmark.digest = cursor.input.digest();
         }
-        (arrival, status)
+        Reading { arrival, status, has_stopped }
     }
 }

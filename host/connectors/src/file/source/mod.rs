@@ -11,6 +11,7 @@ mod handle;
 mod hole;
 mod known;
 mod logs;
+mod open_records;
 mod progress;
 mod settled;
 mod stream;
@@ -37,7 +38,7 @@ use serde::Deserialize;
 
 use self::after::After;
 use self::find::Pattern;
-use super::read::{Compression, CsvOptions, Format, Label, Options};
+use super::read::{Compression, CsvOptions, Format, Label, Multiline, Options};
 use super::{STANDARD, folder_of};
 
 /// Reads files, or standard input.
@@ -69,6 +70,8 @@ pub struct FileSourceConfig {
     pub header_line: Option<NonZeroU64>,
     /// For `csv`: the columns' names. The file has no header then, unless `header-line` is set.
     pub columns: Option<Vec<String>>,
+    /// For `lines`: makes one record of several lines, such as a stack trace.
+    pub multiline: Option<Multiline>,
     /// The largest line, row or JSON value. Default: 16MiB.
     pub max_record: Option<Size>,
     /// How many times its own size a compressed file may expand to, beyond 64MiB. Default: 1100.
@@ -129,10 +132,15 @@ impl FileSourceConfig {
             (Size(1)..=Size::mib(256)).contains(&max_record),
             "`max-record` must be from 1 B to 256 MiB; `format: whole` takes files of any size"
         );
+        ensure!(
+            self.multiline.is_none() || self.format == Format::Lines,
+            "`multiline` needs `format: lines`"
+        );
         let options = Options {
             format: self.format,
             encoding: self.encoding()?,
             csv: self.csv()?,
+            multiline: self.multiline.clone(),
             max_record,
             blobs: context.blobs.clone(),
         };

@@ -170,6 +170,15 @@ impl Progress {
         self.pending.push_back(Pending { id, first, next: arrival.next, bookmark });
     }
 
+    /// Takes the next `length` positions for the part that a record has in one file. The bookmark
+    /// holds once they have finished, and its offset moved as far. A file that is lost has none.
+    pub fn expect_part(&mut self, length: u64, file: Option<(FileId, Bookmark)>) {
+        let (first, next) = (self.next, Position(self.next.0 + length));
+        self.next = next;
+        let pending = |(id, bookmark)| Pending { id, first, next, bookmark: Some(bookmark) };
+        self.pending.extend(file.map(pending));
+    }
+
     /// `bookmark` holds once all the records so far have finished. `None` forgets the file.
     pub fn expect(&mut self, id: &FileId, bookmark: Option<Bookmark>) {
         let (first, next) = (self.next, self.next);

@@ -29,10 +29,12 @@ pub fn plan(
         if known.visited == Some(stamp) || (setup.follow && known.quiet_for(stamp) < setup.settle) {
             continue;
         }
+        let may_get_more_lines = (setup.options.multiline.as_ref())
+            .is_some_and(|multiline| !setup.follow || known.quiet_for(stamp) < multiline.wait());
         // A single run that keeps its files is asked to read them as they are.
         if (setup.follow || setup.after.is_some())
             && writers.have_open(&path, setup)
-            && !ends_between_records(&path, stamp.size, setup)
+            && (may_get_more_lines || !ends_between_records(&path, stamp.size, setup))
         {
             known.say_awaits_writer(setup);
             continue;

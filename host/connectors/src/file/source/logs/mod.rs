@@ -76,6 +76,8 @@ pub struct Plan {
     pub turns: Vec<Turn>,
     /// The logs that could not be examined, and why.
     pub errors: Vec<(PathBuf, io::Error)>,
+    /// The logs that are left for the next look, with or without an error.
+    pub postponed: Vec<PathBuf>,
 }
 
 /// One look at the logs.
@@ -90,6 +92,7 @@ struct Look<'a> {
     neighbours: Neighbours,
     surroundings: Surroundings,
     errors: Vec<(PathBuf, io::Error)>,
+    postponed: Vec<PathBuf>,
 }
 
 /// Where to look for the files of one log, and which known files to expect.
@@ -132,6 +135,7 @@ impl Logs {
             neighbours: Neighbours::default(),
             surroundings: Surroundings::default(),
             errors: Vec::new(),
+            postponed: Vec::new(),
         };
         look.plan()
     }
@@ -213,7 +217,8 @@ impl Look<'_> {
         });
         let mut turns = self.confirm(&logs, drafts);
         turns.sort_by_key(|turns| turns.first().map(|turn| turn.stamp.modified));
-        Plan { turns: turns.into_iter().flatten().collect(), errors: self.errors }
+        let turns = turns.into_iter().flatten().collect();
+        Plan { turns, errors: self.errors, postponed: self.postponed }
     }
 
     /// Applies a step to each log. One for which it fails or returns false waits for the next look.
@@ -234,6 +239,7 @@ impl Look<'_> {
 
     fn postpone(&mut self, log: &Path, error: Option<io::Error>) {
         self.state.unfinished.insert(log.into());
+        self.postponed.push(log.into());
         let error = error.filter(|error| error.kind() != ErrorKind::NotFound);
         self.errors.extend(error.map(|error| (log.into(), error)));
     }

@@ -127,7 +127,9 @@ impl Look<'_> {
     fn turn(&mut self, file: &LogFile, log: &Log, path: &Rc<Path>, complete: bool) -> Option<Turn> {
         let known = self.catalog.known.get_mut(file.id());
         let known = known.filter(|known| known.bookmark.rotation.role == Role::Read)?;
-        if !complete && !file.is_followed_live() {
+        // A restart needs the bookmark of a file whose last record is still open.
+        let may_retire = complete && !known.has_open_record;
+        if !may_retire && !file.is_followed_live() {
             self.state.unfinished.insert(log.path.clone());
         }
         let stamp = file.found.stamp;
@@ -137,7 +139,7 @@ impl Look<'_> {
             let path = file.found.path.clone();
             return Some(Turn { id, path, stamp, compression, complete, log });
         }
-        if complete {
+        if may_retire {
             self.retire(file, log);
         } else if known.holds_part()
             && known.quiet_for(stamp) >= self.setup.settle
