@@ -18,7 +18,7 @@ sources:
     postgres: {url: "postgres://localhost/shop", tables: [public.parts], slot: parts, unchanged: omit, truncate: skip, json: text}
     drop: [success]
   price-list:
-    file: {path: prices.jsonl}
+    file: {path: prices.jsonl, multiline: {start: '^\{', wait: 2s}}
 tables:
   customers: {from: customer-log, key: .id, sensitive: true, drop: [failure]}
   prices: {from: price-list, key: .item}

@@ -6,6 +6,7 @@ mod data_files;
 mod debezium;
 mod formats;
 mod http;
+mod multiline;
 mod parts;
 mod positions;
 mod postgres;

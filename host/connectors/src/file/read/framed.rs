@@ -197,7 +197,7 @@ impl<F: Framing> Reader for Framed<F> {
 }
 
 /// Refuses a file by its start if it is not text, since some of its pieces would pass for lines.
-fn require_text(start: &[u8]) -> Result<(), String> {
+pub fn require_text(start: &[u8]) -> Result<(), String> {
     if let Some(format) = headrace_datafiles::Format::of_content(start) {
         return Err(format.advice().into());
     }
