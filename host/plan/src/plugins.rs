@@ -1,13 +1,13 @@
 //! Finds plugins, bundled, on disk or in a registry, and compiles them.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::{env, fs};
 
 use anyhow::anyhow;
 use headrace_connector::units::{Size, Span};
-use headrace_sandbox::{CompileLimits, Plugin, Sandbox};
+use headrace_sandbox::{CompileLimits, MAX_PLUGIN_BYTES, Plugin, Sandbox, TransientFailure};
 use include_dir::{Dir, include_dir};
 
 use crate::yaml::Problem;
@@ -87,7 +87,7 @@ impl PluginSource {
                 })?;
                 zstd::decode_all(file.contents()).map_err(Problem::new)
             }
-            Self::File(path) => fs::read(path).map_err(|error| {
+            Self::File(path) => read_file(path).map_err(|error| {
                 let problem = Problem::new(format!("cannot read the plugin `{self}`: {error}"));
                 match error.kind() {
                     ErrorKind::NotFound if self.to_string().contains(':') => {
@@ -102,13 +102,29 @@ impl PluginSource {
     }
 
     pub fn compile(&self, sandbox: &Sandbox, bytes: &[u8]) -> Result<Plugin, Problem> {
-        let refused = |error| Problem::new(format!("cannot load the plugin `{self}`: {error:#}"));
+        let refused = |error: anyhow::Error| Problem {
+            is_transient: error.is::<TransientFailure>(),
+            ..Problem::new(format!("cannot load the plugin `{self}`: {error:#}"))
+        };
         let name = match self {
             Self::Bundled(name) if name == INTERNAL => "built-in filters".to_owned(),
             _ => self.to_string(),
         };
         sandbox.load_named(&name, bytes).map_err(refused)
     }
+}
+
+/// A file that is too large is refused unread, since it might not fit in the host's memory.
+fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    let (file, limit) = (fs::File::open(path)?, MAX_PLUGIN_BYTES as u64);
+    let size = file.metadata()?.len();
+    if size > limit {
+        return Err(io::Error::other(format!("the file is larger than {} MiB", limit >> 20)));
+    }
+    // A pipe or a device has no size.
+    let mut bytes = Vec::with_capacity(size as usize);
+    file.take(limit + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 impl std::fmt::Display for PluginSource {

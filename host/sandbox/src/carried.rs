@@ -4,14 +4,15 @@
 //! encoding, the path (a name), the size (a `u32`) and the content compressed with Zstandard (a vector
 //! of bytes). The file `a/b.txt` is `/a/b.txt` to the guest. Folders follow from the paths.
 //!
-//! Nothing is written to disk. A file is decompressed when it is first read, and is then shared by all
-//! the plugin's instances, so the many files that are never read cost only their compressed size.
+//! Nothing is written to disk. A file is decompressed when it is first read, and is then shared by the
+//! instances that have read it, so the many files that are never read cost only their compressed size.
 
 use std::collections::BTreeMap;
-use std::sync::OnceLock;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
+use parking_lot::Mutex;
 use wasm_encoder::{CustomSection, Encode, Section};
 use wasmparser::{BinaryReader, Parser, Payload};
 
@@ -41,7 +42,7 @@ pub fn carry_files(
 }
 
 /// A file or a folder of one [`CarriedFiles`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct EntryId(pub usize);
 
 const ROOT: EntryId = EntryId(0);
@@ -54,17 +55,28 @@ pub(crate) enum Entry {
 pub(crate) struct File {
     pub size: u64,
     compressed: Box<[u8]>,
-    content: OnceLock<Option<Bytes>>,
+    /// It is freed with the last instance that has read it, since only instances count in `guest-memory`.
+    content: Mutex<Weak<Vec<u8>>>,
 }
 
 impl File {
     /// `None` if the file is damaged.
-    pub fn content(&self) -> Option<&Bytes> {
-        let decompress = || {
+    pub fn content(&self) -> Option<Bytes> {
+        let mut shared = self.content.lock();
+        let content = shared.upgrade().or_else(|| {
             let content = zstd::bulk::decompress(&self.compressed, self.size as usize).ok()?;
-            (content.len() as u64 == self.size).then(|| content.into())
-        };
-        self.content.get_or_init(decompress).as_ref()
+            (content.len() as u64 == self.size).then(|| Arc::new(content))
+        })?;
+        *shared = Arc::downgrade(&content);
+        Some(Bytes::from_owner(SharedContent(content)))
+    }
+}
+
+struct SharedContent(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for SharedContent {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -116,7 +128,7 @@ impl CarriedFiles {
             "a plugin can carry at most {} MiB of files, and `{path}` passes that",
             MAX_CARRIED_BYTES >> 20
         );
-        let file = File { size, compressed: compressed.into(), content: OnceLock::new() };
+        let file = File { size, compressed: compressed.into(), content: Mutex::default() };
         self.insert_with_folders(path, file).with_context(|| format!("cannot carry `{path}`"))
     }
 
@@ -211,7 +223,7 @@ mod tests {
 
     fn content(files: &CarriedFiles, path: &str) -> Option<Bytes> {
         match files.entry(files.find(ROOT, path).unwrap()) {
-            Entry::File(file) => file.content().cloned(),
+            Entry::File(file) => file.content(),
             Entry::Folder { .. } => panic!("{path} is a folder"),
         }
     }

@@ -1,7 +1,9 @@
 //! All that the host keeps for one instance: the data of its wasmtime store.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use headrace_core::{Abort, Session};
 use parking_lot::Mutex;
 use wasmtime::component::ResourceTable;
@@ -10,7 +12,7 @@ use wasmtime_wasi_http::{WasiHttpCtx, WasiHttpCtxView, WasiHttpView};
 
 use crate::Setup;
 use crate::call_timer::CallTimer;
-use crate::carried::CarriedFiles;
+use crate::carried::{CarriedFiles, EntryId};
 use crate::guest_log::{Channel, GuestLog, Output};
 use crate::host::Stdio;
 use crate::http::Client;
@@ -28,6 +30,8 @@ pub(crate) struct Guest {
     pub log: Arc<GuestLog>,
     pub output: Arc<Mutex<Output>>,
     pub files: Arc<CarriedFiles>,
+    /// The contents of those that the instance has read.
+    pub files_read: HashMap<EntryId, Bytes>,
     client: Client,
     http: WasiHttpCtx,
     wasi: WasiCtx,
@@ -61,6 +65,7 @@ impl Guest {
             log: log.clone(),
             output,
             files: files.clone(),
+            files_read: HashMap::new(),
             client: Client::new(setup, log.clone(), timer.clone()),
             timer,
             memory,

@@ -39,7 +39,7 @@ pub use encode::embed_wit;
 pub use http::Endpoint;
 pub use plugin::{Plugin, Properties, Setup};
 pub use processor::Configured;
-pub use sandbox::Sandbox;
+pub use sandbox::{MAX_PLUGIN_BYTES, Sandbox};
 pub use secrets::{Secrets, mask_quoted};
 pub use shape::Demands;
 pub use text::sanitize;

@@ -51,6 +51,11 @@ impl Memory {
         Ok(())
     }
 
+    /// Waits until the budget has room for a carried file, which the instance keeps from now on.
+    pub fn cover_file(&mut self, bytes: usize) -> Result<(), Abort> {
+        self.draw(bytes, self.used)
+    }
+
     /// The shortage of the host that has ended the call with this error, if one has.
     pub fn shortage_behind(&self, error: &wasmtime::Error) -> Option<Shortage> {
         (self.shortage.clone())

@@ -24,7 +24,7 @@ use crate::secrets::GuestSecrets;
 use crate::ticker::Ticker;
 
 const INTERFACE: &str = "headrace:processor/plugin@0.1";
-const MAX_FILE: usize = 256 * 1024 * 1024;
+pub const MAX_PLUGIN_BYTES: usize = 256 * 1024 * 1024;
 /// Enough for Python to reach its own recursion limit. Host calls get as much again.
 const GUEST_STACK: usize = 2 * 1024 * 1024;
 const MAX_ERROR: usize = 2000;
@@ -104,7 +104,11 @@ impl Sandbox {
 
     /// Like [`load`](Self::load), with what to call the plugin while it compiles.
     pub fn load_named(&self, name: &str, bytes: &[u8]) -> anyhow::Result<Plugin> {
-        ensure!(bytes.len() <= MAX_FILE, "the file is larger than {} MiB", MAX_FILE >> 20);
+        ensure!(
+            bytes.len() <= MAX_PLUGIN_BYTES,
+            "the file is larger than {} MiB",
+            MAX_PLUGIN_BYTES >> 20
+        );
         let digest = Self::digest(bytes);
         if let Some(compiled) = self.0.compiled.lock().get(&digest).and_then(Weak::upgrade) {
             return Ok(Plugin(compiled));

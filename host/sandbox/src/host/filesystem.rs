@@ -3,6 +3,7 @@
 //! Both kinds of handle are in one table. A call on a carried file is answered here, from memory, and
 //! any other is passed to wasmtime's own implementation.
 
+use std::collections::hash_map;
 use std::ops::Bound;
 
 use bytes::Bytes;
@@ -81,9 +82,17 @@ impl Filesystem<'_> {
         if self.carried(&fd).is_some() { Err(ErrorCode::ReadOnly) } else { Ok(fd) }
     }
 
-    fn content_from(&self, id: EntryId, offset: u64) -> Result<Bytes, ErrorCode> {
-        let Entry::File(file) = self.files().entry(id) else { return Err(ErrorCode::IsDirectory) };
-        Ok(file.content().ok_or(ErrorCode::Io)?.slice(offset.min(file.size) as usize..))
+    fn content_from(&mut self, id: EntryId, offset: u64) -> FsResult<Bytes> {
+        let Guest { files, files_read, memory, .. } = &mut *self.0;
+        let Entry::File(file) = files.entry(id) else { return Err(ErrorCode::IsDirectory.into()) };
+        let content = match files_read.entry(id) {
+            hash_map::Entry::Occupied(known) => known.into_mut(),
+            hash_map::Entry::Vacant(place) => {
+                memory.cover_file(file.size as usize).map_err(FsError::trap)?;
+                place.insert(file.content().ok_or(ErrorCode::Io)?)
+            }
+        };
+        Ok(content.slice(offset.min(file.size) as usize..))
     }
 
     fn stat_of(&self, id: EntryId) -> DescriptorStat {
