@@ -4,6 +4,7 @@
 
 mod clock;
 mod daemon;
+mod data_files;
 pub mod kafka;
 pub mod postgres;
 mod process;

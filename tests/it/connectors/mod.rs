@@ -2,6 +2,7 @@
 
 mod compressed;
 mod concurrency;
+mod data_files;
 mod debezium;
 mod formats;
 mod http;

@@ -198,6 +198,9 @@ impl<F: Framing> Reader for Framed<F> {
 
 /// Refuses a file by its start if it is not text, since some of its pieces would pass for lines.
 fn require_text(start: &[u8]) -> Result<(), String> {
+    if let Some(format) = headrace_datafiles::Format::of_content(start) {
+        return Err(format.advice().into());
+    }
     let compression = match Compression::of_content(start) {
         _ if decompress::is_zip_or_lzw(start) => Compression::Gzip,
         compression => compression,

@@ -15,9 +15,11 @@ mod decompress;
 mod framed;
 mod json;
 mod lines;
+mod rows;
 mod text;
 mod whole;
 
+use std::fs::File;
 use std::io::{self, Read};
 use std::sync::Arc;
 
@@ -26,6 +28,7 @@ use headrace_connector::units::Size;
 use headrace_core::{
     Arrival, BatchBuilder, Blobs, Content, Position, RecordError, Room, attribute,
 };
+use headrace_datafiles::Format as RowFormat;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
@@ -34,6 +37,7 @@ pub use self::decompress::Compression;
 pub(crate) use self::decompress::{Member, Members};
 use self::framed::Framed;
 pub(crate) use self::framed::content_of;
+use self::rows::RowReader;
 
 /// How a file is cut into records.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -50,6 +54,17 @@ pub enum Format {
     Whole,
     /// Each line is a JSON object with a record's content, attributes, key and headers.
     Envelope,
+    /// Each row of a Parquet file, as a JSON object.
+    Parquet,
+    /// Each record of an Avro container file, as JSON.
+    Avro,
+}
+
+impl Format {
+    /// Whether the file is text, which has an encoding and can be read while it grows.
+    pub(crate) fn is_text(self) -> bool {
+        !matches!(self, Self::Whole | Self::Parquet | Self::Avro)
+    }
 }
 
 pub(crate) struct Options {
@@ -67,7 +82,25 @@ impl Options {
             Format::Json => Box::new(Framed::new(input, json::Json::default(), self)),
             Format::Csv => Box::new(Framed::new(input, csv::Csv::new(self.csv.clone()), self)),
             Format::Whole => Box::new(whole::Whole::new(input, self.blobs.clone())),
+            Format::Parquet => Box::new(RowReader::spooling(input, RowFormat::Parquet, self)),
+            Format::Avro => Box::new(RowReader::spooling(input, RowFormat::Avro, self)),
         }
+    }
+
+    /// For input that is `file` after this compression has been undone. A format that is not read
+    /// from start to end then needs no copy of a plain file.
+    pub fn reader_of_file(
+        &self,
+        input: Box<dyn Read>,
+        file: &File,
+        compression: Compression,
+    ) -> io::Result<Box<dyn Reader>> {
+        let format = match (self.format, compression) {
+            (Format::Parquet, Compression::None) => RowFormat::Parquet,
+            (Format::Avro, Compression::None) => RowFormat::Avro,
+            _ => return Ok(self.reader(input)),
+        };
+        Ok(Box::new(RowReader::in_place(input, file, format, self)?))
     }
 }
 
@@ -94,6 +127,9 @@ pub(crate) enum Trouble {
     Input(#[from] io::Error),
     #[error("line {line}: {message}")]
     Content { line: u64, message: String },
+    /// Of a Parquet or Avro file. The message names the row, if there is one.
+    #[error("{0}")]
+    Rows(String),
     /// No fault of the file's.
     #[error("cannot keep a large record in the data directory: {0}")]
     Spool(io::Error),

@@ -214,14 +214,14 @@ impl Known {
         }
         let is_plain = compression == Compression::None;
         let start = if is_plain { hole::measure(&extent.file, extent.limit, setup)? } else { 0 };
-        let input = Tracked::starting_at(start);
+        let (input, file) = (Tracked::starting_at(start), extent.file.clone());
         input.allow(Some(extent));
         let text = if is_plain {
             Box::new(input.clone())
         } else {
             setup.decompress(input.clone(), compression)?.1
         };
-        Ok(Cursor { input, reader: setup.options.reader(text), label })
+        Ok(Cursor { input, reader: setup.options.reader_of_file(text, &file, compression)?, label })
     }
 
     /// Reads on, and moves the bookmark past the arrival.

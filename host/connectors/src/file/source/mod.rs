@@ -154,7 +154,7 @@ impl FileSourceConfig {
 
     fn encoding(&self) -> anyhow::Result<&'static Encoding> {
         let Some(label) = &self.encoding else { return Ok(UTF_8) };
-        ensure!(self.format != Format::Whole, "`encoding` does not apply to `format: whole`");
+        ensure!(self.format.is_text(), "`encoding` does not apply to `whole`, `parquet` or `avro`");
         Encoding::for_label_no_replacement(label.as_bytes()).with_context(|| {
             format!("`{label}` is not a known encoding, such as `windows-1252` or `shift_jis`")
         })
@@ -227,7 +227,7 @@ impl Setup {
     fn follows_logs(&self) -> bool {
         self.follow
             && self.after.is_none()
-            && self.options.format != Format::Whole
+            && self.options.format.is_text()
             && self.compression.is_none_or(|compression| compression == Compression::None)
     }
 

@@ -111,9 +111,10 @@ impl TableFiles {
         first: Position,
     ) -> anyhow::Result<Position> {
         let (intake, setup, label) = (pass.intake(), &self.setup, self.setup.label(&file.path));
-        let input = File::open(&file.path)?;
-        let text = setup.compression(&file.path).decode(input, setup.max_expansion)?;
-        let (mut reader, mut next) = (setup.options.reader(text), first);
+        let (input, compression) = (File::open(&file.path)?, setup.compression(&file.path));
+        let text = compression.decode(input.try_clone()?, setup.max_expansion)?;
+        let mut reader = setup.options.reader_of_file(text, &input, compression)?;
+        let mut next = first;
         while !pass.is_over() {
             let room = intake.room(lane);
             if room.is_empty() {
