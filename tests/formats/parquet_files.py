@@ -108,7 +108,7 @@ DUCKDB = [
 # Each value is alone in its file and then among the others, so that DuckDB stores it both typed and encoded.
 VARIANTS = [
     *((f"'{text}'::json", text) for text in ['{"a":1,"b":[1,"x",null],"c":{"d":1.5}}', '{"a":"s","e":true}', "[]"]),
-    ("'" + json.dumps(list(range(300))) + "'::json", json.dumps(list(range(300)))),
+    ("'" + json.dumps(list(range(300))) + "'::json", json.dumps(list(range(300))).replace(" ", "")),
     (f"'{'long' * 20}'", f'"{"long" * 20}"'),
     *((value, text) for value, _, text in DUCKDB[2:7] + DUCKDB[8:9] + DUCKDB[10:11] + DUCKDB[15:17]),
     ("'2026-01-31'::date", '"2026-01-31"'),
@@ -144,6 +144,9 @@ def arrow_types():
     for name, options in others.items():
         pq.write_table(table, f"arrow-{name}.parquet", **options)
         expect(f"arrow-{name}", lines)
+    deltas = {"use_dictionary": False, "column_encoding": "DELTA_BINARY_PACKED"}
+    pq.write_table(table.select(["c3"]).rename_columns(["c0"]), "wrapping.parquet", **deltas)
+    expect("wrapping", [row([text]) for _, text in padded[3]])
     pq.write_table(table.slice(0, 0), "empty.parquet")
     expect("empty", [], {f"c{index}": column for index, (_, column, _) in enumerate(ARROW)})
 
@@ -162,6 +165,17 @@ def duckdb_types():
         expect(f"duckdb-{codec}", lines)
     duckdb.sql("""copy (select e'{ "a" :\\n [1, " \\\\" "] }'::json c0, map {[1]: 2} c1) to 'odd.parquet'""")
     expect("odd", [row(['{"a":[1," \\" "]}', '{"[1]":2}'])])
+
+
+def duckdb_habits():
+    """DuckDB writes deltas that need 33 bits, and an entry for each item of an array that is null."""
+    numbers = [2**31 - 1, -(2**31), 2**31 - 2, 7, 1 - 2**31]
+    arrays = [[[1, 2], None], None, [None, [None, 3]], None, [[4, 5], [6, 7]]]
+    rows = [(number, number + 2**31, compact(array)) for number, array in zip(numbers, arrays, strict=True)]
+    values = ", ".join(f"('{a}'::int, {b}::uint32, {c}::int[2][2])" for a, b, c in rows)
+    duckdb.sql(f"copy (from (values {values}) t(c0, c1, c2)) to 'habits.parquet' (parquet_version v2)")
+    assert pq.read_metadata("habits.parquet").row_group(0).column(0).encodings == ("DELTA_BINARY_PACKED",)
+    expect("habits", [row(one) for one in rows])
 
 
 def variants():
@@ -248,6 +262,7 @@ if __name__ == "__main__":
         case ["types"]:
             arrow_types()
             duckdb_types()
+            duckdb_habits()
         case ["variants"]:
             variants()
         case ["nested", count]:

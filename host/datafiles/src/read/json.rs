@@ -1,6 +1,8 @@
 //! The JSON of one row, and the form that each kind of value has in it.
 
+use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde::Serialize;
@@ -225,6 +227,34 @@ impl Json {
 
     fn serialize(&mut self, value: &(impl Serialize + ?Sized)) {
         serde_json::to_writer(&mut self.bytes, value).expect("a string or numbers go into memory");
+    }
+}
+
+/// Puts the members of an object in the order of their names. Of equal names, the last one counts.
+pub struct SortedMembers<'a> {
+    /// Where in the row the first member begins.
+    first: usize,
+    /// From there, with their commas.
+    places: BTreeMap<&'a [u8], Range<usize>>,
+    length: usize,
+}
+
+impl<'a> SortedMembers<'a> {
+    pub fn after(out: &Json) -> Self {
+        Self { first: out.bytes.len(), places: BTreeMap::new(), length: 0 }
+    }
+
+    /// Comes after each member, in the place of [`Json::comma`].
+    pub fn end_member(&mut self, name: &'a [u8], out: &mut Json) -> Result {
+        out.comma()?;
+        let start = std::mem::replace(&mut self.length, out.bytes.len() - self.first);
+        self.places.insert(name, start..self.length);
+        Ok(())
+    }
+
+    pub fn finish(self, out: &mut Json) {
+        let unsorted = out.bytes.split_off(self.first);
+        self.places.into_values().for_each(|place| out.raw(&unsorted[place]));
     }
 }
 

@@ -6,6 +6,7 @@
 mod buffer;
 mod misfit;
 mod number;
+mod output;
 mod scalar;
 mod scanner;
 mod schema;
@@ -23,6 +24,7 @@ use parquet::file::properties::WriterProperties;
 
 use self::buffer::Members;
 use self::misfit::Misfit;
+use self::output::{FirstError, Output};
 use self::scanner::Scanner;
 use crate::{Columns, MAX_ROW};
 
@@ -61,7 +63,8 @@ pub enum Compression {
 
 pub struct ParquetWriter<W: Write + Send> {
     batch: Batch,
-    file: ArrowWriter<W>,
+    file: ArrowWriter<Output<W>>,
+    output_error: FirstError,
     max_row_group_bytes: usize,
     /// Nothing is written after it.
     error: Option<ParquetError>,
@@ -78,12 +81,14 @@ impl<W: Write + Send> ParquetWriter<W> {
         // Arrow's types here say only how values are stored, so readers must not be shown them.
         let options = ArrowWriterOptions::new()
             .with_properties(WriterProperties::builder().set_compression(codec).build())
-            .with_parquet_schema(schema::describe(columns).map_err(io_error)?)
+            .with_parquet_schema(schema::describe(columns).map_err(io::Error::other)?)
             .with_skip_arrow_metadata(true);
         let mut batch = Batch::new(columns);
-        let stored = batch.take().map_err(io_error)?.schema();
-        let file = ArrowWriter::try_new_with_options(out, stored, options).map_err(io_error)?;
-        Ok(Self { batch, file, max_row_group_bytes: 32 * 1024 * 1024, error: None })
+        let stored = batch.take().map_err(io::Error::other)?.schema();
+        let (out, output_error) = Output::new(out);
+        let file = ArrowWriter::try_new_with_options(out, stored, options)
+            .map_err(|error| output_error.or(error))?;
+        Ok(Self { batch, file, output_error, max_row_group_bytes: 32 * 1024 * 1024, error: None })
     }
 
     /// About how much encoded data is kept in memory before it is written out. Default: 32 MiB.
@@ -106,13 +111,8 @@ impl<W: Write + Send> ParquetWriter<W> {
     /// Writes the rest and the footer, and returns the flushed output.
     pub fn finish(mut self) -> io::Result<W> {
         self.encode();
-        if let Some(error) = self.error {
-            return Err(io_error(error));
-        }
-        // `into_inner` would turn an error of its own flush into text, and so lose its kind.
-        self.file.flush().map_err(io_error)?;
-        self.file.sync()?;
-        let mut out = self.file.into_inner().map_err(io_error)?;
+        let finished = self.error.map_or_else(|| self.file.into_inner(), Err);
+        let mut out = finished.map_err(|error| self.output_error.or(error))?.inner;
         out.flush()?;
         Ok(out)
     }
@@ -129,16 +129,6 @@ impl<W: Write + Send> ParquetWriter<W> {
             Ok(())
         });
         self.error = written.err();
-    }
-}
-
-/// Gives the output's own error back, so that a full disk is known as one.
-fn io_error(error: ParquetError) -> io::Error {
-    match error {
-        ParquetError::External(inner) => {
-            inner.downcast::<io::Error>().map_or_else(io::Error::other, |error| *error)
-        }
-        other => io::Error::other(other),
     }
 }
 

@@ -1,12 +1,11 @@
 //! From one Avro value's bytes straight to its JSON.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::schema::{Content, Count, Schema, Type};
 use super::wire::Wire;
 use crate::calendar::DAY_SECONDS;
-use crate::read::json::Json;
+use crate::read::json::{Json, SortedMembers};
 use crate::read::{Fault, MAX_DEPTH, Result};
 
 /// The years -9999 to 9999, in days since 1970. The `avro` plugin leaves other times as numbers.
@@ -83,20 +82,17 @@ impl<'a> Datum<'a> {
         Ok(())
     }
 
-    /// Writes a map's entries in the order of their keys. Of equal keys, the last one counts.
     fn write_entries(&mut self, value: &'a Type) -> Result {
-        let (first, mut places) = (self.out.bytes.len(), BTreeMap::new());
+        let mut sorted = SortedMembers::after(self.out);
         while let count @ 1.. = self.wire.item_count()? {
             for _ in 0..count {
-                let (start, key) = (self.out.bytes.len(), self.wire.bytes()?);
+                let key = self.wire.bytes()?;
                 self.out.name(key)?;
                 self.write(value)?;
-                self.out.comma()?;
-                places.insert(key, start - first..self.out.bytes.len() - first);
+                sorted.end_member(key, self.out)?;
             }
         }
-        let unsorted = self.out.bytes.split_off(first);
-        places.into_values().for_each(|place| self.out.raw(&unsorted[place]));
+        sorted.finish(self.out);
         Ok(())
     }
 }

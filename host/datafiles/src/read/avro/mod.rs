@@ -38,7 +38,11 @@ impl AvroRows {
     pub fn open(source: Arc<Source>) -> Result<Self> {
         let mut file = Cursor { source, at: 4 };
         let (mut schema, mut codec) = (None, b"null".to_vec());
-        while let count @ (..0 | 1..) = file.long()? {
+        loop {
+            let count = file.long()?;
+            if count == 0 {
+                break;
+            }
             if count < 0 {
                 // The size of these entries, which is there for skipping them.
                 file.long()?;

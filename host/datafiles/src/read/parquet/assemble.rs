@@ -3,7 +3,7 @@
 use super::column::{Column, Value};
 use super::shape::{Kind, Node};
 use super::variant::Variant;
-use crate::read::json::Json;
+use crate::read::json::{Json, SortedMembers};
 use crate::read::{Fault, Result};
 
 pub struct Assembler<'a> {
@@ -36,15 +36,11 @@ impl Assembler<'_> {
                 self.out.close(b'}');
                 Ok(())
             }
-            Kind::List { repetition, item } => {
-                self.repeat(node, *repetition, *b"[]", |this| this.write(item))
-            }
-            Kind::Map { repetition, key, value } => {
-                self.repeat(node, *repetition, *b"{}", |this| {
-                    this.write_key(key)?;
-                    this.write(value)
-                })
-            }
+            Kind::List(item) => self.repeat(node, *b"[]", |this| this.write(item)),
+            Kind::Map { key, value } => self.repeat(node, *b"{}", |this| {
+                this.write_key(key)?;
+                this.write(value)
+            }),
             Kind::Variant(_) => {
                 let metadata = self.take_bytes(node.member("metadata"))?.unwrap_or_default();
                 self.write_variant(node, Variant::new(&metadata))
@@ -55,7 +51,6 @@ impl Assembler<'_> {
     fn repeat(
         &mut self,
         node: &Node,
-        repetition: i16,
         [open, close]: [u8; 2],
         mut write_item: impl FnMut(&mut Self) -> Result,
     ) -> Result {
@@ -67,7 +62,7 @@ impl Assembler<'_> {
         while has_item {
             write_item(self)?;
             self.out.comma()?;
-            has_item = self.columns[node.columns.start].repetition()? == repetition;
+            has_item = self.columns[node.columns.start].repetition()? > node.repetition;
         }
         self.out.close(close);
         Ok(())
@@ -96,6 +91,8 @@ impl Assembler<'_> {
         match &typed.kind {
             Kind::Struct(members) => {
                 self.out.raw(b"{");
+                // Their order would otherwise depend on which of them the writer has moved.
+                let mut sorted = SortedMembers::after(self.out);
                 for member in members {
                     if self.is_missing(&member.node)? {
                         self.pass(&member.node)?;
@@ -103,16 +100,17 @@ impl Assembler<'_> {
                     }
                     self.out.raw(&member.label);
                     self.write_variant(&member.node, variant)?;
-                    self.out.comma()?;
+                    sorted.end_member(member.name.as_bytes(), self.out)?;
                 }
-                if let Some(others) = encoded {
-                    variant.write_members(&others, self.out)?;
+                if let Some(others) = &encoded {
+                    variant.write_members(others, &mut sorted, self.out)?;
                 }
+                sorted.finish(self.out);
                 self.out.close(b'}');
                 Ok(())
             }
-            Kind::List { repetition, item } => {
-                self.repeat(typed, *repetition, *b"[]", |this| this.write_variant(item, variant))
+            Kind::List(item) => {
+                self.repeat(typed, *b"[]", |this| this.write_variant(item, variant))
             }
             _ => self.write_present(typed),
         }
@@ -154,8 +152,15 @@ impl Assembler<'_> {
         self.columns[node.columns.start].definition()
     }
 
-    /// A null or an empty list has one entry in each of its columns.
+    /// A null or an empty list has one entry in each of its columns. But for a null array of a
+    /// fixed size, DuckDB writes one for each item that the array would have had.
     fn pass(&mut self, node: &Node) -> Result {
-        self.columns[node.columns.clone()].iter_mut().try_for_each(Column::pass)
+        for column in &mut self.columns[node.columns.clone()] {
+            column.pass()?;
+            while column.repetition()? > node.repetition {
+                column.pass()?;
+            }
+        }
+        Ok(())
     }
 }

@@ -8,11 +8,12 @@ use std::fmt;
 use std::sync::Arc;
 
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
-use parquet::data_type::DataType;
+use parquet::data_type::{DataType, Int64Type};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::schema::types::ColumnDescPtr;
 
+use super::delta;
 use super::pages::{Allowance, Pages};
 use crate::read::input::Source;
 use crate::read::{Fault, Result};
@@ -55,7 +56,12 @@ impl Column {
         let (description, allowance) = (chunk.column_descr_ptr(), Allowance::default());
         let pages = Pages::new(source.clone(), chunk, rows, allowance.clone())
             .map_err(|error| in_column(&description, error))?;
-        let mut values = values_of(get_column_reader(description.clone(), Box::new(pages)));
+        let mut values = if delta::needs_widening(chunk) {
+            let reader = ColumnReaderImpl::new(delta::widened(&description)?, Box::new(pages));
+            typed::<Int64Type>(reader, |it| Value::Int32(*it as i32))
+        } else {
+            values_of(get_column_reader(description.clone(), Box::new(pages)))
+        };
         allowance.set(usize::MAX);
         // If there are too few, the next row finds out.
         values.skip(skipped as usize).map_err(|error| in_column(&description, error))?;
@@ -198,13 +204,14 @@ impl<T: DataType> Values for Typed<T> {
     }
 }
 
+fn typed<T: DataType>(
+    reader: ColumnReaderImpl<T>,
+    view: fn(&T::T) -> Value<'_>,
+) -> Box<dyn Values> {
+    Box::new(Typed { reader, batch: Vec::new(), view })
+}
+
 fn values_of(reader: ColumnReader) -> Box<dyn Values> {
-    fn typed<T: DataType>(
-        reader: ColumnReaderImpl<T>,
-        view: fn(&T::T) -> Value<'_>,
-    ) -> Box<dyn Values> {
-        Box::new(Typed { reader, batch: Vec::new(), view })
-    }
     match reader {
         ColumnReader::BoolColumnReader(reader) => typed(reader, |it| Value::Boolean(*it)),
         ColumnReader::Int32ColumnReader(reader) => typed(reader, |it| Value::Int32(*it)),

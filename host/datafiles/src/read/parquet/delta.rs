@@ -1,13 +1,34 @@
-//! A check of pages whose strings have their lengths in the delta encoding.
-//!
-//! The library takes memory for as many lengths as the data says it has. One damaged number there
-//! can ask for terabytes, and an allocation that fails ends the process.
+//! Two things about the delta encoding that the library does not cope with.
 
-use parquet::basic::Encoding;
+use std::sync::Arc;
+
+use parquet::basic::{self, Encoding};
 use parquet::column::page::Page;
-use parquet::schema::types::ColumnDescriptor;
+use parquet::errors::Result;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, Type};
 
-/// Whether the page has more lengths than values. Other damage is left for the library to find.
+/// Whether the column has 32-bit integers, all in this encoding.
+///
+/// DuckDB works out their deltas in 64 bits, and the library refuses those that need more than 32.
+/// So they are decoded as 64-bit integers. Their low halves are right whichever way they were made.
+pub fn needs_widening(chunk: &ColumnChunkMetaData) -> bool {
+    let mut of_values = chunk.encodings().filter(|encoding| *encoding != Encoding::RLE);
+    chunk.column_type() == basic::Type::INT32
+        && of_values.next() == Some(Encoding::DELTA_BINARY_PACKED)
+        && of_values.next().is_none()
+}
+
+pub fn widened(column: &ColumnDescriptor) -> Result<ColumnDescPtr> {
+    let wide = Arc::new(Type::primitive_type_builder(column.name(), basic::Type::INT64).build()?);
+    let (definition, repetition) = (column.max_def_level(), column.max_rep_level());
+    Ok(Arc::new(ColumnDescriptor::new(wide, definition, repetition, column.path().clone())))
+}
+
+/// Whether a page of strings has more lengths than values. Other damage is left for the library.
+///
+/// The library takes memory for as many lengths as the data says it has. One damaged number there
+/// can ask for terabytes, and an allocation that fails ends the process.
 pub fn has_too_many_lengths(page: &Page, column: &ColumnDescriptor) -> bool {
     let lists = match page.encoding() {
         Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use bytes::Bytes;
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::{ParquetError, Result};
 use parquet::file::metadata::ColumnChunkMetaData;
@@ -12,7 +13,7 @@ use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::ColumnDescPtr;
 
-use super::delta::{has_too_many_lengths, varint};
+use super::delta::{has_too_many_lengths, needs_widening, varint};
 use crate::MAX_ROW;
 use crate::read::input::Source;
 use crate::read::{Fault, MAX_BLOCK};
@@ -38,6 +39,7 @@ pub struct Pages {
     allowance: Allowance,
     /// The most values that a data page may say it has.
     max_values: u64,
+    is_widened: bool,
 }
 
 impl Pages {
@@ -59,7 +61,7 @@ impl Pages {
         // A list is decoded at once as far as its page goes, and each item is two bytes of JSON.
         let column = chunk.column_descr_ptr();
         let max_values = if column.max_rep_level() > 0 { MAX_ROW as u64 / 2 } else { rows };
-        Ok(Self { inner, column, allowance, max_values })
+        Ok(Self { inner, column, allowance, max_values, is_widened: needs_widening(chunk) })
     }
 }
 
@@ -69,6 +71,9 @@ impl PageReader for Pages {
             return Ok(None);
         }
         let Some(page) = self.inner.get_next_page()? else { return Ok(None) };
+        if self.is_widened && page.encoding() != Encoding::DELTA_BINARY_PACKED {
+            return Err(general("a page has an encoding that the footer does not list"));
+        }
         let max_values = if page.is_dictionary_page() {
             // Only the two booleans take less than a byte each.
             page.buffer().len().max(2) as u64

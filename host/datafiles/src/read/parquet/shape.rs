@@ -14,6 +14,8 @@ use crate::read::{Fault, MAX_DEPTH, Result, json};
 pub struct Node {
     /// The value is null if its columns' definition level is below this.
     pub definition: i16,
+    /// The repetition level of the list that it is in.
+    pub repetition: i16,
     /// The columns that it is made of. Only a row can have none.
     pub columns: Range<usize>,
     pub kind: Kind,
@@ -24,13 +26,8 @@ pub enum Kind {
     Struct(Vec<Member>),
     /// A struct whose members together are one value of any type.
     Variant(Vec<Member>),
-    /// A list or map goes on while its columns have this repetition level.
-    List {
-        repetition: i16,
-        item: Box<Node>,
-    },
+    List(Box<Node>),
     Map {
-        repetition: i16,
         key: Box<Node>,
         value: Box<Node>,
     },
@@ -52,7 +49,7 @@ impl Node {
 pub fn of_row(schema: &SchemaDescriptor) -> Result<Node> {
     let mut walk = Walk { schema, next_column: 0 };
     let members = walk.members(schema.root_schema(), Levels::default())?;
-    Ok(Node { definition: 0, columns: 0..walk.next_column, kind: Kind::Struct(members) })
+    Ok(Levels::default().node(0..walk.next_column, Kind::Struct(members)))
 }
 
 #[derive(Clone, Copy, Default)]
@@ -63,6 +60,10 @@ struct Levels {
 }
 
 impl Levels {
+    fn node(self, columns: Range<usize>, kind: Kind) -> Node {
+        Node { definition: self.definition, repetition: self.repetition, columns, kind }
+    }
+
     /// Those of an item of a list.
     fn repeated(self) -> Self {
         Self { definition: self.definition + 1, repetition: self.repetition + 1, ..self }
@@ -93,9 +94,7 @@ impl Walk<'_> {
             }
             Repetition::REPEATED => {
                 let item = Box::new(self.value(field, levels.repeated())?);
-                let columns = item.columns.clone();
-                let kind = Kind::List { repetition: levels.repetition + 1, item };
-                Ok(Node { definition: levels.definition, columns, kind })
+                Ok(levels.node(item.columns.clone(), Kind::List(item)))
             }
         }
     }
@@ -115,7 +114,7 @@ impl Walk<'_> {
         if self.next_column == first {
             return Err(Fault::damaged(format_args!("`{}` has no columns", field.name())));
         }
-        Ok(Node { definition: levels.definition, columns: first..self.next_column, kind })
+        Ok(levels.node(first..self.next_column, kind))
     }
 
     fn group(&mut self, group: &Type, levels: Levels) -> Result<Kind> {
@@ -139,14 +138,14 @@ impl Walk<'_> {
             [key, value] if is_map => {
                 let key = Box::new(self.field(key, inner)?);
                 let value = Box::new(self.field(value, inner)?);
-                return Ok(Kind::Map { repetition: inner.repetition, key, value });
+                return Ok(Kind::Map { key, value });
             }
             [item] if !is_item && repetition(item) != Repetition::REPEATED => {
                 self.field(item, inner)?
             }
             _ => self.value(repeated, inner)?,
         };
-        Ok(Kind::List { repetition: inner.repetition, item: Box::new(item) })
+        Ok(Kind::List(Box::new(item)))
     }
 }
 

@@ -3,7 +3,7 @@
 //! A value's first byte has its basic type in the low two bits, and details in the others.
 
 use crate::calendar::Unit;
-use crate::read::json::Json;
+use crate::read::json::{Json, SortedMembers};
 use crate::read::{Fault, MAX_DEPTH, Result};
 
 const PRIMITIVE: u8 = 0;
@@ -32,52 +32,50 @@ impl<'a> Variant<'a> {
             SHORT_STRING => out.string(part(rest, 0, details)?)?,
             OBJECT => {
                 out.raw(b"{");
-                self.write_members(value, out)?;
+                let mut sorted = SortedMembers::after(out);
+                self.write_members(value, &mut sorted, out)?;
+                sorted.finish(out);
                 out.close(b'}');
             }
             _ => {
                 out.raw(b"[");
-                self.write_items(rest, details & 4 != 0, 0, (details & 3) + 1, out)?;
+                let items = Items::new(rest, details & 4 != 0, 0, (details & 3) + 1)?;
+                for index in 0..items.count {
+                    self.inner()?.write(items.value(index)?, out)?;
+                    out.comma()?;
+                }
                 out.close(b']');
             }
         }
         Ok(())
     }
 
-    /// Writes an object without its braces, with a comma after each member.
-    pub fn write_members(self, object: &[u8], out: &mut Json) -> Result {
+    /// Writes an object without its braces.
+    pub fn write_members(
+        self,
+        object: &[u8],
+        sorted: &mut SortedMembers<'a>,
+        out: &mut Json,
+    ) -> Result {
         let (&first, rest) =
             object.split_first().filter(|(first, _)| *first & 3 == OBJECT).ok_or_else(damaged)?;
         let details = usize::from(first >> 2);
-        self.write_items(rest, details & 16 != 0, (details >> 2 & 3) + 1, (details & 3) + 1, out)
+        let members =
+            Items::new(rest, details & 16 != 0, (details >> 2 & 3) + 1, (details & 3) + 1)?;
+        for index in 0..members.count {
+            let name = self.name(members.id(index)?)?;
+            out.name(name)?;
+            self.inner()?.write(members.value(index)?, out)?;
+            sorted.end_member(name, out)?;
+        }
+        Ok(())
     }
 
-    /// The bytes are a count, an id for each name, the offsets and the values. An array has no ids.
-    fn write_items(
-        self,
-        bytes: &[u8],
-        is_large: bool,
-        id_width: usize,
-        offset_width: usize,
-        out: &mut Json,
-    ) -> Result {
+    fn inner(self) -> Result<Self> {
         if self.depth >= MAX_DEPTH {
             return Err(Fault::too_deep());
         }
-        let inner = Self { depth: self.depth + 1, ..self };
-        let ids = if is_large { 4 } else { 1 };
-        let count = unsigned(bytes, 0, ids)?;
-        let offsets = ids + count * id_width;
-        let values = offsets + (count + 1) * offset_width;
-        for index in 0..count {
-            if id_width > 0 {
-                out.name(self.name(unsigned(bytes, ids + index * id_width, id_width)?)?)?;
-            }
-            let start = values + unsigned(bytes, offsets + index * offset_width, offset_width)?;
-            inner.write(bytes.get(start..).ok_or_else(damaged)?, out)?;
-            out.comma()?;
-        }
-        Ok(())
+        Ok(Self { depth: self.depth + 1, ..self })
     }
 
     /// The metadata is a byte of details, a count, the offsets and the names.
@@ -87,6 +85,33 @@ impl<'a> Variant<'a> {
         let (count, start, end) = (number(0)?, number(1 + id)?, number(2 + id)?);
         let length = end.checked_sub(start).filter(|_| id < count).ok_or_else(damaged)?;
         part(self.metadata, 1 + (count + 2) * width + start, length)
+    }
+}
+
+/// An array or object is a count, an id for each name if it has names, the offsets and the values.
+struct Items<'a> {
+    count: usize,
+    /// From the ids on.
+    bytes: &'a [u8],
+    id_width: usize,
+    offset_width: usize,
+}
+
+impl<'a> Items<'a> {
+    fn new(bytes: &'a [u8], is_large: bool, id_width: usize, offset_width: usize) -> Result<Self> {
+        let count_width = if is_large { 4 } else { 1 };
+        let count = unsigned(bytes, 0, count_width)?;
+        Ok(Self { count, bytes: &bytes[count_width..], id_width, offset_width })
+    }
+
+    fn id(&self, index: usize) -> Result<usize> {
+        unsigned(self.bytes, index * self.id_width, self.id_width)
+    }
+
+    fn value(&self, index: usize) -> Result<&'a [u8]> {
+        let offset_at = |index| self.count * self.id_width + index * self.offset_width;
+        let offset = unsigned(self.bytes, offset_at(index), self.offset_width)?;
+        self.bytes.get(offset_at(self.count + 1) + offset..).ok_or_else(damaged)
     }
 }
 
