@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::{EventTime, Keying, Part, PartKind, Settings};
 
@@ -50,6 +51,9 @@ pub struct NodeSpec {
     pub drops_failure: bool,
     /// It is a sink in which a record can take the place of an earlier one that has the same name.
     pub replaces_by_name: bool,
+    /// It is set for a *rolling* sink, whose records last only once their lane has rolled. A lane does
+    /// so at most this long after the sink has taken a record.
+    pub rolls_after: Option<Duration>,
     /// The digest of a processor's plugin.
     pub plugin: Option<Arc<str>>,
     /// `true` makes the node's records sensitive, and `false` says that the content which it makes
@@ -78,6 +82,7 @@ impl NodeSpec {
             stateful: false,
             drops_failure: false,
             replaces_by_name: false,
+            rolls_after: None,
             plugin: None,
             sensitive: None,
             tables: Vec::new(),
@@ -234,6 +239,15 @@ impl Graph {
         let reached =
             self.downstream[node].iter().copied().filter(move |&it| it != node).chain([node]);
         reached.map(|it| &self.nodes[it]).filter(|spec| spec.stateful).map(|spec| &spec.name)
+    }
+
+    /// Whether this node's records can get to a rolling sink without passing through a durable queue.
+    pub fn feeds_rolling_sink(&self, node: usize) -> bool {
+        let readers = |node| {
+            let own = self.edges.iter().filter(|edge| edge.from == node).map(|edge| edge.to);
+            own.filter(|&reader| !self.nodes[reader].settings.queue.durable).collect()
+        };
+        reachable(node, readers).into_iter().any(|it| self.nodes[it].rolls_after.is_some())
     }
 
     /// The crossing that an input part sends its packs to. No edge leads there, since a lane ends

@@ -28,15 +28,15 @@ mod time;
 
 pub use blob::{BLOB_THRESHOLD, Blob, BlobContent, BlobWriter, Blobs, MemoryBlobs, Spool, Spooled};
 pub use commit::{
-    Completeness, Cut, Finished, Flaw, LaneSetup, Outcome, Output, Refusal, Refusals, SealedCut,
-    Sealing, Transactions,
+    Completeness, Cut, Finished, Flaw, LaneSetup, Outcome, Output, Refusal, Refusals, RollId,
+    SealedCut, Sealing, Transactions,
 };
 pub use error::{ErrorKind, HostFault, RecordError};
 pub use event::{Consequence, Event, Trouble};
 pub use flow::{
     Attempts, Barrier, BrokenAtEnd, Condition, Entry, Failing, Flow, Holder, LaneStatus,
-    MarkStatus, NodeStatus, Obstacle, QueueAppend, Queued, Resources, Rollback, RollbackError,
-    Save, Score, Sent, Stats, Trial, Unfinished,
+    MarkStatus, NodeStatus, Obstacle, QueueAppend, Queued, Resources, Roll, RollShare, Rollback,
+    RollbackError, Save, Score, Sent, Stats, Trial, Unfinished,
 };
 pub use gist::gist;
 pub use graph::{Edge, FAILURE, Graph, GraphError, Input, NodeSpec, Role, SUCCESS};
@@ -57,7 +57,8 @@ pub use record::{
 pub use rows::Rows;
 pub use session::{
     Abort, History, MAX_COUNTERS, Mirror, NamedRows, OnReport, Outputs, Parents, REMAINDER,
-    RememberedRows, Report, Reported, Rest, ScratchState, Session, SessionCopy, SessionResults,
+    RememberedRows, Report, Reported, Rest, RollPlace, ScratchState, Session, SessionCopy,
+    SessionResults,
 };
 pub use settings::{DEFAULT_IN_FLIGHT, Grouping, Limits, Order, QueueSettings, Settings};
 pub use state::{

@@ -232,6 +232,11 @@ impl Ledger {
         Some(Finished::new(Position(0), runs))
     }
 
+    /// How many source records are done.
+    pub fn done_count(&self) -> u64 {
+        self.done
+    }
+
     /// Where the source reads next, once it has said so.
     pub fn next(&self) -> Option<Position> {
         self.next

@@ -106,7 +106,7 @@ impl Subject {
 
 fn in_memory(mut nodes: Vec<NodeSpec>) -> Result<Graph, GraphError> {
     for node in &mut nodes {
-        node.settings.queue.durable = false;
+        (node.settings.queue.durable, node.rolls_after) = (false, None);
         // A test's records are written in its file, and its report has to show them.
         (node.sensitive, node.reads_sensitive_rows) = (None, false);
     }

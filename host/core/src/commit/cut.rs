@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::{Batch, CrossingShape, Finished, LaneId, Pack, Position, Refusals, Writes};
+use crate::{Batch, CrossingShape, Finished, LaneId, Pack, Position, Refusals, RollId, Writes};
 
 /// How a source commits one of its lanes.
 #[derive(Clone, Debug)]
@@ -32,6 +32,9 @@ pub struct LaneSetup {
     pub has_backlog: bool,
     /// Whether the lane begins stopped, and so gets no ticks until it is resumed.
     pub is_stopped: bool,
+    /// The [`roll`](Cut::roll) of the cut that the lane begins from. Only a source that commits
+    /// rolls together with its position sets it.
+    pub roll: Option<RollId>,
 }
 
 impl Default for LaneSetup {
@@ -47,6 +50,7 @@ impl Default for LaneSetup {
             reports_lag: false,
             has_backlog: false,
             is_stopped: false,
+            roll: None,
         }
     }
 }
@@ -70,6 +74,9 @@ pub struct Cut {
     pub outputs: Vec<Output>,
     /// The packs of exactly those records that have joined since the last cut, in order.
     pub packs: Vec<Pack>,
+    /// The lane's latest roll. Its files and those of earlier rolls have exactly what these records
+    /// gave to rolling sinks.
+    pub roll: Option<RollId>,
     pub completeness: Completeness,
 }
 
@@ -104,6 +111,7 @@ impl Cut {
         self.unlogged = later.unlogged;
         self.outputs.append(&mut later.outputs);
         self.packs.append(&mut later.packs);
+        self.roll = later.roll;
         self.completeness = self.completeness.max(later.completeness);
     }
 }

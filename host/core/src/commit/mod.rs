@@ -8,15 +8,18 @@
 //! - `takes` decides which records may join a cut.
 //! - `transactions` is the protocol for a source that commits its cuts in transactions.
 //! - `refusals` remembers the outputs that made a transaction fail, for when the lane is read again.
+//! - `roll_id` names the files that a cut commits.
 
 mod cut;
 mod finished;
 mod refusals;
+mod roll_id;
 mod takes;
 mod transactions;
 
 pub use cut::{Completeness, Cut, LaneSetup, Output};
 pub use finished::Finished;
 pub use refusals::{Flaw, Refusal, Refusals};
+pub use roll_id::RollId;
 pub(crate) use takes::{LaneProgress, TakeLog, Taken, join};
 pub use transactions::{Outcome, SealedCut, Sealing, Transactions};

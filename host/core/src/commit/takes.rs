@@ -31,6 +31,10 @@ pub(crate) struct TakeLog {
     writes: VecDeque<Write>,
     /// The packs of each entry that has any.
     packs: VecDeque<Vec<Pack>>,
+    /// What has joined the cuts of rolling lanes, and waits for a roll: first the part for the roll
+    /// that is being staged, and then the part for the next.
+    sealed: Vec<Taken>,
+    withheld: Vec<Taken>,
 }
 
 #[derive(Clone, Copy)]
@@ -117,11 +121,32 @@ impl TakeLog {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.takes.is_empty()
+        self.takes.is_empty() && self.sealed.is_empty() && self.withheld.is_empty()
     }
 
     pub fn writes(&self) -> impl Iterator<Item = &Write> {
-        self.writes.iter()
+        self.sealed.iter().chain(&self.withheld).flat_map(|run| &run.writes).chain(&self.writes)
+    }
+
+    /// Keeps entries that have joined a cut until their lane's next roll.
+    pub fn withhold(&mut self, mut run: Taken) {
+        match self.withheld.last_mut().filter(|last| last.lane == run.lane) {
+            Some(last) => {
+                last.inputs += run.inputs;
+                last.writes.append(&mut run.writes);
+                last.packs.append(&mut run.packs);
+            }
+            None => self.withheld.push(run),
+        }
+    }
+
+    /// Sets all that is withheld aside for the roll that begins.
+    pub fn seal(&mut self) {
+        self.sealed.append(&mut self.withheld);
+    }
+
+    pub fn take_sealed(&mut self) -> Vec<Taken> {
+        std::mem::take(&mut self.sealed)
     }
 
     /// Removes the lane's entries and their writes from the log.
@@ -132,6 +157,8 @@ impl TakeLog {
         let mut owners = self.takes.iter().filter(|take| take.has_packs).map(|take| take.lane);
         self.packs.retain(|_| owners.next() != Some(lane));
         self.takes.retain(|take| take.lane != lane);
+        self.sealed.retain(|run| run.lane != lane);
+        self.withheld.retain(|run| run.lane != lane);
     }
 
     /// The length of the longest prefix that has at most `takes` entries and splits no unit.

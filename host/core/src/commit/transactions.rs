@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Completeness, Cut, Finished, LaneId, Output, Pack, Time, Write, Writes};
+use crate::{Completeness, Cut, Finished, LaneId, Output, Pack, RollId, Time, Write, Writes};
 
 /// How long a lane is read between two sealed cuts.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -50,6 +50,8 @@ pub struct SealedCut {
     pub writes: Vec<Writes>,
     pub outputs: Vec<Output>,
     pub packs: Vec<Pack>,
+    /// The lane's latest roll, once the flow has given a cut that names one.
+    pub roll: Option<RollId>,
     /// Whether the lane has ended, if the source has asked to [commit that](Transactions::commit_ends).
     pub is_last: bool,
     /// Roughly how many bytes of memory `writes`, `outputs` and `packs` take.
@@ -98,8 +100,8 @@ struct Lane {
     state: LaneState,
     /// The progress, writes and outputs that have gathered since the last seal.
     open: SealedCut,
-    /// The finished set of the last sealed cut, or `None` if the lane's starting position or its
-    /// end has yet to be sealed.
+    /// The finished set of the last sealed cut, or `None` if the lane's starting position, its
+    /// roll or its end has yet to be sealed.
     sealed: Option<Finished>,
 }
 
@@ -174,7 +176,8 @@ impl Transactions {
     }
 
     pub fn handle_cut(&mut self, cut: Cut, now: Time) {
-        let Cut { lane: id, number, finished, writes, outputs, packs, completeness, .. } = cut;
+        let Cut { lane: id, number, finished, writes, outputs, packs, roll, completeness, .. } =
+            cut;
         writes.into_iter().for_each(|writes| self.handle_writes(id, writes));
         let Some(lane) = self.lanes.get_mut(&id) else { return };
         if matches!(lane.state, LaneState::Rewinding(_)) {
@@ -185,6 +188,10 @@ impl Transactions {
         lane.open.outputs.extend(outputs);
         lane.open.weight += packs.iter().map(|pack| pack.bytes.len()).sum::<usize>();
         lane.open.packs.extend(packs);
+        // A roll can be all that is new, if its records came from ticks.
+        if std::mem::replace(&mut lane.open.roll, roll) != roll {
+            lane.sealed = None;
+        }
         lane.state = match completeness {
             Completeness::Partial => return,
             Completeness::Drained => LaneState::Sealed,
@@ -348,7 +355,7 @@ impl Transactions {
         self.pending_since = self.pending_since().unwrap_or(now);
         let Some(lane) = self.lanes.get_mut(&id).filter(|lane| lane.has_progress()) else { return };
         let next = SealedCut::empty(id, lane.open.number, lane.open.finished.clone());
-        let next = SealedCut { is_last: lane.open.is_last, ..next };
+        let next = SealedCut { is_last: lane.open.is_last, roll: lane.open.roll, ..next };
         lane.sealed = Some(next.finished.clone());
         self.waiting.push(Arc::new(std::mem::replace(&mut lane.open, next)));
     }
@@ -356,7 +363,7 @@ impl Transactions {
 
 impl SealedCut {
     pub fn empty(lane: LaneId, number: u64, finished: Finished) -> Self {
-        let (writes, outputs, packs) = Default::default();
-        Self { lane, number, finished, writes, outputs, packs, is_last: false, weight: 0 }
+        let (writes, outputs, packs, roll) = Default::default();
+        Self { lane, number, finished, writes, outputs, packs, roll, is_last: false, weight: 0 }
     }
 }

@@ -27,6 +27,7 @@ impl Flow {
             refusals: (!setup.refusals.is_empty()).then(|| (setup.refusals.clone(), positions())),
             waits_for_cut: wiring.queues_for_state,
             is_made_again: wiring.queues_for_state && !self.has_stateless_ticks(lane, sink),
+            roll_place: lane.roll_place(&wiring.spec.name),
         }
     }
 

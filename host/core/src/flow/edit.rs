@@ -39,6 +39,7 @@ impl Flow {
             specs.iter().any(|(new, _)| {
                 (&new.name, new.role, is_durable(new)) == (&old.name, old.role, is_durable(old))
                     && division(new) == division(old)
+                    && new.rolls_after.is_some() == old.rolls_after.is_some()
             })
         };
         let leaving =
@@ -78,6 +79,8 @@ impl Flow {
         }
 
         self.lanes().into_iter().for_each(|lane| self.release_in_order(lane, now));
+        // The next save rolls the lanes that lead to a node which is emptying.
+        self.dirty |= self.lanes.keys().any(|&lane| self.withholds_cut(lane));
 
         // A session sends by the graph that it began under, which may be older than the present one.
         let sending = self.sessions.values().filter(|running| feeds_emptying(&running.wiring));
@@ -138,6 +141,7 @@ impl Flow {
             if !entry.is_some_and(is_fed) {
                 self.end(id);
             }
+            self.find_rolling_lanes(id);
             self.release_in_order(id, now);
         }
     }
@@ -208,6 +212,7 @@ impl Flow {
             let has_packs = self.has_uncut_takes(&spec.name) || self.has_stored_packs(spec.owner());
             records = records.max(usize::from(has_packs));
         }
+        records = records.max(self.records_awaiting_roll(id));
         Obstacle { node: node.name().clone(), records, penalized }
     }
 }

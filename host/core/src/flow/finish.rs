@@ -91,6 +91,7 @@ impl Flow {
         let tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
         self.record_takes(running, tags, report);
         self.keep_outputs(running, tags, report);
+        self.count_for_roll(running, report);
         self.apply_part_result(tally, running, tags, report);
 
         let continued = report.remainder.take().map(|Produced { batch, parents, .. }| {

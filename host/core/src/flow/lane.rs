@@ -7,6 +7,7 @@ use super::errors::Failure;
 use super::input_parts::InputProgress;
 use super::mark_ticks::LaneMarks;
 use super::node::Edit;
+use super::rolls::Rolling;
 use super::routing::{Shipment, Tally};
 use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
 use crate::queue::{Label, Parcel, Penalty, Tag};
@@ -64,6 +65,8 @@ pub(super) struct Lane {
     pub uncommitted: VecDeque<(u64, Writes)>,
     /// What sinks have left for the source since the last save.
     pub outputs: Vec<Output>,
+    /// It is set if the lane's cuts wait for its rolls.
+    pub rolling: Option<Box<Rolling>>,
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
@@ -137,6 +140,7 @@ impl Flow {
             setup,
             uncommitted: VecDeque::new(),
             outputs: Vec::new(),
+            rolling: None,
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
             inputs: BTreeMap::new(),
@@ -145,6 +149,7 @@ impl Flow {
             last_admitted: Time::default(),
         };
         self.lanes.insert(id, lane);
+        self.find_rolling_lanes(id);
         unlogged.into_iter().for_each(|writes| self.take_up_unlogged(id, writes));
         id
     }
@@ -221,6 +226,7 @@ impl Flow {
     /// sent on. Once its records have all finished, the next save gives a
     /// [`Drained`](crate::Completeness::Drained) cut.
     pub fn stop(&mut self, lane: LaneId) {
+        self.keep_stopped_after_roll(lane);
         if let Some(lane) = self.lanes.get_mut(&lane).filter(|lane| lane.reading == Reading::On) {
             lane.reading = Reading::Stopping;
             self.dirty = true;

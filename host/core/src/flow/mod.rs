@@ -5,6 +5,8 @@
 //! [`due`](Flow::due), runs the session, and hands the report to [`finish`](Flow::finish). And it
 //! stores each [`save`](Flow::save), whose cuts the sources may then commit.
 //!
+//! A driver that has rolling sinks also stages and publishes each [roll](Flow::poll_roll).
+//!
 //! A driver that reloads nodes, or lets them be interrupted, also runs their [trials](Flow::offer_trial).
 //!
 //! Any call may change what is due, so the driver asks again after each. Nothing needs polling.
@@ -27,6 +29,7 @@ mod local_crossings;
 mod mark_ticks;
 mod node;
 mod probation;
+mod rolls;
 mod routing;
 mod save;
 mod schedule;
@@ -54,6 +57,7 @@ pub use holders::Holder;
 pub use lane::{Entry, Unfinished};
 pub use mark_ticks::MarkStatus;
 pub use probation::{Barrier, Score};
+pub use rolls::{Roll, RollShare};
 pub use save::{QueueAppend, Save};
 pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
 pub use trials::Trial;
@@ -92,6 +96,7 @@ pub struct Flow {
     /// The writes for the next save, each with the lane that it counts against.
     storable: Vec<(LaneId, Writes)>,
     storing: Option<save::Storing>,
+    rolls: rolls::Rolls,
     /// Something has happened that the next save may want to carry.
     dirty: bool,
     /// How many saves have been taken, empty ones included.
@@ -138,6 +143,7 @@ impl Flow {
             states: BTreeMap::new(),
             storable: Vec::new(),
             storing: None,
+            rolls: rolls::Rolls::default(),
             dirty: false,
             saves: 0,
             in_flight,

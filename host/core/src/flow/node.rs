@@ -40,6 +40,8 @@ pub(super) struct Node {
     pub paced_until: Time,
     pub next_tick: Option<Time>,
     pub paused: bool,
+    /// Why a rolling sink's files cannot be staged or published. It takes no records meanwhile.
+    pub outage: Option<Arc<str>>,
     pub edit: Edit,
     pub stats: Stats,
     /// Sensitive records may have left something in the guest's memory or state. No edit undoes it.
@@ -124,6 +126,7 @@ impl Node {
             paced_until: Time::default(),
             next_tick: None,
             paused: false,
+            outage: None,
             edit: Edit::Unaffected,
             stats: Stats::default(),
             may_remember_sensitive: false,
@@ -157,7 +160,7 @@ impl Node {
 impl Wiring {
     /// Whether the order in which the node takes records decides which of them may join a cut.
     pub fn logs_takes(&self) -> bool {
-        self.spec.stateful || self.queues_for_state
+        self.spec.stateful || self.queues_for_state || self.spec.rolls_after.is_some()
     }
 
     pub fn failure(&self) -> usize {

@@ -14,9 +14,10 @@ use std::sync::Arc;
 
 use super::lane::{Lane, Reading};
 use super::node::Wiring;
-use super::{Flow, Running};
+use super::{Flow, Running, rolls};
 use crate::commit::{LaneProgress, TakeLog, Taken, join};
 use crate::queue::Tag;
+use crate::session::Fate;
 use crate::state::Table;
 use crate::{
     Completeness, Cut, LaneId, LaneSetup, Pack, RECEIPTS, Report, Scope, Time, Write, Writes,
@@ -57,7 +58,7 @@ pub(super) struct Storing {
 /// One map of state. That of a durable queue's sink stays empty, and only its log is used.
 pub(super) struct State {
     pub table: Arc<Table>,
-    log: TakeLog,
+    pub log: TakeLog,
     /// The node that such a sink stores for.
     stores_for: Option<Arc<str>>,
 }
@@ -94,12 +95,14 @@ impl Flow {
 
     /// Takes all that can be made lasting now. There is no other until [`stored`](Self::stored).
     pub fn save(&mut self, now: Time) -> Option<Save> {
+        self.dirty |= self.roll_alarm().is_some_and(|alarm| alarm <= now);
         if !self.wants_save() {
             return None;
         }
         self.dirty = false;
         self.saves += 1;
         let (mut cuts, appends) = self.cut_lanes();
+        self.advance_rolls(&mut cuts, now);
         for (lane, deletions) in self.finished_packs() {
             self.lane_mut(lane).other_bytes += weight(&deletions.writes);
             self.storable.push((lane, deletions));
@@ -107,14 +110,15 @@ impl Flow {
         let mut closed = Vec::new();
         for id in self.lanes() {
             self.tell_finished(id, now);
-            let completeness = self.complete(id);
+            let rolls = self.lanes[&id].rolling.is_some();
+            let completeness = if rolls { Completeness::Partial } else { self.complete(id) };
             let system_time = self.clock_offset().to_system(now);
             let lane = self.lanes.get_mut(&id).expect("it was listed above");
             let LaneSetup { refusals, finished, .. } = &mut lane.setup;
             if !refusals.is_empty() && refusals.are_over(finished.position(), system_time) {
                 *refusals = Arc::default();
             }
-            if completeness != Completeness::Partial || !lane.outputs.is_empty() {
+            if completeness != Completeness::Partial || !(rolls || lane.outputs.is_empty()) {
                 let cut = cuts.entry(id).or_insert_with(|| lane.cut(id, self.saves));
                 (cut.completeness, cut.outputs) = (completeness, std::mem::take(&mut lane.outputs));
                 // The source has a bound of its own on what it has not committed.
@@ -123,7 +127,7 @@ impl Flow {
             if let Some(cut) = cuts.get_mut(&id).filter(|_| lane.setup.unlogged.is_some()) {
                 cut.unlogged = lane.uncommitted.iter().map(|(_, writes)| writes.clone()).collect();
             }
-            if lane.reading == Reading::Over && lane.uncommitted.is_empty() {
+            if lane.reading == Reading::Over && lane.uncommitted.is_empty() && !lane.has_roll() {
                 closed.push(id);
             }
         }
@@ -253,7 +257,11 @@ impl Flow {
         let lane = self.lanes.get_mut(&running.lane).expect("a lane's sessions end with it");
         lane.other_bytes += writes.iter().map(|(_, write)| write.weight()).sum::<usize>();
         let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
-        let taken = report.taken().map(|row| (row, tags[row as usize].ticket));
+        // A rolling sink's log counts the records that it has written, and so none that it refused.
+        let rolls = running.wiring.spec.rolls_after.is_some();
+        let taken =
+            report.taken().filter(|&row| !rolls || report.fates[row as usize] == Fate::Settled);
+        let taken = taken.map(|row| (row, tags[row as usize].ticket));
         let log = &mut state.expect("it was made above").log;
         let start = log.len();
         log.record(running.lane, &mut lane.ledger, taken, writes);
@@ -266,7 +274,7 @@ impl Flow {
 
     /// Takes back the writes of a lane that has left `lanes`, unless they are committed.
     pub(super) fn withdraw_writes(&mut self, id: LaneId, lane: &Lane) {
-        if lane.ledger.is_empty() && lane.uncommitted.is_empty() {
+        if lane.ledger.is_empty() && lane.uncommitted.is_empty() && lane.rolling.is_none() {
             return;
         }
         self.dirty = true;
@@ -296,7 +304,9 @@ impl Flow {
                 .unzip();
             let before: Vec<_> = lanes.iter().map(|(_, it)| it.setup.finished.clone()).collect();
             let mut progress: Vec<_> = lanes.iter_mut().map(|(id, it)| it.progress(*id)).collect();
-            let taken = join(&mut progress, &mut logs);
+            let mut taken = join(&mut progress, &mut logs);
+            let nodes = maps.iter().map(|(scope, _)| &scope.node);
+            rolls::withhold(lanes, nodes.zip(logs), &mut taken);
 
             let mut stores_locally = false;
             for ((scope, stores_for), runs) in maps.into_iter().zip(taken) {
@@ -358,7 +368,7 @@ impl Flow {
     }
 
     /// Notes whether a lane that has stopped or ended has just been cut with nothing left behind.
-    fn complete(&mut self, id: LaneId) -> Completeness {
+    pub(super) fn complete(&mut self, id: LaneId) -> Completeness {
         let lane = &self.lanes[&id];
         let is_waiting = lane.reading == Reading::Stopping || lane.ended;
         if !is_waiting || lane.reading == Reading::Over || !lane.ledger.is_empty() {
@@ -403,11 +413,12 @@ impl Flow {
 impl Lane {
     fn progress(&mut self, id: LaneId) -> LaneProgress<'_> {
         let (finished, max_ranges) = (&mut self.setup.finished, self.setup.max_ranges);
+        let finished = self.rolling.as_mut().map_or(finished, |rolling| &mut rolling.joined);
         LaneProgress { id, ledger: &mut self.ledger, finished, max_ranges }
     }
 
     /// A cut of the lane as it is, with no writes or outputs yet.
-    fn cut(&self, id: LaneId, number: u64) -> Cut {
+    pub(super) fn cut(&self, id: LaneId, number: u64) -> Cut {
         let finished = self.setup.finished.clone();
         let (writes, unlogged, outputs, packs) = Default::default();
         Cut {
@@ -418,6 +429,7 @@ impl Lane {
             unlogged,
             outputs,
             packs,
+            roll: self.setup.roll,
             completeness: Completeness::Partial,
         }
     }
@@ -432,10 +444,10 @@ impl Lane {
     }
 }
 
-fn weight(writes: &[Write]) -> usize {
+pub(super) fn weight(writes: &[Write]) -> usize {
     writes.iter().map(Write::weight).sum()
 }
 
-fn packs_weight(packs: &[Pack]) -> usize {
+pub(super) fn packs_weight(packs: &[Pack]) -> usize {
     packs.iter().map(|pack| size_of::<Pack>() + pack.bytes.len()).sum()
 }

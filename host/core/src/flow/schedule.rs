@@ -109,6 +109,7 @@ impl Flow {
         let has_instance = node.wiring.spec.role == Role::Sink
             || node.in_sessions.sessions < node.settings().concurrency;
         let is_free = !node.is_halted()
+            && node.outage.is_none()
             && self.comparison(node).is_none()
             && self.missing_table(node).is_none();
         (has_instance && is_free && self.blocker(node).is_none())
@@ -136,6 +137,7 @@ impl Flow {
         queue.load().ready > 0
             && !self.is_occupied(node, lane)
             && !self.waits_for_readers(node, lane)
+            && !self.is_a_roll_ahead(node, lane)
     }
 
     /// How long the lane's partial groups wait for more records, unless they go out at once.

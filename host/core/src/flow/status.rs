@@ -182,8 +182,11 @@ impl Flow {
                 id,
                 name: lane.name.text().clone(),
                 entry: lane.entry,
-                unfinished: lane.ledger.unfinished().count(),
-                position: lane.ledger.first_position(),
+                unfinished: lane.ledger.unfinished().count() + lane.withheld_records(),
+                position: match lane.withheld_records() {
+                    0 => lane.ledger.first_position(),
+                    _ => Some(lane.setup.finished.position()),
+                },
                 oldest: lane.ledger.oldest(),
                 bytes: lane.weight(),
             }
@@ -193,7 +196,7 @@ impl Flow {
 
     /// Where the record at the lane's position was read, if a flowfile of it still tells.
     pub fn first_unfinished(&self, lane: LaneId) -> Option<Origin> {
-        let ledger = &self.lanes.get(&lane)?.ledger;
+        let ledger = &self.lanes.get(&lane).filter(|lane| lane.withheld_records() == 0)?.ledger;
         let first = ledger.unfinished().next()?;
         let queues = self.nodes.values().filter_map(|node| node.queues.get(&lane));
         let running = self.sessions.values().filter(|running| running.lane == lane);
@@ -242,6 +245,9 @@ impl Flow {
         let is_source = node.wiring.spec.role == Role::Source;
         if node.paused {
             return Condition::Paused;
+        }
+        if node.outage.is_some() {
+            return Condition::Yielding { until: now, reason: node.outage.clone() };
         }
         let broken = node.is_broken();
         let has_records = node.load.records() + node.in_sessions.records > 0;

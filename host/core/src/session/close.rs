@@ -55,6 +55,7 @@ impl Session {
             ending,
             fresh: true,
             destination: self.destination,
+            full_at: self.full_at,
             wants_tick_again: self.wants_tick_again,
             part_result,
         }

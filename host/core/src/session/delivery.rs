@@ -14,6 +14,17 @@ pub(crate) struct DeliveryTerms {
     pub refusals: Option<(Arc<Refusals>, Vec<Option<Position>>)>,
     pub waits_for_cut: bool,
     pub is_made_again: bool,
+    pub roll_place: RollPlace,
+}
+
+/// Where a session of a rolling sink stands in its lane. The records that the sink has written in a
+/// lane are numbered from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RollPlace {
+    /// The number that the first record written in this session gets.
+    pub next: u64,
+    /// The records before this one belong to rolls that have begun.
+    pub rolled: u64,
 }
 
 impl Session {
@@ -49,5 +60,14 @@ impl Session {
     /// would not get what a node without state has made of a tick.
     pub fn is_made_again(&self) -> bool {
         self.offer.terms.is_made_again
+    }
+
+    pub fn roll_place(&self) -> RollPlace {
+        self.offer.terms.roll_place
+    }
+
+    /// Says that a rolling sink has enough of this lane's records for a roll.
+    pub fn ask_for_roll(&mut self) {
+        self.full_at = Some(self.roll_place());
     }
 }

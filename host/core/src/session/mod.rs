@@ -24,6 +24,7 @@ pub use copy::{
     Mirror, NamedRows, OnReport, RememberedRows, ScratchState, SessionCopy, SessionResults,
 };
 pub(crate) use delivery::DeliveryTerms;
+pub use delivery::RollPlace;
 pub use inputs::History;
 pub use outputs::{Outputs, REMAINDER};
 pub(crate) use parts::{InputTerms, PartResult};
@@ -130,6 +131,8 @@ pub struct Session {
     spent: usize,
     /// Set by a sink that leaves its records for the source to write.
     destination: Option<Arc<str>>,
+    /// Set by a rolling sink that asks for a roll.
+    full_at: Option<RollPlace>,
     wants_tick_again: bool,
     part_result: Option<PartResult>,
 }
@@ -174,6 +177,7 @@ impl Session {
             rest: None,
             spent: 0,
             destination: None,
+            full_at: None,
             wants_tick_again: false,
             part_result: None,
         }

@@ -32,6 +32,8 @@ pub struct Report {
     pub(crate) fresh: bool,
     /// Where the settled inputs go, if a sink has left them for the source to write.
     pub(crate) destination: Option<Arc<str>>,
+    /// Where the session stood, if a rolling sink has asked for a roll.
+    pub(crate) full_at: Option<super::RollPlace>,
     /// The guest has more to do for the mark tick among its inputs.
     pub(crate) wants_tick_again: bool,
     pub(crate) part_result: Option<PartResult>,

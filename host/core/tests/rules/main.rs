@@ -4,6 +4,8 @@ mod errors;
 mod merges;
 mod probation;
 mod rig;
+mod rolls;
+mod rolls_rig;
 mod sessions;
 mod slow_records;
 mod state;
