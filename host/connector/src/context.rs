@@ -16,6 +16,8 @@ pub struct Context {
     pub base: PathBuf,
     pub bookmarks: Arc<dyn Bookmarks>,
     pub blobs: Arc<dyn Blobs>,
+    /// A folder on the data directory's disk, for temporary files that have no name.
+    pub scratch: PathBuf,
     pub needs: FlowNeeds,
 }
 
@@ -34,6 +36,8 @@ pub struct FlowNeeds {
     pub transaction: Option<Transaction>,
     /// Whether the source's lanes carry the marks of a node with `event-time`.
     pub has_marks: bool,
+    /// Whether the source's lanes lead to a rolling sink, and so have cuts that name rolls.
+    pub has_rolls: bool,
     /// The crossings to which the source's lanes may send packs.
     pub crossings: Vec<Crossing>,
     /// It is set for the source that reads a crossing, in place of what its settings name. Those are a
@@ -72,7 +76,8 @@ impl Context {
     /// For a connector that has no data directory, such as one that is opened only to be checked.
     pub fn detached(node: &str, base: &Path, needs: FlowNeeds) -> Self {
         let (bookmarks, blobs) = (Arc::new(NoBookmarks), Arc::new(MemoryBlobs));
-        Self { node: node.into(), base: base.to_owned(), bookmarks, blobs, needs }
+        let scratch = std::env::temp_dir();
+        Self { node: node.into(), base: base.to_owned(), bookmarks, blobs, scratch, needs }
     }
 }
 

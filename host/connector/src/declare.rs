@@ -1,6 +1,7 @@
 //! What a connector's settings tell the planner, which knows no connector by name.
 
 use std::path::Path;
+use std::time::Duration;
 
 use crate::{Context, FlowNeeds, Sink, SinkConnection, Source};
 
@@ -39,6 +40,13 @@ pub trait SinkConnector {
 
     /// How a source can write this sink's records in its own transactions, or `None` if no source can.
     fn connection(&self) -> Option<SinkConnection> {
+        None
+    }
+
+    /// For a *rolling* sink, the longest that a record may wait for its lane's roll. Such a sink has a
+    /// [`Stager`](crate::Stager). What it marks as written need not survive a crash, because its lanes'
+    /// cuts are committed only with the files that it stages. So it keeps an exactly-once flow's promise.
+    fn rolls_after(&self) -> Option<Duration> {
         None
     }
 

@@ -10,6 +10,7 @@ pub mod envelope;
 mod secret;
 mod sink;
 mod source;
+mod stager;
 mod table;
 mod template;
 pub mod units;
@@ -21,5 +22,6 @@ pub use sink::{Delivery, Sink};
 pub use source::{
     Arrival, BookmarkChange, Bookmarks, Committer, Flush, Intake, Phase, Room, Source, SourceState,
 };
+pub use stager::Stager;
 pub use table::{PassEnd, TablePass, TableSource};
 pub use template::Template;

@@ -5,6 +5,8 @@ use std::time::Duration;
 
 use headrace_core::{Batch, RecordError, Report, Session};
 
+use crate::Stager;
+
 /// Writes records, on a thread of its own.
 pub trait Sink: Send {
     /// Takes what is ready: at most one delivery for each lane, unless the node has `order: any`.
@@ -19,6 +21,12 @@ pub trait Sink: Send {
     /// instances write different deliveries at the same time. It must not connect yet. `None` means
     /// that a second writer would gain nothing, as with one file.
     fn another(&self) -> Option<Box<dyn Sink>> {
+        None
+    }
+
+    /// A [rolling](crate::SinkConnector::rolls_after) sink is asked for this once, before its first
+    /// write. After a reload it must take over the records that the `previous` stager has not staged.
+    fn stager(&mut self, _previous: Option<&dyn Stager>) -> Option<Arc<dyn Stager>> {
         None
     }
 
@@ -86,6 +94,11 @@ impl Delivery {
     /// `destination` in a transaction. Returns false if that source has no transactions.
     pub fn leave_to_source(&mut self, destination: &Arc<str>) -> bool {
         self.session_mut().leave_to_source(destination)
+    }
+
+    /// Says that a rolling sink has enough of this lane's records for a roll.
+    pub fn ask_for_roll(&mut self) {
+        self.session_mut().ask_for_roll();
     }
 
     fn session_mut(&mut self) -> &mut Session {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use headrace_core::{Arrival, Room};
-use headrace_core::{Cut, HostFault, LaneId, LaneSetup, Scope, StateStore, Stream};
+use headrace_core::{Cut, HostFault, LaneId, LaneSetup, RollId, Scope, StateStore, Stream};
 
 use crate::Context;
 
@@ -43,6 +43,10 @@ pub trait Intake: Send + Sync {
 
     /// One cut for each lane that has had any since the last call.
     fn cuts(&self) -> Vec<Cut>;
+
+    /// For a lane that was opened with a [`roll`](LaneSetup::roll): a cut that names this one is
+    /// committed, so its files may be published. That must be said of the first roll too.
+    fn roll_committed(&self, _lane: LaneId, _roll: RollId) {}
 
     /// These lanes get no room and no ticks, and their partial batches go out. Each gets a complete
     /// cut when nothing of it is left.

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use headrace_core::{Finished, Position};
+use headrace_core::{Finished, Position, RollId};
 use serde::{Deserialize, Serialize};
 
 use crate::StateHome;
@@ -41,6 +41,9 @@ pub struct Stamp {
     /// Only then has the lane told the crossings of its end, or closed all its windows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub ended: bool,
+    /// If the partition has ever fed a rolling sink, the last roll, whose files may not be published yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub roll: Option<RollId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,7 +59,13 @@ struct Metadata {
 impl Stamp {
     pub fn new(topic: TopicId) -> Self {
         let (state, started, series, cut, crossings) = Default::default();
-        Self { topic, state, started, series, cut, crossings, ended: false }
+        Self { topic, state, started, series, cut, crossings, ended: false, roll: None }
+    }
+
+    /// Whether a lane may be read only once Kafka has this stamp. Until then, the next run would not
+    /// find the cuts that the lane has stored, or the files that it has staged.
+    pub fn must_be_committed_first(&self) -> bool {
+        self.series.is_some() || self.roll.is_some()
     }
 
     pub fn read(metadata: &str) -> Option<Self> {

@@ -86,7 +86,8 @@ impl OpenedNodes {
                     plugins.insert(id, instances);
                     state.pool.has(id)
                 }
-                Some(Job::Write(sink)) => {
+                Some(Job::Write(mut sink)) => {
+                    state.add_stager(shared, &name, &mut *sink);
                     let has_thread = state.sinks.insert(id, Some(sink)).is_some();
                     if !has_thread {
                         state.lifecycle.connector_threads += 1;
@@ -99,6 +100,7 @@ impl OpenedNodes {
                 state.flow.reloaded(id);
             }
         }
+        state.drop_stagers_of_removed_sinks();
         state.pool.assign(shared, &state.flow, plugins);
         self.updates.drain(..).for_each(|context| state.update_source(context));
     }
@@ -163,6 +165,7 @@ fn context(
         base: plan.base.clone(),
         bookmarks: Arc::new(StoredBookmarks(shared.data.bookmarks(name, role))),
         blobs: shared.data.blobs(),
+        scratch: shared.data.path().to_owned(),
         needs: needs.clone(),
     }
 }

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::anyhow;
 use headrace_connector::{Committer, Context, Flush, Intake, Phase, Source, SourceState};
 use headrace_core::{
-    Arrival, Cut, Entry, Event, LaneId, LaneName, LaneSetup, NodeId, Room, Save, Stream,
+    Arrival, Cut, Entry, Event, LaneId, LaneName, LaneSetup, NodeId, RollId, Room, Save, Stream,
 };
 use headrace_plan::Delivery;
 use headrace_store::Positions;
@@ -22,7 +22,7 @@ pub(super) use self::replays::Replays;
 use self::source_state::StateOfSource;
 use super::masking::mask_arrival;
 use super::saves::LocalCommitter;
-use super::shared::Shared;
+use super::shared::{Locked, Shared};
 use super::state::{Sources, State};
 use super::{GRACE, Stage};
 
@@ -94,6 +94,7 @@ impl State {
         for lane in save.closed {
             self.sources.lanes.remove(&lane);
             self.sources.replays.forget(lane);
+            self.rolls.forget(lane);
         }
         for feed in self.sources.feeds.values_mut() {
             let reached = feed.awaited.take_if(|number| self.flow.has_saved(*number));
@@ -124,7 +125,9 @@ impl State {
         for lane in self.sources.replays.logged_by(&[lane]).into_iter().chain([lane]) {
             self.flow.withdraw(lane);
             self.sources.lanes.remove(&lane);
+            self.rolls.forget(lane);
         }
+        self.show_outages();
         self.sources.replays.forget(lane);
     }
 }
@@ -234,7 +237,11 @@ impl Inlet {
         name: LaneName,
         setup: LaneSetup,
     ) -> LaneId {
+        let commits_rolls = setup.roll.is_some();
         let lane = state.flow.open_with(entry, name, setup);
+        if commits_rolls {
+            state.rolls.keep_at_source(lane);
+        }
         let committer = state.sources.feeds.get(&self.feed).and_then(|feed| feed.committer.clone());
         state.sources.lanes.insert(lane, OpenLane { feed: self.feed, lag: None, committer });
         lane
@@ -337,6 +344,10 @@ impl Intake for Inlet {
         taken.into_iter().flat_map(BTreeMap::into_values).collect()
     }
 
+    fn roll_committed(&self, lane: LaneId, roll: RollId) {
+        self.shared.lock().rolls.committed(lane, roll);
+    }
+
     fn stop(&self, lanes: &[LaneId]) {
         let mut state = self.shared.lock();
         lanes.iter().for_each(|&lane| state.flow.stop(lane));
@@ -353,16 +364,31 @@ impl Intake for Inlet {
         let lanes = [lanes, &self.shared.lock().sources.replays.logged_by(lanes)].concat();
         self.stop(&lanes);
         let mut state = self.shared.lock();
+        let (deadline, rolling) = (self.shared.now() + grace, lanes.clone());
         let have_finished = move |state: &State| {
             state.lifecycle.stage >= Stage::Stopping
                 || lanes.iter().all(|&lane| state.flow.is_quiet(lane))
         };
-        state.wait_until(Some(self.shared.now() + grace), have_finished.clone());
-        let is_late = !have_finished(&state);
-        let wanted = state.flow.next_save();
-        state.wait_until(Some(self.shared.now() + GRACE), move |state| {
-            state.lifecycle.stage == Stage::Stopped || state.flow.has_saved(wanted)
-        });
+        state.wait_until(Some(deadline), have_finished.clone());
+        let mut is_late = !have_finished(&state);
+        let save = |state: &mut Locked<'_>| {
+            let wanted = state.flow.next_save();
+            state.wait_until(Some(self.shared.now() + GRACE), move |state| {
+                state.lifecycle.stage == Stage::Stopped || state.flow.has_saved(wanted)
+            });
+        };
+        save(&mut state);
+        // A lane that rolls has been cut only when its files are staged.
+        let is_staging = move |state: &State| {
+            let is_staging = |&lane| state.flow.withholds_cut(lane) && state.rolls.can_go_on(lane);
+            state.lifecycle.stage < Stage::Stopping && rolling.iter().any(is_staging)
+        };
+        if is_staging(&state) {
+            let staging = is_staging.clone();
+            state.wait_until(Some(deadline), move |state| !staging(state));
+            is_late |= is_staging(&state);
+            save(&mut state);
+        }
         drop(state);
         if is_late {
             tracing::warn!(

@@ -18,6 +18,7 @@ mod pool;
 mod refusals;
 mod reload;
 mod removed_crossings;
+mod rolls;
 mod saves;
 mod shared;
 mod state;
@@ -167,7 +168,8 @@ impl Runtime {
             let deadline = shared.now() + self.drain;
             state.wait_until(Some(deadline), |state| {
                 state.lifecycle.stop_requests > 1
-                    || state.flow.lanes().into_iter().all(|lane| state.flow.is_quiet(lane))
+                    || (state.flow.lanes().into_iter().all(|lane| state.flow.is_quiet(lane))
+                        && !state.has_rolls_to_finish())
             });
         }
 
@@ -183,6 +185,7 @@ impl Runtime {
         for feed in state.sources.feeds.values() {
             tracing::warn!(node = %feed.name, "it did not stop in time, so its last progress may be read again");
         }
+        state.report_unfinished_rolls();
         let error = state.lifecycle.error.take();
         let first = |lane| Some((lane, state.flow.first_unfinished(lane)?));
         let first_unfinished = state.flow.lanes().into_iter().filter_map(first).collect();

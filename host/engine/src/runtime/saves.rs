@@ -34,7 +34,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
             let is_urgent = || state.lifecycle.stage == Stage::Stopping || state.flow.awaits_save();
             match state.lifecycle.stage {
                 Stage::Stopped => Some(Time::default()),
-                _ if !state.flow.wants_save() => None,
+                _ if !state.flow.wants_save() => state.flow.roll_alarm(),
                 _ if is_urgent() => Some(Time::default()),
                 _ => Some(not_before),
             }
@@ -45,7 +45,9 @@ pub(super) fn run(shared: &Arc<Shared>) {
         let began = shared.now();
         let Some(mut save) = state.flow.save(began) else { continue };
         state.add_receipts(&mut save);
+        state.take_up_rolls();
         let mut positions = state.take_positions();
+        let has_roll = state.rolls.add_position(&save, &mut positions);
         let State { provisional, flow, .. } = &mut *state;
         let grown;
         (positions.settled, grown) = provisional.settle(&save.appends, flow);
@@ -54,7 +56,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
         let interval = if has_writes { INTERVAL_WITH_WRITES } else { INTERVAL };
         not_before = began + interval.max(shared.now().since(began) * REST_FACTOR);
 
-        let needs_positions = !(save.writes.is_empty() && positions.settled.is_empty());
+        let needs_positions = has_roll || !(save.writes.is_empty() && positions.settled.is_empty());
         if needs_positions || !positions.is_empty() {
             let committers: Vec<_> = save
                 .cuts
@@ -74,6 +76,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
         }
         state.stored.note_growth(grown);
         state.flow.stored();
+        state.rolls.stored(&mut save);
         state.publish(save);
     }
 }

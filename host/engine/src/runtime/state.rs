@@ -9,6 +9,7 @@ use headrace_plan::Plan;
 
 use super::intake::{Feed, FeedId, OpenLane, Replays};
 use super::pool::Pool;
+use super::rolls::Rolls;
 use super::tables::Tables;
 use super::versions::PreviousVersions;
 use super::{Refusal, Reload, Stage};
@@ -26,6 +27,7 @@ pub(crate) struct State {
     pub(super) tables: Tables,
     /// The nodes that have a sink's thread, each with the new sink that it has yet to take up.
     pub(super) sinks: BTreeMap<NodeId, Option<Box<dyn Sink>>>,
+    pub(super) rolls: Rolls,
     pub(super) reloads: Reloads,
     /// Why the last save could not be stored.
     pub(super) storage_fault: Option<String>,
@@ -88,6 +90,7 @@ impl State {
             previous_versions: PreviousVersions::new(),
             tables: Tables::default(),
             sinks: BTreeMap::new(),
+            rolls: Rolls::default(),
             reloads: Reloads::default(),
             storage_fault: None,
             step_watches: 0,
@@ -111,6 +114,7 @@ impl State {
             && self.stored.is_empty()
             && self.provisional.is_empty()
             && self.flow.is_done()
+            && self.rolls.is_idle()
             && self.sources.feeds.values().all(|feed| feed.exhausted)
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use headrace_core::{Arrival, Batch, LaneId, Position, Room, Unfinished};
+use headrace_core::{Arrival, Batch, Finished, LaneId, Position, Room, Unfinished};
 use headrace_store::{Entry, EntryId, Progress, Tag};
 
 use super::logged::Logged;
@@ -100,8 +100,13 @@ impl Holdings {
     }
 
     /// Notes what the flow has finished or tried, and returns the entries that this changes.
-    /// `unfinished` is in order of position.
-    pub fn settle(&mut self, unfinished: &[Unfinished], now: Instant) -> Vec<Progress> {
+    /// `unfinished` is in order of position. If the lane rolls, only the `rolled` records may go.
+    pub fn settle(
+        &mut self,
+        unfinished: &[Unfinished],
+        rolled: Option<&Finished>,
+        now: Instant,
+    ) -> Vec<Progress> {
         let (mut unfinished, mut progress) = (unfinished.iter().peekable(), Vec::new());
         for Held { id, base, left, weights, stored, since } in &mut self.entries {
             let (before, mut tried) = (left.len(), false);
@@ -110,6 +115,7 @@ impl Holdings {
                 let Some(record) = unfinished.next_if(|record| record.position == position) else {
                     let is_awaited = |logged: &Logged| !logged.is_committed(*id, tag.row);
                     return position >= self.admitted
+                        || rolled.is_some_and(|rolled| !rolled.contains(position))
                         || self.logged.as_ref().is_some_and(is_awaited);
                 };
                 // A record that has gone on to later nodes has no attempts here.

@@ -317,9 +317,9 @@ impl Reader {
         let (inlet, now) = (self.inlet.clone(), Instant::now());
         let (mut progress, mut save) = self.unsaved.take().unwrap_or_default();
         for holdings in self.holdings().filter(|holdings| !holdings.is_settled()) {
-            let unfinished;
-            (unfinished, save) = inlet.unfinished(holdings.lane);
-            progress.append(&mut holdings.settle(&unfinished, now));
+            let (unfinished, rolled);
+            (unfinished, rolled, save) = inlet.unfinished(holdings.lane);
+            progress.append(&mut holdings.settle(&unfinished, rolled.as_ref(), now));
         }
         for queue in self.queues.values_mut() {
             queue.closing.retain(|holdings| !holdings.is_settled());

@@ -14,7 +14,7 @@ use anyhow::Context as _;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use headrace_connector::{BookmarkChange, Bookmarks, Committer, SourceState};
-use headrace_core::{Cut, Finished, HostFault, LaneId, Writes};
+use headrace_core::{Cut, Finished, HostFault, LaneId, RollId, Writes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +43,7 @@ type CommitId = (u32, Option<u64>);
 pub struct UnloggedCut {
     pub finished: Finished,
     pub writes: Vec<Writes>,
+    pub roll: Option<RollId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -51,6 +52,8 @@ struct Stored {
     finished: Vec<u64>,
     /// It is `None` if the source has no changelog.
     unlogged: Option<StoredWrites>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    roll: Option<RollId>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -96,7 +99,8 @@ impl Committer for LocalCuts {
             return Vec::new();
         };
         let unlogged = has_changelog.then(|| StoredWrites::of(cut, began_from));
-        let stored = Stored { series, finished: stamp::to_numbers(&cut.finished), unlogged };
+        let finished = stamp::to_numbers(&cut.finished);
+        let stored = Stored { series, finished, unlogged, roll: cut.roll };
         vec![(bookmark, Some(serde_json::to_vec(&stored).expect("it holds only numbers and text")))]
     }
 }
@@ -170,17 +174,22 @@ impl Settling {
             else {
                 continue;
             };
-            let Stored { series, finished, unlogged } = serde_json::from_slice(json)?;
+            let Stored { series, finished, unlogged, roll } = serde_json::from_slice(json)?;
             let Some(finished) = stamp::from_numbers(&finished) else { continue };
             let finished = placement.finished.union(&finished);
+            // If another host has committed a roll in the place of this one, it has removed its files.
+            if roll.zip(last.roll).is_some_and(|(own, last)| own != last && !own.follows(last)) {
+                continue;
+            }
             match unlogged {
                 None if last.series == Some(series) => {
-                    placement.committed &= finished == placement.finished;
-                    placement.finished = finished;
+                    let roll = roll.or(placement.stamp.roll);
+                    placement.committed &= finished == placement.finished && roll == last.roll;
+                    (placement.finished, placement.stamp.roll) = (finished, roll);
                 }
                 Some(stored) if commit_id(last).is_some_and(|it| stored.follows(it, series)) => {
                     placement.unlogged =
-                        Some(UnloggedCut { finished, writes: stored.decode(partition)? });
+                        Some(UnloggedCut { finished, writes: stored.decode(partition)?, roll });
                 }
                 _ => {}
             }

@@ -30,6 +30,8 @@ use crate::refresh_interval;
 
 /// How long the records of a revoked partition get to finish. The group waits meanwhile.
 const GRACE: Duration = Duration::from_secs(5);
+/// The same, if their files must be staged too.
+const GRACE_WITH_ROLLS: Duration = Duration::from_secs(30);
 /// How long the group is kept waiting for the commit that follows.
 const LAST_COMMIT: Duration = Duration::from_secs(5);
 /// How long to wait for the broker to confirm that the member has left. If it does not, the
@@ -474,7 +476,8 @@ impl Member {
 
     /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
     fn release(&mut self, partitions: &[PartitionId]) -> LastCommit {
-        let commit = self.progress.settle(partitions, GRACE, Instant::now() + GRACE + LAST_COMMIT);
+        let grace = if self.progress.has_rolls() { GRACE_WITH_ROLLS } else { GRACE };
+        let commit = self.progress.settle(partitions, grace, Instant::now() + grace + LAST_COMMIT);
         self.progress.withdraw(partitions);
         commit
     }

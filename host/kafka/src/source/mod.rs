@@ -123,7 +123,10 @@ impl KafkaSource {
             producer: None,
             bookmarks: context.bookmarks.clone(),
         };
-        let transacts = source.needs.transaction.is_some() || !source.logged().is_empty();
+        // A plain commit that is late can land after the next owner has removed the roll's files.
+        let transacts = source.needs.transaction.is_some()
+            || source.needs.has_rolls
+            || !source.logged().is_empty();
         source.producer = match sinks(&source.needs) {
             Some(sinks) => Some(Connection::of_sink(sinks, context)?),
             None => transacts.then(|| source.connection.clone()),

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use anyhow::Context as _;
 use headrace_connector::{BookmarkChange, Bookmarks};
-use headrace_core::{Finished, Position};
+use headrace_core::{Finished, Position, RollId};
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::KafkaError;
 
@@ -67,6 +68,7 @@ pub struct Placer {
     may_reset: bool,
     state: Option<StateHome>,
     has_local_cuts: bool,
+    has_rolls: bool,
     started: Option<String>,
     crossings: Vec<String>,
     /// The stamp of each topic that has been placed.
@@ -91,6 +93,7 @@ impl Placer {
             may_reset: !connection.is("auto.offset.reset", "error"),
             state: state_home(source),
             has_local_cuts: source.has_local_cuts(),
+            has_rolls: source.needs.has_rolls,
             started: is_latest.then(|| topics.digest()),
             crossings: source.crossing_tags(),
             stamps: HashMap::new(),
@@ -100,7 +103,7 @@ impl Placer {
 
     pub fn update(&mut self, source: &KafkaSource) {
         (self.state, self.has_local_cuts) = (state_home(source), source.has_local_cuts());
-        self.crossings = source.crossing_tags();
+        (self.crossings, self.has_rolls) = (source.crossing_tags(), source.needs.has_rolls);
     }
 
     /// Decides where each partition begins. The caller fills in each placement's `end`.
@@ -152,7 +155,7 @@ impl Placer {
 
         let placement = |id: &PartitionId| {
             let (offset, last_stamp) = (committed.get(id), last_stamps.get(id).cloned());
-            let stamp = self.stamp(id, last_stamp.as_ref().and_then(|last| last.series));
+            let stamp = self.stamp(id, last_stamp.as_ref());
             let chosen = || Some(Finished::before(Position(*self.chosen.get(id)?)));
             let finished = offset.map(|it| it.finished.clone()).or_else(chosen);
             let placement = Placement {
@@ -180,12 +183,15 @@ impl Placer {
         }
     }
 
-    /// The stamp for a partition's commits. With local cuts it continues `series`, or begins a
-    /// new series if that is `None` or there is a changelog.
-    fn stamp(&self, partition: &PartitionId, series: Option<u32>) -> Stamp {
+    /// The stamp for a partition's commits. With local cuts it continues the series of the `last`, or
+    /// begins a new series if that has none or there is a changelog. It keeps the last roll.
+    fn stamp(&self, partition: &PartitionId, last: Option<&Stamp>) -> Stamp {
+        let series = last.and_then(|last| last.series);
         let series = series.filter(|_| self.state != Some(StateHome::Changelog));
         let series = self.has_local_cuts.then(|| series.unwrap_or_else(|| fastrand::u32(..)));
-        Stamp { series, ..self.stamps[&partition.topic].clone() }
+        let first = || RollId::first(SystemTime::now().into(), fastrand::u64(..));
+        let roll = last.and_then(|last| last.roll).or_else(|| self.has_rolls.then(first));
+        Stamp { series, roll, ..self.stamps[&partition.topic].clone() }
     }
 
     pub fn forget(&mut self, partitions: &[PartitionId]) {

@@ -35,6 +35,7 @@ pub struct Progress {
     /// The nodes whose state goes to the changelog.
     logged: Vec<Arc<str>>,
     local_cuts: Arc<LocalCuts>,
+    has_rolls: bool,
     /// With local cuts, the partitions whose lanes open when Kafka has confirmed their stamps.
     unstamped: Placements,
 }
@@ -101,6 +102,7 @@ impl Progress {
             state,
             logged: source.logged().to_vec(),
             local_cuts,
+            has_rolls: needs.has_rolls,
             unstamped: Placements::new(),
         })
     }
@@ -128,6 +130,11 @@ impl Progress {
         self.settling.is_some()
     }
 
+    /// Whether the lanes' cuts wait for files to be staged.
+    pub fn has_rolls(&self) -> bool {
+        self.has_rolls
+    }
+
     pub fn deleted_changelog(&self) -> Option<&str> {
         self.state.as_ref()?.deleted_changelog()
     }
@@ -147,6 +154,7 @@ impl Progress {
         let mut writes = Vec::new();
         if let Some(cut) = placement.unlogged.take().and_then(|cut| self.take_up(cut)) {
             (placement.finished, placement.committed, writes) = (cut.finished, false, cut.writes);
+            placement.stamp.roll = cut.roll.or(placement.stamp.roll);
         }
         let Placement { finished, stamp, committed, end, .. } = placement.clone();
         let setup = setup(finished.clone(), &self.logged);
@@ -155,8 +163,8 @@ impl Progress {
                 let has_local_cuts = stamp.series.is_some() || !writes.is_empty();
                 let unlogged = has_local_cuts.then(|| writes.clone());
                 // Not even a tick may be cut until Kafka has the stamp that makes a local cut count.
-                let is_stopped = stamp.series.is_some() && !committed;
-                let setup = LaneSetup { unlogged, is_stopped, ..setup };
+                let is_stopped = stamp.must_be_committed_first() && !committed;
+                let setup = LaneSetup { unlogged, is_stopped, roll: stamp.roll, ..setup };
                 let setup = transactions.setup(&partition, setup);
                 let lane = self.lanes.open(&partition, setup, end, fetching);
                 self.local_cuts.open(lane, &partition, &placement);
@@ -178,7 +186,7 @@ impl Progress {
     /// Prepares for a lane to begin from this cut, and returns what the lane must commit of it. The
     /// writes of nodes that an edit has removed, or whose state it has made local, are only stored.
     /// If this returns `None`, the cut's records are read again.
-    fn take_up(&self, UnloggedCut { finished, writes }: UnloggedCut) -> Option<UnloggedCut> {
+    fn take_up(&self, UnloggedCut { finished, writes, roll }: UnloggedCut) -> Option<UnloggedCut> {
         if let Committer::Transactions(transactions) = &self.committer
             && !transactions.has_room_for(&finished)
         {
@@ -189,7 +197,7 @@ impl Progress {
             self.logged.contains(node) || (**node == *RECEIPTS && !self.logged.is_empty())
         });
         self.settling.as_ref()?.store(&local).ok()?;
-        Some(UnloggedCut { finished, writes })
+        Some(UnloggedCut { finished, writes, roll })
     }
 
     /// Gives the flow what it has room for, and commits what it has finished.

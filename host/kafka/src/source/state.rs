@@ -52,7 +52,7 @@ impl StateLoader {
         let crossing_log = needs.reads.as_ref().map(|it| Names::of(it).changelog);
         let cache = Cache { group, crossing_log, nodes, behind_queues, state, bookmarks };
         let mut restorer = None;
-        if let Some(producer) = producer {
+        if let Some(producer) = producer.as_ref().filter(|_| config.state == StateHome::Changelog) {
             if !source.may_have_transacted(producer)? {
                 cache.note_never_cached()?;
             }
@@ -80,7 +80,8 @@ impl StateLoader {
     }
 
     pub fn upload_through(&mut self, transactions: &TransactionalCommitter) {
-        self.uploader = Some(transactions.uploader(self.cache.clone()));
+        let is_logged = self.home == StateHome::Changelog;
+        self.uploader = is_logged.then(|| transactions.uploader(self.cache.clone()));
     }
 
     pub fn load(&mut self, placements: Placements) {

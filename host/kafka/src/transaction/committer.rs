@@ -40,8 +40,8 @@ pub struct TransactionalCommitter {
     /// What Kafka has refused of each partition's records. It is forgotten when the partition's lane
     /// closes for another reason than a rewind.
     refusals: HashMap<PartitionId, Refusals>,
-    /// The lanes that store their cuts here too, and whose first commit is not confirmed. Until Kafka
-    /// has their stamps, the next run might ignore those cuts, so they stay stopped.
+    /// The lanes whose stamps [must be committed first](Stamp::must_be_committed_first), and are not
+    /// yet. They stay stopped.
     unstamped: HashSet<LaneId>,
     /// The lanes that have left `unstamped`, and have yet to be resumed.
     stamped: Vec<LaneId>,
@@ -136,8 +136,10 @@ impl TransactionalCommitter {
     /// Starts to commit for a lane. Call this before the lane admits a record. `is_committed` says
     /// whether the group has `start` already.
     pub fn open(&mut self, lane: LaneId, tenure: Tenure, start: Finished, is_committed: bool) {
-        if tenure.stamp.series.is_some() && !is_committed {
+        if tenure.stamp.must_be_committed_first() && !is_committed {
             self.unstamped.insert(lane);
+        } else if let Some(roll) = tenure.stamp.roll {
+            self.intake.roll_committed(lane, roll);
         }
         self.protocol.open(lane, start, is_committed);
         self.tenures.insert(lane, tenure);
@@ -235,7 +237,8 @@ impl TransactionalCommitter {
         let cuts = cuts.into_iter().map(|sealed| {
             let Tenure { partition, stamp, log } = &self.tenures[&sealed.lane];
             let cut = stamp.series.map(|_| sealed.number);
-            let stamp = Stamp { cut, ended: sealed.is_last, ..stamp.clone() };
+            let roll = sealed.roll.or(stamp.roll);
+            let stamp = Stamp { cut, roll, ended: sealed.is_last, ..stamp.clone() };
             PartitionCut {
                 partition: partition.clone(),
                 commit: Commit::new(&stamp, &sealed.finished),
@@ -266,9 +269,12 @@ impl TransactionalCommitter {
         }
         let mut grown = Vec::new();
         for cut in self.protocol.handle_outcome(outcome, self.now()) {
-            let Some(Tenure { partition, log, .. }) = self.tenures.get_mut(&cut.lane) else {
+            let Some(Tenure { partition, stamp, log }) = self.tenures.get_mut(&cut.lane) else {
                 continue;
             };
+            if let Some(roll) = cut.roll.or(stamp.roll) {
+                self.intake.roll_committed(cut.lane, roll);
+            }
             self.stamped.extend(self.unstamped.take(&cut.lane));
             if let Some((log, stored_to)) = log
                 && !cut.writes.is_empty()

@@ -60,6 +60,7 @@ fn outside_transactions(plan: &Plan, spec: &NodeSpec) -> Option<Fault> {
     } else if let Behaviour::Sink(config, _) = &plan.behaviours[name]
         && !plan.at_least_once.contains(name)
         && config.connector().connection().is_none()
+        && spec.rolls_after.is_none()
     {
         (
             format!(

@@ -234,6 +234,7 @@ impl Load<'_> {
                     settings::apply(node.node, &mut spec.settings)?;
                     if let Some(Behaviour::Sink(config, ..)) = behaviours.get(node.name) {
                         spec.replaces_by_name = config.connector().replaces_by_name();
+                        spec.rolls_after = config.connector().rolls_after();
                     }
                     if opts_out_of_transactions(node.node)? {
                         at_least_once.insert(spec.name.clone());

@@ -62,6 +62,7 @@ fn of_source(plan: &Plan, name: &str, key: &str) -> FlowNeeds {
         behind_queues,
         stateful,
         has_marks: has_marks(&plan.graph, name),
+        has_rolls: source.is_some_and(|source| graph.feeds_rolling_sink(source)),
         has_siblings: plan.behaviours.values().filter(is_alike).count() > 1,
         transaction: (plan.delivery == Delivery::ExactlyOnce).then_some(Transaction { sinks }),
         crossings: fed.filter_map(|&index| crossing(plan, graph.crossing_of(index)?)).collect(),

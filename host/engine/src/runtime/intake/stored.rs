@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_connector::Phase;
-use headrace_core::{Arrival, Entry, LaneId, LaneName, LaneSetup, Unfinished};
+use headrace_core::{Arrival, Entry, Finished, LaneId, LaneName, LaneSetup, Unfinished};
 
 use super::Inlet;
 use crate::runtime::Stage;
@@ -151,9 +151,10 @@ impl Inlet {
 
     /// Returns the lane's unfinished records, and the number of a save. The lane's other records
     /// may be deleted only once that save is stored, because it may hold their state writes.
-    pub fn unfinished(&self, lane: LaneId) -> (Vec<Unfinished>, u64) {
-        let state = self.shared.lock();
-        (state.flow.unfinished(lane), state.flow.last_save())
+    /// If the lane rolls, they must also be in the set that is returned.
+    pub fn unfinished(&self, lane: LaneId) -> (Vec<Unfinished>, Option<Finished>, u64) {
+        let State { flow, .. } = &*self.shared.lock();
+        (flow.unfinished(lane), flow.rolled_records(lane).cloned(), flow.last_save())
     }
 
     pub fn has_saved(&self, save: u64) -> bool {
