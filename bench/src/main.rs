@@ -6,6 +6,7 @@ mod filters;
 mod jq;
 mod kafka;
 mod measure;
+mod parquet;
 mod rig;
 mod scaffold;
 mod service;
@@ -53,6 +54,7 @@ enum Part {
     Languages,
     Concurrency,
     Jq,
+    Parquet,
     Filters,
     Swap,
     Console,
@@ -92,6 +94,7 @@ fn main() -> Result<()> {
             Part::Languages => stages::languages(&rig),
             Part::Concurrency => stages::concurrency(&rig),
             Part::Jq => jq::run(&rig),
+            Part::Parquet => parquet::run(&rig),
             Part::Filters => filters::run(&rig),
             Part::Swap => swap::run(&rig),
             Part::Console => console::run(&rig),

@@ -1,5 +1,6 @@
 //! Kafka to Kafka, on a real broker.
 
+mod archive;
 mod changelogs;
 mod checksums;
 mod crossing;

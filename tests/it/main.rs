@@ -1,5 +1,6 @@
 //! Black-box tests of the binary. They are one executable, so that they link once and share servers.
 mod admin;
+mod archive;
 mod bounds;
 mod capabilities;
 mod check;

@@ -9,6 +9,7 @@ pub mod kafka;
 pub mod postgres;
 mod process;
 mod project;
+pub mod s3;
 pub mod sshd;
 mod wait;
 

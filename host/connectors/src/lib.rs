@@ -1,5 +1,6 @@
 //! The list of all connectors, and those that are small enough to be one module each.
 
+pub mod archive;
 pub mod file;
 mod file_per_record;
 pub mod http;

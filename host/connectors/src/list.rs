@@ -33,6 +33,7 @@ macro_rules! connectors {
 connectors! {
     /// A source's connector key in the flow file, and what is under it.
     SourceConfig: SourceConnector {
+        "archive" => Archive(crate::archive::ArchiveSourceConfig),
         "file" => File(crate::file::FileSourceConfig),
         "http" => Http(crate::http::HttpSourceConfig),
         "kafka" => Kafka(headrace_kafka::KafkaSourceConfig),
@@ -42,6 +43,7 @@ connectors! {
 connectors! {
     /// A sink's connector key in the flow file, and what is under it.
     SinkConfig: SinkConnector {
+        "archive" => Archive(headrace_archive::ArchiveSinkConfig),
         "file" => File(crate::file::FileSinkConfig),
         "kafka" => Kafka(headrace_kafka::KafkaSinkConfig),
         "sftp" => Sftp(crate::sftp::SftpSinkConfig),

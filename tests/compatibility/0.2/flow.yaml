@@ -15,6 +15,17 @@ sources:
     file: {path: sales.jsonl}
   price-list:
     file: {path: prices.jsonl}
+  backup:
+    archive:
+      url: s3://bucket/backup
+      endpoint: https://s3.example.com
+      region: eu-west-1
+      profile: orders
+      role: arn:aws:iam::123456789012:role/orders
+      format: lines
+      follow: true
+      interval: 1m
+      max-record: 1MiB
 tables:
   customers: {from: customer-log, key: .id, sensitive: true, drop: [failure]}
   prices: {from: price-list, key: .item}
@@ -57,3 +68,17 @@ sinks:
     from: events
     hold: all
     sql: {url: "postgres://localhost/replica", table: parts, key: [id], strict: true}
+  lake:
+    from: backup
+    archive:
+      url: s3://bucket/lake
+      endpoint: https://s3.example.com
+      region: eu-west-1
+      profile: orders
+      role: arn:aws:iam::123456789012:role/orders
+      folders: day=%Y-%m-%d
+      format: csv
+      columns: {id: string}
+      compression: gzip
+      formulas: keep
+      roll: {size: 1MiB, age: 1m}
