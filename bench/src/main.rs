@@ -6,6 +6,7 @@ mod filters;
 mod jq;
 mod kafka;
 mod measure;
+mod parquet;
 mod postgres;
 mod rig;
 mod scaffold;
@@ -54,6 +55,7 @@ enum Part {
     Languages,
     Concurrency,
     Jq,
+    Parquet,
     Filters,
     Swap,
     Console,
@@ -94,6 +96,7 @@ fn main() -> Result<()> {
             Part::Languages => stages::languages(&rig),
             Part::Concurrency => stages::concurrency(&rig),
             Part::Jq => jq::run(&rig),
+            Part::Parquet => parquet::run(&rig),
             Part::Filters => filters::run(&rig),
             Part::Swap => swap::run(&rig),
             Part::Console => console::run(&rig),

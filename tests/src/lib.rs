@@ -11,6 +11,7 @@ pub mod postgres;
 mod process;
 mod project;
 pub mod registry;
+pub mod s3;
 pub mod sshd;
 mod wait;
 

@@ -7,6 +7,7 @@ use super::errors::Failure;
 use super::input_parts::InputProgress;
 use super::mark_ticks::LaneMarks;
 use super::node::Edit;
+use super::rolls::Rolling;
 use super::routing::{Shipment, Tally};
 use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
 use crate::queue::{Label, Parcel, Penalty, Tag};
@@ -68,6 +69,8 @@ pub(super) struct Lane {
     pub attached_to: Option<LaneId>,
     /// The lanes that have been attached to this one. Some may have closed since.
     pub attached: Vec<LaneId>,
+    /// It is set if the lane's cuts wait for its rolls.
+    pub rolling: Option<Box<Rolling>>,
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
@@ -144,6 +147,7 @@ impl Flow {
             outputs: Vec::new(),
             attached_to: None,
             attached: Vec::new(),
+            rolling: None,
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
             inputs: BTreeMap::new(),
@@ -152,6 +156,7 @@ impl Flow {
             last_admitted: Time::default(),
         };
         self.lanes.insert(id, lane);
+        self.find_rolling_lanes(id);
         unlogged.into_iter().for_each(|writes| self.take_up_unlogged(id, writes));
         id
     }
@@ -229,6 +234,7 @@ impl Flow {
     /// [`Drained`](crate::Completeness::Drained) cut.
     pub fn stop(&mut self, lane: LaneId) {
         self.attached(lane).into_iter().for_each(|attached| self.stop(attached));
+        self.keep_stopped_after_roll(lane);
         if let Some(lane) = self.lanes.get_mut(&lane).filter(|lane| lane.reading == Reading::On) {
             lane.reading = Reading::Stopping;
             self.dirty = true;

@@ -18,6 +18,7 @@ mod pool;
 mod refusals;
 mod reload;
 mod removed_crossings;
+mod rolls;
 mod saves;
 mod shared;
 mod state;
@@ -170,7 +171,8 @@ impl Runtime {
                 let is_quiet = |lane| state.flow.is_quiet(lane);
                 let is_held = state.sources.feeds.values().any(|feed| feed.holds_drain);
                 state.lifecycle.stop_requests > 1
-                    || (!is_held && state.flow.lanes().into_iter().all(is_quiet))
+                    || (!is_held && state.flow.lanes().into_iter().all(is_quiet)
+                        && !state.has_rolls_to_finish())
             });
         }
 
@@ -186,6 +188,7 @@ impl Runtime {
         for feed in state.sources.feeds.values() {
             tracing::warn!(node = %feed.name, "it did not stop in time, so its last progress may be read again");
         }
+        state.report_unfinished_rolls();
         let error = state.lifecycle.error.take();
         let first = |lane| Some((lane, state.flow.first_unfinished(lane)?));
         let first_unfinished = state.flow.lanes().into_iter().filter_map(first).collect();
