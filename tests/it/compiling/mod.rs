@@ -36,6 +36,14 @@ fn start_slowly() -> (Project, Running, Compiler) {
 }
 
 #[test]
+fn a_huge_file_is_refused_before_it_is_read() {
+    let project = project(Vec::new());
+    let file = fs::File::options().write(true).open(project.path(PLUGIN)).unwrap();
+    file.set_len(100 << 30).unwrap();
+    project.headrace(&["check", "flow.yaml"]).exits(2).says("the file is larger than 256 MiB");
+}
+
+#[test]
 fn every_command_refuses_a_plugin_that_passes_the_memory_limit() {
     let project = project(hostile::greedy());
     let case = "cases: [{name: any, input: [a], expect: {output: {success: [a]}}}]";

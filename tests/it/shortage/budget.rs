@@ -194,3 +194,23 @@ fn a_candidate_that_leaks_gives_way_to_the_flow() {
     assert_eq!(node(&await_status(&project, |_| true), "work")["rollbacks"], 0);
     assert_eq!(finish(&project, run), format!("x\n{large}"));
 }
+
+#[test]
+fn the_files_that_a_plugin_carries_count_once_they_are_read() {
+    // Sizes are in LEB128, padded to five bytes.
+    let size =
+        |it: usize| [0, 7, 14, 21, 28].map(|by| (it >> by) as u8 & 0x7f | u8::from(by < 28) << 7);
+    let sized = |bytes: &[u8]| [&size(bytes.len()), bytes].concat();
+    // A Zstandard frame of 512 blocks, each of which is one byte repeated 128 Ki times.
+    let blocks = (0..512).flat_map(|block| [2 | u8::from(block == 511), 0, 0x10, b'x']);
+    let frame = Vec::from_iter([0x28, 0xb5, 0x2f, 0xfd, 0, 0x38].into_iter().chain(blocks));
+    let file = [sized(b"data/large"), size(64 << 20).into(), sized(&frame)].concat();
+    let section = sized(&[sized(b"headrace:files"), file].concat());
+
+    let project = crate::probe::project("");
+    let plugin = [project.bytes("plugin/probe.wasm"), vec![0], section].concat();
+    let flow = project.read("flow.yaml") + "\nguest-memory: 100MiB\n";
+    let mut run = project.write("plugin/probe.wasm", plugin).write("flow.yaml", flow).start();
+    // The guest's own copy of the file would fit.
+    run.send("read /data/large\n").wait_for_log("one instance needs at least 1");
+}

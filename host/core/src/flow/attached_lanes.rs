@@ -16,6 +16,7 @@ impl Flow {
         if source_lane.setup.takes_outputs {
             source_lane.attached.push(lane);
             self.lanes.entry(lane).and_modify(|lane| lane.attached_to = Some(source));
+            self.find_rolling_lanes(source);
         }
     }
 

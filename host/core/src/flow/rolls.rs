@@ -174,7 +174,7 @@ impl Flow {
     }
 
     /// Among the lanes that have this one's name, marks those that lead to a rolling sink, and those
-    /// that share a take log with such a lane. A lane never stops rolling.
+    /// that share a take log or their outputs' cuts with such a lane. A lane never stops rolling.
     pub(super) fn find_rolling_lanes(&mut self, lane: LaneId) {
         let nodes_where = |test: fn(&Node) -> bool| -> Vec<_> {
             self.nodes.iter().filter(|(_, node)| test(node)).map(|(&id, _)| id).collect()
@@ -197,6 +197,7 @@ impl Flow {
                 let lane = &self.lanes[*id];
                 lane.rolling.is_none()
                     && (sinks.iter().any(|&sink| self.reaches(lane, sink))
+                        || self.lanes[&self.output_lane(**id)].rolling.is_some()
                         || namesakes.iter().any(|other| shares_log(lane, &self.lanes[other])))
             };
             let Some(&id) = namesakes.iter().find(must_begin) else { return };

@@ -171,7 +171,8 @@ impl Runtime {
                 let is_quiet = |lane| state.flow.is_quiet(lane);
                 let is_held = state.sources.feeds.values().any(|feed| feed.holds_drain);
                 state.lifecycle.stop_requests > 1
-                    || (!is_held && state.flow.lanes().into_iter().all(is_quiet)
+                    || (!is_held
+                        && state.flow.lanes().into_iter().all(is_quiet)
                         && !state.has_rolls_to_finish())
             });
         }
