@@ -68,7 +68,8 @@ fn every_type_is_the_same_from_the_copy_and_the_log_whatever_the_servers_setting
     );
     postgres.sql("CREATE DATABASE latin ENCODING LATIN1 TEMPLATE template0");
     let sql = |sql: &str| postgres.sql_in("latin", &format!("SET extra_float_digits = 3; {sql}"));
-    let each = |part: &dyn Fn(usize, &(&str, &str, &str)) -> String| {
+    type Case<'a> = (&'a str, &'a str, &'a str);
+    let each = |part: &dyn Fn(usize, &Case) -> String| {
         Vec::from_iter(VALUES.iter().enumerate().map(|(at, value)| part(at, value))).join(",")
     };
     let columns = each(&|at, (kind, ..)| format!("c{at} {kind}"));

@@ -71,10 +71,10 @@ impl Client {
             self.serve(RETRY);
             let is_late = Instant::now() >= deadline;
             match code {
-                Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown => {
-                    if is_late || self.health.trouble.get().is_some() {
-                        return Err(self.silence());
-                    }
+                Code::OperationTimedOut | Code::BrokerTransportFailure | Code::AllBrokersDown
+                    if is_late || self.health.trouble.get().is_some() =>
+                {
+                    return Err(self.silence());
                 }
                 _ if is_late || code == Code::TopicAuthorizationFailed => {
                     return Err(anyhow!(topic_trouble(code, topic, "Read")));

@@ -7,7 +7,7 @@
 //! instances can wait for one another, and each node comes to its turn.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, btree_map};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
@@ -200,8 +200,8 @@ impl Ledger {
     /// [`leave_line`](Self::leave_line).
     pub fn request(&mut self, id: Id, bytes: usize, since: Instant) -> bool {
         let wanted = self.entries[&id].bytes + bytes;
-        if !self.line.contains_key(&id) {
-            self.line.insert(id, Request { bytes, since, is_hopeless: false });
+        if let btree_map::Entry::Vacant(place) = self.line.entry(id) {
+            place.insert(Request { bytes, since, is_hopeless: false });
             self.node(id).gauges.waiting.fetch_add(1, Ordering::Relaxed);
         }
         let is_granted = self.head() == Some(id) && self.fits(Some(id), Amount::default());

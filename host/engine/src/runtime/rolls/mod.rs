@@ -237,7 +237,9 @@ impl State {
         if !std::mem::replace(&mut rolls.has_workers, true) {
             let job = rolls.job(Keeper::DataDirectory, Step::Resume);
             rolls.jobs.push(job);
-            (0..WORKERS).for_each(|_| shared.spawn("rolls", worker::run));
+            if let Err(error) = (0..WORKERS).try_for_each(|_| shared.spawn("rolls", worker::run)) {
+                self.lifecycle.abort(error);
+            }
         }
     }
 
