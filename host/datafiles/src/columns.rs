@@ -272,14 +272,14 @@ impl JsonSchema for Type {
         "ColumnType".into()
     }
 
-    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
-        let inner = generator.subschema_for::<Self>();
+    /// Inner types are left open, because the flow file's schema has no definitions to refer to.
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
         json_schema!({
             "description": format!("A type of column: {TYPES}."),
             "anyOf": [
                 {"type": "string"},
-                {"type": "array", "items": inner, "minItems": 1, "maxItems": 1},
-                {"type": "object", "minProperties": 1, "additionalProperties": inner},
+                {"type": "array", "minItems": 1, "maxItems": 1},
+                {"type": "object", "minProperties": 1},
             ],
         })
     }
