@@ -128,7 +128,7 @@ fn nodes_that_do_not_fit_together_are_refused() {
         ("  out:", "  my.out:", "`my.out` cannot be a node's name"),
         ("sinks:", "failures: work\nsinks:", "`work`, which is not a sink"),
         ("sinks:", "sink:", "did you mean `sinks`?"),
-        ("    file: {path: out.txt}\n", "", "expected one of the keys `file`"),
+        ("    file: {path: out.txt}\n", "", "expected one of the keys `archive`, `file`"),
         ("{path: in.txt}", "{}", "the key `path` is missing"),
         ("{path: in.txt}", "{path: in.txt, after: move}", "`in`: `after: move` needs a folder"),
         ("{path: in.txt}", "{path: *.txt}", "a value that starts with `*` needs quotes"),
