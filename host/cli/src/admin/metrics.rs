@@ -11,7 +11,7 @@ pub const MEDIA_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 type Metric<T> = (&'static str, &'static str, fn(&T) -> Option<f64>);
 
 #[rustfmt::skip]
-const OF_NODES: [Metric<Node>; 26] = [
+const OF_NODES: [Metric<Node>; 27] = [
     ("records_in_total", "Records that a source has read, or another node has settled or failed.", |n| Some(n.received.records as f64)),
     ("in_bytes_total", "The content of those records.", |n| Some(n.received.bytes as f64)),
     ("records_removed_total", "Records that were settled with no output.", |n| Some(n.outputs.removed as f64)),
