@@ -18,6 +18,7 @@ mod hosts;
 mod logs;
 mod schedule;
 
+use std::sync::Mutex;
 use std::sync::mpsc::channel;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
@@ -49,6 +50,10 @@ fn harass(promise: Promise, default_seed: u64) {
     let count = setting("HEADRACE_FAULTS").map_or(schedule::KINDS, |count| count as usize);
     let mut random = Rng::with_seed(seed);
     let faults = schedule::draw(count, &mut random);
+
+    // Six brokers beside other tests leave the hosts too little CPU to keep their short sessions.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
 
     let (started, logs) = (Instant::now(), Logs::new(format!("{promise:?}, seed {seed}")));
     let cluster = Cluster::start(logs.folder(), &flow::broker_properties());
