@@ -173,7 +173,7 @@ fn an_edit_can_take_a_count_away_with_its_queue_while_a_line_waits_on_another_br
 
 #[test]
 fn an_edit_that_takes_a_queue_away_lets_the_pieces_of_a_line_follow_those_in_it() {
-    let plugin = repository().join("examples/count/count.wasm");
+    let plugin = repository().join("tests/guests/counter/counter.wasm");
     let flow = |queue: &str, source: &str| {
         format!(
             "

@@ -225,7 +225,7 @@ fn a_queue_that_cannot_be_written_still_waits_for_a_line_on_another_branch() {
 
 #[test]
 fn a_line_with_more_pieces_than_the_disk_holds_gets_through_a_queue_to_a_count() {
-    let plugin = headrace_tests::repository().join("examples/count/count.wasm");
+    let plugin = headrace_tests::repository().join("tests/guests/counter/counter.wasm");
     let project = Project::with_flow(&format!(
         "
         sources:
