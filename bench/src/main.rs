@@ -2,6 +2,7 @@
 
 mod console;
 mod diff;
+mod duckdb;
 mod filters;
 mod jq;
 mod kafka;
@@ -65,6 +66,7 @@ enum Part {
     Scaffold,
     // Last, since their broker runs until the end.
     Kafka,
+    Nexmark,
     Partitions,
     Restart,
 }
@@ -104,6 +106,7 @@ fn main() -> Result<()> {
             Part::Store => store::run(&rig),
             Part::Postgres => postgres::run(&rig),
             Part::Kafka => kafka::compare(&rig, &cli.kafka),
+            Part::Nexmark => kafka::nexmark::run(&rig, &cli.kafka),
             Part::Partitions => kafka::partitions(&rig, &cli.kafka),
             Part::Restart => kafka::restart::run(&rig),
             Part::Scaffold => scaffold::run(&rig, &cli.languages),

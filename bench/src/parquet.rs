@@ -1,12 +1,10 @@
 //! From a file of JSON to Parquet, beside DuckDB's own conversion on one thread.
 
-use std::path::PathBuf;
-use std::process::Command;
+use anyhow::{Result, ensure};
 
-use anyhow::{Context, Result, ensure};
-
-use crate::measure::{Spread, Usage, heading, measure};
-use crate::rig::{RECORD, Rig, repository};
+use crate::duckdb::duckdb;
+use crate::measure::{Spread, heading};
+use crate::rig::{RECORD, Rig};
 
 const FLOW: &str = "\
 sources: {records: {file: {path: records.jsonl}}}
@@ -62,15 +60,4 @@ pub fn run(rig: &Rig) -> Result<()> {
         println!("| {contender} | {cpu:.2} | {ratio:.2} |");
     }
     Ok(())
-}
-
-/// Runs SQL on one thread, in the rig's folder.
-fn duckdb(rig: &Rig, sql: &str) -> Result<Usage> {
-    let usual = || Some(std::env::home_dir()?.join(".cache/headrace"));
-    let cache = std::env::var_os("HEADRACE_CACHE").map(PathBuf::from).or_else(usual);
-    std::fs::write(rig.path("query.sql"), sql)?;
-    let mut command =
-        Command::new(cache.context("there is no home folder")?.join("duckdb/bin/python"));
-    command.arg(repository().join("tests/it/oracle/query.py")).arg("query.sql");
-    measure(command.current_dir(rig.path("")))
 }

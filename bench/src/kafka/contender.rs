@@ -20,7 +20,7 @@ pub enum Contender {
     Streams,
     /// The fastest native rdkafka loop
     Limit,
-    /// The limit again; only for copying at least once
+    /// The limit again, for copying at least once; in nexmark, Headrace again
     Control,
     /// An rdkafka loop that polls one and sends one; only for copying at least once
     Plain,
@@ -67,7 +67,8 @@ impl Entry {
                 Service::start(&mut rig.run_command(), Stop::Signal)
             }
             Contender::Streams => {
-                let mut service = Service::start(&mut self.streams(rig)?, Stop::CloseInput)?;
+                let mut command = streams_command(rig, &name(self.job), self.mode)?;
+                let mut service = Service::start(&mut command, Stop::CloseInput)?;
                 service.tell(&format!("{} {}", from.name, to.name))?;
                 Ok(service)
             }
@@ -98,7 +99,7 @@ impl Entry {
     /// `consumer` is the source's `config`, without its braces.
     pub fn flow(self, from: &str, to: &str, consumer: &str) -> String {
         let (brokers, delivery) = (&kafka().address, name(self.mode));
-        let config = PRODUCER.map(|(name, value)| format!("{name}: '{value}'")).join(", ");
+        let sinks = sinks("last", to);
         let processors = match self.job {
             Job::Copy => format!("last: {{from: in, plugin: '{REWRITE}'}}"),
             Job::Reshape => format!("last: {{from: in, plugin: '{RESHAPE}'}}"),
@@ -114,35 +115,44 @@ sources:
   in: {{kafka: {{brokers: '{brokers}', topics: [{from}], group: {to}, config: {{{consumer}}}}}}}
 processors:
   {processors}
-sinks:
-  out: {{from: last, kafka: {{brokers: '{brokers}', topic: {to}, config: {{{config}}}}}}}
-"
+{sinks}"
         )
     }
+}
 
-    fn streams(self, rig: &Rig) -> Result<Command> {
-        let built = streams_project().join("target");
-        let guarantee = match self.mode {
-            Mode::AtLeastOnce => "at_least_once",
-            Mode::ExactlyOnce => "exactly_once_v2",
-        };
-        let mut command = Command::new("java");
-        // The collector that costs least CPU, and a heap that it seldom has to collect.
-        command.args(["-XX:+UseParallelGC", "-Xms512m", "-Xmx512m"]);
-        // Compiler threads that stay can be left out of the warm figure.
-        command.arg("-XX:-UseDynamicNumberOfCompilerThreads");
-        command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]);
-        command.arg(std::env::join_paths([built.join("classes"), built.join("dependency/*")])?);
-        command.args(["Main", &name(self.job)]).args([
-            format!("bootstrap.servers={}", kafka().address),
-            format!("processing.guarantee={guarantee}"),
-            // As the others have it. The default of 100 ms stalls back-to-back transactions.
-            "producer.retry.backoff.ms=5".into(),
-            format!("state.dir={}", rig.empty_data()?.display()),
-        ]);
-        command.args(PRODUCER.map(|(name, value)| format!("producer.{name}={value}")));
-        Ok(command)
-    }
+/// The `sinks` of a flow, which write what comes from one node to a topic.
+pub fn sinks(from: &str, topic: &str) -> String {
+    let brokers = &kafka().address;
+    let config = PRODUCER.map(|(name, value)| format!("{name}: '{value}'")).join(", ");
+    format!(
+        "sinks:
+  out: {{from: {from}, kafka: {{brokers: '{brokers}', topic: {topic}, config: {{{config}}}}}}}
+"
+    )
+}
+
+pub fn streams_command(rig: &Rig, job: &str, mode: Mode) -> Result<Command> {
+    let built = streams_project().join("target");
+    let guarantee = match mode {
+        Mode::AtLeastOnce => "at_least_once",
+        Mode::ExactlyOnce => "exactly_once_v2",
+    };
+    let mut command = Command::new("java");
+    // The collector that costs least CPU, and a heap that it seldom has to collect.
+    command.args(["-XX:+UseParallelGC", "-Xms512m", "-Xmx512m"]);
+    // Compiler threads that stay can be left out of the warm figure.
+    command.arg("-XX:-UseDynamicNumberOfCompilerThreads");
+    command.args(["-Dorg.slf4j.simpleLogger.defaultLogLevel=warn", "-cp"]);
+    command.arg(std::env::join_paths([built.join("classes"), built.join("dependency/*")])?);
+    command.args(["Main", job]).args([
+        format!("bootstrap.servers={}", kafka().address),
+        format!("processing.guarantee={guarantee}"),
+        // As the others have it. The default of 100 ms stalls back-to-back transactions.
+        "producer.retry.backoff.ms=5".into(),
+        format!("state.dir={}", rig.empty_data()?.display()),
+    ]);
+    command.args(PRODUCER.map(|(name, value)| format!("producer.{name}={value}")));
+    Ok(command)
 }
 
 pub fn build_streams() -> Result<()> {

@@ -5,6 +5,7 @@ mod job;
 mod latency;
 pub mod loops;
 mod native;
+pub mod nexmark;
 pub mod restart;
 mod topics;
 mod trial;
@@ -40,6 +41,12 @@ pub struct Options {
     /// For how many seconds of each turn latency is measured; 0 leaves it out
     #[arg(long, default_value_t = 3)]
     latency: u64,
+    /// The jobs of the nexmark benchmark
+    #[arg(long, value_delimiter = ',', default_value = "q0,q2,sum,q5,q7,q8,q11,q13,dedupe")]
+    queries: Vec<nexmark::Query>,
+    /// The partitions of each topic in the nexmark benchmark
+    #[arg(long, default_value_t = 4)]
+    partitions: i32,
 }
 
 pub fn compare(rig: &Rig, options: &Options) -> Result<()> {

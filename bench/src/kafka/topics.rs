@@ -24,7 +24,8 @@ pub struct Topic {
 
 impl Topic {
     pub fn new(name: &str, partitions: i32) -> Self {
-        Self { name: kafka().topic(name, partitions), partitions }
+        // Nexmark's timestamps are long past.
+        Self { name: kafka().topic_with(name, partitions, &[("retention.ms", "-1")]), partitions }
     }
 
     fn at(&self, offset: Offset) -> Result<TopicPartitionList> {
@@ -124,17 +125,23 @@ impl Sink {
         Ok(Reader::new(&self.consumer))
     }
 
-    /// Reads all that there is, once its writer has ended.
     pub fn check(&self, expected: Digest) -> Result<()> {
+        let mut found = Digest::default();
+        self.read_all(|message| add(message, &mut found))?;
+        compare(found, expected)
+    }
+
+    /// Reads all that there is, once its writer has ended.
+    pub fn read_all(&self, mut each: impl FnMut(&Message)) -> Result<()> {
         wait_until("the last transaction to end", || {
             !kafka().has_open_transaction(&self.topic.name)
         });
-        let (end, mut reader, mut found) = (self.offsets()?, self.reader()?, Digest::default());
+        let (end, mut reader) = (self.offsets()?, self.reader()?);
         loop {
             let batch = reader.read(Duration::from_millis(20))?;
-            batch.iter().for_each(|message| add(message, &mut found));
+            batch.iter().for_each(&mut each);
             if batch.is_empty() && sum(&self.consumer.position()?) >= end {
-                return compare(found, expected);
+                return Ok(());
             }
         }
     }

@@ -1,4 +1,5 @@
-//! Writes Nexmark's events into the folder `data`. The one argument is their number.
+//! Writes Nexmark's events into the folder `data`: `generate [EVENTS [EVENTS_A_SECOND [KIND]...]]`.
+//! With kinds, which are `persons`, `auctions` and `bids`, only their files are written.
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -20,22 +21,32 @@ const SHUFFLED: usize = 200;
 const SIDE_ROWS: usize = 10_000;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let count = match std::env::args().nth(1) {
-        Some(text) => text.parse().map_err(|_| format!("`{text}` is not a number of events"))?,
-        None => DEFAULT_EVENTS,
+    let mut args = std::env::args().skip(1);
+    let mut number = |default: usize| match args.next() {
+        Some(text) => text.parse().map_err(|_| format!("`{text}` is not a number of events")),
+        None => Ok(default),
+    };
+    let (count, rate) = (number(DEFAULT_EVENTS)?, number(EVENTS_A_SECOND)?);
+    let kinds: Vec<_> = args.collect();
+    let open = |kind: &str| -> io::Result<Box<dyn Write>> {
+        if kinds.is_empty() || kinds.iter().any(|wanted| wanted == kind) {
+            create(&format!("{kind}.jsonl"))
+        } else {
+            Ok(Box::new(io::sink()))
+        }
     };
     let config = NexmarkConfig {
         base_time: BASE_TIME,
-        first_rate: EVENTS_A_SECOND,
-        next_rate: EVENTS_A_SECOND,
+        first_rate: rate,
+        next_rate: rate,
         out_of_order_group_size: SHUFFLED,
         ..NexmarkConfig::default()
     };
 
     fs::create_dir_all("data")?;
-    let mut persons = create("persons.jsonl")?;
-    let mut auctions = create("auctions.jsonl")?;
-    let mut bids = create("bids.jsonl")?;
+    let mut persons = open("persons")?;
+    let mut auctions = open("auctions")?;
+    let mut bids = open("bids")?;
     for event in EventGenerator::new(config).take(count) {
         let (file, record) = match event {
             Event::Person(it) => (
@@ -78,6 +89,6 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn create(name: &str) -> io::Result<BufWriter<File>> {
-    File::create(format!("data/{name}")).map(BufWriter::new)
+fn create(name: &str) -> io::Result<Box<dyn Write>> {
+    Ok(Box::new(BufWriter::new(File::create(format!("data/{name}"))?)))
 }
