@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use crate::arithmetic::Operator;
 use crate::document::Document;
 use crate::plan::{Name, Plan, Step};
 use crate::scan::FEW_MEMBERS;
@@ -63,11 +64,16 @@ impl Document {
                     (self.one(&sides[0], input, stack)?, self.one(&sides[1], input, stack)?);
                 Value::of(is_satisfied_by(self.tree.compare(left, right)?))
             }
-            Plan::Add(sides) => {
+            Plan::Calculate(operator, sides) => {
                 let (left, right) =
                     (self.one(&sides[0], input, stack)?, self.one(&sides[1], input, stack)?);
-                self.tree.add(left, right)?
+                match operator {
+                    Operator::Add => self.tree.add(left, right)?,
+                    _ => self.tree.calculate(left, *operator, right)?,
+                }
             }
+            Plan::Floor => self.tree.floor(input)?,
+            Plan::Length => self.tree.length(input)?,
             Plan::Array(elements) => {
                 self.evaluate(elements, input, stack)?;
                 let mut children = Children::NONE;
@@ -212,7 +218,7 @@ impl Tree {
                 }
                 Some(self.container(Kind::Object, members))
             }
-            _ => None,
+            _ => self.calculate(left, Operator::Add, right),
         }
     }
 

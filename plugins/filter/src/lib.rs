@@ -1,10 +1,11 @@
 //! jq filters for the bundled plugins.
 //!
 //! A [`Document`] checks a record's JSON and indexes it in one pass. Everyday filters then run on
-//! spans of that text, which is the fast path (`parse`, `plan`, `fast`). All others run in the real
+//! spans of that text, which is the fast path (`parse`, `plan`, `fast`, `arithmetic`). All others run in the real
 //! jq library (`full`), and so does any record that the fast path is not sure about, which includes
 //! every error. Either way gives the same result.
 
+mod arithmetic;
 mod document;
 mod fast;
 mod full;

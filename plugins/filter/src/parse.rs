@@ -5,6 +5,7 @@
 
 use std::cmp::Ordering;
 
+use crate::arithmetic::Operator;
 use crate::document::Variable;
 use crate::plan::{Name, Plan, Step};
 use crate::text;
@@ -75,7 +76,30 @@ impl<'a> Parser<'a> {
     }
 
     fn sum(&mut self) -> Option<Plan> {
-        self.chain("+", Self::term, |left, right| Plan::Add(Box::new([left, right])))
+        self.calculation(&[("+", Operator::Add), ("-", Operator::Subtract)], Self::product)
+    }
+
+    fn product(&mut self) -> Option<Plan> {
+        let operators =
+            [("*", Operator::Multiply), ("/", Operator::Divide), ("%", Operator::Remainder)];
+        self.calculation(&operators, Self::term)
+    }
+
+    /// Like [`Self::chain`], for several operators that bind equally.
+    fn calculation(
+        &mut self,
+        operators: &[(&str, Operator)],
+        operand: fn(&mut Self) -> Option<Plan>,
+    ) -> Option<Plan> {
+        let mut plan = operand(self)?;
+        self.skip_blanks();
+        while !self.rest.starts_with("//")
+            && let Some(&(_, operator)) = operators.iter().find(|(sign, _)| self.eat(sign))
+        {
+            plan = Plan::Calculate(operator, Box::new([plan, operand(self)?]));
+            self.skip_blanks();
+        }
+        Some(plan)
     }
 
     /// Operands with `operator` between them, joined from the left.
@@ -216,6 +240,8 @@ impl<'a> Parser<'a> {
             ("false", None) => FALSE,
             ("tombstone", None) => Plan::Constant(Value::TOMBSTONE),
             ("empty", None) => Plan::Empty,
+            ("floor", None) => Plan::Floor,
+            ("length", None) => Plan::Length,
             ("not", None) => branch(Plan::Identity, FALSE, TRUE),
             ("tostring", None) => Plan::Interpolate(vec![Plan::Identity]),
             ("select", Some(condition)) => branch(condition, Plan::Identity, Plan::Empty),

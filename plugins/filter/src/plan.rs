@@ -2,6 +2,7 @@
 
 use std::cmp::Ordering;
 
+use crate::arithmetic::Operator;
 use crate::document::Variable;
 use crate::tree::{Kind, Value};
 
@@ -24,7 +25,9 @@ pub(crate) enum Plan {
     If(Box<[Plan; 3]>),
     /// The function says whether an order satisfies the comparison.
     Compare(fn(Ordering) -> bool, Box<[Plan; 2]>),
-    Add(Box<[Plan; 2]>),
+    Calculate(Operator, Box<[Plan; 2]>),
+    Floor,
+    Length,
     Array(Box<Plan>),
     Object(Vec<(Name, Plan)>),
     Interpolate(Vec<Plan>),
@@ -47,11 +50,13 @@ impl Plan {
             Self::Comma(plans)
             | Self::Alternative(plans)
             | Self::Compare(_, plans)
-            | Self::Add(plans) => plans.iter().any(Self::reads_input),
+            | Self::Calculate(_, plans) => plans.iter().any(Self::reads_input),
             Self::If(plans) => plans.iter().any(Self::reads_input),
             Self::Object(members) => members.iter().any(|(_, plan)| plan.reads_input()),
             Self::Interpolate(plans) => plans.iter().any(Self::reads_input),
             Self::Identity
+            | Self::Floor
+            | Self::Length
             | Self::Has(_)
             | Self::StartsWith(_)
             | Self::EndsWith(_)

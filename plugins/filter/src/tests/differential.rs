@@ -8,6 +8,7 @@ use crate::{Document, Filter, Format};
 const SEEDS: u64 = 600;
 const RECORDS: usize = 50;
 
+const OPERATORS: &[&str] = &["+", "-", "*", "/", "%"];
 const NAMES: &[&str] =
     &[r#""a""#, r#""b""#, r#""c""#, r#""é""#, r#""""#, r#""a\"b""#, r#""\u0061""#];
 #[rustfmt::skip]
@@ -90,7 +91,18 @@ fn filter(rng: &mut Rng, depth: u32) -> String {
             0..3 => scalar(rng),
             3 => pick(
                 rng,
-                &["empty", "not", "tostring", "$input", "tombstone", "007", "{a, b}", "{$input}"],
+                &[
+                    "empty",
+                    "not",
+                    "tostring",
+                    "$input",
+                    "length",
+                    "floor",
+                    "tombstone",
+                    "007",
+                    "{a, b}",
+                    "{$input}",
+                ],
             )
             .to_owned(),
             4..8 => pick(rng, &[".", ".a", ".b", ".c", ".c", ".a.b?"]).to_owned(),
@@ -106,7 +118,8 @@ fn filter(rng: &mut Rng, depth: u32) -> String {
     let (open, close) = if rng.bool() { ("(", ")") } else { ("", " # a comment\n") };
     match rng.u8(..18) {
         0..3 => format!("{open}{a} {} {b}{close}", pick(rng, &["==", "!=", "<", "<=", ">", ">="])),
-        3..8 => {
+        7 => format!("{open}{a} {} {b}{close}", pick(rng, OPERATORS)),
+        3..7 => {
             format!("{open}{a} {} {b}{close}", pick(rng, &["|", "|", ",", "//", "and", "or", "+"]))
         }
         8 | 9 => {
@@ -188,4 +201,45 @@ fn the_fast_path_equals_the_jq_library() {
         fast > 8000 && left_to_jq > 2000 && malformed > 3000,
         "{fast} {left_to_jq} {malformed}"
     );
+}
+
+/// Up to 18 digits, with the point anywhere. Some are fractions of a power of two, which doubles hold exactly.
+fn number(rng: &mut Rng) -> String {
+    let length = rng.u32(1..19);
+    let (sign, digits) = (pick(rng, &["", "", "-"]), rng.u64(..10u64.pow(length)));
+    match rng.u8(..6) {
+        0 => pick(rng, NUMBERS).to_owned(),
+        1 => format!("{sign}{}", 0.5f64.powi(rng.i32(-4..12))),
+        2 | 3 => format!("{sign}{digits}"),
+        _ => {
+            let places = rng.u32(1..=length);
+            let (unit, width) = (10u64.pow(places), places as usize);
+            format!("{sign}{}.{:0width$}", digits / unit, digits % unit)
+        }
+    }
+}
+
+#[test]
+fn arithmetic_on_the_fast_path_equals_the_jq_library() {
+    let mut fast = 0;
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let [first, second] = [(); 2].map(|()| pick(rng, OPERATORS));
+        let last = pick(rng, &["", "", "| floor", "| tostring", "< .c", "== .a", "// 1", "-1"]);
+        let code = format!(".a {first} .b {second} .c {last}");
+        let filter = Filter::new(&code).unwrap();
+        let mut document = Document::new([&filter]);
+        for _ in 0..300 {
+            let [a, b, c] = [(); 3].map(|()| number(rng));
+            let text = format!(r#"{{"a":{a},"b":{b},"c":{c}}}"#);
+            let input = document.load_content(Some(text.as_bytes()), Format::Json).unwrap();
+            let (mut ours, mut jqs) = (Vec::new(), Vec::new());
+            if document.evaluate(filter.plan.as_ref().unwrap(), input, &mut ours).is_some() {
+                filter.program.run(&mut document, &[], input, &mut jqs).unwrap();
+                assert_eq!(texts(&document, &ours), texts(&document, &jqs), "{code} on {text}");
+                fast += 1;
+            }
+        }
+    }
+    assert!(fast > 20_000, "{fast}");
 }

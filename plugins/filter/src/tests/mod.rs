@@ -47,6 +47,7 @@ fn everyday_filters_stay_on_the_fast_path() {
         r#".tags[] | select(startswith("a") | not)"#,
         r#"del(.user, .tags) | .seen = true | . + {v: 2}"#,
         "if .amount < -1.5 then tombstone elif .id == 7 then try .a.b catch null else . end",
+        "select(.id % 7 == 0) | {cents: (.amount * 100 | floor), each: (.amount - 1) / (.tags | length)}",
         "# The first tag.\n{\"tag\": .\"tags\" | .[0]?, $input}",
     ] {
         let filter = Filter::new(code).unwrap();
