@@ -7,6 +7,11 @@ use crate::ErrorKind;
 const MIB: usize = 1024 * 1024;
 const GIB: u64 = 1024 * 1024 * 1024;
 
+/// The most in one arrival, and in one trigger: enough to hide the cost of a session, and little
+/// enough to stay in the processor's cache.
+pub(crate) const BATCH_RECORDS: usize = 1000;
+pub(crate) const BATCH_BYTES: usize = MIB;
+
 /// The default of the flow's `in-flight` budget, in bytes.
 pub const DEFAULT_IN_FLIGHT: usize = 128 * MIB;
 
@@ -23,6 +28,9 @@ pub struct Settings {
     pub order: Order,
     /// How many sessions may run at once. At least 1.
     pub concurrency: usize,
+    /// The flow file gives no `concurrency`, so that is only a ceiling. The node gets more than one
+    /// instance only if it is a bottleneck, and a lane never has two sessions at once.
+    pub grows_on_demand: bool,
     pub batch: Option<Grouping>,
     pub queue: QueueSettings,
     pub limits: Limits,
@@ -44,6 +52,7 @@ impl Default for Settings {
             backoff: Duration::from_secs(10),
             order: Order::Key,
             concurrency: 1,
+            grows_on_demand: false,
             batch: None,
             queue: QueueSettings::default(),
             limits: Limits::default(),
@@ -55,6 +64,18 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// The defaults of a processor that may grow to one instance for each core. Its queue holds two
+    /// batches for each.
+    pub fn growing_to(cores: usize) -> Self {
+        let usual = QueueSettings::default();
+        let queue = QueueSettings {
+            records: usual.records.max(2 * cores * BATCH_RECORDS),
+            bytes: usual.bytes.max(2 * cores * BATCH_BYTES),
+            ..usual
+        };
+        Self { concurrency: cores, grows_on_demand: true, queue, ..Self::default() }
+    }
+
     /// The penalty after a record's `attempt`th try, counting from 1.
     pub fn penalty_after(&self, attempt: u32) -> Duration {
         let nth = self.penalty.get(attempt.saturating_sub(1) as usize);

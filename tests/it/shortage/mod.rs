@@ -1,6 +1,7 @@
 //! A host that is short of memory, threads or CPU. No record may be charged for that.
 
 mod budget;
+mod growth;
 mod plugin;
 mod system;
 mod time;

@@ -9,8 +9,8 @@ use super::mark_ticks::LaneMarks;
 use super::node::Edit;
 use super::rolls::Rolling;
 use super::routing::{Shipment, Tally};
-use super::schedule::{BATCH_BYTES, BATCH_RECORDS};
 use crate::queue::{Label, Parcel, Penalty, Tag};
+use crate::settings::{BATCH_BYTES, BATCH_RECORDS};
 use crate::ticket::{Issue, Ledger, Ticket};
 use crate::{
     Arrival, Batch, Event, History, LaneId, LaneName, LaneSetup, Load, NodeId, Output, Parents,

@@ -8,12 +8,9 @@ use super::node::{Edit, Node};
 use super::{Flow, Running};
 use crate::queue::{Isolation, Parcel, Portion, Queue};
 use crate::session::{Histories, Offer};
+use crate::settings::{BATCH_BYTES, BATCH_RECORDS};
 use crate::{Batch, ClockOffset, History, LaneId, NodeId, Order, Role, Session, SessionId, Time};
 
-/// The most in one arrival, and in one trigger: enough to hide the cost of a session, and little
-/// enough to stay in the processor's cache.
-pub(super) const BATCH_RECORDS: usize = 1000;
-pub(super) const BATCH_BYTES: usize = 1024 * 1024;
 /// A sink pays a sync or a round trip for each session, so it takes this many times as much.
 const SINK_FACTOR: usize = 10;
 /// A node with a `rate` is offered this much time's worth at once.
@@ -157,6 +154,7 @@ impl Flow {
         // limit on their records, one whose server is down would take in the whole budget.
         let settings = node.settings();
         settings.order == Order::Key
+            || settings.grows_on_demand
             || (own.sessions >= settings.concurrency
                 && node.in_sessions.records >= settings.queue.records)
     }

@@ -72,11 +72,12 @@ pub fn add_parts(nodes: &mut Vec<NodeSpec>, name: &str, keying: Keying) {
     };
     let ticks = |every| keying.event_time.map(|_| every);
 
-    let Settings { penalty, attempts, hold, queue, .. } = owner.settings.clone();
+    let Settings { penalty, attempts, hold, queue, concurrency, .. } = owner.settings.clone();
+    let usual = Settings::growing_to(concurrency);
     let every = ticks(INPUT_TICK);
     let mut parts = vec![NodeSpec {
         inputs: std::mem::take(&mut owner.inputs),
-        settings: Settings { penalty, attempts, hold, queue, every, ..Settings::default() },
+        settings: Settings { penalty, attempts, hold, queue, every, ..usual.clone() },
         drops_failure: owner.drops_failure,
         sensitive: owner.is_sensitive().then_some(true),
         ..part(PartKind::Input, Role::Processor)
@@ -87,7 +88,7 @@ pub fn add_parts(nodes: &mut Vec<NodeSpec>, name: &str, keying: Keying) {
         let (hold, every) = (ErrorKind::ALL.into(), ticks(UNPACK_TICK));
         let unpack = NodeSpec {
             inputs: vec![Input::new(&crossing.name, SUCCESS)],
-            settings: Settings { hold, every, ..Settings::default() },
+            settings: Settings { hold, every, ..usual },
             ..part(PartKind::Unpack, Role::Processor)
         };
         parts[0].relationships.clear();

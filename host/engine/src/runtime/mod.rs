@@ -9,6 +9,7 @@ mod clock;
 mod crossings;
 mod deploy;
 mod folding;
+mod growth;
 mod handle;
 mod intake;
 mod journal;

@@ -23,6 +23,7 @@ use headrace_plan::Instances;
 use headrace_sandbox::NodeBudget;
 
 use super::Stage;
+use super::growth::Growth;
 use super::shared::Shared;
 use super::state::{Lifecycle, State};
 use super::versions::StartedTrial;
@@ -51,6 +52,8 @@ struct PooledNode {
     node: NodeId,
     instances: Arc<dyn Instances>,
     concurrency: usize,
+    /// `None` if the node may use all of its `concurrency` at once.
+    growth: Option<Growth>,
     parked: Vec<Box<dyn Processor>>,
     /// The memory of each instance that is in a session, as it was when the session began. The pool counts
     /// busy instances itself, because the flow forgets the sessions of a lane that is withdrawn.
@@ -106,6 +109,7 @@ impl Pool {
                     node,
                     instances,
                     concurrency: 0,
+                    growth: None,
                     parked: Vec::new(),
                     busy: old.get(&node).map(|pooled| pooled.busy.clone()).unwrap_or_default(),
                     is_quick: false,
@@ -116,6 +120,8 @@ impl Pool {
                 },
             };
             pooled.concurrency = spec.settings.concurrency;
+            let growth = pooled.growth.take();
+            pooled.growth = spec.settings.grows_on_demand.then(|| growth.unwrap_or_default());
             self.retired.extend(pooled.surplus());
             self.nodes.push(pooled);
         }
@@ -141,7 +147,7 @@ impl Pool {
     pub fn memory_wait(&self, flow: &Flow, node: NodeId, now: Time) -> Option<MemoryWait> {
         let pooled = &self.nodes[self.index(node)?];
         let (busy, budget) = (pooled.busy.len(), pooled.instances.budget()?);
-        let is_capped = (budget.affordable_instances()..pooled.concurrency).contains(&busy)
+        let is_capped = (budget.affordable_instances()..pooled.allowed()).contains(&busy)
             && flow.due(node).is_some_and(|due| due <= now);
         match budget.waiting_instances() {
             0 => is_capped.then_some(MemoryWait::Some),
@@ -227,6 +233,9 @@ impl Pool {
         remove_one(&mut pooled.busy, loan.memory);
         if Arc::ptr_eq(&pooled.instances, &loan.instances) {
             pooled.is_quick = now.since(loan.began) < QUICK && !pooled.instances.may_wait();
+            if let Some(growth) = &mut pooled.growth {
+                growth.count_session(loan.began, now, pooled.concurrency);
+            }
             pooled.parked.push(loan.processor);
             self.retired.extend(pooled.surplus());
         } else {
@@ -236,11 +245,16 @@ impl Pool {
 }
 
 impl PooledNode {
+    /// How many sessions it may have at once, memory aside.
+    fn allowed(&self) -> usize {
+        self.growth.as_ref().map_or(self.concurrency, |it| it.instances().min(self.concurrency))
+    }
+
     fn has_free_instance(&self) -> bool {
         let affordable =
             || self.instances.budget().map_or(usize::MAX, NodeBudget::affordable_instances);
         let busy = self.busy.len();
-        busy < self.concurrency && (busy == 0 || busy < affordable())
+        busy < self.allowed() && (busy == 0 || busy < affordable())
     }
 
     fn surplus(&mut self) -> impl Iterator<Item = Box<dyn Processor>> {

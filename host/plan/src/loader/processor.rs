@@ -1,5 +1,6 @@
 //! From a processor's keys to a configured plugin.
 
+use std::num::NonZero;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -143,7 +144,14 @@ impl Request<'_> {
     /// The node, with no inputs yet.
     pub fn spec(&self, version: &Version) -> Result<NodeSpec, Problem> {
         let Configured { relationships, stateful, batch, every, .. } = version.configured.clone();
-        let settings = self.settings(Settings { batch, every, ..Settings::default() })?;
+        // A server or a folder may not bear several writers at once, so only the user can allow that.
+        let usual = if version.has_side_effects() {
+            Settings::default()
+        } else {
+            let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+            Settings::growing_to(cores.min(settings::MAX_CONCURRENCY))
+        };
+        let settings = self.settings(Settings { batch, every, ..usual })?;
         Ok(NodeSpec {
             relationships,
             stateful,

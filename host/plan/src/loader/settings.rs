@@ -12,7 +12,7 @@ use super::syntax::{self, GuestKeys, Hold, SettingKeys, SpanOrOff};
 use crate::yaml::{Node, Problem};
 
 /// Each instance is a thread with a memory of its own.
-const MAX_CONCURRENCY: usize = 1024;
+pub const MAX_CONCURRENCY: usize = 1024;
 
 /// Applies the settings that processors and sinks share.
 pub fn apply(layer: &Node, settings: &mut Settings) -> Result<(), Problem> {
@@ -27,6 +27,7 @@ pub fn apply(layer: &Node, settings: &mut Settings) -> Result<(), Problem> {
     set(&mut settings.backoff, positive(keys.backoff, layer, "backoff")?);
     set(&mut settings.order, keys.order.map(order));
     set(&mut settings.concurrency, keys.concurrency.map(NonZeroUsize::get));
+    settings.grows_on_demand &= keys.concurrency.is_none();
     let at_most = format!("can be at most {MAX_CONCURRENCY}");
     require(settings.concurrency <= MAX_CONCURRENCY, layer, "concurrency", &at_most)?;
     if let Some(rate) = keys.rate {

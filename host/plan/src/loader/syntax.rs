@@ -79,7 +79,8 @@ pub struct SettingKeys {
     pub backoff: Option<Span>,
     /// Whether a penalized record holds back later ones with its key (key).
     pub order: Option<Order>,
-    /// How many instances run side by side (1). A sink's are its connections.
+    /// How many instances run side by side (1, and more for a processor that is a bottleneck). A sink's are its
+    /// connections.
     pub concurrency: Option<NonZeroUsize>,
     /// Offers records in groups.
     pub batch: Option<BatchKeys>,
