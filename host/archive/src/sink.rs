@@ -51,7 +51,7 @@ impl ArchiveSink {
         let (mut rows, mut bytes, mut index) = (Vec::with_capacity(batch.len()), 0, 0);
         for (row, record) in batch.iter().enumerate() {
             let pushed = self.folders.of(record).map_err(Unencoded::Refused).and_then(|folder| {
-                if runs.get(index).is_none_or(|run| run.folder != folder) {
+                if runs.get(index).is_none_or(|run| !is_same(&run.folder, folder)) {
                     index = run_of.get(folder).copied().unwrap_or(runs.len());
                 }
                 if index == runs.len() {
@@ -92,6 +92,11 @@ impl ArchiveSink {
             }
         }
     }
+}
+
+/// With no `folders`, both are empty, and glibc's `memcmp` is very slow on an empty string's dangling pointer.
+fn is_same(one: &str, other: &str) -> bool {
+    if one.is_empty() { other.is_empty() } else { one == other }
 }
 
 impl Sink for ArchiveSink {
