@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use headrace_tests::{Signal, free_port};
+use headrace_tests::{Signal, free_port, wait_until};
 
 use super::*;
 
@@ -49,6 +49,21 @@ fn dedupe_against_itself_has_no_difference() {
     assert_eq!((counts(&found), &found["notes"]), ([12_000, 0, 0], &json!([])));
     host.finish().succeeds();
     assert_eq!(project.lines("out.txt").len(), 8000);
+}
+
+#[test]
+fn a_candidate_too_slow_for_the_state_of_a_whole_batch_is_given_less() {
+    let project = flow("plugin: dedupe, with: {key: .id}, drop: [duplicate]");
+    let mut host = start(&project);
+    let slowly = "key=(reduce range(3000) as $n (0; . + $n)) as $sum | .id";
+    let mut diff = begin_diff(&project, &["--with", slowly, "--limit", "100", "--json"]);
+    // The flow must write state all the time, so that the past of each batch is soon forgotten.
+    let mut lines = (0..).map(|id: u64| format!("{{\"id\":{id}}}\n"));
+    wait_until("the diff's limit", || {
+        host.send(String::from_iter(lines.by_ref().take(50_000)));
+        !diff.is_running()
+    });
+    assert_eq!(counts(&report(&diff.finish().succeeds())), [100, 0, 0]);
 }
 
 #[test]

@@ -60,6 +60,9 @@ pub struct Comparer {
     own_state: BTreeMap<Arc<str>, ScratchState>,
     /// Likewise, what the running version has made so far of a mark tick that it has not finished.
     unfinished_ticks: BTreeMap<Arc<str>, Outcome>,
+    /// How many records of a batch the candidate is given. The state that it reads is kept only for a
+    /// while, so one that is too slow for whole batches would otherwise never finish any.
+    most_rows: usize,
     judge: Judge,
 }
 
@@ -93,6 +96,7 @@ impl Comparer {
             state_of,
             own_state: BTreeMap::new(),
             unfinished_ticks: BTreeMap::new(),
+            most_rows: usize::MAX,
             judge: Judge {
                 ignored: options.ignore.clone(),
                 case_writer: options.exports.then(|| CaseWriter::new(versions)),
@@ -105,6 +109,20 @@ impl Comparer {
         let all_rows = Vec::from_iter(0..copy.batch.len());
         let mut running = Outcome::of_each(&copy.node, results, &copy.batch, &all_rows);
         add_cpu(&mut self.tally.lock().cpu[0], *cpu, running.len());
+
+        let may_divide = self.candidate.node.settings.batch.is_none();
+        let most_rows = match self.state_of {
+            StateOf::Running if copy.has_lost_state() => 0,
+            StateOf::Running if may_divide => self.most_rows,
+            _ => usize::MAX,
+        };
+        if let Some(&row) = running.keys().nth(most_rows) {
+            self.tally.lock().report.skipped += running.split_off(&row).len() as u64;
+        }
+        let given = running.len();
+        if most_rows == 0 {
+            return;
+        }
 
         let (lane, past);
         let state = match self.state_of {
@@ -133,8 +151,11 @@ impl Comparer {
             if tally.lock().is_over() { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
         });
         match ran {
-            Ok(()) => {}
-            Err(_) if copy.has_lost_state() => tally.lock().report.skipped += running.len() as u64,
+            Ok(()) => self.most_rows = self.most_rows.saturating_add(1 + given / 8),
+            Err(_) if copy.has_lost_state() => {
+                self.most_rows = (given / 2).max(1);
+                tally.lock().report.skipped += running.len() as u64;
+            }
             Err(fault) => tally.lock().abort(&format!("the candidate could not be run: {fault}")),
         }
     }
