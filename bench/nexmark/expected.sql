@@ -7,8 +7,8 @@ CREATE VIEW bids AS FROM 'events/data/bids.jsonl';
 CREATE VIEW side AS FROM 'events/data/side.csv';
 CREATE MACRO round_down(t, step) AS t // step * step;
 CREATE MACRO rfc3339(t) AS replace(strftime(epoch_ms(t), '%Y-%m-%dT%H:%M:%S.%gZ'), '.000', '');
--- Kafka Streams waits 30 seconds in each of two windows that follow one another.
-CREATE MACRO has_closed(finish) AS finish < (SELECT max(date_time) FROM bids) - 65000;
+-- Kafka Streams waits 30 seconds in each of two windows that follow one another, and then for a partition's next record.
+CREATE MACRO has_closed(finish) AS finish < (SELECT max(date_time) FROM bids) - 90000;
 
 CREATE VIEW q0 AS
 SELECT line, true AS due FROM read_csv('events/data/bids.jsonl', columns = {line: 'VARCHAR'}, delim = e'\t', quote = '', header = false);

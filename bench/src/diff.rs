@@ -1,9 +1,12 @@
-//! What a diff of a slow candidate costs the flow.
+//! What a diff of a slow candidate costs the flow, given a spare core.
+//!
+//! The flow would use every core, so it is kept off the last one, and the candidate's thread is moved there.
 
-use std::process::Stdio;
-use std::time::Duration;
+use std::fs;
+use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use headrace_tests::{wait_for, wait_until};
 use serde_json::Value;
 
 use crate::measure::{Spread, Usage, heading, measure};
@@ -49,7 +52,7 @@ pub fn run(rig: &Rig) -> Result<()> {
             (chain("records.jsonl", &keys, 1), format!("{property}={SLOWLY}{filter}"));
         let runs = rig.take_turns(&[false, true], |&has_diff| match has_diff {
             true => with_diff(rig, &flow, &with, records),
-            false => Ok((rig.run(&flow, records)?, 0.0)),
+            false => rig.prepare(&flow).and_then(|()| Ok((run_flow(rig, records)?, 0.0))),
         })?;
         let rate = |(usage, _): &(Usage, f64)| records as f64 / usage.seconds / 1e3;
         let [alone, diffed] =
@@ -67,18 +70,45 @@ fn with_diff(rig: &Rig, flow: &str, with: &str, records: u64) -> Result<(Usage, 
     let socket = rig.path("data/control/socket");
     let mut diff = rig.headrace(&["diff", "flow.yaml", "s1", "--data-dir", "data", "--for", "1h"]);
     diff.args(["--json", "--with", with]).stderr(Stdio::null());
+    let pid_file = rig.path("pid");
     let differ = std::thread::spawn(move || {
-        while !socket.exists() {
-            std::thread::sleep(Duration::from_millis(2));
-        }
-        diff.output()
+        wait_until("the host to start", || socket.exists());
+        let diff = diff.stdout(Stdio::piped()).spawn()?;
+        let pid = fs::read_to_string(pid_file)?;
+        let thread = wait_for("the candidate's thread", || thread_named(pid.trim(), "diff"));
+        measure(Command::new("taskset").args(["-pc", &spare_core()?.to_string(), &thread]))?;
+        anyhow::Ok(diff.wait_with_output()?)
     });
-    let usage = measure(&mut rig.run_command())?;
-    ensure!(usage.lines == records, "{} records came out, not {records}", usage.lines);
+    let usage = run_flow(rig, records)?;
     let output = differ.join().ok().context("the diff's thread panicked")??;
     let report: Value =
         serde_json::from_slice(&output.stdout).context("the diff gave no report")?;
     ensure!(output.status.success(), "the diff did not find the candidate the same: {report}");
     ensure!(report["skipped"] != 0, "the candidate kept up, so it is not slow: {report}");
     Ok((usage, report["compared"].as_f64().unwrap_or_default()))
+}
+
+/// Runs the prepared flow on all cores but the spare one. The file `pid` gets its process id.
+fn run_flow(rig: &Rig, records: u64) -> Result<Usage> {
+    let (host, mut shell) = (rig.run_command(), Command::new("sh"));
+    let cores = format!("0-{}", spare_core()? - 1);
+    shell.args(["-c", r#"echo $$ >pid && exec taskset -c "$@""#, "sh", &cores]);
+    let usage =
+        measure(shell.arg(host.get_program()).args(host.get_args()).current_dir(rig.path("")))?;
+    ensure!(usage.lines == records, "{} records came out, not {records}", usage.lines);
+    Ok(usage)
+}
+
+fn spare_core() -> Result<usize> {
+    let cores = std::thread::available_parallelism()?.get();
+    ensure!(cores > 1, "this benchmark needs two cores");
+    Ok(cores - 1)
+}
+
+/// The id of a process's thread.
+fn thread_named(pid: &str, name: &str) -> Option<String> {
+    let mut threads = fs::read_dir(format!("/proc/{pid}/task")).ok()?.flatten();
+    let comm = |thread: &fs::DirEntry| fs::read_to_string(thread.path().join("comm"));
+    let thread = threads.find(|thread| comm(thread).is_ok_and(|comm| comm.trim() == name))?;
+    thread.file_name().into_string().ok()
 }
