@@ -20,6 +20,7 @@ mod projects;
 mod python_files;
 mod python_requirements;
 mod runtimes;
+mod tutorial;
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::symlink;
