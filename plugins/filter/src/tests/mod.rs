@@ -162,7 +162,7 @@ fn errors_name_the_cause_and_the_place() {
 #[test]
 fn nesting_is_limited() {
     let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
-    gives("length", &nested(256), "1");
+    gives("keys", &nested(256), "[0]");
     assert!(run(".", nested(100_000)).unwrap_err().contains("nest more than 256 deep"));
-    assert!(run("[., length]", nested(256)).unwrap_err().contains("nests more than 256 deep"));
+    assert!(run("[., type]", nested(256)).unwrap_err().contains("nests more than 256 deep"));
 }
