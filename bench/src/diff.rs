@@ -11,6 +11,7 @@ use serde_json::Value;
 
 use crate::measure::{Spread, Usage, heading, measure};
 use crate::rig::{RECORD, Rig, chain};
+use crate::service::{Service, Stop};
 
 /// Counting takes the candidate far longer than the rest of its work, and does not change its result.
 const SLOWLY: &str = "(reduce range(1000) as $n (0; . + $n)) as $sum | ";
@@ -33,6 +34,14 @@ const CASES: [Case; 2] = [
     },
 ];
 
+enum SpareCore {
+    Idle,
+    /// With work that has nothing to do with the flow. This is the control, since the benchmark's own
+    /// reading of the output would otherwise have that core to itself.
+    Busy,
+    Diffing,
+}
+
 pub fn run(rig: &Rig) -> Result<()> {
     let records = rig.scaled(5_000_000);
     rig.write_records("records.jsonl", 0..records, RECORD)?;
@@ -41,8 +50,9 @@ pub fn run(rig: &Rig) -> Result<()> {
         &[
             "",
             "thousand records a second, alone",
+            "beside other work",
             "with the diff",
-            "times the rate alone",
+            "times the rate beside other work",
             "records compared",
         ],
     );
@@ -50,23 +60,34 @@ pub fn run(rig: &Rig) -> Result<()> {
         let keys = format!("plugin: {plugin}, with: {{{property}: '{filter}'}}{other_keys}");
         let (flow, with) =
             (chain("records.jsonl", &keys, 1), format!("{property}={SLOWLY}{filter}"));
-        let runs = rig.take_turns(&[false, true], |&has_diff| match has_diff {
-            true => with_diff(rig, &flow, &with, records),
-            false => rig.prepare(&flow).and_then(|()| Ok((run_flow(rig, records)?, 0.0))),
-        })?;
+        let runs =
+            rig.take_turns(&[SpareCore::Idle, SpareCore::Busy, SpareCore::Diffing], |spare| {
+                rig.prepare(&flow)?;
+                match spare {
+                    SpareCore::Idle => Ok((run_flow(rig, records)?, 0.0)),
+                    SpareCore::Busy => Ok((beside_other_work(rig, records)?, 0.0)),
+                    SpareCore::Diffing => with_diff(rig, &with, records),
+                }
+            })?;
         let rate = |(usage, _): &(Usage, f64)| records as f64 / usage.seconds / 1e3;
-        let [alone, diffed] =
-            [&runs[0], &runs[1]].map(|own| own.iter().map(rate).collect::<Spread>());
-        let compared: Spread = runs[1].iter().map(|(_, compared)| *compared).collect();
-        let ratio = Spread::ratios(&runs[1], &runs[0], rate);
-        println!("| {name} | {alone} | {diffed} | {ratio:.3} | {compared} |");
+        let [idle, busy, diffed] =
+            [0, 1, 2].map(|nth| Spread::from_iter(runs[nth].iter().map(rate)));
+        let compared: Spread = runs[2].iter().map(|(_, compared)| *compared).collect();
+        let ratio = Spread::ratios(&runs[2], &runs[1], rate);
+        println!("| {name} | {idle} | {busy} | {diffed} | {ratio:.2} | {compared} |");
     }
     Ok(())
 }
 
+fn beside_other_work(rig: &Rig, records: u64) -> Result<Usage> {
+    let mut other = Command::new("taskset");
+    other.args(["-c", &spare_core()?.to_string(), "jq", "-n", "until(false; .)"]);
+    let _killed_when_dropped = Service::start(&mut other, Stop::Signal)?;
+    run_flow(rig, records)
+}
+
 /// Runs the flow, with a diff from the moment that it can take one. Also returns how many were compared.
-fn with_diff(rig: &Rig, flow: &str, with: &str, records: u64) -> Result<(Usage, f64)> {
-    rig.prepare(flow)?;
+fn with_diff(rig: &Rig, with: &str, records: u64) -> Result<(Usage, f64)> {
     let socket = rig.path("data/control/socket");
     let mut diff = rig.headrace(&["diff", "flow.yaml", "s1", "--data-dir", "data", "--for", "1h"]);
     diff.args(["--json", "--with", with]).stderr(Stdio::null());
