@@ -6,10 +6,14 @@ use super::*;
 const WORK: &str = "(if (i32.eqz (global.get $held)) (then (call $say)))
     (call $hold (i32.const 1)) (call $sleep (i64.const 50))";
 
-/// Runs `lanes` files through the node, and returns how many instances it had. Each file must keep its order.
+/// Runs a file from each of `lanes` sources through the node, and returns how many instances it had. Each file must keep its order.
 fn instances(lanes: usize, keys: &str) -> usize {
-    let flow = single("", &format!("batch: {{records: 1}}, {keys}"));
-    let project = Project::with_flow(&flow.replace("path: '-'", "path: '*.txt'"));
+    let names = Vec::from_iter((0..lanes).map(|lane| format!("in{lane}"))).join(", ");
+    let source = |lane| format!("  in{lane}: {{file: {{path: {lane}.txt}}}}\n");
+    let keys = format!("from: [{names}], batch: {{records: 1}}, {keys}");
+    let flow = flow("", &[("work", &keys)], "work")
+        .replace("  input: {file: {path: '-'}}\n", &String::from_iter((0..lanes).map(source)));
+    let project = Project::with_flow(&flow);
     project.write("work.wasm", plugin::doing(WORK));
     let lines = |lane| Vec::from_iter((0..30).map(|number| format!("{lane}:{number}")));
     (0..lanes).for_each(|lane| _ = project.write(&format!("{lane}.txt"), lines(lane).join("\n")));
