@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use headrace_connector::{Arrival, Intake, Room};
 use headrace_core::{LaneId, LaneSetup, Position};
 
-use rdkafka::Offset;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use super::lag::LagProbe;
@@ -279,7 +278,7 @@ impl Lanes {
 
     /// Gives the flow as much as it has room for. A lane that got some goes to the back of the line.
     pub fn admit(&mut self) {
-        let mut served = Vec::new();
+        let (mut served, mut resumed_at_zero) = (Vec::new(), Vec::new());
         for partition in std::mem::take(&mut self.waiting) {
             let Some(lane) = self.lanes.get_mut(&partition) else { continue };
             let admitted = lane.admit(&*self.intake);
@@ -289,7 +288,12 @@ impl Lanes {
                     Fetching::On | Fetching::Blocked(_) => {}
                     Fetching::Done => self.intake.end(lane.id),
                     Fetching::Paused if self.intake.room(lane.id).is_empty() => {}
-                    Fetching::Paused => lane.resume(&self.consumer, &partition),
+                    Fetching::Paused => {
+                        lane.resume(&self.consumer, &partition);
+                        if lane.fetching == Fetching::On && lane.next == 0 {
+                            resumed_at_zero.push(partition.clone());
+                        }
+                    }
                 }
             }
             lane.waiting = !lane.backlog.is_empty() || lane.fetching == Fetching::Paused;
@@ -300,6 +304,7 @@ impl Lanes {
             }
         }
         self.waiting.extend(served);
+        wake_fetchers(&self.consumer, resumed_at_zero);
     }
 
     /// Pauses the lanes that have filled the backlog and do not move, if another could be read.
@@ -367,17 +372,31 @@ impl Lane {
 
     /// Resumes fetching at `next`. If this fails, the lane stays paused and the next `admit` tries again.
     fn resume(&mut self, consumer: &BaseConsumer, partition: &PartitionId) {
-        let seek = |to| consumer.seek(&partition.topic, partition.number, to, offsets::TIMEOUT);
-        let resumed = seek(offsets::at(self.next))
+        let next = offsets::at(self.next);
+        let seek = || consumer.seek(&partition.topic, partition.number, next, offsets::TIMEOUT);
+        let resumed = seek()
             .and_then(|()| consumer.resume(&offsets::list_of([partition])))
-            // An idle fetcher sleeps through a resume for up to a second. A seek wakes it if it
-            // changes the partition's state, which one to offset 0 does not.
-            .and_then(|()| if self.next == 0 { seek(Offset::Beginning) } else { Ok(()) })
-            .and_then(|()| seek(offsets::at(self.next)));
+            // An idle fetcher sleeps through a resume for up to a second. A seek wakes it, unless
+            // it is to offset 0.
+            .and_then(|()| seek());
         match resumed {
             Ok(()) => self.fetching = Fetching::On,
             Err(error) => tracing::debug!("cannot resume {partition} yet: {error}"),
         }
+    }
+}
+
+/// Wakes the threads that fetch these partitions, by giving each a request to send.
+///
+/// A seek to `Offset::Beginning` would wake them too, but is not safe. If another seek or a pause
+/// overtakes its look-up, librdkafka repeats the look-up later, and fetches from the beginning again.
+fn wake_fetchers(consumer: &Arc<BaseConsumer>, partitions: Vec<PartitionId>) {
+    if !partitions.is_empty() {
+        let consumer = consumer.clone();
+        // If this fails, the fetchers wake by themselves.
+        let _ = headrace_threads::spawn("kafka-wake", move || {
+            drop(offsets::ends(&consumer, &partitions))
+        });
     }
 }
 

@@ -67,7 +67,8 @@ fn hosts_that_read_to_the_end_close_every_window_though_a_partition_is_empty() {
     pipe.source()["until"] = json!("end");
     pipe.produce(timed(0..3000, 4));
     for host in ["a", "b", "c"].map(|data| pipe.start_host(data)) {
-        host.finish().succeeds();
+        let log = host.finish().succeeds().stderr;
+        assert!(!log.contains("went back"), "a partition was read twice:\n{log}");
     }
     assert_full_windows(&pipe, 100);
 
