@@ -2,6 +2,11 @@
 //!
 //! Sessions here last longer than a test waits, so a test fails if it has to wait for one to end.
 
+use std::time::Duration;
+
+use headrace_tests::wait_until;
+use rdkafka::consumer::{BaseConsumer, Consumer};
+
 use super::*;
 
 const JOINS_AGAIN: &str = "so the source joins again";
@@ -153,4 +158,55 @@ fn an_empty_instance_id_makes_members_that_do_not_replace_each_other() {
     first.stop().succeeds();
     pipe.produce(records(0..100)).catch_up(&mut second);
     assert_once_in_order(&pipe.outputs(), 0..100);
+}
+
+/// The host learns that it is out of the group by asking to join, and not by a heartbeat. librdkafka
+/// then joins a static member again with its old partitions, as if nothing had happened.
+#[test]
+fn a_host_that_the_group_has_dropped_commits_nothing_that_it_read_meanwhile() {
+    let mut pipe = with_long_sessions(1);
+    let later = unique("later");
+    pipe.watchful().flow["delivery"] = json!("exactly-once");
+    pipe.source()["topics"] = json!([pipe.input, format!("^{later}")]);
+    pipe.source()["config"]["group.instance.id"] = json!("dropped");
+    pipe.source()["config"]["heartbeat.interval.ms"] = json!(headrace_tests::PATIENCE.as_millis());
+    let mut dropped =
+        pipe.save().spawn(&["run", "flow.yaml", "--no-watch", "--data-dir", "dropped"]);
+    pipe.produce(records(0..100)).catch_up(&mut dropped);
+
+    remove_member(&pipe, "dropped");
+    pipe.produce(records(100..200));
+    pipe.source()["config"] = json!({"group.instance.id": ""});
+    pipe.source()["topics"] = json!([pipe.input]);
+    pipe.run_host("other").succeeds();
+
+    // A new topic makes the host ask to join.
+    pipe.kafka.create_topic(&later, 1, &[]);
+    dropped.wait_for_log(&format!("{later}/0"));
+    pipe.produce(records(200..300)).catch_up(&mut dropped);
+    let stopped = dropped.stop().succeeds();
+    assert_once_in_order(&pipe.outputs(), 0..300);
+    stopped.says("the group went on without this host");
+}
+
+/// Takes a static member's place in the group, and gives it up.
+fn remove_member(pipe: &Pipe, instance: &str) {
+    let mut config = pipe.kafka.client();
+    config.set("group.id", &pipe.group).set("group.instance.id", instance);
+    config.set("partition.assignment.strategy", "cooperative-sticky");
+    let successor: BaseConsumer = config.set("enable.auto.commit", "false").create().unwrap();
+    let poll_until = |what, is_done: &dyn Fn() -> bool| {
+        wait_until(what, || {
+            successor.poll(Duration::from_millis(10));
+            is_done()
+        })
+    };
+    successor.subscribe(&[&pipe.input]).unwrap();
+    poll_until("the member's partitions", &|| successor.assignment().unwrap().count() > 0);
+    successor.unsubscribe();
+    poll_until("an empty group", &|| {
+        let groups =
+            successor.fetch_group_list(Some(&pipe.group), headrace_tests::PATIENCE).unwrap();
+        groups.groups().iter().all(|group| group.members().is_empty())
+    });
 }

@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use headrace_core::{Finished, LaneId, Outcome, SealedCut, Writes};
-use rdkafka::consumer::BaseConsumer;
 
 use super::Changelog;
 use super::cache::Cache;
 use super::scope;
 use crate::client::health::Trouble;
 use crate::client::offsets::Commit;
-use crate::transaction::{Job, PartitionCut, Reply, membership};
+use crate::client::ownership::Ownership;
+use crate::transaction::{Job, PartitionCut, Reply};
 use crate::{PartitionId, now_ms};
 
 /// The most keys in one transaction. The store also bounds a page's bytes.
@@ -29,7 +29,7 @@ const NO_LANE: LaneId = LaneId(u64::MAX);
 
 pub struct Uploader {
     cache: Cache,
-    consumer: Arc<BaseConsumer>,
+    ownership: Ownership,
     jobs: Sender<Job>,
     /// The trouble that the thread which commits has reported.
     trouble: Trouble,
@@ -81,15 +81,10 @@ impl Upload {
 }
 
 impl Uploader {
-    pub fn new(
-        cache: Cache,
-        consumer: Arc<BaseConsumer>,
-        jobs: Sender<Job>,
-        trouble: Trouble,
-    ) -> Self {
+    pub fn new(cache: Cache, ownership: Ownership, jobs: Sender<Job>, trouble: Trouble) -> Self {
         Self {
             cache,
-            consumer,
+            ownership,
             jobs,
             trouble,
             uploads: VecDeque::new(),
@@ -129,7 +124,7 @@ impl Uploader {
             self.cache.mark_cached(&upload.input, &upload.log)?;
             return Ok(self.uploads.pop_front().map(|upload| upload.input));
         };
-        let Some(member) = membership(&self.consumer) else { return Ok(None) };
+        let Some(member) = self.ownership.identity() else { return Ok(None) };
         let sealed =
             SealedCut { writes: vec![page], ..SealedCut::empty(NO_LANE, 0, Finished::default()) };
         let cut = PartitionCut {

@@ -5,5 +5,6 @@ mod login;
 pub mod native;
 pub mod new_topic;
 pub mod offsets;
+pub mod ownership;
 pub mod properties;
 pub mod topic_id;

@@ -24,6 +24,7 @@ use crate::PartitionId;
 use crate::client::health::{Health, text};
 use crate::client::native::{Event, Fetched, Handle, Notice, Queue};
 use crate::client::offsets::{self, Offsets};
+use crate::client::ownership::Ownership;
 use crate::client::properties::describe;
 use crate::config::Start;
 use crate::refresh_interval;
@@ -44,6 +45,7 @@ const REBALANCING: Duration = Duration::from_secs(2);
 /// free before its successor joins.
 const LEAVING_TO_RETURN: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_secs(1);
+const DROPPED: &str = "the group went on without this host, which will join again";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Ending {
@@ -51,8 +53,8 @@ pub enum Ending {
     Stop(Instant),
     /// The source needs a new member with new clients. Either a topic or a changelog was replaced,
     /// and librdkafka would keep what it knew of the old one, such as offsets and leader epochs, or a
-    /// transaction of this member must be kept from landing, or its place in the group is outdated
-    /// or taken.
+    /// transaction of this member must be kept from landing, or its place in the group is outdated,
+    /// lost or taken.
     StartAgain,
 }
 
@@ -70,6 +72,9 @@ pub struct Member {
     membership: Option<Membership>,
     /// The member has got its predecessor's partitions, and they no longer fit its topics.
     is_outdated: bool,
+    ownership: Ownership,
+    /// The group has dropped the member, and librdkafka has kept its partitions all the same.
+    was_dropped: bool,
     other_flows: OtherFlows,
     /// With `start: latest`, until the ends that it needs are committed.
     first_run: Option<FirstRun>,
@@ -99,7 +104,9 @@ impl Member {
         let interval = refresh_interval(&properties);
         let is_latest = config.start == Start::Latest;
         let results = waking(Queue::new(&client));
-        let progress = Progress::new(source, consumer.clone(), intake.clone(), results)?;
+        let ownership = Ownership::new(consumer.clone());
+        let progress =
+            Progress::new(source, consumer.clone(), ownership.clone(), intake.clone(), results)?;
         Ok(Self {
             node: connection.node.clone(),
             subscription: Subscription::new(
@@ -110,6 +117,8 @@ impl Member {
             ),
             membership,
             is_outdated: false,
+            ownership,
+            was_dropped: false,
             other_flows: OtherFlows::watch(source, client.clone())?,
             first_run: is_latest.then(|| FirstRun::new(source, consumer.clone())),
             may_join: false,
@@ -233,7 +242,7 @@ impl Member {
         self.progress.retire();
         let (consumer, intake) = (self.consumer.clone(), self.intake.clone());
         let results = waking(Queue::new(&Handle::Consumer(consumer.clone())), &intake);
-        self.progress = Progress::new(source, consumer, intake, results)?;
+        self.progress = Progress::new(source, consumer, self.ownership.clone(), intake, results)?;
         self.preparation = Preparation::new(source, &self.consumer, &self.intake, &self.progress);
         self.placer.update(source);
         self.finish.iter_mut().for_each(|finish| finish.update(source));
@@ -257,6 +266,8 @@ impl Member {
                 "the crossing topic {topic} was deleted, so the records in it that had not been \
                  read are lost"
             );
+        } else if self.was_dropped {
+            tracing::warn!(node, "{DROPPED}");
         } else if self.is_outdated {
             tracing::info!(node, "the group's partitions are outdated, so the source joins again");
         } else {
@@ -334,9 +345,12 @@ impl Member {
     fn serve_group(&mut self) -> anyhow::Result<()> {
         let events = self.events.clone();
         while let Some(event) = events.poll(Duration::ZERO) {
+            if matches!(event, Event::Assign(_) | Event::Revoke(_)) {
+                self.was_dropped |= self.ownership.is_lost_unnoticed();
+            }
             match event {
                 Event::Notice(notice) => self.notice(notice)?,
-                Event::Assign(partitions) if self.accepts(&partitions) => {
+                Event::Assign(partitions) if !self.was_dropped && self.accepts(&partitions) => {
                     self.take_up(partitions)?
                 }
                 Event::Assign(_) => {
@@ -433,6 +447,7 @@ impl Member {
         self.other_flows.look_now();
         self.finish.iter_mut().for_each(|finish| finish.has_joined = true);
         if !partitions.is_empty() {
+            self.ownership.begin();
             self.health.trouble.clear();
             tracing::info!(node = &*self.node, "reading {}", summary(&partitions));
         }
@@ -458,16 +473,16 @@ impl Member {
 
     fn give_up(&mut self, partitions: &[PartitionId]) -> KafkaResult<()> {
         if self.consumer.assignment_lost() {
-            tracing::warn!(
-                node = &*self.node,
-                "the group went on without this host, which will join again"
-            );
+            tracing::warn!(node = &*self.node, "{DROPPED}");
         }
         self.other_flows.look_now();
         self.release(partitions);
         self.progress.lanes.reposition();
         self.unplaced.retain(|partition| !partitions.contains(partition));
         self.placer.forget(partitions);
+        if self.unplaced.is_empty() && self.progress.partitions().is_empty() {
+            self.ownership.end();
+        }
         if !partitions.is_empty() {
             tracing::info!(node = &*self.node, "gave up {}", summary(partitions));
         }
@@ -592,6 +607,7 @@ impl Member {
     }
 
     fn tick(&mut self) -> anyhow::Result<()> {
+        self.was_dropped |= self.ownership.is_lost_unnoticed();
         if let Some((membership, topics)) = self.membership.as_mut().zip(self.subscription.wanted())
         {
             self.is_outdated |= membership.is_outdated(&self.consumer, topics);

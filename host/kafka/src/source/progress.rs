@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use headrace_connector::Intake;
 use headrace_core::{Finished, LaneId, LaneSetup, RECEIPTS, Sealing};
-use rdkafka::consumer::{BaseConsumer, Consumer};
+use rdkafka::consumer::BaseConsumer;
 
 use super::KafkaSource;
 use super::commit::OffsetCommitter;
@@ -17,6 +17,7 @@ use super::state::StateLoader;
 use crate::PartitionId;
 use crate::changelog::Cache;
 use crate::client::native::Queue;
+use crate::client::ownership::Ownership;
 use crate::crossing::CrossingTopics;
 use crate::stamp::MAX_RANGES;
 use crate::transaction::{Tenure, TransactionalCommitter};
@@ -24,7 +25,7 @@ use crate::transaction::{Tenure, TransactionalCommitter};
 pub struct Progress {
     pub lanes: Lanes,
     node: Arc<str>,
-    consumer: Arc<BaseConsumer>,
+    ownership: Ownership,
     intake: Arc<dyn Intake>,
     committer: Committer,
     /// The first step towards a lane. It is `None` unless the source feeds stateful nodes, whether
@@ -67,6 +68,7 @@ impl Progress {
     pub fn new(
         source: &KafkaSource,
         consumer: Arc<BaseConsumer>,
+        ownership: Ownership,
         intake: Arc<dyn Intake>,
         results: Queue,
     ) -> anyhow::Result<Self> {
@@ -81,7 +83,7 @@ impl Progress {
                 (producer.clone(), source.transactional_id(producer)?),
                 if needs.transaction.is_some() { Sealing::WhenDrained } else { Sealing::AtAnyCut },
                 state.as_ref().map(StateLoader::cache),
-                consumer.clone(),
+                ownership.clone(),
                 intake.clone(),
             )?;
             state.iter_mut().for_each(|state| state.upload_through(&transactions));
@@ -94,9 +96,9 @@ impl Progress {
         let probe = needs.has_marks.then(|| LagProbe::start(consumer.clone(), intake.clone()));
         Ok(Self {
             settling: settling.map(|state| Settling::new(state, bookmarks.clone())),
-            lanes: Lanes::new(consumer.clone(), intake.clone(), probe.transpose()?),
+            lanes: Lanes::new(consumer, intake.clone(), probe.transpose()?),
             node,
-            consumer,
+            ownership,
             intake,
             committer,
             state,
@@ -293,7 +295,7 @@ impl Progress {
     ) -> LastCommit {
         // If the assignment is lost, another member may be reading the partitions already, and a
         // commit would set its offsets back.
-        if self.consumer.assignment_lost() {
+        if self.ownership.is_lost() {
             return LastCommit::Settled;
         }
         let lanes = self.lanes_of(partitions);

@@ -11,14 +11,14 @@ use headrace_connector::{BookmarkChange, Intake, SourceState};
 use headrace_core::{
     Cut, Finished, LaneId, LaneSetup, Outcome, Refusals, Sealing, Time, Transactions, Writes,
 };
-use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use super::PartitionCut;
 use super::worker::{Job, Reply, Worker};
-use super::{PartitionCut, membership};
 use crate::PartitionId;
 use crate::changelog::{Cache, Changelog, Uploader};
 use crate::client::health::{STALL, Trouble};
 use crate::client::offsets::Commit;
+use crate::client::ownership::Ownership;
 use crate::client::properties::Connection;
 use crate::crossing::CrossingTopics;
 use crate::stamp::{MAX_RANGES, Stamp};
@@ -34,7 +34,7 @@ pub struct TransactionalCommitter {
     epoch: Instant,
     tenures: HashMap<LaneId, Tenure>,
     trouble: Trouble,
-    consumer: Arc<BaseConsumer>,
+    ownership: Ownership,
     intake: Arc<dyn Intake>,
     sealing: Sealing,
     /// What Kafka has refused of each partition's records. It is forgotten when the partition's lane
@@ -68,7 +68,7 @@ impl TransactionalCommitter {
         (connection, transactional_id): (Connection, String),
         sealing: Sealing,
         cache: Option<Cache>,
-        consumer: Arc<BaseConsumer>,
+        ownership: Ownership,
         intake: Arc<dyn Intake>,
     ) -> anyhow::Result<Self> {
         let state = intake.clone().state().context("this command cannot run transactions")?;
@@ -85,7 +85,7 @@ impl TransactionalCommitter {
             epoch: Instant::now(),
             tenures: HashMap::new(),
             trouble,
-            consumer,
+            ownership,
             intake,
             sealing,
             refusals: HashMap::new(),
@@ -103,7 +103,7 @@ impl TransactionalCommitter {
 
     /// Makes an uploader whose transactions take turns with those of the lanes, on the same producer.
     pub fn uploader(&self, cache: Cache) -> Uploader {
-        Uploader::new(cache, self.consumer.clone(), self.jobs.clone(), self.trouble.clone())
+        Uploader::new(cache, self.ownership.clone(), self.jobs.clone(), self.trouble.clone())
     }
 
     /// For a source that feeds or reads a crossing. Call it before a lane opens, with the crossings
@@ -189,7 +189,7 @@ impl TransactionalCommitter {
     /// Commits the last cuts of lanes that are about to close. Returns whether that succeeded.
     pub fn flush(&mut self, lanes: &[LaneId], commit_by: Instant) -> bool {
         self.protocol.seal_for_closing(lanes, self.now());
-        while self.protocol.is_pending(lanes) && !self.consumer.assignment_lost() {
+        while self.protocol.is_pending(lanes) && !self.ownership.is_lost() {
             let Some(left) = commit_by.checked_duration_since(Instant::now()) else { break };
             self.submit();
             self.take_reply(left.min(MEMBERSHIP_CHECK));
@@ -229,7 +229,7 @@ impl TransactionalCommitter {
 
     fn submit(&mut self) {
         let Some(cuts) = self.protocol.poll_transaction(self.now()) else { return };
-        let Some(member) = membership(&self.consumer) else {
+        let Some(member) = self.ownership.identity() else {
             let aborted = Outcome::Aborted { is_destination_unusable: false };
             self.protocol.handle_outcome(aborted, self.now());
             return;

@@ -16,7 +16,6 @@ use std::sync::Arc;
 
 pub use committer::{Tenure, TransactionalCommitter};
 use headrace_core::SealedCut;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 pub use worker::{Job, Reply};
 
 use crate::PartitionId;
@@ -29,11 +28,4 @@ pub struct PartitionCut {
     /// The partition of the changelog that the cut's writes go to, if the flow has state.
     pub log: Option<PartitionId>,
     pub sealed: Arc<SealedCut>,
-}
-
-/// The identity that a transaction commits offsets under, unless the member has lost its place.
-pub fn membership(consumer: &BaseConsumer) -> Option<Arc<ConsumerGroupMetadata>> {
-    // A member that has lost its place has no id, and the broker lets anyone without one commit.
-    // So the order matters: first the identity, then the check that it was still good.
-    consumer.group_metadata().filter(|_| !consumer.assignment_lost()).map(Arc::new)
 }

@@ -111,12 +111,16 @@ impl Handle {
 
     /// Whether a consumer has a member id, as it does from joining a classic group until it leaves.
     pub fn is_member(&self) -> bool {
+        !self.member_id().is_empty()
+    }
+
+    pub fn member_id(&self) -> String {
         // SAFETY: the client is alive, and the answer is null or a C string that we must free.
         unsafe {
             let id = sys::rd_kafka_memberid(self.raw());
-            let is_member = !owned(id).is_empty();
+            let copy = owned(id);
             sys::rd_kafka_mem_free(self.raw(), id.cast());
-            is_member
+            copy
         }
     }
 
