@@ -69,7 +69,7 @@ pub fn run(rig: &Rig) -> Result<()> {
                     SpareCore::Diffing => with_diff(rig, &with, records),
                 }
             })?;
-        let rate = |(usage, _): &(Usage, f64)| records as f64 / usage.seconds / 1e3;
+        let rate = |(usage, _): &(Usage, f64)| records as f64 / usage.output_seconds / 1e3;
         let [idle, busy, diffed] =
             [0, 1, 2].map(|nth| Spread::from_iter(runs[nth].iter().map(rate)));
         let compared: Spread = runs[2].iter().map(|(_, compared)| *compared).collect();

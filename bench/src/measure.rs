@@ -11,6 +11,8 @@ use anyhow::{Context, Result, ensure};
 #[derive(Clone, Copy, Debug)]
 pub struct Usage {
     pub seconds: f64,
+    /// Until the last of its output, which leaves out how long it then takes to exit.
+    pub output_seconds: f64,
     /// User and system time.
     pub cpu_seconds: f64,
     /// On its standard output.
@@ -24,11 +26,12 @@ pub fn measure(command: &mut Command) -> Result<Usage> {
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log.try_clone()?);
     let mut child = command.spawn().with_context(|| format!("cannot start {command:?}"))?;
     let mut output = BufReader::with_capacity(1 << 20, child.stdout.take().expect("it is piped"));
-    let mut lines = 0;
+    let (mut lines, mut output_seconds) = (0, 0.0);
     while let chunk @ [_, ..] = output.fill_buf()? {
         lines += memchr::memchr_iter(b'\n', chunk).count() as u64;
         let length = chunk.len();
         output.consume(length);
+        output_seconds = began.elapsed().as_secs_f64();
     }
 
     let (status, cpu_seconds) = reap(child.id())?;
@@ -36,7 +39,7 @@ pub fn measure(command: &mut Command) -> Result<Usage> {
     let mut said = String::new();
     io::Seek::rewind(&mut log).and_then(|()| log.read_to_string(&mut said))?;
     ensure!(status == 0, "{command:?} failed:\n{said}");
-    Ok(Usage { seconds, cpu_seconds, lines })
+    Ok(Usage { seconds, output_seconds, cpu_seconds, lines })
 }
 
 /// Waits for a child, and returns its status and its CPU seconds, which the standard library cannot tell.
