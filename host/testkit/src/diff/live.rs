@@ -4,8 +4,9 @@
 //! candidate has a thread of its own, so the flow never waits for it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{Sender, channel};
+use std::time::Instant;
 
 use headrace_core::{Flow, Mirror, OnReport, Session};
 use headrace_plan::yaml::{Node, Problem};
@@ -13,12 +14,11 @@ use headrace_plan::{Plan, Variant, Version, set_arguments};
 use headrace_sandbox::Sandbox;
 use parking_lot::Mutex;
 
+use super::backlog::Backlog;
 use super::comparer::{Comparer, Copied, StateOf};
 use super::tally::Tally;
 use super::{DiffOptions, DiffReport, Export, is_sensitive, processor};
 
-/// The bytes of records that may wait for the candidate. One more session is copied while there is less.
-const BUDGET: usize = 16 << 20;
 /// What a session counts for besides its records.
 const SESSION_WEIGHT: usize = 16 << 10;
 
@@ -30,17 +30,23 @@ pub struct LiveDiff {
     tables: Vec<Arc<str>>,
     is_sensitive: bool,
     copies: Sender<(Copied, Waiting)>,
-    /// The weight of the copies that have not been compared yet.
-    waiting: Arc<AtomicUsize>,
+    backlog: Arc<Mutex<Backlog>>,
     skipped: AtomicU64,
 }
 
-/// One copy's share of the budget, which is given back on drop.
-struct Waiting(Arc<AtomicUsize>, usize);
+/// One copy's share of the backlog, which is given back on drop.
+struct Waiting(Arc<Mutex<Backlog>>, usize);
+
+impl Waiting {
+    fn add(&mut self, weight: usize) {
+        self.0.lock().add(weight, Instant::now());
+        self.1 += weight;
+    }
+}
 
 impl Drop for Waiting {
     fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Ordering::Release);
+        self.0.lock().remove(self.1, Instant::now());
     }
 }
 
@@ -89,8 +95,16 @@ impl LiveDiff {
             }
         };
         headrace_threads::spawn("diff", compare).map_err(Problem::new)?;
-        let (waiting, skipped) = Default::default();
-        Ok(Self { tally, export, tables, is_sensitive, copies, waiting, skipped })
+        let backlog = Arc::new(Mutex::new(Backlog::new(node.stateful, Instant::now())));
+        Ok(Self {
+            tally,
+            export,
+            tables,
+            is_sensitive,
+            copies,
+            backlog,
+            skipped: AtomicU64::new(0),
+        })
     }
 
     /// Whether its report is final.
@@ -101,7 +115,7 @@ impl LiveDiff {
 
     /// Whether every copy so far has been compared.
     pub fn is_idle(&self) -> bool {
-        self.waiting.load(Ordering::Acquire) == 0
+        self.backlog.lock().is_empty()
     }
 
     /// Ends it as its limit would.
@@ -139,7 +153,7 @@ impl Drop for LiveDiff {
 
 impl Mirror for LiveDiff {
     fn begin(self: Arc<Self>, flow: &Flow, session: &mut Session) -> OnReport {
-        let has_room = self.waiting.load(Ordering::Acquire) < BUDGET;
+        let has_room = self.backlog.lock().has_room(Instant::now());
         let copy = has_room.then(|| flow.copy_session(session, &self.tables, self.is_sensitive));
         let Some(copy) = copy.flatten() else {
             let ticks = session.batch().iter().filter(|record| record.is_tick()).count();
@@ -148,14 +162,13 @@ impl Mirror for LiveDiff {
                 self.skipped.fetch_add(records as u64, Ordering::Relaxed);
             });
         };
-        let mut waiting = Waiting(self.waiting.clone(), SESSION_WEIGHT + copy.batch.weight());
-        self.waiting.fetch_add(waiting.1, Ordering::Release);
+        let mut waiting = Waiting(self.backlog.clone(), 0);
+        waiting.add(SESSION_WEIGHT + copy.batch.weight());
         let end = Copied::begin(copy);
         Box::new(move |report| {
             let copied = end(report);
             let outputs = copied.results.outputs.iter().map(|(_, batch, _)| batch.weight()).sum();
-            self.waiting.fetch_add(outputs, Ordering::Release);
-            waiting.1 += outputs;
+            waiting.add(outputs);
             // This fails only when the diff is over.
             _ = self.copies.send((copied, waiting));
         })

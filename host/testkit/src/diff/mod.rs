@@ -4,6 +4,7 @@
 //! The sessions come from a running flow ([`LiveDiff`]), or from a simulation that reads a file
 //! ([`FileDiff`]). The node's own version is called the *running* one in both.
 
+mod backlog;
 mod candidate;
 mod cases;
 mod compare;
