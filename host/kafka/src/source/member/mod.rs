@@ -1,40 +1,37 @@
-//! The member's loop, and what it does when the group gives or takes partitions.
+//! The member's loop.
+
+mod placing;
+mod rebalance;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context as _, anyhow, bail, ensure};
+use anyhow::{Context as _, anyhow, bail};
 use headrace_connector::{Flush, Intake, Phase};
 use rdkafka::consumer::{BaseConsumer, Consumer};
-use rdkafka::error::{KafkaError, KafkaResult, RDKafkaErrorCode as Code};
+use rdkafka::error::RDKafkaErrorCode as Code;
 
+use super::KafkaSource;
 use super::crossings::Crossings;
 use super::finish::FinishLine;
 use super::flush::{self, Flushing};
-use super::lanes::{Fetching, pause};
-use super::latest::{Ends, FirstRun};
+use super::lanes::pause;
+use super::latest::FirstRun;
 use super::membership::Membership;
 use super::other_flows::OtherFlows;
-use super::placement::{Placements, Placer, Replaced};
+use super::placement::Placer;
 use super::preparation::Preparation;
 use super::progress::{LastCommit, Next, Progress};
 use super::subscription::Subscription;
-use super::{KafkaSource, assignment};
 use crate::PartitionId;
-use crate::client::health::{Health, text};
-use crate::client::native::{Event, Fetched, Handle, Notice, Queue};
-use crate::client::offsets::{self, Offsets};
+use crate::client::health::Health;
+use crate::client::native::{Fetched, Handle, Notice, Queue};
+use crate::client::offsets::Offsets;
 use crate::client::ownership::Ownership;
 use crate::client::properties::describe;
 use crate::config::Start;
 use crate::refresh_interval;
 
-/// How long the records of a revoked partition get to finish. The group waits meanwhile.
-const GRACE: Duration = Duration::from_secs(5);
-/// The same, if their files must be staged too.
-const GRACE_WITH_ROLLS: Duration = Duration::from_secs(30);
-/// How long the group is kept waiting for the commit that follows.
-const LAST_COMMIT: Duration = Duration::from_secs(5);
 /// How long to wait for the broker to confirm that the member has left. If it does not, the
 /// partitions are freed when the session times out.
 const LEAVING: Duration = Duration::from_millis(500);
@@ -58,6 +55,15 @@ pub enum Ending {
     StartAgain,
 }
 
+/// Why the member must leave the group, and join it again as a new member.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Rejoin {
+    /// The group has dropped the member, and librdkafka has kept its partitions all the same.
+    Dropped,
+    /// The member has got its predecessor's partitions, and they no longer fit its topics.
+    Outdated,
+}
+
 pub struct Member {
     node: Arc<str>,
     intake: Arc<dyn Intake>,
@@ -70,11 +76,8 @@ pub struct Member {
     subscription: Subscription,
     /// It is `None` unless we have chosen the member's instance id.
     membership: Option<Membership>,
-    /// The member has got its predecessor's partitions, and they no longer fit its topics.
-    is_outdated: bool,
     ownership: Ownership,
-    /// The group has dropped the member, and librdkafka has kept its partitions all the same.
-    was_dropped: bool,
+    rejoin: Option<Rejoin>,
     other_flows: OtherFlows,
     /// With `start: latest`, until the ends that it needs are committed.
     first_run: Option<FirstRun>,
@@ -116,9 +119,8 @@ impl Member {
                 interval,
             ),
             membership,
-            is_outdated: false,
             ownership,
-            was_dropped: false,
+            rejoin: None,
             other_flows: OtherFlows::watch(source, client.clone())?,
             first_run: is_latest.then(|| FirstRun::new(source, consumer.clone())),
             may_join: false,
@@ -266,9 +268,9 @@ impl Member {
                 "the crossing topic {topic} was deleted, so the records in it that had not been \
                  read are lost"
             );
-        } else if self.was_dropped {
+        } else if self.rejoin == Some(Rejoin::Dropped) {
             tracing::warn!(node, "{DROPPED}");
-        } else if self.is_outdated {
+        } else if self.rejoin == Some(Rejoin::Outdated) {
             tracing::info!(node, "the group's partitions are outdated, so the source joins again");
         } else {
             return false;
@@ -300,36 +302,8 @@ impl Member {
         Ok(())
     }
 
-    /// Does what `start: latest` needs on the group's first run, if the topics are known yet.
-    fn commit_ends(&mut self) -> anyhow::Result<()> {
-        if let (Some(first_run), Some(topics)) = (&mut self.first_run, self.subscription.wanted())
-            && first_run.commit_ends(topics)? == Ends::Committed
-        {
-            self.first_run = None;
-        }
-        Ok(())
-    }
-
     fn crossings(&self) -> Option<&Crossings> {
         self.preparation.crossings.as_ref()
-    }
-
-    /// Returns whether these partitions may get lanes.
-    fn prepare(&mut self, partitions: &[PartitionId]) -> anyhow::Result<bool> {
-        let Some(topics) = self.subscription.wanted() else { return Ok(false) };
-        let is_ready = self.preparation.run(topics, partitions, self.finish.as_mut())?;
-        if let Some(topics) = self.crossings().and_then(Crossings::sends).cloned() {
-            self.progress.cross_by(topics);
-        }
-        Ok(is_ready)
-    }
-
-    /// A source with crossings prepares even if it has no partition, since others wait for that.
-    fn prepare_crossings(&mut self) -> anyhow::Result<()> {
-        if self.crossings().is_some() {
-            self.prepare(&[])?;
-        }
-        Ok(())
     }
 
     /// Works on what an edit has asked for. Returns when to call again.
@@ -340,36 +314,6 @@ impl Member {
         let (is_committed, reads) = (self.progress.is_all_committed(), self.preparation.reads());
         flushing.advance(is_committed, reads, &self.consumer, &*self.intake);
         Some(Instant::now() + flush::INTERVAL)
-    }
-
-    fn serve_group(&mut self) -> anyhow::Result<()> {
-        let events = self.events.clone();
-        while let Some(event) = events.poll(Duration::ZERO) {
-            if matches!(event, Event::Assign(_) | Event::Revoke(_)) {
-                self.was_dropped |= self.ownership.is_lost_unnoticed();
-            }
-            match event {
-                Event::Notice(notice) => self.notice(notice)?,
-                Event::Assign(partitions) if !self.was_dropped && self.accepts(&partitions) => {
-                    self.take_up(partitions)?
-                }
-                Event::Assign(_) => {
-                    self.is_outdated = true;
-                    return assignment::decline(&self.consumer)
-                        .context("cannot decline partitions");
-                }
-                Event::Revoke(partitions) => {
-                    self.give_up(&partitions).context("cannot give up partitions")?
-                }
-                Event::Committed(_) | Event::Delivered(_) => {}
-            }
-        }
-        Ok(())
-    }
-
-    fn accepts(&mut self, partitions: &[PartitionId]) -> bool {
-        let both = self.membership.as_mut().zip(self.subscription.wanted());
-        both.is_none_or(|(it, topics)| it.accepts(partitions, &self.consumer, topics))
     }
 
     /// Moves fetched records into their lanes' backlogs. Returns false if the fetch queue was empty. The
@@ -407,16 +351,6 @@ impl Member {
         Ok(may_have_more)
     }
 
-    /// A lane's positions only rise, so a partition whose offsets start again needs a new lane.
-    fn go_back(&mut self, partition: PartitionId, start: u64) {
-        tracing::warn!(node = &*self.node, "{partition} went back to offset {start}");
-        pause(&self.consumer, [&partition]);
-        self.release(std::slice::from_ref(&partition));
-        let mut placement = self.placer.place_again(&partition, start);
-        placement.end = self.end(&partition);
-        self.progress.begin([(partition, placement)].into(), Fetching::Paused);
-    }
-
     fn notice(&mut self, notice: Notice) -> anyhow::Result<()> {
         let code = match &notice {
             Notice::Error { code, .. } => Some(*code),
@@ -439,132 +373,6 @@ impl Member {
             Some(trouble) if hopeless => bail!("{trouble}"),
             _ => Ok(()),
         }
-    }
-
-    /// Accepts an assignment. The group must not be kept waiting, so partitions whose offsets or
-    /// state are not ready yet are assigned paused.
-    fn take_up(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
-        self.other_flows.look_now();
-        self.finish.iter_mut().for_each(|finish| finish.has_joined = true);
-        if !partitions.is_empty() {
-            self.ownership.begin();
-            self.health.trouble.clear();
-            tracing::info!(node = &*self.node, "reading {}", summary(&partitions));
-        }
-        self.progress.lanes.reposition();
-        let placements = if self.exhausted { None } else { self.look_up(&partitions)? };
-        let start = |id| placements.as_ref().and_then(|all| all.get(id)).map_or(0, |it| it.start());
-        let list = offsets::list(partitions.iter().map(|id| (id, offsets::at(start(id)))));
-        // librdkafka keeps a partition paused across assignments, so a partition that is ready must
-        // be resumed explicitly.
-        let ready = placements.is_some() && !self.progress.restores();
-        self.records
-            .receive(&partitions, || {
-                if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
-                assignment::assign(&self.consumer, &list)
-            })
-            .context("cannot take up partitions")?;
-        match placements {
-            Some(placements) => self.progress.begin(placements, Fetching::On),
-            None => self.unplaced.extend(partitions),
-        }
-        Ok(())
-    }
-
-    fn give_up(&mut self, partitions: &[PartitionId]) -> KafkaResult<()> {
-        if self.consumer.assignment_lost() {
-            tracing::warn!(node = &*self.node, "{DROPPED}");
-        }
-        self.other_flows.look_now();
-        self.release(partitions);
-        self.progress.lanes.reposition();
-        self.unplaced.retain(|partition| !partitions.contains(partition));
-        self.placer.forget(partitions);
-        if self.unplaced.is_empty() && self.progress.partitions().is_empty() {
-            self.ownership.end();
-        }
-        if !partitions.is_empty() {
-            tracing::info!(node = &*self.node, "gave up {}", summary(partitions));
-        }
-        assignment::unassign(&self.consumer, partitions)
-    }
-
-    /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
-    fn release(&mut self, partitions: &[PartitionId]) -> LastCommit {
-        let grace = if self.progress.has_rolls() { GRACE_WITH_ROLLS } else { GRACE };
-        let commit = self.progress.settle(partitions, grace, Instant::now() + grace + LAST_COMMIT);
-        self.progress.withdraw(partitions);
-        commit
-    }
-
-    fn rewind(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
-        pause(&self.consumer, &partitions);
-        self.progress.withdraw(&partitions);
-        self.unplaced.extend(partitions);
-        self.place()
-    }
-
-    fn place(&mut self) -> anyhow::Result<()> {
-        if !self.exhausted
-            && !self.unplaced.is_empty()
-            && let Some(placements) = self.look_up(&self.unplaced.clone())?
-        {
-            self.unplaced.clear();
-            self.health.trouble.clear();
-            self.progress.begin(placements, Fetching::Paused);
-        }
-        Ok(())
-    }
-
-    /// Finds where each partition's lane begins. Returns `None` if the look-up failed and must be
-    /// tried again.
-    fn look_up(&mut self, partitions: &[PartitionId]) -> anyhow::Result<Option<Placements>> {
-        if !self.prepare(partitions)? {
-            return Ok(None);
-        }
-        let mut partitions = partitions.to_vec();
-        if let Some(topic) = self.preparation.reads() {
-            // Partitions that were added to a crossing get no packs, and stay paused.
-            partitions.retain(|partition| (partition.number as u32) < topic.shape.partitions);
-        }
-        let partitions = &partitions;
-        let mut ask = || {
-            self.commit_ends()?;
-            ensure!(self.first_run.is_none(), "the group has not taken its first offsets yet");
-            if let Some(finish) = &mut self.finish {
-                finish.measure(&self.consumer, partitions)?;
-            }
-            let mut placements = self.placer.place(partitions)?;
-            placements.iter_mut().for_each(|(id, placement)| placement.end = self.end(id));
-            self.preparation.look_back(&placements);
-            Ok(placements)
-        };
-        ask().map(Some).or_else(|error| self.look_up_failed(error).map(|()| None))
-    }
-
-    /// Reports the error, or returns it if trying again is of no use.
-    fn look_up_failed(&mut self, error: anyhow::Error) -> anyhow::Result<()> {
-        if error.is::<Replaced>() {
-            return Err(error);
-        }
-        let kafka = error.downcast_ref::<KafkaError>();
-        let cause = match kafka.and_then(KafkaError::rdkafka_error_code) {
-            // The client has already reported why it gets no answer. If it has not, the broker may
-            // be waiting for another host's transaction.
-            Some(Code::OperationTimedOut) if self.health.trouble.get().is_some() => return Ok(()),
-            Some(Code::OperationTimedOut) => "no answer, or a transaction is still open".into(),
-            Some(code @ (Code::TopicAuthorizationFailed | Code::GroupAuthorizationFailed)) => {
-                return self.notice(Notice::Error { code, text: error.to_string() });
-            }
-            Some(code) => text(code),
-            None => format!("{error:#}"),
-        };
-        self.health.trouble.set(format!("cannot look up offsets: {cause}"));
-        Ok(())
-    }
-
-    fn end(&self, partition: &PartitionId) -> Option<u64> {
-        self.finish.as_ref()?.end(partition)
     }
 
     fn check_finish(&mut self) -> anyhow::Result<()> {
@@ -607,10 +415,11 @@ impl Member {
     }
 
     fn tick(&mut self) -> anyhow::Result<()> {
-        self.was_dropped |= self.ownership.is_lost_unnoticed();
+        self.notice_if_dropped();
         if let Some((membership, topics)) = self.membership.as_mut().zip(self.subscription.wanted())
+            && membership.is_outdated(&self.consumer, topics)
         {
-            self.is_outdated |= membership.is_outdated(&self.consumer, topics);
+            self.rejoin.get_or_insert(Rejoin::Outdated);
         }
         if self.may_join && self.unplaced.is_empty() {
             self.prepare_crossings()?;
@@ -637,26 +446,6 @@ impl Member {
             self.intake.waiting_for(trouble.as_deref());
             self.announced = trouble;
         }
-    }
-
-    /// Leaves the group, so that the others need not wait for our session to end. It waits up to
-    /// `rebalancing` for a rebalance that is in the way, and up to `patience` for the confirmation.
-    fn leave(self, rebalancing: Duration, patience: Duration) {
-        self.other_flows.stop();
-        let Self { consumer, events, .. } = &self;
-        // A member that cannot reach its group would wait in vain.
-        let is_cut_off =
-            self.health.trouble.get().is_some() && !Handle::Consumer(consumer.clone()).is_member();
-        let given_up = self.membership.as_ref().filter(|_| {
-            self.subscription.is_applied()
-                && !is_cut_off
-                && assignment::give_up_place(consumer, events, Instant::now() + rebalancing)
-        });
-        if assignment::leave(consumer, events, patience) {
-            given_up.into_iter().for_each(Membership::end);
-        }
-        // Destroying a consumer has no deadline, and can hang while its broker is down.
-        let _ = headrace_threads::spawn("kafka-close", move || drop(self));
     }
 }
 
