@@ -10,7 +10,8 @@ use std::time::{Duration, Instant};
 const BUDGET: usize = 16 << 20;
 /// A rest is so many times as long as the work before it.
 const REST_FACTOR: u32 = 6;
-/// Longer work means that the flow writes little, since it would otherwise have dropped the former values.
+/// A flow that writes much soon drops the former values, which ends the candidate's work. So long work
+/// means that the flow writes little, and it needs no long rest.
 const LONGEST_REST: Duration = Duration::from_secs(10);
 
 pub struct Backlog {
