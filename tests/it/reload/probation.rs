@@ -159,7 +159,9 @@ fn under_load_and_with_kills_a_rollback_loses_doubles_and_reorders_nothing() {
         project.write(PLUGIN, probe::version("one"));
         live = Live { run: project.start(), project };
     }
-    wait_for_record(&mut live, 6 * ROUND);
+    // Only the last host can write these, so it has started by the time that it is stopped.
+    append(&live.project, 6);
+    wait_for_record(&mut live, 7 * ROUND);
     live.run.stop().succeeds();
 
     let mut next = 1;
@@ -168,5 +170,5 @@ fn under_load_and_with_kills_a_rollback_loses_doubles_and_reorders_nothing() {
         assert!(number <= next && line == format!("{number} {number} one"), "{line} for {next}");
         next = number + 1;
     }
-    assert_eq!((next, live.project.read("dead")), (6 * ROUND + 1, String::new()));
+    assert_eq!((next, live.project.read("dead")), (7 * ROUND + 1, String::new()));
 }
