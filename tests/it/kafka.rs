@@ -9,6 +9,7 @@ mod dead_letters;
 mod exactly_once;
 mod faults;
 mod groups;
+mod interruptions;
 mod latest;
 mod offsets;
 mod other_flows;

@@ -1,6 +1,7 @@
 //! A real Apache Kafka on loopback, and plain clients to fill and read its topics.
 
 mod cluster;
+pub mod proxy;
 mod server;
 
 use std::collections::BTreeMap;

@@ -18,7 +18,7 @@ use super::scope;
 use crate::client::health::Trouble;
 use crate::client::offsets::Commit;
 use crate::client::ownership::Ownership;
-use crate::transaction::{Job, PartitionCut, Reply};
+use crate::transaction::{Job, Lease, PartitionCut, Reply};
 use crate::{PartitionId, now_ms};
 
 /// The most keys in one transaction. The store also bounds a page's bytes.
@@ -48,6 +48,7 @@ pub struct Upload {
     cursor: (usize, Option<Bytes>),
     /// Where the outcome of the page that is being committed will arrive.
     outcome: Option<Receiver<Reply>>,
+    lease: Lease,
 }
 
 impl Upload {
@@ -58,7 +59,15 @@ impl Upload {
             let page = |writes: &[_]| Writes { scope: scope.clone(), writes: writes.to_vec() };
             pages.extend(writes.chunks(PAGE).map(page));
         }
-        Self { input, log, commit, pages, cursor: (0, None), outcome: None }
+        Self {
+            input,
+            log,
+            commit,
+            pages,
+            cursor: (0, None),
+            outcome: None,
+            lease: Lease::default(),
+        }
     }
 
     /// The page to commit next, unless all are committed.
@@ -132,6 +141,7 @@ impl Uploader {
             commit: upload.commit.clone(),
             log: Some(upload.log.partition(&upload.input)),
             sealed: Arc::new(sealed),
+            lease: upload.lease.watch(),
         };
         let (reply, outcome) = channel();
         upload.outcome = Some(outcome);

@@ -20,7 +20,7 @@ use crate::client::native::Queue;
 use crate::client::ownership::Ownership;
 use crate::crossing::CrossingTopics;
 use crate::stamp::MAX_RANGES;
-use crate::transaction::{Tenure, TransactionalCommitter};
+use crate::transaction::{Lease, Tenure, TransactionalCommitter};
 
 pub struct Progress {
     pub lanes: Lanes,
@@ -171,7 +171,8 @@ impl Progress {
                 let lane = self.lanes.open(&partition, setup, end, fetching);
                 self.local_cuts.open(lane, &partition, &placement);
                 let log = self.state.as_ref().and_then(|state| state.log_of(&partition));
-                transactions.open(lane, Tenure { partition, stamp, log }, finished, committed);
+                let tenure = Tenure { partition, stamp, log, lease: Lease::default() };
+                transactions.open(lane, tenure, finished, committed);
                 writes.into_iter().for_each(|writes| transactions.add_writes(lane, writes));
             }
             Committer::Offsets(offsets) => {

@@ -12,8 +12,8 @@ use headrace_core::{
     Cut, Finished, LaneId, LaneSetup, Outcome, Refusals, Sealing, Time, Transactions, Writes,
 };
 
-use super::PartitionCut;
 use super::worker::{Job, Reply, Worker};
+use super::{Lease, PartitionCut};
 use crate::PartitionId;
 use crate::changelog::{Cache, Changelog, Uploader};
 use crate::client::health::{STALL, Trouble};
@@ -61,6 +61,7 @@ pub struct Tenure {
     pub stamp: Stamp,
     /// The changelog, if the flow has state, and the offset in it that the stored state has reached.
     pub log: Option<(Changelog, u64)>,
+    pub lease: Lease,
 }
 
 impl TransactionalCommitter {
@@ -235,7 +236,7 @@ impl TransactionalCommitter {
             return;
         };
         let cuts = cuts.into_iter().map(|sealed| {
-            let Tenure { partition, stamp, log } = &self.tenures[&sealed.lane];
+            let Tenure { partition, stamp, log, lease } = &self.tenures[&sealed.lane];
             let cut = stamp.series.map(|_| sealed.number);
             let roll = sealed.roll.or(stamp.roll);
             let stamp = Stamp { cut, roll, ended: sealed.is_last, ..stamp.clone() };
@@ -244,6 +245,7 @@ impl TransactionalCommitter {
                 commit: Commit::new(&stamp, &sealed.finished),
                 log: log.as_ref().map(|(log, _)| log.partition(partition)),
                 sealed,
+                lease: lease.watch(),
             }
         });
         let (crossings, reply) = (self.crossings.clone(), self.reply.clone());
@@ -269,7 +271,7 @@ impl TransactionalCommitter {
         }
         let mut grown = Vec::new();
         for cut in self.protocol.handle_outcome(outcome, self.now()) {
-            let Some(Tenure { partition, stamp, log }) = self.tenures.get_mut(&cut.lane) else {
+            let Some(Tenure { partition, stamp, log, .. }) = self.tenures.get_mut(&cut.lane) else {
                 continue;
             };
             if let Some(roll) = cut.roll.or(stamp.roll) {

@@ -12,7 +12,7 @@ mod packs;
 mod steps;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 pub use committer::{Tenure, TransactionalCommitter};
 use headrace_core::SealedCut;
@@ -28,4 +28,28 @@ pub struct PartitionCut {
     /// The partition of the changelog that the cut's writes go to, if the flow has state.
     pub log: Option<PartitionId>,
     pub sealed: Arc<SealedCut>,
+    pub lease: LeaseWatch,
+}
+
+/// A partition's cuts may be committed only while its lease exists.
+///
+/// The group's own check is not enough. A member that loses a partition can get it back with the same
+/// id and epoch, and the group would then accept a late transaction of the lane that was withdrawn,
+/// whose records the new lane reads again.
+#[derive(Default)]
+pub struct Lease(Arc<()>);
+
+/// Tells another thread whether a [`Lease`] still exists.
+pub struct LeaseWatch(Weak<()>);
+
+impl Lease {
+    pub fn watch(&self) -> LeaseWatch {
+        LeaseWatch(Arc::downgrade(&self.0))
+    }
+}
+
+impl LeaseWatch {
+    fn is_held(&self) -> bool {
+        self.0.upgrade().is_some()
+    }
 }

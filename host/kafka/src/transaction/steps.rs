@@ -45,6 +45,8 @@ pub struct Transactor {
     /// Where the transaction's state ends in each changelog partition.
     logged: Offsets,
     faults: Faults,
+    /// Whether any message of any of its transactions has failed.
+    has_failed_message: bool,
     /// How long the broker lets a transaction stay open before it aborts it.
     timeout: Duration,
     /// Where the result will arrive of a `send_offsets` call that timed out. While that call is
@@ -70,9 +72,19 @@ impl Transactor {
             unreported: 0,
             logged: Offsets::new(),
             faults: Faults::default(),
+            has_failed_message: false,
         };
         transactor.persist(|producer| producer.init_transactions(STEP))?;
         Ok(transactor)
+    }
+
+    /// Whether its next transaction is safe to commit, which it is not once a message has failed.
+    ///
+    /// When a transaction fails, librdkafka drops the messages that wait to be sent again, and gives their
+    /// sequence numbers to the next ones. If the broker had written a dropped message after all, it takes
+    /// the next for a repeat, and confirms that without writing it. A new producer has a new epoch.
+    pub fn may_commit(&self) -> bool {
+        !self.has_failed_message
     }
 
     pub fn begin(&mut self) -> KafkaResult<()> {
@@ -253,6 +265,7 @@ impl Transactor {
                 self.logged.extend(receipt.end());
             }
             self.faults.note(&receipt);
+            self.has_failed_message |= self.faults.any;
         }
     }
 

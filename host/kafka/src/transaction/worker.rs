@@ -107,6 +107,7 @@ impl Attempts<'_> {
 
     fn attempt(&mut self, Job { cuts, crossings, member, .. }: &Job) -> Reply {
         let aborted = Outcome::Aborted { is_destination_unusable: false }.into();
+        self.transactor.take_if(|transactor| !transactor.may_commit());
         let Some(mut transactor) = self.connect() else { return aborted };
         if let Err(error) = transactor.begin() {
             self.report(error);
@@ -119,7 +120,9 @@ impl Attempts<'_> {
         let offsets_sent = transactor.send_offsets(cuts, member);
         let faults = transactor.await_reports();
 
-        if !faults.any && offsets_sent.is_ok() {
+        // The leases are checked only once Kafka has the offsets. If a lane is withdrawn after this, the
+        // look-up of its successor's offset waits for this transaction to end.
+        if !faults.any && offsets_sent.is_ok() && cuts.iter().all(|cut| cut.lease.is_held()) {
             return match transactor.commit().map_err(explain) {
                 Ok(logged_to) => {
                     self.transactor = Some(transactor);
