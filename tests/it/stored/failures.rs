@@ -63,6 +63,32 @@ fn an_exported_test_allows_its_plugin_no_more_than_the_flow_did() {
 }
 
 #[test]
+fn an_exported_test_of_a_keyed_node_fails_as_its_record_did() {
+    let window = "plugin: window, with: {size: 1m, values: {total: sum(.cents)}}, drop: [late]";
+    for inputs in [
+        "from: b, partition-by: .b, event-time: {from: .at}",
+        "from: [b], partition-by: {b: .b}, event-time: {from: .at}",
+        "from: [a, b.success], partition-by: {a: .a, b: .b}, event-time: {from: .at}",
+        "from: [a, b], partition-by: .b, event-time: {from: .at}",
+    ] {
+        let unused = if inputs.contains("[a") { "a: {file: {path: a.txt}}," } else { "" };
+        let project = Project::with_flow(&format!(
+            "
+            sources: {{{unused} b: {{file: {{path: b.txt}}}}}}
+            processors: {{sum: {{{inputs}, {window}}}}}
+            sinks: {{out: {{from: sum, file: {{path: out.txt}}}}}}"
+        ));
+        let record = json!({"b": 1, "at": "2026-01-01T10:00:00Z", "cents": "many"});
+        project.write("a.txt", "").write("b.txt", format!("{record}\n")).run().exits(3);
+        let test = failures(&project, "export", &["--format", "test"]).succeeds().stdout;
+        let failed = project.write("bug.test.yaml", &test).headrace(&["test"]).exits(1);
+        assert!(failed.stdout.contains("cannot be summed"), "{inputs}: {failed}");
+        let fixed = test.replace("sum(.cents)", "count(.cents)");
+        project.write("bug.test.yaml", fixed).headrace(&["test"]).succeeds();
+    }
+}
+
+#[test]
 fn failures_are_picked_by_id_node_kind_and_time() {
     let project = with_two_failures();
     let nodes = |args: &[&str]| {

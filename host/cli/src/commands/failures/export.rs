@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use anyhow::anyhow;
 use headrace_connector::envelope;
 use headrace_core::Batch;
-use headrace_core::attribute::{ERROR_KIND, ERROR_MESSAGE};
+use headrace_core::attribute::{ERROR_FROM, ERROR_KIND, ERROR_MESSAGE};
 use headrace_plan::yaml::{Document, Entry, Node, Value};
 use headrace_store::Failure;
 
@@ -17,6 +17,8 @@ use crate::stored::{headline, stream};
 
 /// The settings that decide what a plugin sees and may do.
 const SETTINGS: [&str; 5] = ["allow", "batch", "every", "limits", "order"];
+/// The node's own keys that give its records a partition value and a time.
+const KEYING: [&str; 2] = ["partition-by", "event-time"];
 /// A test file is read whole, and is limited in size.
 const MAX_CASE: u64 = 4 << 20;
 
@@ -54,15 +56,15 @@ impl Export {
     pub fn run(self) -> Outcome {
         let places = self.selection.open()?;
         let Some(selected) = self.selection.select(&places)? else { return Ok(Status::Done) };
-        let head = match self.format {
+        let (head, inputs) = match self.format {
             Format::Test => self.test_head(&selected)?,
-            Format::Envelope | Format::Content => String::new(),
+            Format::Envelope | Format::Content => Default::default(),
         };
         stream(|out| {
             out.write_all(head.as_bytes())?;
             selected.for_each(None, |id, failure| {
                 match self.format {
-                    Format::Test => return write_case(id, failure, out),
+                    Format::Test => return write_case(id, failure, &inputs, out),
                     Format::Envelope => envelope::write(failure.record(), out)?,
                     Format::Content => {
                         io::copy(&mut failure.record().content().reader(0), out)?;
@@ -77,8 +79,9 @@ impl Export {
     }
 
     /// The node's plugin and properties, as the flow file has them. `${...}` is left as it is, so
-    /// no secret from the environment gets into the test.
-    fn test_head(&self, selected: &Selected) -> Result<String, Error> {
+    /// no secret from the environment gets into the test. If the test has several inputs, this also
+    /// returns their names.
+    fn test_head(&self, selected: &Selected) -> Result<(String, Vec<String>), Error> {
         let names = Vec::from_iter(selected.nodes.iter().map(String::as_str));
         let [name] = names[..] else {
             let names = names.join("`, `");
@@ -113,16 +116,34 @@ impl Export {
             }
             (below, own) => own.or(below).cloned(),
         };
-        let settings: Vec<_> =
+        let mut settings: Vec<_> =
             SETTINGS.iter().filter_map(|&key| Some(Entry::detached(key, setting(key)?))).collect();
+        let keying = KEYING.map(|key| Some(Entry::detached(key, node.get(key)?.clone())));
+        let (from, mut inputs) = (node.or_null("from"), Vec::new());
+        if keying.iter().any(Option::is_some) && from.items().len() > 1 {
+            inputs
+                .extend(from.items().iter().filter_map(|entry| entry.text().ok()).map(source_name));
+            settings.push(Entry::detached("from", from));
+        }
+        settings.extend(keying.into_iter().flatten());
         if !settings.is_empty() {
             head += &format!("settings: {}\n", inline(&Node::map(settings)));
         }
-        Ok(head + "cases:\n")
+        Ok((head + "cases:\n", inputs))
     }
 }
 
-fn write_case(id: Id, failure: &Failure, out: &mut impl Write) -> anyhow::Result<()> {
+/// What a test calls the source that stands for this entry of `from`.
+fn source_name(entry: &str) -> String {
+    entry.strip_suffix(".success").unwrap_or(entry).to_owned()
+}
+
+fn write_case(
+    id: Id,
+    failure: &Failure,
+    inputs: &[String],
+    out: &mut impl Write,
+) -> anyhow::Result<()> {
     let size = failure.record().content().size();
     anyhow::ensure!(
         size <= MAX_CASE,
@@ -131,6 +152,11 @@ fn write_case(id: Id, failure: &Failure, out: &mut impl Write) -> anyhow::Result
     );
     let mut record = Vec::new();
     envelope::write(Batch::from_iter([failure.original()]).get(0), &mut record)?;
+    // A record has no `error.from` if the node treats all its inputs alike, so any of them will do.
+    let came_from = source_name(&attribute(failure, ERROR_FROM));
+    if let Some(source) = inputs.iter().find(|name| **name == came_from).or(inputs.first()) {
+        record.splice(1..1, format!("\"source\":{},", quoted(source)).into_bytes());
+    }
     let from = origin(failure).map(|origin| format!(" from {origin}")).unwrap_or_default();
     let (kind, message) = (attribute(failure, ERROR_KIND), attribute(failure, ERROR_MESSAGE));
     writeln!(out, "  # {kind}: {}", headline(&message))?;
