@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use headrace_connector::envelope;
 use headrace_connector::units::Span;
-use headrace_core::{Batch, FlowFile, Record, attribute};
+use headrace_core::{Batch, ErrorKind, FlowFile, Record, attribute, gist};
 use headrace_plan::yaml::{Entry, Node, Problem, Value, keys_of};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value as Json, json};
@@ -125,9 +125,12 @@ impl Pattern {
     }
 }
 
-/// Shows a record that nothing was expected of.
+/// Shows a record that nothing was expected of. A trap's message is shortened, since the case's log has all of it.
 pub fn show_unexpected(record: Record<'_>) -> String {
-    let error = Some(error(record)).filter(|error| !error.is_null());
+    let mut error = Some(error(record)).filter(|error| !error.is_null());
+    if let Some(trap) = error.as_mut().filter(|error| error["kind"] == ErrorKind::Trap.name()) {
+        trap["message"] = json!(trap["message"].as_str().map(gist));
+    }
     let shown = [field(&fields(record), "content")].into_iter();
     Json::Object(shown.chain(error.map(|error| ("error".into(), error))).collect()).to_string()
 }
