@@ -90,6 +90,17 @@ fn a_refused_edit_is_reported_without_the_lines_that_may_hold_a_password() {
 }
 
 #[test]
+fn the_time_that_threads_sleep_does_not_count_as_holding_the_lock() {
+    let project = Project::with_flow(FLOW);
+    let host = Host::start(&project);
+    let seconds = |status: &serde_json::Value, name: &str| status[name].as_f64().unwrap();
+    // Several threads sleep all the while, so their times would add up to more than the uptime.
+    let status = host.wait_for("status", |status| seconds(status, "uptime_seconds") > 1.0);
+    let held = seconds(&status, "lock_seconds");
+    assert!(held > 0.0 && held < seconds(&status, "uptime_seconds"), "{status}");
+}
+
+#[test]
 fn a_bad_request_is_refused_in_json_with_its_cause() {
     let project = Project::with_flow(FLOW);
     let host = Host::start(&project);

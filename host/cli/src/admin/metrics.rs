@@ -81,6 +81,11 @@ fn flow(page: &mut Page, status: &Status) -> fmt::Result {
     page.sample(&[("version", &status.version)], 1)?;
     page.begin("uptime_seconds", "The time since this run began.")?;
     page.sample(&[], status.uptime_seconds)?;
+    page.begin(
+        "lock_seconds_total",
+        "The time for which the lock that all threads share was held.",
+    )?;
+    page.sample(&[], status.lock_seconds)?;
     page.begin("reloads_total", "Edits that were applied or refused.")?;
     page.sample(&[("outcome", "applied")], status.reloads.applied)?;
     page.sample(&[("outcome", "refused")], status.reloads.refused)?;

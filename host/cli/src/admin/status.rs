@@ -43,6 +43,9 @@ pub struct Status {
     /// When this run began. It is the same in every status of one run.
     pub started: String,
     pub uptime_seconds: f64,
+    /// For how much of that time the flow's lock was held.
+    #[serde(default)]
+    pub lock_seconds: f64,
     pub stage: String,
     pub delivery: String,
     /// Why state cannot be stored, or the data directory read.
@@ -237,6 +240,7 @@ impl Status {
             time: timestamp(snapshot.clock_offset.to_system(snapshot.at)),
             started: timestamp(server.started),
             uptime_seconds: snapshot.at.since(server.started).as_secs_f64(),
+            lock_seconds: snapshot.time_locked.as_secs_f64(),
             stage: stage(snapshot.stage).to_owned(),
             delivery: match plan.delivery {
                 Delivery::AtLeastOnce => "at-least-once".to_owned(),

@@ -1,6 +1,7 @@
 //! Looking at a running flow and steering it, from any thread.
 
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use anyhow::Context as _;
 use headrace_core::{ClockOffset, Entry, Event, LaneStatus, Mirror, NodeStatus, Queued, Time};
@@ -43,6 +44,8 @@ pub struct Snapshot {
     pub nodes: Vec<Node>,
     pub lanes: Vec<Lane>,
     pub guest_memory: BudgetUse,
+    /// For how long the flow's lock has been held in this run.
+    pub time_locked: Duration,
     /// Why state cannot be stored.
     pub storage_fault: Option<String>,
     /// The most recent reloads, oldest first.
@@ -207,6 +210,7 @@ impl Handle {
             nodes: state.flow.node_statuses(at).into_iter().map(node).collect(),
             lanes: state.flow.lane_statuses().into_iter().map(lane).collect(),
             guest_memory: self.0.guest_budget.current_use(),
+            time_locked: state.time_held(),
             storage_fault: state.storage_fault.clone(),
             reloads: state.reloads.history.clone(),
             refusals: state.reloads.refusals.clone(),

@@ -7,6 +7,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, anyhow};
 use headrace_core::{Event, Time};
@@ -33,6 +34,8 @@ pub(crate) struct Shared {
 struct Guarded {
     state: State,
     sleepers: Vec<Sleeper>,
+    /// For how long the lock has been held, by all threads together.
+    time_held: Duration,
 }
 
 type Question = Box<dyn Fn(&State) -> Option<Time> + Send>;
@@ -46,7 +49,8 @@ struct Sleeper {
 
 impl Shared {
     pub(super) fn new(state: State, clock: Clock, data: DataDir, loader: &Loader) -> Arc<Self> {
-        let guarded = Mutex::new(Guarded { state, sleepers: Vec::new() });
+        let guarded =
+            Mutex::new(Guarded { state, sleepers: Vec::new(), time_held: Duration::ZERO });
         Arc::new(Self {
             guarded,
             clock,
@@ -65,8 +69,9 @@ impl Shared {
 
     pub fn lock(&self) -> Locked<'_> {
         let mut guard = self.guarded.lock();
+        let held_since = Instant::now();
         self.clock.show_system_time(&mut guard.state.flow);
-        Locked { shared: self, guard: Some(guard), changed: false }
+        Locked { shared: self, guard: Some(guard), changed: false, held_since }
     }
 
     pub fn observe(&self, observer: Arc<dyn Observer>) {
@@ -128,6 +133,7 @@ pub(crate) struct Locked<'a> {
     /// This is `Some` until `drop`, which must release the lock before it publishes the events.
     guard: Option<MutexGuard<'a, Guarded>>,
     changed: bool,
+    held_since: Instant,
 }
 
 impl<'a> Locked<'a> {
@@ -139,19 +145,20 @@ impl<'a> Locked<'a> {
         let bell = Arc::new(Condvar::new());
         loop {
             let events = self.announce();
-            let guard = self.guard();
             if !events.is_empty() {
-                MutexGuard::unlocked(guard, shared.publisher(events));
+                self.release(|guard| MutexGuard::unlocked(guard, shared.publisher(events)));
             }
+            let guard = self.guard();
             let (alarm, now) = (due(&guard.state), shared.now());
             if alarm.is_some_and(|alarm| alarm <= now) {
                 return;
             }
             guard.sleepers.push(Sleeper { due, alarm, bell: bell.clone() });
-            match alarm {
+            self.release(|guard| match alarm {
                 Some(alarm) => _ = bell.wait_for(guard, alarm.since(now)),
                 None => bell.wait(guard),
-            }
+            });
+            let guard = self.guard();
             shared.clock.show_system_time(&mut guard.state.flow);
             let own = guard.sleepers.iter().position(|sleeper| Arc::ptr_eq(&sleeper.bell, &bell));
             due = guard.sleepers.swap_remove(own.expect("only its thread removes a sleeper")).due;
@@ -167,13 +174,30 @@ impl<'a> Locked<'a> {
         self.wait(move |state| if is_met(state) { Some(Time::default()) } else { deadline });
     }
 
+    /// For how long the lock has been held in this run. It is work that no two cores can share.
+    pub fn time_held(&self) -> Duration {
+        self.guard.as_ref().expect("there until the drop").time_held
+    }
+
+    /// Runs `wait`, which releases the lock and takes it again, and leaves its time out of [`Self::time_held`].
+    fn release(&mut self, wait: impl FnOnce(&mut MutexGuard<'a, Guarded>)) {
+        self.count_time_held();
+        wait(self.guard());
+        self.held_since = Instant::now();
+    }
+
+    fn count_time_held(&mut self) {
+        let held = self.held_since.elapsed();
+        self.guard().time_held += held;
+    }
+
     /// If the state has changed, wakes each sleeper that is now due sooner, and takes the flow's events.
     fn announce(&mut self) -> Vec<Event> {
         if !std::mem::take(&mut self.changed) || std::thread::panicking() {
             return Vec::new();
         }
         let shared = self.shared;
-        let Guarded { state, sleepers } = &mut **self.guard();
+        let Guarded { state, sleepers, .. } = &mut **self.guard();
         for sleeper in sleepers.iter_mut().filter(|sleeper| sleeper.alarm != Some(Time::default()))
         {
             let due = (sleeper.due)(state);
@@ -219,6 +243,7 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let events = self.announce();
         let publish = self.shared.publisher(events);
+        self.count_time_held();
         self.guard = None;
         publish();
     }
