@@ -105,6 +105,11 @@ impl Session {
         self.may_claim().then(|| Record::new(self, self.claimed.get()))
     }
 
+    /// The records that have not been claimed, only to read: for example, to fetch their state in one call.
+    pub fn unclaimed(&self) -> impl Iterator<Item = Record<'_>> {
+        (self.claimed.get()..self.trigger.count).map(|index| Record::new(self, index))
+    }
+
     /// Claims every record, whatever the limits: for a `batch` that must be merged whole.
     pub fn all_records(&self) -> Vec<Record<'_>> {
         (self.claimed.get()..self.trigger.count).map(|_| self.claim()).collect()

@@ -18,11 +18,16 @@ pub fn at(space: u8, slot: i64) -> Vec<u8> {
 
 /// The slot of a key that starts as [`at`] does.
 pub fn slot_of(key: &[u8]) -> i64 {
-    i64::from_be_bytes(*key[1..].first_chunk().expect("the key has a slot")) ^ i64::MIN
+    number_of(&key[1..])
 }
 
 pub fn sortable(number: i64) -> [u8; 8] {
     (number ^ i64::MIN).to_be_bytes()
+}
+
+/// The number whose [`sortable`] form these bytes start with.
+pub fn number_of(bytes: &[u8]) -> i64 {
+    i64::from_be_bytes(*bytes.first_chunk().expect("the bytes start with a number")) ^ i64::MIN
 }
 
 /// Appends a partition value, or the lack of one, in a form that is the start of no other value's.

@@ -15,7 +15,7 @@ use std::iter::Peekable;
 pub use memory::Memory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use store::{Entry, Store, decode, is_split};
+pub use store::{Entry, Store, decode, is_split, on_behalf_of};
 
 /// One tick takes at most so many items, or reads about so many bytes, so that a long backlog is committed in pieces.
 const MOST_ITEMS: usize = 10_000;
@@ -96,7 +96,8 @@ impl<'s, S: Store + 's, T: Serialize + DeserializeOwned> Agenda<'s, S, T> {
         !self.is_unfinished
     }
 
-    fn next_key(&mut self) -> Option<&[u8]> {
+    /// The key of the next item that is due.
+    pub fn next_key(&mut self) -> Option<&[u8]> {
         let stored = self.stored.peek().map(|(key, _)| key).filter(|&key| *key < self.end);
         stored.into_iter().chain(self.deferred.keys().next()).min().map(Vec::as_slice)
     }

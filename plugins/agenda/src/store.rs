@@ -33,26 +33,18 @@ pub trait Store: Copy {
     /// Whether this trigger may do more.
     fn has_room(self) -> bool;
 
-    /// Writes a key that has no value, or whose value was read by [`Self::load_for_update`]. Says whether the value
-    /// had to be split.
-    fn save_and_tell(self, key: &[u8], value: &impl Serialize) -> bool {
+    /// Writes a key that has no value, or whose value was read by [`Self::load_for_update`].
+    fn save(self, key: &[u8], value: &impl Serialize) {
         let mut stored = Vec::with_capacity(128);
         stored.push(WHOLE);
         let stored = postcard::to_extend(value, stored).expect("a vector has room");
         if stored.len() <= PART {
-            self.put(key, Some(&stored));
-            return false;
+            return self.put(key, Some(&stored));
         }
         let parts = stored[1..].chunks(PART);
         let head = [&[SPLIT][..], &(parts.len() as u32).to_be_bytes()].concat();
         part_keys(key, &head).zip(parts).for_each(|(key, part)| self.put(&key, Some(part)));
         self.put(key, Some(&head));
-        true
-    }
-
-    /// Like [`Self::save_and_tell`].
-    fn save(self, key: &[u8], value: &impl Serialize) {
-        self.save_and_tell(key, value);
     }
 
     fn load<T: DeserializeOwned>(self, key: &[u8]) -> Option<T> {
@@ -114,6 +106,14 @@ fn part_keys(key: &[u8], head: &[u8]) -> impl Iterator<Item = Vec<u8>> + use<> {
     let count = u32::from_be_bytes(*head.last_chunk().expect("a split value has a count"));
     let hash = keys::hash(key);
     (0..count).map(move |part| [&[PARTS][..], &hash, &part.to_be_bytes()].concat())
+}
+
+/// The store for writes that come from the records `first` to `last` together, and must not be stored without them all.
+pub fn on_behalf_of<'s>(first: Record<'s>, last: Record<'s>) -> Record<'s> {
+    /// A key that never has a value. Deleting it is the smallest write there is.
+    const UNUSED: &[u8] = b"u";
+    first.session().state().write_together(first, last, [(UNUSED, None::<&[u8]>)]);
+    first
 }
 
 /// The lane's state, written on behalf of this record.

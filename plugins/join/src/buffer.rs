@@ -1,16 +1,31 @@
 //! The records that wait in state for partners.
 //!
-//! Each has two keys. One sorts by partition value, side and time, so that a record's partners are one range and
-//! finding them costs no more than writing the pairs. The other is in the agenda, by time, and says whether the record
-//! has had a partner.
+//! Each partition value has one key in state, its *group*, which holds a [`List`] for each side. A trigger reads the
+//! groups that it needs, changes them in memory, and writes each of them once.
+//!
+//! Each group has an *alarm* at the time of its earliest record, which is how a mark tick finds the records to remove.
+//! Alarms are stored in the agenda, many in one item. An alarm that has been replaced by an earlier one stays there,
+//! and is ignored when it is due.
 
-use headrace_agenda::{Agenda, Store, decode, is_split, keys};
+use std::collections::{BTreeSet, HashMap};
+use std::rc::Rc;
+
+use foldhash::fast::RandomState;
+use headrace_agenda::{Agenda, Store, decode, keys};
 use serde::{Deserialize, Serialize};
+use serde_bytes::{ByteBuf, Bytes};
 
-const RECORDS: u8 = b'r';
+use crate::list::{List, PageStore};
+use crate::waiting::{Details, Waiting};
+
+/// The spaces of the keys.
+const GROUPS: u8 = b'r';
 const AGENDA: u8 = b'a';
-/// So much of an origin goes into a key, where it orders records that have the same time.
-const LONGEST_ORIGIN: usize = 256;
+const ALARMS_IN_AN_ITEM: usize = 256;
+/// So many groups are read in one call to the host.
+pub const READ_AHEAD: usize = 64;
+/// About what the host charges for a write, besides its bytes.
+const WRITE_OVERHEAD: usize = 64;
 
 /// Which of the two inputs a record is from.
 pub type Side = u8;
@@ -23,258 +38,259 @@ pub struct Progress {
     kept_from: Option<i64>,
     /// The last key that was taken from the agenda.
     position: Vec<u8>,
-    /// No stored record has this serial number, or a higher one.
-    pub next_serial: u64,
+    /// The last number that was given to a record or to an item of the agenda, to make its key unique.
+    serial: u64,
 }
 
-/// What is stored of a record.
-#[derive(Serialize, Deserialize)]
-pub struct Kept<'a> {
-    #[serde(with = "serde_bytes")]
-    pub json: &'a [u8],
-    #[serde(with = "serde_bytes")]
-    pub value: &'a [u8],
-    #[serde(borrow)]
-    pub attributes: Vec<(&'a str, &'a str)>,
+impl Progress {
+    pub fn is_late(&self, within: i64, time: i64, mark: Option<i64>) -> bool {
+        Some(time) < mark.max(self.kept_from.map(|time| time + within))
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
 }
 
-/// Where a record is in the buffer.
+/// A record that has come to the node.
 #[derive(Clone, Copy)]
-pub struct Place<'a> {
+pub struct Arrival<'a> {
     pub value: &'a [u8],
     pub side: Side,
     pub time: i64,
+    pub origin: &'a [u8],
+    pub json: &'a [u8],
+    /// Where to go on from, if an earlier trigger has made some of its pairs.
+    pub resume: Option<&'a [u8]>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Expiry {
-    /// The length of the partition value and the side in the keys.
-    group_length: usize,
-    is_matched: bool,
-    /// Whether the record is stored in several parts.
-    is_split: bool,
+#[derive(Default, Serialize, Deserialize)]
+struct Group {
+    sides: [List; 2],
+    /// `None` if it has no records.
+    alarm: Option<i64>,
+    #[serde(skip)]
+    is_changed: bool,
 }
 
-#[derive(Clone, Copy)]
+/// The part of a lane's state that is in memory.
 pub struct Buffer {
-    pub within: i64,
+    within: i64,
+    /// By key.
+    groups: HashMap<Rc<[u8]>, Group, RandomState>,
+    /// The alarms that are not in the agenda, each with the key of its group.
+    alarms: BTreeSet<(i64, Rc<[u8]>)>,
+    /// About how many bytes there are in memory, and how many there may be.
+    size: usize,
+    limit: usize,
+    /// The key of the current record's group.
+    key: Vec<u8>,
 }
 
 impl Buffer {
-    pub fn is_late(self, progress: &Progress, time: i64, mark: Option<i64>) -> bool {
-        Some(time) < mark.max(progress.kept_from.map(|time| time + self.within))
+    /// `limit` bounds the memory that it takes, and so the size of its writes.
+    pub fn new(within: i64, limit: usize) -> Self {
+        let (groups, alarms, key) = Default::default();
+        Self { within, groups, alarms, size: 0, limit, key }
     }
 
-    /// Gives `pair` the time and JSON of each partner, in order of time and origin, starting after the key `resume`.
-    /// If it says that it has no room for more, this returns the key to resume after.
-    pub fn find_partners(
-        self,
+    /// Whether it must be written before it takes more.
+    pub fn is_full(&self) -> bool {
+        self.size > self.limit
+    }
+
+    /// Reads the groups of these partition values together, which costs less than one at a time.
+    pub fn read_ahead<'a>(&mut self, store: impl Store, values: impl Iterator<Item = &'a [u8]>) {
+        let mut wanted = Vec::with_capacity(READ_AHEAD);
+        for value in values {
+            self.set_key(value);
+            if !self.groups.contains_key(&self.key[..]) {
+                let key = Rc::<[u8]>::from(&self.key[..]);
+                self.groups.insert(key.clone(), Group::default());
+                wanted.push(key);
+            }
+        }
+        self.read(store, &wanted);
+    }
+
+    /// Gives `pair` the time and JSON of each of the record's partners, in order of time and origin, and then keeps the
+    /// record. If `pair` returns false or the buffer is full, this stops and returns the record's [`Arrival::resume`].
+    pub fn add<'a>(
+        &mut self,
         store: impl Store,
-        place: Place,
-        resume: Option<Vec<u8>>,
+        progress: &mut Progress,
+        Arrival { value, side, time, origin, json, resume }: Arrival,
+        attributes: impl Iterator<Item = (&'a str, &'a str)>,
         mut pair: impl FnMut(i64, &[u8]) -> bool,
     ) -> Option<Vec<u8>> {
-        let prefix = group(Place { side: 1 - place.side, ..place });
-        let time_start = prefix.len();
-        let bound = |time| [&prefix[..], &keys::sortable(time)].concat();
-        let (start, end) = (bound(place.time - self.within), bound(place.time + self.within + 1));
-        let partners = store.scan(prefix, resume.unwrap_or(start));
-        for (key, stored) in partners.take_while(|(key, _)| *key < end) {
-            let bytes = store.assemble(&key, &stored);
-            let has_room = pair(keys::slot_of(&key[time_start - 1..]), decode::<Kept>(&bytes).json);
-            schedule(store, &key, time_start, true, is_split(&stored));
-            if !has_room {
-                return Some(key);
-            }
+        self.set_key(value);
+        if !self.groups.contains_key(&self.key[..]) {
+            self.read_ahead(store, [value].into_iter());
+        }
+        let Self { within, groups, alarms, size, limit, key } = self;
+        let group = groups.get_mut(&key[..]).expect("it has been read");
+        group.is_changed = true;
+
+        let (earliest, mut is_matched) = (keys::sortable(time - *within), resume.is_some());
+        let range = (resume.unwrap_or(&earliest), time + *within);
+        let mut pages = PageStore { store, list: (key, 1 - side), read: size };
+        let unfinished = group.sides[usize::from(1 - side)].pair(&mut pages, range, |it, size| {
+            is_matched = true;
+            pair(it.time(), it.json()) && size <= *limit
+        });
+        if unfinished.is_some() {
+            return unfinished;
+        }
+
+        let details =
+            (!is_matched).then(|| Details { value, attributes: attributes.collect::<Vec<_>>() });
+        let record = Waiting::new((time, origin, progress.next_serial()), json, details);
+        *size += record.size();
+        let mut pages = PageStore { store, list: (key, side), read: size };
+        group.sides[usize::from(side)].insert(&mut pages, record);
+        if group.alarm.is_none_or(|alarm| time < alarm) {
+            group.alarm = Some(time);
+            alarms.insert((time, key[..].into()));
         }
         None
     }
 
-    pub fn insert(
-        store: impl Store,
-        place: Place,
-        origin: &[u8],
-        serial: u64,
-        record: &Kept,
-        is_matched: bool,
-    ) {
-        let mut key = group(place);
-        let time_start = key.len();
-        key.extend(keys::sortable(place.time));
-        key.extend_from_slice(&origin[..origin.len().min(LONGEST_ORIGIN)]);
-        key.extend(serial.to_be_bytes());
-        let is_split = store.save_and_tell(&key, record);
-        schedule(store, &key, time_start, is_matched, is_split);
-    }
-
-    /// Removes the records that the mark has passed by more than `within`, and gives `unmatched` the side and time of
-    /// each that had no partner. It says whether that was all of them.
+    /// Removes the records that the mark has passed by more than `within`, in order of time, and gives `unmatched` each
+    /// that had no partner. It says whether that was all of them. The buffer must be written before and after.
     pub fn expire(
-        self,
+        &mut self,
         store: impl Store,
         progress: &mut Progress,
         mark: i64,
-        unmatched: impl FnMut(Side, i64, Kept),
+        unmatched: impl FnMut(Side, &Waiting, Details),
     ) -> bool {
-        let limit = mark.saturating_sub(self.within);
-        remove_before(store, progress, progress.kept_from.unwrap_or(limit).max(limit), unmatched)
+        let end = mark.saturating_sub(self.within);
+        self.remove_before(store, progress, progress.kept_from.unwrap_or(end).max(end), unmatched)
     }
 
     /// Like [`Self::expire`], for all records, when the input has ended with this as its highest time.
     pub fn expire_all(
+        &mut self,
         store: impl Store,
         progress: &mut Progress,
         highest: Option<i64>,
-        unmatched: impl FnMut(Side, i64, Kept),
+        unmatched: impl FnMut(Side, &Waiting, Details),
     ) -> bool {
         progress.kept_from = progress.kept_from.max(highest.map(|time| time + 1));
-        remove_before(store, progress, i64::MAX, unmatched)
+        self.remove_before(store, progress, i64::MAX, unmatched)
     }
-}
 
-fn remove_before(
-    store: impl Store,
-    progress: &mut Progress,
-    limit: i64,
-    mut unmatched: impl FnMut(Side, i64, Kept),
-) -> bool {
-    let mut agenda = Agenda::<_, Expiry>::open(store, AGENDA, &mut progress.position, limit);
-    while let Some((item_key, expiry)) = agenda.take_next() {
-        let time = keys::slot_of(&item_key);
-        progress.kept_from = progress.kept_from.max(Some(time + 1));
-        let (group, rest) = item_key[keys::AT_LENGTH..].split_at(expiry.group_length);
-        let key = [&[RECORDS], group, &keys::sortable(time), rest].concat();
-        if !expiry.is_matched || expiry.is_split {
-            store.get_each(&[&key], |_, stored| {
-                if !expiry.is_matched {
-                    unmatched(group[group.len() - 1], time, decode(&store.assemble(&key, stored)));
-                }
-                store.delete_parts(&key, stored);
-            });
-        }
-        store.put(&key, None);
-    }
-    agenda.finish()
-}
-
-/// The start of the keys of one side's records with one partition value.
-fn group(place: Place) -> Vec<u8> {
-    let mut key = Vec::with_capacity(96);
-    key.push(RECORDS);
-    keys::push_value(&mut key, Some(place.value));
-    key.push(place.side);
-    key
-}
-
-/// Writes the agenda's item for the record with this key, whose time is at `time_start`.
-fn schedule(store: impl Store, key: &[u8], time_start: usize, is_matched: bool, is_split: bool) {
-    let (group, (time, rest)) = (&key[1..time_start], key[time_start..].split_at(size_of::<i64>()));
-    let expiry = Expiry { group_length: group.len(), is_matched, is_split };
-    store.save(&[&[AGENDA], time, group, rest].concat(), &expiry);
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeSet;
-
-    use headrace_agenda::Memory;
-
-    use super::*;
-
-    /// Adds a record, and returns its partners' JSON. It finds at most `room` at a time.
-    fn add(
-        buffer: Buffer,
-        memory: &Memory,
-        place: Place,
-        serial: u64,
-        json: &[u8],
-        room: usize,
-    ) -> Vec<Vec<u8>> {
-        let (mut partners, mut resume) = (Vec::new(), None);
+    fn remove_before(
+        &mut self,
+        store: impl Store,
+        progress: &mut Progress,
+        end: i64,
+        mut unmatched: impl FnMut(Side, &Waiting, Details),
+    ) -> bool {
+        let mut agenda =
+            Agenda::<_, Vec<(i64, ByteBuf)>>::open(store, AGENDA, &mut progress.position, end);
+        // The first step is always taken, so that every tick gets on.
+        let (mut is_first, limit) = (true, self.limit);
+        let mut may_go_on =
+            |size| std::mem::take(&mut is_first) || (size <= limit && store.has_room());
         loop {
-            resume = buffer.find_partners(memory, place, resume, |_, json| {
-                partners.push(json.to_vec());
-                partners.len() % room != 0
-            });
-            if resume.is_none() {
-                let record = Kept { json, value: place.value, attributes: Vec::new() };
-                Buffer::insert(memory, place, b"", serial, &record, !partners.is_empty());
-                return partners;
+            // An item's key starts with its earliest alarm, so an item is taken only when that alarm comes next.
+            let next = self.alarms.first().filter(|(time, _)| *time < end);
+            let item = agenda.next_key().map(|key| (keys::slot_of(key), &key[keys::AT_LENGTH..]));
+            if item.is_some_and(|item| next.is_none_or(|(time, key)| item < (*time, &key[..]))) {
+                let Some((_, alarms)) = agenda.take_next() else { break };
+                self.size +=
+                    alarms.iter().map(|(_, key)| key.len() + size_of::<i64>()).sum::<usize>();
+                self.alarms.extend(alarms.into_iter().map(|(time, key)| (time, key[..].into())));
+                continue;
             }
-        }
-    }
-
-    #[test]
-    fn random_runs_give_the_pairs_of_a_nested_loop() {
-        for seed in 0..100 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (buffer, memory) = (Buffer { within: random.i64(0..12) }, Memory::default());
-            let (mut progress, mut mark) = (Progress::default(), -100);
-            let (mut taken, mut pairs, mut unmatched) = (Vec::new(), Vec::new(), Vec::new());
-            for serial in 0..200_u8 {
-                let value = [&b""[..], b"\0", b"a", b"a\0"][random.usize(..4)];
-                let time = i64::from(serial) - 50 - random.i64(0..20);
-                let place = Place { value, side: random.u8(..2), time };
-                assert_eq!(buffer.is_late(&progress, time, Some(mark)), time < mark);
-                if time >= mark {
-                    let partners =
-                        add(buffer, &memory, place, serial.into(), &[serial], random.usize(1..4));
-                    pairs.extend(partners.iter().map(|partner| (partner[0], serial)));
-                    taken.push((serial, place));
-                }
-                mark = mark.max(time - 10);
-                memory.room.set(random.usize(..4));
-                buffer.expire(&memory, &mut progress, mark, |side, time, record| {
-                    assert!(mark - time > buffer.within);
-                    unmatched.push((record.json[0], side, time));
+            let Some((time, key)) = next.cloned() else { break };
+            progress.kept_from = progress.kept_from.max(Some(time + 1));
+            if !self.groups.contains_key(&key) {
+                self.read_due_groups(store, end);
+            }
+            let group = self.groups.get_mut(&key).expect("it has been read");
+            let mut goes_on = true;
+            if group.alarm == Some(time) {
+                let left = [0, 1].map(|side| {
+                    let mut pages = PageStore { store, list: (&key, side), read: &mut self.size };
+                    group.sides[usize::from(side)].remove_at(&mut pages, time, |record, size| {
+                        goes_on = goes_on && may_go_on(size);
+                        if let Some(details) = record.details().filter(|_| goes_on) {
+                            unmatched(side, record, details);
+                        }
+                        goes_on
+                    })
                 });
+                (group.alarm, group.is_changed) = (left.into_iter().flatten().min(), true);
+                self.alarms.pop_first();
+                self.alarms.extend(group.alarm.map(|alarm| (alarm, key)));
+            } else {
+                self.alarms.pop_first();
+                goes_on = may_go_on(self.size);
             }
-            let mut note = |side, time, record: Kept| unmatched.push((record.json[0], side, time));
-            while !Buffer::expire_all(&memory, &mut progress, Some(150), &mut note) {}
+            if !goes_on {
+                return false;
+            }
+        }
+        agenda.finish()
+    }
 
-            let meet = |a: Place, b: Place| {
-                a.value == b.value && a.side != b.side && (a.time - b.time).abs() <= buffer.within
-            };
-            let all = taken.iter().flat_map(|a| taken.iter().map(move |b| (a, b)));
-            let expected =
-                all.filter(|(a, b)| a.0 < b.0 && meet(a.1, b.1)).map(|(a, b)| (a.0, b.0));
-            pairs.sort_unstable();
-            assert_eq!(pairs, Vec::from_iter(expected), "seed {seed}");
-            let paired: BTreeSet<_> = pairs.iter().flat_map(|&(a, b)| [a, b]).collect();
-            let alone = taken.iter().filter(|(serial, _)| !paired.contains(serial));
-            unmatched.sort_unstable();
-            assert!(
-                alone.map(|(serial, place)| (*serial, place.side, place.time)).eq(unmatched),
-                "seed {seed}"
+    /// Reads the groups of the next alarms that are before `end`.
+    fn read_due_groups(&mut self, store: impl Store, end: i64) {
+        let mut wanted = Vec::with_capacity(READ_AHEAD);
+        for (_, key) in self.alarms.iter().take(READ_AHEAD).take_while(|(time, _)| *time < end) {
+            self.groups.entry(key.clone()).or_insert_with(|| {
+                wanted.push(key.clone());
+                Group::default()
+            });
+        }
+        self.read(store, &wanted);
+    }
+
+    /// Fills in these groups, which are in memory as empty ones. A group is never so large that it is stored in parts.
+    fn read(&mut self, store: impl Store, keys: &[Rc<[u8]>]) {
+        self.size += keys.iter().map(|key| key.len() + WRITE_OVERHEAD).sum::<usize>();
+        store.get_each(keys, |index, stored| {
+            self.size += stored.len();
+            self.groups.insert(keys[index].clone(), decode(&store.assemble(&keys[index], stored)));
+        });
+    }
+
+    fn set_key(&mut self, value: &[u8]) {
+        self.key.clear();
+        self.key.push(GROUPS);
+        keys::push_value(&mut self.key, Some(value));
+    }
+
+    /// Writes all that has changed, and leaves the buffer empty.
+    pub fn write(&mut self, store: impl Store, progress: &mut Progress) {
+        // Those that were replaced before they were written need not be.
+        let is_current = |(time, key): &(i64, Rc<[u8]>)| {
+            self.groups.get(key).is_none_or(|group| group.alarm == Some(*time))
+        };
+        let alarms =
+            Vec::from_iter(std::mem::take(&mut self.alarms).into_iter().filter(is_current));
+        for alarms in alarms.chunks(ALARMS_IN_AN_ITEM) {
+            let mut key = keys::at(AGENDA, alarms[0].0);
+            key.extend_from_slice(&alarms[0].1);
+            key.extend(progress.next_serial().to_be_bytes());
+            store.save(
+                &key,
+                &Vec::from_iter(alarms.iter().map(|(time, key)| (time, Bytes::new(key)))),
             );
-            assert!(memory.entries.borrow().is_empty());
-            assert!(buffer.is_late(&progress, 150 + buffer.within, None));
-            assert!(!buffer.is_late(&progress, 151 + buffer.within, None));
         }
-    }
-
-    #[test]
-    fn a_hot_key_costs_no_more_than_its_records_and_pairs() {
-        let (buffer, memory) = (Buffer { within: 10 }, Memory::default());
-        for serial in 0..4000 {
-            let side = (serial % 2) as Side;
-            let place = Place { value: b"hot", side, time: 11 * i64::from(side) };
-            assert!(add(buffer, &memory, place, serial, b"1", usize::MAX).is_empty());
+        for (key, mut group) in self.groups.drain().filter(|(_, group)| group.is_changed) {
+            for (side, list) in (0..).zip(&mut group.sides) {
+                list.write_pages(&PageStore { store, list: (&key, side), read: &mut 0 });
+            }
+            if group.sides.iter().all(List::is_empty) {
+                store.put(&key, None);
+            } else {
+                store.save(&key, &group);
+            }
         }
-        assert!(memory.accesses.get() < 4000 * 10);
-    }
-
-    #[test]
-    fn a_record_may_be_larger_than_a_value_of_state() {
-        let (buffer, memory, large) =
-            (Buffer { within: 10 }, Memory::default(), vec![b'1'; 3 << 20]);
-        let place = |side, time| Place { value: &large[..9000], side, time };
-        add(buffer, &memory, place(0, 0), 0, &large, 1);
-        add(buffer, &memory, place(0, 50), 1, &large, 1);
-        assert!(add(buffer, &memory, place(1, 5), 2, b"2", 1) == [large.clone()]);
-        let (mut progress, mut unmatched) = (Progress::default(), Vec::new());
-        let mut note = |_, time, record: Kept| unmatched.push((time, record.json == large));
-        while !Buffer::expire_all(&memory, &mut progress, None, &mut note) {}
-        assert_eq!((unmatched, memory.entries.borrow().len()), (vec![(50, true)], 0));
+        self.size = 0;
     }
 }

@@ -1,6 +1,10 @@
 //! The bundled `join` plugin.
 
 mod buffer;
+mod list;
+#[cfg(test)]
+mod tests;
+mod waiting;
 
 use std::time::Duration;
 
@@ -11,15 +15,16 @@ use headrace_sdk::{
     SessionProcessor, Setup,
 };
 
-use buffer::{Buffer, Kept, Place, Progress, Side};
+use buffer::{Arrival, Buffer, Progress, READ_AHEAD, Side};
+use waiting::{Details, Waiting};
 
 const LONGEST: Duration = Duration::from_secs(1000 * 366 * 86_400);
 /// The key of the [`Progress`].
 const PROGRESS: &[u8] = b"p";
-/// A remainder's attribute, which has the key of the last partner that it was paired with, as JSON.
+/// A remainder's attribute, which has its [`Arrival::resume`] as JSON.
 const RESUME: &str = "join.resume";
-/// The serial numbers that one write to the progress sets aside.
-const SERIALS: u64 = 1 << 20;
+/// A trigger holds at most about so many bytes of state in memory.
+const MOST_BUFFERED: u64 = 8 << 20;
 
 headrace_sdk::properties! {
     /// Pairs the records of two inputs that have the same key, and are close in event time.
@@ -54,7 +59,7 @@ headrace_sdk::properties! {
 }
 
 struct Join {
-    buffer: Buffer,
+    within: i64,
     unmatched: Relationship,
     late: Relationship,
     document: Document,
@@ -63,15 +68,21 @@ struct Join {
 }
 
 /// What one trigger knows of its lane.
-struct Lane {
+struct Lane<'s> {
+    buffer: Buffer,
+    /// The first and the last of the records whose changes to the buffer have not been written.
+    unwritten: Option<(Record<'s>, Record<'s>)>,
     progress: Progress,
     stored: Progress,
+    layout: Layout,
+}
+
+/// How the two sides appear in an output.
+struct Layout {
     /// The side of the first entry of `from`.
     first_side: Side,
     /// The two entries of `from`, as JSON.
     names: [String; 2],
-    /// The serial numbers that this trigger has set aside and not used.
-    serials: std::ops::Range<u64>,
 }
 
 impl SessionProcessor for Join {
@@ -86,7 +97,7 @@ impl SessionProcessor for Join {
         setup.inputs(2);
         setup.mark_lag(within);
         Ok(Self {
-            buffer: Buffer { within: within.as_millis() as i64 },
+            within: within.as_millis() as i64,
             unmatched: setup.relationship("unmatched"),
             late: setup.relationship("late"),
             document: Document::new([]),
@@ -96,59 +107,81 @@ impl SessionProcessor for Join {
 
     fn on_trigger(&mut self, session: &Session) -> Result {
         let Some(first) = session.peek() else { return Ok(()) };
-        let mut lane = Lane::load(first);
-        session.for_each(|record| {
+        // The buffer's writes count against the output limit, and claims go on until half of that is used.
+        let limit = MOST_BUFFERED.min(session.output_limit() / 4) as usize;
+        let mut lane = Lane::load(first, Buffer::new(self.within, limit));
+        // A record is settled only when its writes are made, since `fail` hands the host all that is pending.
+        let (mut taken, mut read_ahead) = (Vec::with_capacity(session.offered()), 0);
+        for record in session.records() {
             if record.is_mark_tick() {
+                lane.write();
                 self.expire(record, &mut lane);
+                read_ahead = 0;
             } else if !record.is_tick() {
-                self.add(record, &mut lane)?;
+                if read_ahead == 0 {
+                    let next = [record].into_iter().chain(session.unclaimed()).take(READ_AHEAD);
+                    let values = next.take_while(|it| !it.is_mark_tick()).filter_map(join_value);
+                    lane.buffer.read_ahead(record, values);
+                    read_ahead = READ_AHEAD;
+                }
+                read_ahead -= 1;
+                if let Err(error) = self.add(record, &mut lane) {
+                    record.fail(error);
+                    continue;
+                }
             }
-            Ok(())
-        });
+            taken.push(record);
+            if lane.buffer.is_full() {
+                break;
+            }
+        }
+        lane.write();
+        taken.into_iter().for_each(Record::settle);
         Ok(())
     }
 }
 
+/// What the record is joined by.
+fn join_value(record: Record<'_>) -> Option<&[u8]> {
+    record.partition_value().or_else(|| record.key())
+}
+
 impl Join {
-    fn add(&mut self, record: Record, lane: &mut Lane) -> Result {
+    fn add<'s>(&mut self, record: Record<'s>, lane: &mut Lane<'s>) -> Result {
         let time = record.event_time();
         let resume = record.is_remainder().then(|| record.attribute(RESUME)).flatten();
-        if resume.is_none() && self.buffer.is_late(&lane.progress, time, record.mark()) {
+        if resume.is_none() && lane.progress.is_late(self.within, time, record.mark()) {
             record.transfer(self.late);
             return Ok(());
         }
-        let resume = resume.map(serde_json::from_str).transpose().or_invalid(RESUME)?;
+        let resume: Option<Vec<u8>> =
+            resume.map(serde_json::from_str).transpose().or_invalid(RESUME)?;
         let side = lane.side_of(record)?;
-        let value = record.partition_value().or_else(|| record.key()).or_invalid(
+        let value = join_value(record).or_invalid(
             "the record has no key to join by; give the node a `partition-by` filter, such as `.id`",
         )?;
         self.read_json(record)?;
         // Nothing fails from here on, so the lane's writes are not discarded.
-        let serial = lane.next_serial(record);
+        lane.unwritten.get_or_insert((record, record)).1 = record;
 
-        let place = Place { value, side, time };
-        let mut is_matched = resume.is_some();
-        let unfinished =
-            self.buffer.find_partners(record, place, resume, |partner_time, partner| {
-                is_matched = true;
-                let pair = lane.emit(record, SUCCESS, side, &self.json, partner);
-                // Which of the two records came second differs from run to run, so nothing of it may show.
-                pair.set_key(value).set_timestamp(Some(time.max(partner_time)));
-                if record.headers().next().is_some() {
-                    pair.set_headers::<&str, &[u8]>([]);
-                }
-                record.attributes().for_each(|(name, _)| _ = pair.remove_attribute(name));
-                record.has_room()
-            });
-        if let Some(key) = unfinished {
-            record
-                .transfer(REMAINDER)
-                .set_attribute(RESUME, serde_json::Value::from(key).to_string());
-            return Ok(());
+        let (json, origin, resume) = (&self.json[..], record.origin(), resume.as_deref());
+        let emit_pair = |partner_time, partner: &[u8]| {
+            let pair = lane.layout.emit(record, SUCCESS, side, json, partner);
+            // Which of the two records came second differs from run to run, so nothing of it may show.
+            pair.set_key(value).set_timestamp(Some(time.max(partner_time)));
+            if record.headers().next().is_some() {
+                pair.set_headers::<&str, &[u8]>([]);
+            }
+            record.attributes().for_each(|(name, _)| _ = pair.remove_attribute(name));
+            record.has_room()
+        };
+        let arrival = Arrival { value, side, time, origin, json, resume };
+        if let Some(resume) =
+            lane.buffer.add(record, &mut lane.progress, arrival, record.attributes(), emit_pair)
+        {
+            let resume = serde_json::Value::from(resume).to_string();
+            record.transfer(REMAINDER).set_attribute(RESUME, resume);
         }
-        let attributes = if is_matched { Vec::new() } else { record.attributes().collect() };
-        let kept = Kept { json: &self.json, value, attributes };
-        Buffer::insert(record, place, record.origin(), serial, &kept, is_matched);
         Ok(())
     }
 
@@ -165,32 +198,28 @@ impl Join {
     }
 
     fn expire(&self, tick: Record, lane: &mut Lane) {
-        let mut progress = std::mem::take(&mut lane.progress);
-        let unmatched = |side, time, record: Kept| {
-            let output = lane.emit(tick, self.unmatched, side, record.json, b"null");
-            output.set_key(record.value).set_timestamp(Some(time));
-            record
-                .attributes
-                .iter()
-                .for_each(|(name, value)| _ = output.set_attribute(name, value));
+        let Lane { buffer, progress, layout, .. } = lane;
+        let unmatched = |side, record: &Waiting, Details { value, attributes }: Details| {
+            let output = layout.emit(tick, self.unmatched, side, record.json(), b"null");
+            output.set_key(value).set_timestamp(Some(record.time()));
+            attributes.iter().for_each(|(name, value)| _ = output.set_attribute(name, value));
         };
         let is_finished = match tick.try_event_time() {
             highest if tick.is_closing_tick() => {
-                Buffer::expire_all(tick, &mut progress, highest, unmatched)
+                buffer.expire_all(tick, progress, highest, unmatched)
             }
-            Some(mark) => self.buffer.expire(tick, &mut progress, mark, unmatched),
+            Some(mark) => buffer.expire(tick, progress, mark, unmatched),
             None => true,
         };
-        lane.progress = progress;
-        lane.save(tick);
+        lane.write_for(tick);
         if !is_finished {
             tick.tick_again();
         }
     }
 }
 
-impl Lane {
-    fn load(record: Record) -> Self {
+impl Lane<'_> {
+    fn load(record: Record, buffer: Buffer) -> Self {
         let stored: Progress = record.load(PROGRESS).unwrap_or_default();
         let [first, second] = record.session().inputs() else {
             unreachable!("the host has checked that there are two inputs")
@@ -201,10 +230,19 @@ impl Lane {
         progress.inputs =
             if is_swapped { [second, first] } else { [first, second] }.map(String::clone);
         let names = [first, second].map(|name| serde_json::Value::from(name.as_str()).to_string());
-        Self { progress, stored, first_side: is_swapped.into(), names, serials: 0..0 }
+        let layout = Layout { first_side: is_swapped.into(), names };
+        Self { buffer, unwritten: None, progress, stored, layout }
     }
 
-    fn save(&mut self, record: Record) {
+    /// Writes the changes that records have made.
+    fn write(&mut self) {
+        if let Some((first, last)) = self.unwritten.take() {
+            self.write_for(headrace_agenda::on_behalf_of(first, last));
+        }
+    }
+
+    fn write_for(&mut self, record: Record) {
+        self.buffer.write(record, &mut self.progress);
         if self.progress != self.stored {
             record.save(PROGRESS, &self.progress);
             self.stored.clone_from(&self.progress);
@@ -221,17 +259,9 @@ impl Lane {
             side.or_invalid("the record did not come by either entry of the node's `from`")?;
         Ok(side as Side)
     }
+}
 
-    /// A number that tells this record's key from those of others with the same time and origin.
-    fn next_serial(&mut self, record: Record) -> u64 {
-        if self.serials.is_empty() {
-            self.serials = self.progress.next_serial..self.progress.next_serial + SERIALS;
-            self.progress.next_serial = self.serials.end;
-            self.save(record);
-        }
-        self.serials.next().expect("the range is not empty")
-    }
-
+impl Layout {
     /// Makes an output in which `own` is the member for this side, and `other` is the other member.
     fn emit<'s>(
         &self,

@@ -9,6 +9,8 @@
 #include "jv.h"
 #include "jv_unicode.h"
 
+#define HEADRACE_INLINE __attribute__((always_inline))
+
 // Those that are written in Rust. src/hooks.rs fills this in.
 struct headrace_hooks {
     const struct cfunction *functions;

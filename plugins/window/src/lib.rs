@@ -29,8 +29,6 @@ use shape::{Advance, PROGRESS, Progress, Shape};
 use values::{Loaded, Sampler, Values};
 
 const LONGEST: Duration = Duration::from_secs(1000 * 366 * 86_400);
-/// A key that never has a value. Deleting it is the smallest write there is.
-const UNUSED: &[u8] = b"u";
 
 headrace_sdk::properties! {
     /// Counts, sums and compares the records of each key in windows of event time.
@@ -247,10 +245,9 @@ impl Window {
 
     fn store(&self, unstored: Unstored, progress: &mut Tracked) {
         let Some((first, last)) = unstored.records else { return };
-        // The writes below are made on behalf of the first record, and must not be stored without the others.
-        first.session().state().write_together(first, last, [(UNUSED, None::<&[u8]>)]);
-        self.shape.store(first, &self.values, unstored.batch, &mut progress.now);
-        progress.save(first);
+        let store = headrace_agenda::on_behalf_of(first, last);
+        self.shape.store(store, &self.values, unstored.batch, &mut progress.now);
+        progress.save(store);
     }
 
     fn close(&mut self, tick: Record, progress: &mut Tracked) {

@@ -1,0 +1,196 @@
+//! The waiting records of one partition value and one side, in order of position.
+//!
+//! Most values have a few records, which all fit in the list's *tail* and are stored with the list itself. When the tail
+//! grows too large, its records move to *pages*. Each page is stored under its end, so a scan from any position finds
+//! the page that covers it. However many records a value has, a trigger reads and writes only the pages that it needs.
+
+use std::collections::VecDeque;
+
+use headrace_agenda::{Store, decode, is_split, keys};
+use serde::{Deserialize, Serialize};
+
+use crate::waiting::{Waiting, just_after};
+
+/// The most bytes of records in a tail or a new page, unless that has only one record. A page is split at twice this.
+const PAGE_BYTES: usize = 4096;
+/// The space of the pages' keys.
+const PAGES: u8 = b'g';
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct List {
+    /// The end of the last page, from where on records are in the tail. It is empty if there are no pages.
+    #[serde(with = "serde_bytes")]
+    paged_to: Vec<u8>,
+    tail: VecDeque<Waiting>,
+    /// The pages that have been read, in order.
+    #[serde(skip)]
+    pages: Vec<Page>,
+}
+
+struct Page {
+    /// It covers the positions from this one on, and perhaps some lower ones.
+    start: Vec<u8>,
+    /// The first position that it does not cover.
+    end: Vec<u8>,
+    records: VecDeque<Waiting>,
+    /// What is stored under its key, if that only names the parts of a large value. Otherwise it is empty.
+    parts: Vec<u8>,
+    is_changed: bool,
+}
+
+/// Where one list's pages are stored.
+pub struct PageStore<'a, S> {
+    pub store: S,
+    /// What the keys of the list's pages start with, in two pieces.
+    pub list: (&'a [u8], u8),
+    /// Counts the bytes that are read.
+    pub read: &'a mut usize,
+}
+
+impl<S> PageStore<'_, S> {
+    fn key(&self, position: &[u8]) -> Vec<u8> {
+        [&[PAGES], self.list.0, &[self.list.1], position].concat()
+    }
+}
+
+impl List {
+    pub fn is_empty(&self) -> bool {
+        self.paged_to.is_empty() && self.tail.is_empty()
+    }
+
+    pub fn insert(&mut self, pages: &mut PageStore<impl Store>, record: Waiting) {
+        let records = match self.page_at(pages, record.position()) {
+            Some(page) => {
+                page.is_changed = true;
+                &mut page.records
+            }
+            None => &mut self.tail,
+        };
+        records.insert(records.partition_point(|it| it.position() < record.position()), record);
+    }
+
+    /// Gives `visit` each record from the position `start` up to the time `last`, and notes that it has had a partner.
+    /// `visit` is also told how many bytes have been read. If it returns false, this returns the position to go on from.
+    pub fn pair(
+        &mut self,
+        pages: &mut PageStore<impl Store>,
+        (start, last): (&[u8], i64),
+        mut visit: impl FnMut(&Waiting, usize) -> bool,
+    ) -> Option<Vec<u8>> {
+        let mut next = None::<Vec<u8>>;
+        loop {
+            let start = next.as_deref().unwrap_or(start);
+            let (records, is_changed, end) = match self.page_at(pages, start) {
+                Some(page) => (&mut page.records, &mut page.is_changed, Some(page.end.clone())),
+                None => (&mut self.tail, &mut false, None),
+            };
+            let first = records.partition_point(|it| it.position() < start);
+            for record in records.range_mut(first..) {
+                if record.time() > last {
+                    return None;
+                }
+                *is_changed |= record.note_partner();
+                if !visit(record, *pages.read) {
+                    return Some(just_after(record.position()));
+                }
+            }
+            next = Some(end?);
+        }
+    }
+
+    /// Removes the records that have this time, which is the earliest of any, for as long as `removed` returns true.
+    /// It is told how many bytes have been read. Returns the time of the earliest record that is left.
+    pub fn remove_at(
+        &mut self,
+        pages: &mut PageStore<impl Store>,
+        time: i64,
+        mut removed: impl FnMut(&Waiting, usize) -> bool,
+    ) -> Option<i64> {
+        let (first, mut next) = (keys::sortable(time), None::<Vec<u8>>);
+        loop {
+            let (records, is_changed, end) =
+                match self.page_at(pages, next.as_deref().unwrap_or(&first)) {
+                    Some(page) => (&mut page.records, &mut page.is_changed, Some(page.end.clone())),
+                    None => (&mut self.tail, &mut false, None),
+                };
+            while let Some(record) = records.front() {
+                if record.time() > time || !removed(record, *pages.read) {
+                    return Some(record.time());
+                }
+                records.pop_front();
+                *is_changed = true;
+            }
+            next = Some(end?);
+        }
+    }
+
+    /// The page that covers this position, or `None` if the tail does.
+    fn page_at(&mut self, pages: &mut PageStore<impl Store>, position: &[u8]) -> Option<&mut Page> {
+        if *position >= *self.paged_to {
+            return None;
+        }
+        let index = self.pages.partition_point(|page| *page.end <= *position);
+        if self.pages.get(index).is_none_or(|page| *position < *page.start) {
+            let (store, prefix) = (pages.store, pages.key(&[]));
+            let end_at = prefix.len();
+            let found = store.scan(prefix, pages.key(position)).next();
+            let (key, stored) = found.expect("the last page is removed only with all the others");
+            match self.pages.get_mut(index).filter(|page| page.end == key[end_at..]) {
+                Some(page) => position.clone_into(&mut page.start),
+                None => {
+                    let bytes = store.assemble(&key, &stored);
+                    *pages.read += bytes.len();
+                    let (start, end, records) =
+                        (position.into(), key[end_at..].into(), decode(&bytes));
+                    let parts = if is_split(&stored) { stored } else { Vec::new() };
+                    self.pages
+                        .insert(index, Page { start, end, records, parts, is_changed: false });
+                }
+            }
+        }
+        Some(&mut self.pages[index])
+    }
+
+    /// Writes the pages that have changed, and moves a tail that is too large to new ones.
+    pub fn write_pages(&mut self, pages: &PageStore<impl Store>) {
+        let changed = std::mem::take(&mut self.pages).into_iter().filter(|page| page.is_changed);
+        for Page { end, mut records, parts, .. } in changed {
+            let key = pages.key(&end);
+            pages.store.delete_parts(&key, &parts);
+            if records.is_empty() {
+                pages.store.put(&key, None);
+                if end == self.paged_to {
+                    self.paged_to.clear();
+                }
+            } else if size(&records) > 2 * PAGE_BYTES {
+                write_in_pages(pages, records.make_contiguous(), &end);
+            } else {
+                pages.store.save(&key, &records);
+            }
+        }
+        if let Some(last) = self.tail.back().filter(|_| size(&self.tail) > PAGE_BYTES) {
+            self.paged_to = just_after(last.position());
+            write_in_pages(pages, self.tail.make_contiguous(), &self.paged_to);
+            self.tail.clear();
+        }
+    }
+}
+
+fn size(records: &VecDeque<Waiting>) -> usize {
+    records.iter().map(Waiting::size).sum()
+}
+
+/// The last of the pages gets this `end`.
+fn write_in_pages(pages: &PageStore<impl Store>, mut records: &[Waiting], end: &[u8]) {
+    while !records.is_empty() {
+        let mut bytes = 0;
+        let fitting = records.iter().take_while(|record| {
+            bytes += record.size();
+            bytes <= PAGE_BYTES
+        });
+        let page;
+        (page, records) = records.split_at(fitting.count().max(1));
+        let own_end = just_after(page[page.len() - 1].position());
+        pages.store.save(&pages.key(if records.is_empty() { end } else { &own_end }), &page);
+    }
+}

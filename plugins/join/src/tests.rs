@@ -1,0 +1,168 @@
+use std::collections::BTreeSet;
+
+use headrace_agenda::Memory;
+
+use crate::buffer::{Arrival, Buffer, Progress, Side};
+use crate::waiting::{Details, Waiting};
+
+struct Lane {
+    memory: Memory,
+    buffer: Buffer,
+    progress: Progress,
+}
+
+fn arrival<'a>(value: &'a [u8], side: Side, time: i64, json: &'a [u8]) -> Arrival<'a> {
+    Arrival { value, side, time, origin: b"", json, resume: None }
+}
+
+impl Lane {
+    fn new(within: i64, limit: usize) -> Self {
+        let (memory, progress) = Default::default();
+        Self { memory, buffer: Buffer::new(within, limit), progress }
+    }
+
+    fn write(&mut self) {
+        self.buffer.write(&self.memory, &mut self.progress);
+    }
+
+    /// Adds a record, and returns the time and JSON of its partners. It finds at most `room` at a time.
+    fn add(&mut self, arrival: Arrival, room: usize) -> Vec<(i64, Vec<u8>)> {
+        let (mut partners, mut resume) = (Vec::new(), None::<Vec<u8>>);
+        loop {
+            let arrival = Arrival { resume: resume.as_deref(), ..arrival };
+            let (progress, attributes) = (&mut self.progress, [("name", "value")].into_iter());
+            resume = self.buffer.add(&self.memory, progress, arrival, attributes, |time, json| {
+                partners.push((time, json.to_vec()));
+                partners.len() % room != 0
+            });
+            if resume.is_none() {
+                return partners;
+            }
+            self.write();
+        }
+    }
+
+    /// One mark tick, or with no mark the closing tick. Says whether it has finished.
+    fn tick(&mut self, mark: Option<i64>, note: impl FnMut(Side, &Waiting, Details)) -> bool {
+        self.write();
+        let is_finished = match mark {
+            Some(mark) => self.buffer.expire(&self.memory, &mut self.progress, mark, note),
+            None => self.buffer.expire_all(&self.memory, &mut self.progress, Some(1000), note),
+        };
+        self.write();
+        is_finished
+    }
+}
+
+#[test]
+fn random_runs_give_the_pairs_of_a_nested_loop() {
+    const VALUES: [&[u8]; 12] =
+        [b"", b"\0", b"a", b"a\0", b"b", b"c", b"d", b"e", b"f", b"g", b"h", b"i"];
+    for seed in 0..60 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let (within, values) = (random.i64(0..12), random.usize(1..=VALUES.len()));
+        // Large records make pages, and a slow clock gives many records the same time.
+        let (largest, slowness) = ([1, 1500, 6000][random.usize(..3)], random.i64(1..10));
+        let mut lane = Lane::new(within, [0, 20_000, usize::MAX][random.usize(..3)]);
+        let (mut taken, mut pairs, mut unmatched) = (Vec::new(), Vec::new(), Vec::new());
+        let mut mark = -100;
+        for serial in 0..200_u8 {
+            let (value, side) = (VALUES[random.usize(..values)], u8::from(random.u8(..4) == 0));
+            let time = i64::from(serial) / slowness - 50 - random.i64(0..20);
+            assert_eq!(lane.progress.is_late(within, time, Some(mark)), time < mark);
+            if time >= mark {
+                let json = vec![serial; random.usize(1..=largest)];
+                let partners = lane.add(arrival(value, side, time, &json), random.usize(1..40));
+                assert!(partners.is_sorted_by_key(|(time, json)| (*time, json[0])), "seed {seed}");
+                pairs.extend(partners.iter().map(|(_, partner)| (partner[0], serial)));
+                taken.push((serial, value, side, time));
+            }
+            if random.u8(..4) == 0 {
+                lane.write();
+            } else if random.u8(..8) == 0 {
+                mark = mark.max(time - 10);
+                lane.memory.room.set(random.usize(..20));
+                lane.tick(Some(mark), |side, record, details| {
+                    assert!(mark - record.time() > within);
+                    assert_eq!(details.attributes, [("name", "value")]);
+                    unmatched.push((record.time(), details.value.to_vec(), side, record.json()[0]));
+                });
+            }
+        }
+        let mut note = |side, record: &Waiting, details: Details| {
+            unmatched.push((record.time(), details.value.to_vec(), side, record.json()[0]));
+        };
+        while !lane.tick(None, &mut note) {}
+
+        let all = taken.iter().flat_map(|a| taken.iter().map(move |b| (a, b)));
+        let expected = all
+            .filter(|(a, b)| a.0 < b.0 && a.1 == b.1 && a.2 != b.2 && (a.3 - b.3).abs() <= within);
+        pairs.sort_unstable();
+        assert_eq!(pairs, Vec::from_iter(expected.map(|(a, b)| (a.0, b.0))), "seed {seed}");
+        let paired: BTreeSet<_> = pairs.iter().flat_map(|&(a, b)| [a, b]).collect();
+        let alone = taken.iter().filter(|(serial, ..)| !paired.contains(serial));
+        let alone = alone.map(|&(serial, value, side, time)| (time, value.to_vec(), side, serial));
+        assert_eq!(unmatched, Vec::from_iter(BTreeSet::from_iter(alone)), "seed {seed}");
+        assert!(lane.memory.entries.borrow().is_empty(), "seed {seed}");
+        assert!(lane.progress.is_late(within, 1000 + within, None));
+        assert!(!lane.progress.is_late(within, 1001 + within, None));
+    }
+}
+
+#[test]
+fn a_hot_key_costs_no_more_than_its_records_and_pairs() {
+    let mut lane = Lane::new(10, usize::MAX);
+    for serial in 0..10_000 {
+        let side = (serial % 2) as Side;
+        assert!(lane.add(arrival(b"hot", side, 11 * i64::from(side), b"1"), usize::MAX).is_empty());
+        lane.write();
+    }
+    assert!(lane.memory.accesses.get() < 10_000 * 10);
+    assert!(lane.memory.entries.borrow().values().all(|value| value.len() < 10_000));
+}
+
+#[test]
+fn a_value_takes_one_read_and_one_write_to_add_and_as_many_to_remove() {
+    let mut lane = Lane::new(10, usize::MAX);
+    for value in (0..1000_u32).map(u32::to_be_bytes) {
+        assert!(lane.add(arrival(&value, 0, 5, b"1"), usize::MAX).is_empty());
+        assert_eq!(lane.add(arrival(&value, 1, 6, b"2"), usize::MAX), [(5, b"1".to_vec())]);
+    }
+    lane.memory.room.set(usize::MAX);
+    assert!(lane.tick(Some(17), |_, _, _| panic!("each record has had a partner")));
+    assert!(lane.memory.entries.borrow().is_empty());
+    assert!(lane.memory.accesses.get() < 4 * 1000 + 20);
+}
+
+#[test]
+fn alarms_that_do_not_fit_in_one_tick_are_taken_in_order() {
+    let mut lane = Lane::new(10, 2000);
+    let mut values = Vec::from_iter(0..3000_u32);
+    fastrand::Rng::with_seed(1).shuffle(&mut values);
+    for values in values.chunks(100) {
+        for value in values {
+            lane.add(arrival(&value.to_be_bytes(), 0, 5, b"1"), usize::MAX);
+        }
+        lane.write();
+    }
+    let mut unmatched = Vec::new();
+    lane.memory.room.set(usize::MAX);
+    while !lane.tick(None, |_, _, details| unmatched.push(details.value.to_vec())) {}
+    assert!(unmatched.into_iter().eq((0..3000_u32).map(u32::to_be_bytes)));
+}
+
+#[test]
+fn a_record_may_be_larger_than_a_value_of_state() {
+    let (mut lane, large) = (Lane::new(10, usize::MAX), vec![b'1'; 3 << 20]);
+    for time in [0, 50] {
+        lane.add(arrival(&large[..9000], 0, time, &large), 1);
+        lane.write();
+    }
+    assert!(lane.add(arrival(&large[..9000], 1, 5, b"2"), 1) == [(0, large.clone())]);
+    let mut unmatched = Vec::new();
+    let mut note = |_, record: &Waiting, details: Details| {
+        unmatched.push((record.time(), record.json() == large, details.value.len()));
+    };
+    while !lane.tick(None, &mut note) {}
+    assert_eq!((unmatched, lane.memory.entries.borrow().len()), (vec![(50, true, 9000)], 0));
+}
