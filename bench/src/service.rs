@@ -38,15 +38,22 @@ impl Service {
 
     /// The user and system time of all its threads so far.
     pub fn cpu_seconds(&self) -> Result<f64> {
-        cpu_seconds(&self.about("stat")?)
+        Ok(name_and_cpu_seconds(&self.about("stat")?)?.1)
     }
 
     /// The part of that which a JVM's compiler threads have taken.
     pub fn compiling_seconds(&self) -> Result<f64> {
+        let compilers =
+            self.threads()?.into_iter().filter(|(name, _)| name.contains(" CompilerThre"));
+        Ok(compilers.map(|(_, seconds)| seconds).sum())
+    }
+
+    /// The name and the CPU seconds of each thread that is running now.
+    pub fn threads(&self) -> Result<Vec<(String, f64)>> {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id()))?;
-        // Other threads come and go meanwhile.
+        // Threads come and go meanwhile.
         let stats = threads.flatten().flat_map(|it| fs::read_to_string(it.path().join("stat")));
-        stats.filter(|stat| stat.contains(" CompilerThre")).map(|stat| cpu_seconds(&stat)).sum()
+        stats.map(|stat| name_and_cpu_seconds(&stat)).collect()
     }
 
     /// The most that has been resident.
@@ -86,10 +93,12 @@ impl Service {
 }
 
 /// From the `stat` of a process or a thread.
-fn cpu_seconds(stat: &str) -> Result<f64> {
-    let (_, fields) = stat.rsplit_once(") ").context("a process has no name")?;
+fn name_and_cpu_seconds(stat: &str) -> Result<(String, f64)> {
+    let parts = stat.split_once(" (").and_then(|(_, rest)| rest.rsplit_once(") "));
+    let (name, fields) = parts.context("a process has no name")?;
     let times = fields.split(' ').skip(11).take(2).map(str::parse::<f64>);
-    Ok(times.sum::<Result<f64, _>>()? / rustix::param::clock_ticks_per_second() as f64)
+    let ticks = times.sum::<Result<f64, _>>()?;
+    Ok((name.to_owned(), ticks / rustix::param::clock_ticks_per_second() as f64))
 }
 
 impl Drop for Service {

@@ -3,6 +3,7 @@
 
 mod events;
 mod expected;
+mod serial;
 mod trial;
 
 use anyhow::{Context, Result};
@@ -70,6 +71,7 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
         "peak MiB",
     ];
     heading(&format!("Nexmark, in {} partitions", options.partitions), &columns);
+    let mut serial_rows = Vec::new();
     for &query in &options.queries {
         let expected = Expected::of(rig, query)?;
         for &mode in &options.modes {
@@ -91,7 +93,13 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
                     spread(own, |trial| trial.peak_mib),
                 );
             }
+            let shares = Vec::from_iter(trials.into_iter().flatten().filter_map(|it| it.serial));
+            if !shares.is_empty() {
+                serial_rows.push((format!("{}, {}", name(query), name(mode)), shares));
+            }
         }
     }
+    println!();
+    serial::table(options.partitions, &serial_rows);
     Ok(())
 }

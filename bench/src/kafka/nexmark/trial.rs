@@ -14,6 +14,7 @@ use headrace_tests::kafka::kafka;
 use super::Query;
 use super::events::{Events, Stream};
 use super::expected::Expected;
+use super::serial::SerialShares;
 use crate::kafka::contender::{Contender, sinks, streams_command};
 use crate::kafka::job::{Mode, name};
 use crate::kafka::topics::{Sink, Topic};
@@ -32,6 +33,8 @@ pub struct Trial {
     /// CPU seconds for a million input records, without a JVM's compiling.
     pub cpu: f64,
     pub peak_mib: f64,
+    /// Only Headrace has these.
+    pub serial: Option<SerialShares>,
 }
 
 #[derive(Clone, Copy)]
@@ -90,12 +93,15 @@ pub fn run(
         read(&mut service, &group, records)?;
     }
     let (end, peak_mib) = (await_quiet(&mut service)?, service.peak_mib()?);
+    let is_headrace = contender == Contender::Headrace;
+    let serial = is_headrace.then(|| SerialShares::of(rig, &service)).transpose()?;
     service.stop()?;
     expected.check(&sink)?;
     Ok(Trial {
         rate: records as f64 / (end.at - start.at).as_secs_f64(),
         cpu: (end.cpu_seconds - start.cpu_seconds) * 1e6 / records as f64,
         peak_mib,
+        serial,
     })
 }
 

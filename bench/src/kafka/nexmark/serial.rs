@@ -1,0 +1,61 @@
+//! The work of a running host that more cores cannot share.
+
+use std::fmt;
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+
+use crate::measure::{Spread, heading};
+use crate::rig::Rig;
+use crate::service::Service;
+
+/// The name of the pool's threads, of which there are as many as there is work for.
+const POOL: &str = "processors";
+
+/// Shares of the host's CPU time, from 0 to 1.
+pub struct SerialShares {
+    /// The busiest thread outside the pool.
+    thread: (String, f64),
+    /// The time for which the flow's lock was held.
+    lock: f64,
+}
+
+impl SerialShares {
+    pub fn of(rig: &Rig, host: &Service) -> Result<Self> {
+        #[derive(Deserialize)]
+        struct Status {
+            lock_seconds: f64,
+        }
+
+        let total = host.cpu_seconds()?;
+        let threads = host.threads()?.into_iter().filter(|(name, _)| name != POOL);
+        let (name, seconds) =
+            threads.max_by(|a, b| a.1.total_cmp(&b.1)).context("the host has no threads")?;
+        let asked =
+            rig.headrace(&["status", "flow.yaml", "--data-dir", "data", "--json"]).output()?;
+        ensure!(asked.status.success(), "{}", String::from_utf8_lossy(&asked.stderr));
+        let Status { lock_seconds } = serde_json::from_slice(&asked.stdout)?;
+        Ok(Self { thread: (name, seconds / total), lock: lock_seconds / total })
+    }
+}
+
+/// A row for each job, with the shares of its rounds.
+pub fn table(partitions: i32, rows: &[(impl fmt::Display, Vec<SerialShares>)]) {
+    let columns =
+        ["job", "busiest thread", "its % of the CPU", "the lock's %", "cores that can be used"];
+    heading(&format!("What is serial in Headrace, in {partitions} partitions"), &columns);
+    for (job, rounds) in rows {
+        let spread =
+            |figure: fn(&SerialShares) -> f64| rounds.iter().map(figure).collect::<Spread>();
+        let mut names = Vec::from_iter(rounds.iter().map(|it| it.thread.0.as_str()));
+        names.sort_unstable();
+        names.dedup();
+        println!(
+            "| {job} | {} | {:.1} | {:.1} | {:.1} |",
+            names.join(", "),
+            spread(|it| 100.0 * it.thread.1),
+            spread(|it| 100.0 * it.lock),
+            spread(|it| 1.0 / it.thread.1.max(it.lock)),
+        );
+    }
+}
