@@ -9,7 +9,12 @@
 #include "jv.h"
 #include "jv_unicode.h"
 
+// The native library is only for unit tests, and is not optimized.
+#ifdef __wasi__
 #define HEADRACE_INLINE __attribute__((always_inline))
+#else
+#define HEADRACE_INLINE
+#endif
 
 // Those that are written in Rust. src/hooks.rs fills this in.
 struct headrace_hooks {
