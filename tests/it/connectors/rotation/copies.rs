@@ -37,6 +37,19 @@ fn rotations_that_all_have_the_same_text_are_all_read() {
 }
 
 #[test]
+fn the_file_that_the_kubelet_is_compressing_into_is_no_copy_of_a_log_that_was_empty() {
+    let project = following("logs/*.log");
+    // The other log's line shows that the empty one has been seen.
+    run_until(project.write("logs/0.log", "").write("logs/1.log", "up\n"), "up");
+    let rotate = "echo 1 >>0.log; mv 0.log $old; gzip <$old >$old.tmp; echo 2 >0.log";
+    shell(&project, &format!("cd logs; old=0.log.20260131-120000; sleep 0.02; {rotate}"));
+    let mut run = project.start();
+    expect(&mut run, &project, "up 1 2");
+    let log = run.stop().succeeds().stderr;
+    assert!(!log.contains("ERROR"), "{log}");
+}
+
+#[test]
 fn a_truncation_is_noticed_although_the_log_begins_again_with_all_that_was_read() {
     for path in PATHS {
         let project = following(path);

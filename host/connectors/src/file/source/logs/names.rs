@@ -60,7 +60,11 @@ pub fn possible_origins(name: &str) -> Vec<(String, Suffix, Form)> {
                 let form = Form::Inner { is_zero: counter == 0 };
                 possible.push((format!("{log}.{ending}"), suffix.clone(), form));
             }
-            possible.push((log.into(), suffix, Form::Ending(ending.into())));
+            // The kubelet compresses a rotated log into such a file, and then renames that.
+            let is_unfinished = ending == "tmp" && matches!(suffix, Suffix::Date { .. });
+            if !is_unfinished {
+                possible.push((log.into(), suffix, Form::Ending(ending.into())));
+            }
         }
     }
     possible
