@@ -7,6 +7,7 @@
 //! Alarms are stored in the agenda, many in one item. An alarm that has been replaced by an earlier one stays there,
 //! and is ignored when it is due.
 
+use std::collections::hash_map::Entry;
 use std::collections::{BTreeSet, HashMap};
 use std::rc::Rc;
 
@@ -70,8 +71,13 @@ struct Group {
     sides: [List; 2],
     /// `None` if it has no records.
     alarm: Option<i64>,
-    #[serde(skip)]
-    is_changed: bool,
+}
+
+impl Group {
+    /// Its alarm changes only with its records.
+    fn is_changed(&self) -> bool {
+        self.sides.iter().any(List::is_changed)
+    }
 }
 
 /// The part of a lane's state that is in memory.
@@ -102,16 +108,12 @@ impl Buffer {
 
     /// Reads the groups of these partition values together, which costs less than one at a time.
     pub fn read_ahead<'a>(&mut self, store: impl Store, values: impl Iterator<Item = &'a [u8]>) {
-        let mut wanted = Vec::with_capacity(READ_AHEAD);
+        let mut keys = Vec::with_capacity(READ_AHEAD);
         for value in values {
             self.set_key(value);
-            if !self.groups.contains_key(&self.key[..]) {
-                let key = Rc::<[u8]>::from(&self.key[..]);
-                self.groups.insert(key.clone(), Group::default());
-                wanted.push(key);
-            }
+            keys.push(self.key[..].into());
         }
-        self.read(store, &wanted);
+        self.read(store, keys);
     }
 
     /// Gives `pair` the time and JSON of each of the record's partners, in order of time and origin, and then keeps the
@@ -130,7 +132,6 @@ impl Buffer {
         }
         let Self { within, groups, alarms, size, limit, key } = self;
         let group = groups.get_mut(&key[..]).expect("it has been read");
-        group.is_changed = true;
 
         let (earliest, mut is_matched) = (keys::sortable(time - *within), resume.is_some());
         let range = (resume.unwrap_or(&earliest), time + *within);
@@ -208,51 +209,57 @@ impl Buffer {
             let Some((time, key)) = next.cloned() else { break };
             progress.kept_from = progress.kept_from.max(Some(time + 1));
             if !self.groups.contains_key(&key) {
-                self.read_due_groups(store, end);
+                let due = self.alarms.iter().take(READ_AHEAD).take_while(|(time, _)| *time < end);
+                self.read(store, due.map(|(_, key)| key.clone()).collect());
             }
-            let group = self.groups.get_mut(&key).expect("it has been read");
-            let mut goes_on = true;
-            if group.alarm == Some(time) {
-                let left = [0, 1].map(|side| {
-                    let mut pages = PageStore { store, list: (&key, side), read: &mut self.size };
-                    group.sides[usize::from(side)].remove_at(&mut pages, time, |record, size| {
-                        goes_on = goes_on && may_go_on(size);
-                        if let Some(details) = record.details().filter(|_| goes_on) {
-                            unmatched(side, record, details);
-                        }
-                        goes_on
-                    })
-                });
-                (group.alarm, group.is_changed) = (left.into_iter().flatten().min(), true);
-                self.alarms.pop_first();
-                self.alarms.extend(group.alarm.map(|alarm| (alarm, key)));
-            } else {
-                self.alarms.pop_first();
-                goes_on = may_go_on(self.size);
-            }
-            if !goes_on {
+            self.alarms.pop_first();
+            if !self.handle_alarm(store, (time, key), &mut may_go_on, &mut unmatched) {
                 return false;
             }
         }
         agenda.finish()
     }
 
-    /// Reads the groups of the next alarms that are before `end`.
-    fn read_due_groups(&mut self, store: impl Store, end: i64) {
-        let mut wanted = Vec::with_capacity(READ_AHEAD);
-        for (_, key) in self.alarms.iter().take(READ_AHEAD).take_while(|(time, _)| *time < end) {
-            self.groups.entry(key.clone()).or_insert_with(|| {
-                wanted.push(key.clone());
-                Group::default()
-            });
+    /// Removes the records at an alarm's time from its group, which has been read, and sets the group's next alarm.
+    /// Before each step `may_go_on` is told the buffer's size. This returns false if that has refused one.
+    fn handle_alarm(
+        &mut self,
+        store: impl Store,
+        (time, key): (i64, Rc<[u8]>),
+        mut may_go_on: impl FnMut(usize) -> bool,
+        mut unmatched: impl FnMut(Side, &Waiting, Details),
+    ) -> bool {
+        let group = self.groups.get_mut(&key).expect("it has been read");
+        if group.alarm != Some(time) {
+            return may_go_on(self.size);
         }
-        self.read(store, &wanted);
+        let mut goes_on = true;
+        let earliest_left = [0, 1].map(|side| {
+            let mut pages = PageStore { store, list: (&key, side), read: &mut self.size };
+            group.sides[usize::from(side)].remove_at(&mut pages, time, |record, size| {
+                goes_on = goes_on && may_go_on(size);
+                if let Some(details) = record.details().filter(|_| goes_on) {
+                    unmatched(side, record, details);
+                }
+                goes_on
+            })
+        });
+        group.alarm = earliest_left.into_iter().flatten().min();
+        self.alarms.extend(group.alarm.map(|alarm| (alarm, key)));
+        goes_on
     }
 
-    /// Fills in these groups, which are in memory as empty ones. A group is never so large that it is stored in parts.
-    fn read(&mut self, store: impl Store, keys: &[Rc<[u8]>]) {
-        self.size += keys.iter().map(|key| key.len() + WRITE_OVERHEAD).sum::<usize>();
-        store.get_each(keys, |index, stored| {
+    /// Reads those of these groups that are not in memory. A group that is not stored is an empty one.
+    fn read(&mut self, store: impl Store, mut keys: Vec<Rc<[u8]>>) {
+        keys.retain(|key| match self.groups.entry(key.clone()) {
+            Entry::Occupied(_) => false,
+            Entry::Vacant(entry) => {
+                entry.insert(Group::default());
+                self.size += key.len() + WRITE_OVERHEAD;
+                true
+            }
+        });
+        store.get_each(&keys, |index, stored| {
             self.size += stored.len();
             self.groups.insert(keys[index].clone(), decode(&store.assemble(&keys[index], stored)));
         });
@@ -281,7 +288,7 @@ impl Buffer {
                 &Vec::from_iter(alarms.iter().map(|(time, key)| (time, Bytes::new(key)))),
             );
         }
-        for (key, mut group) in self.groups.drain().filter(|(_, group)| group.is_changed) {
+        for (key, mut group) in self.groups.drain().filter(|(_, group)| group.is_changed()) {
             for (side, list) in (0..).zip(&mut group.sides) {
                 list.write_pages(&PageStore { store, list: (&key, side), read: &mut 0 });
             }

@@ -22,6 +22,8 @@ pub struct List {
     #[serde(with = "serde_bytes")]
     paged_to: Vec<u8>,
     tail: VecDeque<Waiting>,
+    #[serde(skip)]
+    is_tail_changed: bool,
     /// The pages that have been read, in order.
     #[serde(skip)]
     pages: Vec<Page>,
@@ -36,6 +38,14 @@ struct Page {
     /// What is stored under its key, if that only names the parts of a large value. Otherwise it is empty.
     parts: Vec<u8>,
     is_changed: bool,
+}
+
+/// The records of one page, or of the tail.
+struct Stretch<'a> {
+    records: &'a mut VecDeque<Waiting>,
+    is_changed: &'a mut bool,
+    /// The first position that it does not cover. The tail has none.
+    end: Option<&'a [u8]>,
 }
 
 /// Where one list's pages are stored.
@@ -58,14 +68,13 @@ impl List {
         self.paged_to.is_empty() && self.tail.is_empty()
     }
 
+    pub fn is_changed(&self) -> bool {
+        self.is_tail_changed || self.pages.iter().any(|page| page.is_changed)
+    }
+
     pub fn insert(&mut self, pages: &mut PageStore<impl Store>, record: Waiting) {
-        let records = match self.page_at(pages, record.position()) {
-            Some(page) => {
-                page.is_changed = true;
-                &mut page.records
-            }
-            None => &mut self.tail,
-        };
+        let Stretch { records, is_changed, .. } = self.stretch_at(pages, record.position());
+        *is_changed = true;
         records.insert(records.partition_point(|it| it.position() < record.position()), record);
     }
 
@@ -80,10 +89,7 @@ impl List {
         let mut next = None::<Vec<u8>>;
         loop {
             let start = next.as_deref().unwrap_or(start);
-            let (records, is_changed, end) = match self.page_at(pages, start) {
-                Some(page) => (&mut page.records, &mut page.is_changed, Some(page.end.clone())),
-                None => (&mut self.tail, &mut false, None),
-            };
+            let Stretch { records, is_changed, end } = self.stretch_at(pages, start);
             let first = records.partition_point(|it| it.position() < start);
             for record in records.range_mut(first..) {
                 if record.time() > last {
@@ -94,7 +100,7 @@ impl List {
                     return Some(just_after(record.position()));
                 }
             }
-            next = Some(end?);
+            next = Some(end?.to_vec());
         }
     }
 
@@ -108,11 +114,8 @@ impl List {
     ) -> Option<i64> {
         let (first, mut next) = (keys::sortable(time), None::<Vec<u8>>);
         loop {
-            let (records, is_changed, end) =
-                match self.page_at(pages, next.as_deref().unwrap_or(&first)) {
-                    Some(page) => (&mut page.records, &mut page.is_changed, Some(page.end.clone())),
-                    None => (&mut self.tail, &mut false, None),
-                };
+            let Stretch { records, is_changed, end } =
+                self.stretch_at(pages, next.as_deref().unwrap_or(&first));
             while let Some(record) = records.front() {
                 if record.time() > time || !removed(record, *pages.read) {
                     return Some(record.time());
@@ -120,15 +123,22 @@ impl List {
                 records.pop_front();
                 *is_changed = true;
             }
-            next = Some(end?);
+            next = Some(end?.to_vec());
         }
     }
 
-    /// The page that covers this position, or `None` if the tail does.
-    fn page_at(&mut self, pages: &mut PageStore<impl Store>, position: &[u8]) -> Option<&mut Page> {
+    /// The page or the tail that covers this position.
+    fn stretch_at(&mut self, pages: &mut PageStore<impl Store>, position: &[u8]) -> Stretch<'_> {
         if *position >= *self.paged_to {
-            return None;
+            let Self { tail: records, is_tail_changed: is_changed, .. } = self;
+            return Stretch { records, is_changed, end: None };
         }
+        let Page { records, is_changed, end, .. } = self.page_at(pages, position);
+        Stretch { records, is_changed, end: Some(end) }
+    }
+
+    /// The page that covers this position, which is before the tail.
+    fn page_at(&mut self, pages: &mut PageStore<impl Store>, position: &[u8]) -> &mut Page {
         let index = self.pages.partition_point(|page| *page.end <= *position);
         if self.pages.get(index).is_none_or(|page| *position < *page.start) {
             let (store, prefix) = (pages.store, pages.key(&[]));
@@ -148,7 +158,7 @@ impl List {
                 }
             }
         }
-        Some(&mut self.pages[index])
+        &mut self.pages[index]
     }
 
     /// Writes the pages that have changed, and moves a tail that is too large to new ones.
