@@ -210,7 +210,7 @@ impl Handle {
             nodes: state.flow.node_statuses(at).into_iter().map(node).collect(),
             lanes: state.flow.lane_statuses().into_iter().map(lane).collect(),
             guest_memory: self.0.guest_budget.current_use(),
-            time_locked: state.time_held(),
+            time_locked: state.time_locked(),
             storage_fault: state.storage_fault.clone(),
             reloads: state.reloads.history.clone(),
             refusals: state.reloads.refusals.clone(),

@@ -35,7 +35,7 @@ struct Guarded {
     state: State,
     sleepers: Vec<Sleeper>,
     /// For how long the lock has been held, by all threads together.
-    time_held: Duration,
+    time_locked: Duration,
 }
 
 type Question = Box<dyn Fn(&State) -> Option<Time> + Send>;
@@ -50,7 +50,7 @@ struct Sleeper {
 impl Shared {
     pub(super) fn new(state: State, clock: Clock, data: DataDir, loader: &Loader) -> Arc<Self> {
         let guarded =
-            Mutex::new(Guarded { state, sleepers: Vec::new(), time_held: Duration::ZERO });
+            Mutex::new(Guarded { state, sleepers: Vec::new(), time_locked: Duration::ZERO });
         Arc::new(Self {
             guarded,
             clock,
@@ -175,20 +175,20 @@ impl<'a> Locked<'a> {
     }
 
     /// For how long the lock has been held in this run. It is work that no two cores can share.
-    pub fn time_held(&self) -> Duration {
-        self.guard.as_ref().expect("there until the drop").time_held
+    pub fn time_locked(&self) -> Duration {
+        self.guard.as_ref().expect("there until the drop").time_locked
     }
 
-    /// Runs `wait`, which releases the lock and takes it again, and leaves its time out of [`Self::time_held`].
+    /// Runs `wait`, which releases the lock and takes it again, and leaves its time out of [`Self::time_locked`].
     fn release(&mut self, wait: impl FnOnce(&mut MutexGuard<'a, Guarded>)) {
-        self.count_time_held();
+        self.count_time_locked();
         wait(self.guard());
         self.held_since = Instant::now();
     }
 
-    fn count_time_held(&mut self) {
+    fn count_time_locked(&mut self) {
         let held = self.held_since.elapsed();
-        self.guard().time_held += held;
+        self.guard().time_locked += held;
     }
 
     /// If the state has changed, wakes each sleeper that is now due sooner, and takes the flow's events.
@@ -243,7 +243,7 @@ impl Drop for Locked<'_> {
     fn drop(&mut self) {
         let events = self.announce();
         let publish = self.shared.publisher(events);
-        self.count_time_held();
+        self.count_time_locked();
         self.guard = None;
         publish();
     }
