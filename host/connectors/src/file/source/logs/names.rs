@@ -54,17 +54,13 @@ pub fn possible_origins(name: &str) -> Vec<(String, Suffix, Form)> {
     let Some((front, ending)) = uncompressed(name).unwrap_or(name).rsplit_once('.') else {
         return possible;
     };
-    if ending.starts_with(char::is_alphabetic) {
+    if ending.starts_with(char::is_alphabetic) && being_compressed(name).is_none() {
         for (log, suffix) in splits(front) {
             if let Suffix::Counter(counter) = suffix {
                 let form = Form::Inner { is_zero: counter == 0 };
                 possible.push((format!("{log}.{ending}"), suffix.clone(), form));
             }
-            // The kubelet compresses a rotated log into such a file, and then renames that.
-            let is_unfinished = ending == "tmp" && matches!(suffix, Suffix::Date { .. });
-            if !is_unfinished {
-                possible.push((log.into(), suffix, Form::Ending(ending.into())));
-            }
+            possible.push((log.into(), suffix, Form::Ending(ending.into())));
         }
     }
     possible
@@ -83,8 +79,14 @@ pub fn uncompressed(name: &str) -> Option<&str> {
 
 /// Whether the kubelet is compressing a rotated log into this file, which it then renames.
 pub fn is_being_compressed_into(path: &Path) -> bool {
-    let name = path.file_name().and_then(|name| name.to_str()?.strip_suffix(".tmp"));
-    name.is_some_and(|name| splits(name).next().is_some() && path.with_file_name(name).exists())
+    let rotated = path.file_name().and_then(|name| being_compressed(name.to_str()?));
+    rotated.is_some_and(|rotated| path.with_file_name(rotated).exists())
+}
+
+/// The name of the rotated log that the kubelet would compress into a file of this name.
+fn being_compressed(name: &str) -> Option<&str> {
+    let is_dated = |name: &&str| splits(name).any(|(_, it)| matches!(it, Suffix::Date { .. }));
+    name.strip_suffix(".tmp").filter(is_dated)
 }
 
 /// Each way to cut a suffix from the end of `name`, the longest suffix first.
