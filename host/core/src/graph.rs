@@ -35,6 +35,11 @@ impl Input {
             relationship => format!("{}.{relationship}", self.node).into(),
         }
     }
+
+    /// An entry of `from` as a user wrote it, in the form that [`Self::entry`] gives.
+    pub fn shorten(entry: &str) -> &str {
+        entry.strip_suffix(SUCCESS).and_then(|rest| rest.strip_suffix('.')).unwrap_or(entry)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

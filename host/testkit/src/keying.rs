@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_core::{Graph, SUCCESS};
+use headrace_core::{Graph, Input};
 use headrace_plan::yaml::{Node, Problem, Value};
 use headrace_plan::{Behaviour, Candidate, Expansion, Instances, Version, setting_keys};
 use headrace_sandbox::{Sandbox, Secrets};
@@ -51,8 +51,7 @@ impl Keying<'_> {
             }
             (None, _) => vec![INPUT],
         };
-        let suffix = format!(".{SUCCESS}");
-        Ok(names.iter().map(|name| name.strip_suffix(&suffix).unwrap_or(name).to_owned()).collect())
+        Ok(names.into_iter().map(|name| Input::shorten(name).to_owned()).collect())
     }
 
     /// The graph with the parts of the node `name`, if it needs any, and what runs those.

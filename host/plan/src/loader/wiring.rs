@@ -142,7 +142,7 @@ fn check_relationships(
     let leads_nowhere =
         |own: &&Arc<str>| spec.role != Role::Sink && !is_read(own) && !is_dropped(own);
     if let Some(own) = spec.relationships.iter().find(leads_nowhere) {
-        let from = if **own == *SUCCESS { name.to_string() } else { format!("{name}.{own}") };
+        let from = Input::new(name, own).entry();
         return Err(written.problem(format!("nothing reads `{name}.{own}`")).help(format!(
             "give another node `from: {from}`, or give `{name}` `drop: [{own}]` to discard them"
         )));

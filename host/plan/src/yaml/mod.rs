@@ -10,9 +10,11 @@ mod interpolate;
 mod keys;
 mod node;
 mod problem;
+mod write;
 
 pub use document::Document;
 pub use interpolate::{Substitution, Variables};
 pub use keys::keys_of;
 pub use node::{Entry, Node, Value};
 pub use problem::Problem;
+pub use write::{from_json, quoted};

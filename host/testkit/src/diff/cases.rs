@@ -10,14 +10,13 @@ use headrace_core::{
     ErrorKind, FAILURE, HostFault, NamedRows, NodeSpec, Record, RememberedRows, Scope,
     ScratchState, SessionCopy, SessionResults, StateStore, Write, Writes,
 };
-use headrace_plan::yaml::Value as Yaml;
+use headrace_plan::yaml::{Value as Yaml, from_json, quoted};
 use headrace_plan::{Instances, Version};
 use parking_lot::Mutex;
 use serde_json::{Map, Value as Json, json};
 
 use super::compare::Mismatch;
 use super::outcome::Outcome;
-use super::test_file::inline;
 use crate::by_node::show_bytes;
 
 /// Of a case's records together, and of its text.
@@ -71,7 +70,7 @@ impl CaseWriter {
         let origin = copy.batch.get(row).origin().map_or("a record".into(), |it| it.to_string());
         let start = SystemTime::UNIX_EPOCH + Duration::from_nanos(copy.now.as_nanos());
         let mut lines = vec![
-            format!("  - name: {}", inline(&json!(mask(&format!("{origin} {what}"))))),
+            format!("  - name: {}", quoted(&mask(&format!("{origin} {what}")))),
             format!("    start: {}", humantime::format_rfc3339_millis(start)),
         ];
         for (key, value) in self.surroundings(subject, &rows)? {
@@ -163,10 +162,15 @@ fn expectation(running: &Outcome, mismatches: &[Mismatch]) -> Vec<String> {
                 .map(|it| expected(it, mismatches))
                 .collect(),
         };
-        lines.push(format!("        {}:", inline(&json!(relationship))));
+        lines.push(format!("        {}:", quoted(relationship)));
         lines.extend(records.iter().map(|record| format!("          - {}", inline(record))));
     }
     lines
+}
+
+/// The value as YAML on one line.
+fn inline(json: &Json) -> String {
+    from_json(&json.to_string())
 }
 
 /// An output's content, and of its other parts those in which the candidate differed.

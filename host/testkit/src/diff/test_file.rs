@@ -5,10 +5,9 @@
 
 use std::path::{Path, PathBuf};
 
-use headrace_plan::yaml::{Document, Entry, Node, Problem, Value};
+use headrace_plan::yaml::{Document, Entry, Node, Problem, Value, quoted};
 use headrace_plan::{PluginSource, Version, with_arguments};
 use serde::{Deserialize, Serialize};
-use serde_json::{Value as Json, json};
 
 use super::DiffOptions;
 
@@ -79,7 +78,7 @@ pub fn test_file(
         format!(
             "# Each case expects what the running version of `{name}` did, and the candidate did not."
         ),
-        format!("plugin: {}", inline(&json!(plugin))),
+        format!("plugin: {}", quoted(&plugin)),
     ];
 
     let with = node.or_null("with");
@@ -135,7 +134,7 @@ fn yaml(node: &Node, change: &dyn Fn(&str) -> String) -> String {
     match &node.value {
         Value::Null(spelling) => spelling.clone(),
         Value::Plain(text) => plain(&change(text)),
-        Value::Quoted(text) => inline(&json!(change(text))),
+        Value::Quoted(text) => quoted(&change(text)),
         Value::List(items) => {
             format!("[{}]", join(items.iter().map(|it| yaml(it, change)).collect()))
         }
@@ -150,26 +149,7 @@ fn yaml(node: &Node, change: &dyn Fn(&str) -> String) -> String {
 fn plain(text: &str) -> String {
     let is_plain = text.contains(|c: char| c.is_ascii_alphanumeric())
         && text.chars().all(|c| c.is_ascii_alphanumeric() || "._+-".contains(c));
-    if is_plain { text.to_owned() } else { inline(&json!(text)) }
-}
-
-/// JSON that is also YAML, which refuses some characters that JSON need not escape.
-pub(super) fn inline(json: &Json) -> String {
-    let mut text = String::new();
-    for character in json.to_string().chars() {
-        match character {
-            '\u{7f}'..='\u{9f}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{feff}'
-            | '\u{fffe}'
-            | '\u{ffff}' => {
-                text += &format!("\\u{:04x}", u32::from(character));
-            }
-            _ => text.push(character),
-        }
-    }
-    text
+    if is_plain { text.to_owned() } else { quoted(text) }
 }
 
 fn folder_of(file: &Path) -> std::io::Result<PathBuf> {

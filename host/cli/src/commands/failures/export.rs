@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use anyhow::anyhow;
 use headrace_connector::envelope;
-use headrace_core::Batch;
 use headrace_core::attribute::{ERROR_FROM, ERROR_KIND, ERROR_MESSAGE};
-use headrace_plan::yaml::{Document, Entry, Node, Value};
+use headrace_core::{Batch, Input};
+use headrace_plan::yaml::{Document, Entry, Node, Value, from_json, quoted};
 use headrace_store::Failure;
 
 use super::id::Id;
@@ -121,8 +121,8 @@ impl Export {
         let keying = KEYING.map(|key| Some(Entry::detached(key, node.get(key)?.clone())));
         let (from, mut inputs) = (node.or_null("from"), Vec::new());
         if keying.iter().any(Option::is_some) && from.items().len() > 1 {
-            inputs
-                .extend(from.items().iter().filter_map(|entry| entry.text().ok()).map(source_name));
+            let entries = from.items().iter().filter_map(|entry| entry.text().ok());
+            inputs.extend(entries.map(|entry| Input::shorten(entry).to_owned()));
             settings.push(Entry::detached("from", from));
         }
         settings.extend(keying.into_iter().flatten());
@@ -131,11 +131,6 @@ impl Export {
         }
         Ok((head + "cases:\n", inputs))
     }
-}
-
-/// What a test calls the source that stands for this entry of `from`.
-fn source_name(entry: &str) -> String {
-    entry.strip_suffix(".success").unwrap_or(entry).to_owned()
 }
 
 fn write_case(
@@ -153,15 +148,16 @@ fn write_case(
     let mut record = Vec::new();
     envelope::write(Batch::from_iter([failure.original()]).get(0), &mut record)?;
     // A record has no `error.from` if the node treats all its inputs alike, so any of them will do.
-    let came_from = source_name(&attribute(failure, ERROR_FROM));
-    if let Some(source) = inputs.iter().find(|name| **name == came_from).or(inputs.first()) {
+    let came_from = attribute(failure, ERROR_FROM);
+    let own = inputs.iter().find(|name| *name == Input::shorten(&came_from));
+    if let Some(source) = own.or(inputs.first()) {
         record.splice(1..1, format!("\"source\":{},", quoted(source)).into_bytes());
     }
     let from = origin(failure).map(|origin| format!(" from {origin}")).unwrap_or_default();
     let (kind, message) = (attribute(failure, ERROR_KIND), attribute(failure, ERROR_MESSAGE));
     writeln!(out, "  # {kind}: {}", headline(&message))?;
     writeln!(out, "  - name: {}", quoted(&format!("failure {id}{from}")))?;
-    writeln!(out, "    input:\n      - {}", printable(str::from_utf8(&record)?))?;
+    writeln!(out, "    input:\n      - {}", from_json(str::from_utf8(&record)?))?;
     Ok(writeln!(out, "    expect:\n      output:\n        success: [{{}}]")?)
 }
 
@@ -177,27 +173,4 @@ fn inline(node: &Node) -> String {
             format!("{{{}}}", Vec::from_iter(entries.iter().map(entry)).join(", "))
         }
     }
-}
-
-fn quoted(text: &str) -> String {
-    printable(&serde_json::Value::from(text).to_string())
-}
-
-/// JSON is YAML, but for a few characters that YAML wants escaped.
-fn printable(json: &str) -> String {
-    let mut yaml = String::with_capacity(json.len());
-    for character in json.chars() {
-        match character {
-            '\u{7f}'..='\u{9f}'
-            | '\u{2028}'
-            | '\u{2029}'
-            | '\u{feff}'
-            | '\u{fffe}'
-            | '\u{ffff}' => {
-                yaml += &format!("\\u{:04x}", u32::from(character));
-            }
-            _ => yaml.push(character),
-        }
-    }
-    yaml
 }

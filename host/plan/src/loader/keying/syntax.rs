@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_connector::units::Span;
-use headrace_core::{Input, SUCCESS};
+use headrace_core::Input;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
@@ -119,7 +119,7 @@ impl Filters {
         };
         let mut filters = BTreeMap::new();
         for given in given {
-            let name = given.key.strip_suffix(&format!(".{SUCCESS}")).unwrap_or(&given.key);
+            let name = Input::shorten(&given.key);
             let Some(entry) = entries.iter().find(|entry| ***entry == *name) else {
                 let message = format!("`{key}` has a filter for `{name}`, which is not in `from`");
                 return Err(Problem::new(message).at(&given.key_span).suggest(name, &entries));
