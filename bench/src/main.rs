@@ -41,6 +41,9 @@ struct Cli {
     /// benchmarks, of filters, swap, console, scaffold and partitions
     #[arg(long, value_name = "BINARY")]
     versus: Option<PathBuf>,
+    /// The `bench` folder of the other binary's checkout, so that it runs its own benchmark plugins
+    #[arg(long, value_name = "FOLDER", requires = "versus")]
+    versus_plugins: Option<PathBuf>,
     /// The languages of the scaffold benchmark
     #[arg(long, value_delimiter = ',', default_value = "rust,python,js,ts,go,c")]
     languages: Vec<String>,
@@ -118,7 +121,7 @@ fn main() -> Result<()> {
 
 fn compare(cli: &Cli, other: &Path) -> Result<()> {
     let rig = Rig::new(cli.rounds, cli.scale)?;
-    let rigs = [&rig, &rig.with_binary(other)?];
+    let rigs = [&rig, &rig.with_build(other, cli.versus_plugins.as_deref())?];
     heading(&format!("This build against {}", other.display()), &["", "CPU, times", "time, times"]);
     if cli.parts.is_empty() {
         return versus::run(&rigs, &cli.kafka);

@@ -6,21 +6,23 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::rc::Rc;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
 
 use crate::measure::{Usage, measure};
 
 /// The bytes of a record, unless a benchmark says otherwise.
 pub const RECORD: usize = 233;
-/// The plugin that reads each record and writes it anew.
-pub const REWRITE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/rewrite/rewrite.wasm");
-/// The plugin that parses, filters and reshapes an order.
-pub const RESHAPE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/reshape/reshape.wasm");
+/// How a flow names the plugin that reads each record and writes it anew.
+pub const REWRITE: &str = "./rewrite/rewrite.wasm";
+/// How a flow names the plugin that parses, filters and reshapes an order.
+pub const RESHAPE: &str = "./reshape/reshape.wasm";
 
 pub struct Rig {
     folder: Rc<TempDir>,
     pub binary: PathBuf,
+    /// The folder that has this build's [`REWRITE`] and [`RESHAPE`].
+    pub plugins: PathBuf,
     rounds: usize,
     scale: f64,
 }
@@ -29,13 +31,15 @@ impl Rig {
     pub fn new(rounds: usize, scale: f64) -> Result<Self> {
         let binary = std::env::current_exe()?.with_file_name("headrace");
         ensure!(binary.exists(), "build {} first", binary.display());
-        Ok(Self { folder: Rc::new(TempDir::new()?), binary, rounds, scale })
+        let plugins = repository().join("bench");
+        Ok(Self { folder: Rc::new(TempDir::new()?), binary, plugins, rounds, scale })
     }
 
-    /// The same folder and settings, for another build of Headrace.
-    pub fn with_binary(&self, binary: &Path) -> Result<Self> {
+    /// The same folder and settings, for another build of Headrace, which may have plugins of its own.
+    pub fn with_build(&self, binary: &Path, plugins: Option<&Path>) -> Result<Self> {
         ensure!(binary.exists(), "there is no {}", binary.display());
-        Ok(Self { folder: self.folder.clone(), binary: std::path::absolute(binary)?, ..*self })
+        let (binary, plugins) = (std::path::absolute(binary)?, plugins.unwrap_or(&self.plugins));
+        Ok(Self { folder: self.folder.clone(), binary, plugins: plugins.to_owned(), ..*self })
     }
 
     pub fn path(&self, name: &str) -> PathBuf {
@@ -66,8 +70,13 @@ impl Rig {
         command
     }
 
-    /// Writes the flow, compiles its plugins, and empties its data directory.
+    /// Writes the flow beside this build's plugins, compiles those, and empties its data directory.
     pub fn prepare(&self, flow: &str) -> Result<()> {
+        for plugin in [REWRITE, RESHAPE] {
+            let (from, to) = (self.plugins.join(plugin), self.path(plugin));
+            fs::create_dir_all(to.parent().expect("a plugin is in a folder"))?;
+            fs::copy(&from, to).with_context(|| format!("cannot copy {}", from.display()))?;
+        }
         fs::write(self.path("flow.yaml"), flow)?;
         measure(&mut self.headrace(&["check", "flow.yaml", "--data-dir", "data"]))?;
         self.empty_data().map(drop)

@@ -44,7 +44,7 @@ pub fn versus(rigs: &[&Rig; 2]) -> Result<()> {
 
 fn swap_under_traffic(rig: &Rig) -> Result<Trips> {
     // A custom section makes a different file, which must be compiled and configured on its own.
-    let original = fs::read(REWRITE)?;
+    let original = fs::read(rig.plugins.join(REWRITE))?;
     let versions = [[&original[..], &[0, 2, 1, b'b']].concat(), original];
     for version in &versions {
         fs::write(rig.path("stage.wasm"), version)?;
