@@ -1,6 +1,8 @@
 //! What a session has done that the host has not been told yet. The buffers outlive the trigger,
 //! so a steady flow allocates nothing here.
 
+use std::ops::Range;
+
 use crate::column::{Column, Pairs};
 use crate::host::{session, state};
 
@@ -64,7 +66,9 @@ pub(crate) struct Pending {
     pub(crate) headers: Edits<Pairs>,
     pub(crate) attributes: Edits<Pairs>,
     pub(crate) writes: Writes,
-    pub(crate) settled: Vec<u32>,
+    settled: Vec<u32>,
+    /// These were settled after those in `settled`. Most records follow the one before, and then cost no write to a list.
+    settled_run: Range<u32>,
     pub(crate) counts: Vec<(String, u64)>,
 }
 
@@ -101,6 +105,20 @@ impl Pending {
         self.emitted - 1
     }
 
+    #[inline(always)]
+    pub(crate) fn settle(&mut self, input: u32) {
+        if input != self.settled_run.end {
+            self.start_run(input);
+        }
+        self.settled_run.end = input + 1;
+    }
+
+    /// Lists the run of settled inputs, and starts an empty one at this input.
+    #[inline(never)]
+    fn start_run(&mut self, input: u32) {
+        self.settled.extend(std::mem::replace(&mut self.settled_run, input..input));
+    }
+
     /// Hands over the outputs, and then the edits that name them.
     pub(crate) fn flush_outputs(&mut self) {
         if !self.outputs.parents.is_empty() {
@@ -132,6 +150,7 @@ impl Pending {
     pub(crate) fn flush(&mut self) {
         self.flush_outputs();
         self.flush_writes();
+        self.start_run(self.settled_run.end);
         if !self.settled.is_empty() {
             session::settle(&self.settled);
             self.settled.clear();
@@ -146,6 +165,7 @@ impl Pending {
         self.clear_outputs();
         self.clear_writes();
         self.settled.clear();
+        self.settled_run = 0..0;
         self.counts.clear();
         (self.emitted, self.charged) = (0, 0);
     }
@@ -189,5 +209,13 @@ mod tests {
         assert_eq!(pending.outputs.parent_ends, [1, 2, 4, 5]);
         assert_eq!(pending.outputs.relationships, [0, 0, 1, 0]);
         assert_eq!(pending.charged, 4 * 64 + 5);
+    }
+
+    #[test]
+    fn settled_inputs_keep_their_order_and_their_repeats() {
+        let (mut pending, inputs) = (Pending::default(), [2, 3, 4, 0, 1, 1, 7, 8]);
+        inputs.into_iter().for_each(|input| pending.settle(input));
+        pending.start_run(0);
+        assert_eq!(pending.settled, inputs);
     }
 }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::column::{BYTES, LARGE, NULL};
 use crate::error::millis;
 use crate::{Properties, Record, Refusal, Result, Session};
 
@@ -57,20 +58,31 @@ impl<P: Processor> SessionProcessor for P {
     }
 
     fn on_trigger(&mut self, session: &Session) -> Result {
-        session.for_each(|record| {
-            if record.is_mark_tick() {
-                record.fire_timers(|key, time| self.on_timer(record, key, time))
-            } else if record.is_tick() {
-                self.tick(record)
-            } else if !P::TOMBSTONES && record.is_tombstone() {
-                record.transfer(SUCCESS);
-                Ok(())
+        for record in session.records() {
+            let mark = record.content_mark();
+            if mark == BYTES || mark == LARGE || (P::TOMBSTONES && mark == NULL) {
+                record.finish_unless_rolled_back(self.process(record));
             } else {
-                self.process(record)
+                handle_tick_or_tombstone(self, record);
             }
-        });
+        }
         Ok(())
     }
+}
+
+/// This is not inlined and returns nothing, because either would slow down the loop over ordinary records.
+#[cold]
+#[inline(never)]
+fn handle_tick_or_tombstone(processor: &mut impl Processor, record: Record) {
+    let result = if record.is_mark_tick() {
+        record.fire_timers(|key, time| processor.on_timer(record, key, time))
+    } else if record.is_tick() {
+        processor.tick(record)
+    } else {
+        record.transfer(SUCCESS);
+        Ok(())
+    };
+    record.finish_unless_rolled_back(result);
 }
 
 /// A way out of the node: [`SUCCESS`], or one from [`Setup::relationship`].

@@ -246,7 +246,7 @@ impl<'s> Record<'s> {
     /// Only for records from [`Session::records`]: a [`Processor`](crate::Processor) just returns.
     #[inline(always)]
     pub fn settle(self) {
-        self.session.pending.borrow_mut().settled.push(self.index);
+        self.session.pending.borrow_mut().settle(self.index);
     }
 
     /// Fails the record in place of settling it, and discards its outputs and state writes.
@@ -264,6 +264,13 @@ impl<'s> Record<'s> {
         match result {
             Ok(()) => self.settle(),
             Err(error) => self.fail(error),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn finish_unless_rolled_back(self, result: Result) {
+        if !self.session.is_rolled_back() {
+            self.finish(result);
         }
     }
 }

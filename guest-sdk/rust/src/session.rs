@@ -119,10 +119,7 @@ impl Session {
     pub fn for_each<'s>(&'s self, mut work: impl FnMut(Record<'s>) -> Result) {
         while self.may_claim() {
             let record = self.claim();
-            let result = work(record);
-            if !self.rolled_back.get() {
-                record.finish(result);
-            }
+            record.finish_unless_rolled_back(work(record));
         }
     }
 
@@ -235,6 +232,7 @@ impl Session {
             && host::elapsed_ms() < self.trigger.time_limit_ms / 2
     }
 
+    #[inline(always)]
     pub(crate) fn is_rolled_back(&self) -> bool {
         self.rolled_back.get()
     }
@@ -313,9 +311,15 @@ impl Session {
         }
         let to = to.index(self.declared.has_success);
         let output = Output::new(self, self.pending.borrow_mut().emit(parents, to, push));
-        match self.timers.timestamp.get() {
-            None => output,
-            timestamp => output.set_timestamp(timestamp),
+        if self.timers.timestamp.get().is_some() {
+            self.give_timers_timestamp(output);
         }
+        output
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn give_timers_timestamp(&self, output: Output) {
+        output.set_timestamp(self.timers.timestamp.get());
     }
 }
