@@ -12,6 +12,20 @@ impl Runs {
         Self(vec![(0, count as u32)])
     }
 
+    /// The numbers of these items. It is quicker than `collect` for the usual list, whose steps are all equal.
+    pub fn of<T: Copy>(items: &[T], number: impl Fn(T) -> u64) -> Self {
+        let numbers = items.iter().map(|&item| number(item));
+        let steps = std::iter::zip(items, items.get(1..).unwrap_or_default())
+            .map(|(&item, &next)| number(next).wrapping_sub(number(item)));
+        // The fold has no early exit, so that it is vectorized.
+        match steps.clone().next() {
+            Some(step) if steps.fold(0, |odd, other| odd | (other ^ step)) == 0 => {
+                Self(vec![(number(items[0]) as i64, 1), (step as i64, items.len() as u32 - 1)])
+            }
+            _ => numbers.collect(),
+        }
+    }
+
     pub fn len(&self) -> usize {
         self.0.iter().map(|&(_, times)| times as usize).sum()
     }
@@ -62,12 +76,22 @@ mod tests {
     }
 
     #[test]
+    fn even_steps_come_back_at_every_length() {
+        for (first, step) in [(0, 0), (3, 0), (1, 1), (500, 1), (500, -7)] {
+            for length in 0..40 {
+                let numbers = Vec::from_iter((0..length).map(|nth| (first + nth * step) as u64));
+                assert_eq!(Vec::from_iter(Runs::of(&numbers, u64::from).iter()), numbers);
+            }
+        }
+    }
+
+    #[test]
     fn any_numbers_come_back_with_their_extremes() {
         let mut random = fastrand::Rng::with_seed(1);
         for length in 0..200 {
             let choices = [0, 1, 2, 3, 4, 1 << 62, u64::MAX >> 1];
             let numbers: Vec<_> = (0..length).map(|_| random.choice(choices).unwrap()).collect();
-            let runs: Runs = numbers.iter().copied().collect();
+            let runs = Runs::of(&numbers, u64::from);
             assert_eq!(runs.iter().collect::<Vec<_>>(), numbers);
             assert_eq!(runs.extremes().min(), numbers.iter().copied().min());
             assert_eq!(runs.extremes().max(), numbers.iter().copied().max());

@@ -189,7 +189,7 @@ impl<'a> StoredTransfer<'a> {
             parent_ends: parents.ends().iter().map(|&end| end.into()).collect(),
             changes: match parents.is_empty() {
                 true => Runs::zeros(transfer.batch.len()),
-                false => transfer.changes.iter().map(|&bits| bits.into()).collect(),
+                false => Runs::of(&transfer.changes, u64::from),
             },
             penalties: penalties
                 .iter()
@@ -275,7 +275,7 @@ impl<'a> StoredNote<'a> {
 }
 
 fn ids(ids: &[FlowFileId]) -> Runs {
-    ids.iter().map(|id| id.0).collect()
+    Runs::of(ids, |id| id.0)
 }
 
 /// A scheme, and a name and a part in it.
