@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Abort, Decision, Fate, Produced, REMAINDER, Report, Rest, Session, require};
+use super::{Abort, Decision, Fate, Produced, REMAINDER, Report, Rest, Session, Status, require};
 use crate::Ending;
 
 impl Session {
@@ -81,7 +81,11 @@ impl Session {
     }
 
     fn fates(&self, ending: &Ending) -> Vec<Fate> {
-        let fate = |(input, status): (usize, &super::Status)| match (status.decision, ending) {
+        let is_settled = |it: &Status| it.checkpointed & (it.decision == Some(Decision::Settled));
+        if self.status.iter().fold(true, |all, status| all & is_settled(status)) {
+            return vec![Fate::Settled; self.status.len()];
+        }
+        let fate = |(input, status): (usize, &Status)| match (status.decision, ending) {
             (Some(Decision::Settled), _) if status.checkpointed => Fate::Settled,
             (Some(Decision::Failed), _) if status.checkpointed => Fate::Failed,
             // SDKs claim in bulk, so the guest may have died of a record that it had not claimed.

@@ -34,6 +34,11 @@ pub trait Framing {
     fn line_end(&self) -> u8 {
         b'\n'
     }
+
+    /// How many line ends there are in the text of one frame.
+    fn count_line_ends(&self, frame: &[u8]) -> usize {
+        memchr_iter(self.line_end(), frame).count()
+    }
 }
 
 /// The lengths are of the text, and at least 1.
@@ -118,7 +123,7 @@ impl<F: Framing> Framed<F> {
         {
             into.fail(Content::Bytes(original), end, line, &why);
         }
-        self.line += memchr_iter(self.framing.line_end(), original).count() as u64;
+        self.line += self.framing.count_line_ends(original) as u64;
         self.text.consume(length);
         Ok(true)
     }

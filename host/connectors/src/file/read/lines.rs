@@ -19,4 +19,10 @@ impl Framing for Lines {
         let blank = line.trim_ascii_start().is_empty();
         Ok(if blank { Frame::Skip(length) } else { Frame::Verbatim(line.len()) })
     }
+
+    /// A frame is either a line without its end, or nothing but line ends, so a line need not be searched.
+    #[inline]
+    fn count_line_ends(&self, frame: &[u8]) -> usize {
+        frame[..leading_line_ends(frame)].iter().filter(|&&byte| byte == b'\n').count()
+    }
 }
