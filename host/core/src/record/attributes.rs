@@ -23,6 +23,13 @@ impl Attributes {
         self.number(row, name).map(|number| number.to_string().into())
     }
 
+    /// Whether some row may have this attribute. It looks at no row, so only a no is certain.
+    pub fn may_have(&self, name: &str) -> bool {
+        !self.own.names().is_empty()
+            || self.shared(name).is_some()
+            || self.numbers.as_ref().is_some_and(|(own, _)| *own == name)
+    }
+
     /// The attribute as a number, without rendering it.
     pub fn number(&self, row: usize, name: &str) -> Option<u64> {
         if let Some(value) = self.own(row, name).or_else(|| self.shared(name)) {

@@ -220,6 +220,18 @@ impl Batch {
         column
     }
 
+    /// The values of one attribute as a guest gets them.
+    pub(crate) fn attribute(&self, name: &str) -> Column {
+        if !self.0.attributes.iter().any(|block| block.may_have(name)) {
+            return Column::nulls(self.len());
+        }
+        let mut column = Column::with_capacity(self.len(), 0);
+        for record in self.iter() {
+            column.push(record.attribute(name).as_deref().map(str::as_bytes));
+        }
+        column
+    }
+
     /// The same records with other contents: the usual result of a session, made in one pass.
     pub(crate) fn with_contents(
         &self,

@@ -79,6 +79,10 @@ impl Column {
         Self { data: Vec::with_capacity(bytes), ends: Vec::with_capacity(rows), marks: Vec::new() }
     }
 
+    pub(crate) fn nulls(rows: usize) -> Self {
+        Self { data: Vec::new(), ends: vec![0; rows], marks: vec![Mark::Null as u8; rows] }
+    }
+
     /// The data, the ends and the marks.
     pub fn into_parts(self) -> (Vec<u8>, Vec<u32>, Vec<u8>) {
         (self.data, self.ends, self.marks)

@@ -114,11 +114,7 @@ impl Session {
     }
 
     pub fn attribute(&self, name: &str) -> Column {
-        let mut column = Column::with_capacity(self.batch().len(), 0);
-        for record in self.batch().iter() {
-            column.push(record.attribute(name).as_deref().map(str::as_bytes));
-        }
-        column
+        self.batch().attribute(name)
     }
 
     pub fn attempts(&self) -> Vec<u32> {
