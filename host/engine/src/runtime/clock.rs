@@ -20,8 +20,7 @@ impl Clock {
         self.at + self.began.elapsed()
     }
 
-    /// Lets the flow notice that the system clock has been set. Each thread does this as it takes
-    /// the lock, so no session begins with a time from before a correction.
+    /// Lets the flow notice that the system clock has been set.
     pub fn show_system_time(&self, flow: &mut Flow) {
         let (before, system, after) = (self.now(), system_time(), self.now());
         flow.observe_system_clock(system, before..=after);

@@ -7,7 +7,7 @@
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
 use headrace_core::{Event, Time};
@@ -20,6 +20,14 @@ use super::Observer;
 use super::clock::Clock;
 use super::journal::Journal;
 use super::state::State;
+
+// A quick flow takes the lock many times for each record, and reading a clock costs as much as a short hold.
+
+/// A thread that takes the lock reads the system clock, unless that was read less than this long ago. So no
+/// session begins more than this after a correction with a time from before it.
+const SYSTEM_CLOCK_REST: Duration = Duration::from_micros(100);
+/// One hold of the lock in so many is timed, and stands for them all.
+const TIMED_ONE_IN: u32 = 7;
 
 pub(crate) struct Shared {
     guarded: Mutex<Guarded>,
@@ -34,8 +42,24 @@ pub(crate) struct Shared {
 struct Guarded {
     state: State,
     sleepers: Vec<Sleeper>,
-    /// For how long the lock has been held, by all threads together.
+    /// About how long the lock has been held, by all threads together.
     time_locked: Duration,
+    /// How many holds have passed since one was timed.
+    untimed_holds: u32,
+    system_clock_read: Time,
+}
+
+impl Guarded {
+    /// Call this as the lock is taken. It returns the time if this hold is to be timed.
+    fn begin_hold(&mut self, clock: &Clock) -> Option<Time> {
+        let now = clock.now();
+        if now.since(self.system_clock_read) >= SYSTEM_CLOCK_REST {
+            self.system_clock_read = now;
+            clock.show_system_time(&mut self.state.flow);
+        }
+        self.untimed_holds = (self.untimed_holds + 1) % TIMED_ONE_IN;
+        (self.untimed_holds == 0).then_some(now)
+    }
 }
 
 type Question = Box<dyn Fn(&State) -> Option<Time> + Send>;
@@ -49,8 +73,9 @@ struct Sleeper {
 
 impl Shared {
     pub(super) fn new(state: State, clock: Clock, data: DataDir, loader: &Loader) -> Arc<Self> {
+        let (sleepers, time_locked, untimed_holds, system_clock_read) = Default::default();
         let guarded =
-            Mutex::new(Guarded { state, sleepers: Vec::new(), time_locked: Duration::ZERO });
+            Mutex::new(Guarded { state, sleepers, time_locked, untimed_holds, system_clock_read });
         Arc::new(Self {
             guarded,
             clock,
@@ -69,8 +94,7 @@ impl Shared {
 
     pub fn lock(&self) -> Locked<'_> {
         let mut guard = self.guarded.lock();
-        let held_since = Instant::now();
-        self.clock.show_system_time(&mut guard.state.flow);
+        let held_since = guard.begin_hold(&self.clock);
         Locked { shared: self, guard: Some(guard), changed: false, held_since }
     }
 
@@ -133,7 +157,8 @@ pub(crate) struct Locked<'a> {
     /// This is `Some` until `drop`, which must release the lock before it publishes the events.
     guard: Option<MutexGuard<'a, Guarded>>,
     changed: bool,
-    held_since: Instant,
+    /// `None` if this hold is not timed.
+    held_since: Option<Time>,
 }
 
 impl<'a> Locked<'a> {
@@ -159,7 +184,6 @@ impl<'a> Locked<'a> {
                 None => bell.wait(guard),
             });
             let guard = self.guard();
-            shared.clock.show_system_time(&mut guard.state.flow);
             let own = guard.sleepers.iter().position(|sleeper| Arc::ptr_eq(&sleeper.bell, &bell));
             due = guard.sleepers.swap_remove(own.expect("only its thread removes a sleeper")).due;
         }
@@ -174,7 +198,7 @@ impl<'a> Locked<'a> {
         self.wait(move |state| if is_met(state) { Some(Time::default()) } else { deadline });
     }
 
-    /// For how long the lock has been held in this run. It is work that no two cores can share.
+    /// About how long the lock has been held in this run. It is work that no two cores can share.
     pub fn time_locked(&self) -> Duration {
         self.guard.as_ref().expect("there until the drop").time_locked
     }
@@ -183,12 +207,15 @@ impl<'a> Locked<'a> {
     fn release(&mut self, wait: impl FnOnce(&mut MutexGuard<'a, Guarded>)) {
         self.count_time_locked();
         wait(self.guard());
-        self.held_since = Instant::now();
+        let clock = &self.shared.clock;
+        self.held_since = self.guard().begin_hold(clock);
     }
 
     fn count_time_locked(&mut self) {
-        let held = self.held_since.elapsed();
-        self.guard().time_locked += held;
+        if let Some(since) = self.held_since {
+            let held = self.shared.now().since(since);
+            self.guard().time_locked += held * TIMED_ONE_IN;
+        }
     }
 
     /// If the state has changed, wakes each sleeper that is now due sooner, and takes the flow's events.
