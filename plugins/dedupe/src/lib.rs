@@ -57,6 +57,20 @@ struct Dedupe {
     as_read: Vec<u8>,
 }
 
+/// What a record is within its batch.
+enum Entry {
+    Tombstone,
+    /// No earlier record of the batch is known to have its key.
+    First(Key),
+    Repeat,
+}
+
+impl Entry {
+    fn first(&self) -> Option<&Key> {
+        if let Self::First(key) = self { Some(key) } else { None }
+    }
+}
+
 /// Where a record's key is in [`Dedupe::keys`].
 struct Key {
     sorted: Range<usize>,
@@ -88,41 +102,50 @@ impl SessionProcessor for Dedupe {
 
     fn on_trigger(&mut self, session: &Session) -> Result {
         self.keys.clear();
-        // Tombstones are in the list too, with no key, so that they keep their place among the outputs.
+        // Tombstones are in the list too, so that they keep their place among the outputs.
         let mut records = Vec::with_capacity(session.offered());
         for record in session.records() {
             if record.is_tick() {
                 record.settle();
             } else if record.is_tombstone() {
-                records.push((record, None));
+                records.push((record, Entry::Tombstone));
             } else {
                 match self.append_key(record) {
-                    Ok(key) => records.push((record, Some(key))),
+                    Ok(key) => records.push((record, Entry::First(key))),
                     Err(error) => record.fail(error),
                 }
             }
         }
 
-        let state = session.state();
-        let forms = records.iter().flat_map(|(_, key)| key).flat_map(Key::forms);
-        let stored = state.get_many(forms.map(|form| &self.keys[form]));
-        let mut stored = stored.iter();
+        // Only the first record with each key needs a lookup.
         let mut in_batch = HashSet::with_capacity_and_hasher(
             records.len(),
             foldhash::fast::RandomState::default(),
         );
-        for (record, key) in records {
-            let mut to = SUCCESS;
-            if let Some(key) = key {
-                let known_forms = stored.by_ref().take(key.forms().count()).flatten().count();
-                let key = &self.keys[key.sorted];
-                if known_forms == 0 && in_batch.insert(key) {
-                    state.put_expiring(record, key, [], self.window);
-                } else {
-                    to = self.duplicate;
-                }
+        for (_, entry) in &mut records {
+            if matches!(entry, Entry::First(key) if !in_batch.insert(&self.keys[key.sorted.clone()]))
+            {
+                *entry = Entry::Repeat;
             }
-            record.transfer(to);
+        }
+
+        let state = session.state();
+        let forms = records.iter().filter_map(|(_, entry)| entry.first()).flat_map(Key::forms);
+        let stored = state.get_many(forms.map(|form| &self.keys[form]));
+        let mut stored = stored.iter();
+        for (record, entry) in records {
+            let is_duplicate = match entry {
+                Entry::Tombstone => false,
+                Entry::Repeat => true,
+                Entry::First(key) => {
+                    let is_known = stored.by_ref().take(key.forms().count()).flatten().count() > 0;
+                    if !is_known {
+                        state.put_expiring(record, &self.keys[key.sorted], [], self.window);
+                    }
+                    is_known
+                }
+            };
+            record.transfer(if is_duplicate { self.duplicate } else { SUCCESS });
             record.settle();
         }
         Ok(())
