@@ -9,6 +9,7 @@ use headrace_tests::kafka::kafka;
 
 use super::job::{Job, Mode, name};
 use super::loops::{self, PRODUCER};
+use super::scripts;
 use super::topics::Topic;
 use crate::rig::{RESHAPE, REWRITE, Rig, repository};
 use crate::service::{Service, Stop};
@@ -24,6 +25,14 @@ pub enum Contender {
     Control,
     /// An rdkafka loop that polls one and sends one; only for copying at least once
     Plain,
+    /// Headrace with a Python plugin. This and the next three only reshape, at least once
+    Python,
+    /// The same function on CPython, with confluent-kafka
+    Cpython,
+    /// Headrace with a JavaScript plugin
+    Js,
+    /// The same function on Node.js, with Confluent's client
+    Node,
 }
 
 impl Contender {
@@ -34,12 +43,31 @@ impl Contender {
             Self::Limit => "the limit",
             Self::Control => "the limit again, as a control",
             Self::Plain => "a plain rdkafka loop",
+            Self::Python => "Headrace, in Python",
+            Self::Cpython => "CPython",
+            Self::Js => "Headrace, in JavaScript",
+            Self::Node => "Node.js",
         }
     }
 
-    /// Whether it does every job in every mode.
-    pub fn is_main(self) -> bool {
-        !matches!(self, Self::Control | Self::Plain)
+    /// The one job that it does, at least once, unless it does every job in every mode.
+    pub fn only_job(self) -> Option<Job> {
+        match self {
+            Self::Headrace | Self::Streams | Self::Limit => None,
+            Self::Control | Self::Plain => Some(Job::Copy),
+            Self::Python | Self::Cpython | Self::Js | Self::Node => Some(Job::Reshape),
+        }
+    }
+
+    /// Builds or installs what it needs.
+    pub fn build(self, rig: &Rig) -> Result<()> {
+        match self {
+            Self::Streams => build_streams(),
+            Self::Python => scripts::build_plugin(rig, scripts::PYTHON),
+            Self::Js => scripts::build_plugin(rig, scripts::JS),
+            Self::Node => scripts::install_node_client(),
+            Self::Headrace | Self::Limit | Self::Control | Self::Plain | Self::Cpython => Ok(()),
+        }
     }
 }
 
@@ -58,7 +86,7 @@ impl Entry {
     /// The group is named as the output topic.
     pub fn start(self, rig: &Rig, from: &Topic, to: &Topic) -> Result<Service> {
         match self.contender {
-            Contender::Headrace => {
+            Contender::Headrace | Contender::Python | Contender::Js => {
                 let flow = self.flow(&from.name, &to.name, "");
                 // `versus` can be given a build from before this key, which works by lane without it.
                 let schema = rig.headrace(&["schema"]).output()?.stdout;
@@ -72,6 +100,8 @@ impl Entry {
                 service.tell(&format!("{} {}", from.name, to.name))?;
                 Ok(service)
             }
+            Contender::Cpython => scripts::start(scripts::cpython(), from, to),
+            Contender::Node => scripts::start(scripts::node(), from, to),
             Contender::Limit | Contender::Control | Contender::Plain => {
                 if self.job == Job::Orders {
                     let compacted = [("cleanup.policy", "compact")];
@@ -100,9 +130,14 @@ impl Entry {
     pub fn flow(self, from: &str, to: &str, consumer: &str) -> String {
         let (brokers, delivery) = (&kafka().address, name(self.mode));
         let sinks = sinks("last", to);
+        let reshape = match self.contender {
+            Contender::Python => scripts::plugin(scripts::PYTHON),
+            Contender::Js => scripts::plugin(scripts::JS),
+            _ => RESHAPE.into(),
+        };
         let processors = match self.job {
             Job::Copy => format!("last: {{from: in, plugin: '{REWRITE}'}}"),
-            Job::Reshape => format!("last: {{from: in, plugin: '{RESHAPE}'}}"),
+            Job::Reshape => format!("last: {{from: in, plugin: '{}'}}", reshape.display()),
             Job::Orders => format!(
                 "decode: {{from: in, plugin: '{RESHAPE}'}}
   last: {{from: decode, plugin: dedupe, {BY_LANE}with: {{key: .id, window: 1h}}, drop: [duplicate]}}"
@@ -155,7 +190,7 @@ pub fn streams_command(rig: &Rig, job: &str, mode: Mode) -> Result<Command> {
     Ok(command)
 }
 
-pub fn build_streams() -> Result<()> {
+fn build_streams() -> Result<()> {
     eprintln!("building the jobs for Kafka Streams");
     let mut maven = Command::new("mvn");
     maven.args(["--quiet", "--batch-mode", "compile", "dependency:copy-dependencies"]);

@@ -7,6 +7,7 @@ pub mod loops;
 mod native;
 pub mod nexmark;
 pub mod restart;
+mod scripts;
 mod topics;
 mod trial;
 
@@ -36,7 +37,11 @@ pub struct Options {
     jobs: Vec<Job>,
     #[arg(long, value_delimiter = ',', default_value = "at-least-once,exactly-once")]
     modes: Vec<Mode>,
-    #[arg(long, value_delimiter = ',', default_value = "headrace,streams,limit,control,plain")]
+    #[arg(
+        long,
+        value_delimiter = ',',
+        default_value = "headrace,streams,limit,control,plain,python,cpython,js,node"
+    )]
     contenders: Vec<Contender>,
     /// For how many seconds of each turn latency is measured; 0 leaves it out
     #[arg(long, default_value_t = 3)]
@@ -50,9 +55,7 @@ pub struct Options {
 }
 
 pub fn compare(rig: &Rig, options: &Options) -> Result<()> {
-    if options.contenders.contains(&Contender::Streams) {
-        contender::build_streams()?;
-    }
+    options.contenders.iter().try_for_each(|contender| contender.build(rig))?;
     let backlog = Backlog::fill(rig.scaled(RECORDS), 4)?;
     for &job in &options.jobs {
         // The modes take turns too, since they are compared with each other.
@@ -60,10 +63,14 @@ pub fn compare(rig: &Rig, options: &Options) -> Result<()> {
             .flat_map(|&contender| {
                 options.modes.iter().map(move |&mode| Entry { contender, job, mode })
             })
-            .filter(|it| it.contender.is_main() || (job, it.mode) == (Job::Copy, Mode::AtLeastOnce))
+            .filter(|it| {
+                it.contender
+                    .only_job()
+                    .is_none_or(|only| (job, it.mode) == (only, Mode::AtLeastOnce))
+            })
             .collect();
         let trials = rig.take_turns(&entries, |&entry| {
-            let steady = if entry.contender.is_main() { options.latency } else { 0 };
+            let steady = if entry.contender.only_job().is_none() { options.latency } else { 0 };
             turn(rig, entry, &backlog, Duration::from_secs(steady))
         })?;
         let rows: Vec<Row> = entries.into_iter().zip(trials.iter().map(Vec::as_slice)).collect();

@@ -12,7 +12,7 @@ use clap::ValueEnum;
 use self::events::{Events, Stream};
 use self::expected::Expected;
 use self::trial::Trial;
-use super::contender::{self, Contender};
+use super::contender::Contender;
 use super::job::name;
 use super::{Options, spread};
 use crate::measure::{Spread, heading};
@@ -55,9 +55,7 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
     let contenders = [Contender::Headrace, Contender::Streams, Contender::Control];
     let contenders: Vec<_> =
         contenders.into_iter().filter(|it| options.contenders.contains(it)).collect();
-    if contenders.contains(&Contender::Streams) {
-        contender::build_streams()?;
-    }
+    contenders.iter().try_for_each(|contender| contender.build(rig))?;
     let streams = options.queries.iter().flat_map(|query| query.streams());
     let events = Events::load(rig, streams, options.partitions)?;
 
