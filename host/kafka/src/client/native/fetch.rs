@@ -16,6 +16,9 @@ const TAKE: usize = 1000;
 /// A run ends at this many bytes of content, so that one record which is held up keeps only a small
 /// batch in memory.
 const RUN_BYTES: usize = 1024 * 1024;
+/// In Kafka's current record format, at most so many bytes usually lie between a value with no headers and the
+/// next key or value. In the formats before it, which have no headers, there are always more.
+const LONGEST_GAP: usize = 16;
 
 pub enum Fetched {
     Records(PartitionId, Run),
@@ -81,7 +84,12 @@ fn run(messages: &[Message], content_bytes: usize) -> Fetched {
     builder
         .share(KAFKA_TOPIC, &partition.topic)
         .share(KAFKA_PARTITION, itoa::Buffer::new().format(partition.number));
-    let offsets = messages.iter().map(|message| message.copy_to(&mut builder)).collect();
+    let copy = |(index, message): (usize, &Message)| {
+        let lacks_headers =
+            messages.get(index + 1).is_some_and(|next| message.is_seen_to_lack_headers(next));
+        message.copy_to(&mut builder, lacks_headers)
+    };
+    let offsets = messages.iter().enumerate().map(copy).collect();
     Fetched::Records(partition, Run { batch: builder.finish(), offsets })
 }
 
@@ -114,8 +122,24 @@ impl Message {
         format!("{}: {}", self.partition(), unsafe { owned(sys::rd_kafka_message_errstr(self.0)) })
     }
 
+    /// A quick answer for the usual message. librdkafka allocates a buffer to find that a message has no headers,
+    /// which is about a tenth of the cost of reading one.
+    ///
+    /// It leaves values where they lie in the fetched batch. In the current record format, each is followed by its
+    /// number of headers. If `next` begins just after this message, the batch is known to be in that format.
     #[inline]
-    fn copy_to(&self, builder: &mut BatchBuilder) -> Position {
+    fn is_seen_to_lack_headers(&self, next: &Self) -> bool {
+        let (this, next) = (self.fields(), next.fields());
+        let end = this.payload.cast::<u8>().wrapping_add(this.len);
+        let next_start = if next.key.is_null() { next.payload } else { next.key };
+        let is_just_before =
+            (1..=LONGEST_GAP).contains(&next_start.addr().wrapping_sub(end.addr()));
+        // SAFETY: the byte is part of the record, whose buffer the message keeps alive.
+        this.len > 0 && is_just_before && unsafe { end.read() } == 0
+    }
+
+    #[inline]
+    fn copy_to(&self, builder: &mut BatchBuilder, lacks_headers: bool) -> Position {
         let sys::rd_kafka_message_t { payload, len, key, key_len, offset, .. } = *self.fields();
         // SAFETY: the content, the key and the headers belong to the message, and are copied.
         unsafe {
@@ -124,7 +148,8 @@ impl Message {
             builder.push(bytes(payload, len).into(), bytes(key, key_len), timestamp);
 
             let mut headers = ptr::null_mut();
-            if sys::rd_kafka_message_headers(self.0, &raw mut headers) == NO_ERROR {
+            if !lacks_headers && sys::rd_kafka_message_headers(self.0, &raw mut headers) == NO_ERROR
+            {
                 for index in 0..sys::rd_kafka_header_cnt(headers) {
                     let (mut name, mut value, mut size) = (ptr::null(), ptr::null(), 0);
                     let (name_out, value_out) = (&raw mut name, &raw mut value);
