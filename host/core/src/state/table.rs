@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 
 use super::past::{FormerValues, UndoLog};
-use super::{Scope, StateStore, Unstored, Write, scan_start};
+use super::{Scope, StateStore, Unstored, Write};
 use crate::HostFault;
 
 /// One map as sessions see it: the committed writes that are not stored yet, over the store.
@@ -61,12 +61,7 @@ impl Table {
         // The flow waits for the mutex while it holds its own lock, so the store is read without it.
         // The unstored writes are copied first. In the other order, a write could be stored and
         // forgotten here between the two reads, and be seen by neither.
-        let newer: Vec<Write> = {
-            let unstored = self.unstored();
-            let range = unstored.range(scan_start(prefix, after));
-            let range = range.take_while(|write| write.key.starts_with(prefix));
-            range.take(limit).cloned().collect()
-        };
+        let newer: Vec<Write> = self.unstored().scan(prefix, after).take(limit).cloned().collect();
         let stored = self.store.scan(&self.scope, prefix, after, limit, now_ms)?;
         let mut page = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
         Self::overlay(&mut page, newer.iter(), limit, now_ms);

@@ -40,8 +40,8 @@ impl<'a> Changes<'a> {
         self.0.entry(lane).or_default().extend(writes);
     }
 
-    /// Rows for `state_writes` with each key's last write. They are in order of key, which makes the
-    /// sort before a flush quick.
+    /// Rows for `state_writes` with each key's last write. They are in order of key within each
+    /// lane, which makes scans and flushes quick.
     pub fn encode(self) -> Vec<Vec<u8>> {
         let (mut rows, mut row, mut value) = (Vec::new(), Vec::new(), Vec::new());
         for (lane, mut writes) in self.0 {

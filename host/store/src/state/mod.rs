@@ -127,7 +127,7 @@ impl State {
     pub fn has_any(&self, node: &str, now_ms: i64) -> Result<bool> {
         let Some(tree) = self.tree(node) else { return Ok(false) };
         let mut is_found = false;
-        tree.visit(&[], Bound::Included(&[]), |_, stored| {
+        tree.visit(&[], Bound::Included(&[]), 1, |_, stored| {
             is_found = entry::value(stored, now_ms).is_some();
             !is_found
         })?;
@@ -179,7 +179,7 @@ impl State {
         let after = after.map(|after| entry::key(&scope.lane, after));
         let start = scan_start(&stored_prefix, after.as_deref());
         let (mut page, mut bytes, mut expired_bytes) = (Vec::new(), 0, 0);
-        tree.visit(&stored_prefix, start, |key, stored| {
+        tree.visit(&stored_prefix, start, limit, |key, stored| {
             match entry::value(stored, now_ms) {
                 _ if limit == 0 => {}
                 Some(value) => {

@@ -2,19 +2,22 @@
 //!
 //! They lie end to end as they came, under a hash table of their offsets. That takes a third of the
 //! memory of a map with an entry for each, so flushes are rarer and a lookup has fewer files to ask.
+//!
+//! Each store brings its writes in order of key. So the writes form a few sorted *runs*, which a scan merges.
 
-use std::collections::BTreeSet;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
 use std::hash::BuildHasher;
 use std::ops::{Bound, Range};
-use std::sync::OnceLock;
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 
-/// What a key takes in the table, and in the list that a flush sorts.
+/// What a write takes in the table and in its run.
 const INDEXED: usize = 48;
-/// What a key takes in the order, besides its bytes.
-const ORDERED: usize = 48;
+/// Runs that are shorter than this are merged, so that many small stores do not make scans slow.
+const LONG_RUN: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Recent {
@@ -22,8 +25,10 @@ pub(super) struct Recent {
     /// Where each key's last write lies in the log.
     index: HashTable<Offsets>,
     hasher: RandomState,
-    /// The keys in order. It is built by the first scan, since most processors never scan.
-    order: OnceLock<BTreeSet<Box<[u8]>>>,
+    /// The oldest comes first. Keys rise within each, and may have later writes in later runs.
+    runs: Vec<Vec<Offsets>>,
+    /// How many writes the runs have.
+    listed: usize,
 }
 
 /// Where a write lies in the log: its key, and right after that its value. One store can be as large
@@ -48,8 +53,7 @@ impl Offsets {
 impl Recent {
     /// About the bytes of memory that it takes.
     pub fn size(&self) -> usize {
-        let ordered = self.order.get().map_or(0, |order| self.log.len() + order.len() * ORDERED);
-        self.log.len() + self.index.len() * INDEXED + ordered
+        self.log.len() + self.listed * INDEXED
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
@@ -58,7 +62,12 @@ impl Recent {
     }
 
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
-        let Self { log, index, hasher, order } = self;
+        let last = self.runs.last().and_then(|run| run.last());
+        if last.is_none_or(|last| *key <= self.log[last.key()]) {
+            self.merge_short_runs();
+            self.runs.push(Vec::new());
+        }
+        let Self { log, index, hasher, runs, listed } = self;
         let [key_length, value_length] = [key, value]
             .map(|bytes| u32::try_from(bytes.len()).expect("it came from one row of the database"));
         let offsets = Offsets { start: log.len(), key_length, value_length };
@@ -68,8 +77,20 @@ impl Recent {
         index
             .entry(hasher.hash_one(key), |old| key_at(old) == key, |it| hasher.hash_one(key_at(it)))
             .insert(offsets);
-        if let Some(order) = order.get_mut().filter(|order| !order.contains(key)) {
-            order.insert(key.into());
+        runs.last_mut().expect("a run was begun above").push(offsets);
+        *listed += 1;
+    }
+
+    /// Leaves each short run more than twice as long as the next, so that there are few of them.
+    fn merge_short_runs(&mut self) {
+        while let [.., earlier, last] = &mut self.runs[..]
+            && earlier.len() < LONG_RUN
+            && earlier.len() <= 2 * last.len()
+        {
+            self.listed -= earlier.len() + last.len();
+            *earlier = merged(&self.log, [&earlier[..], last].into_iter()).collect();
+            self.listed += earlier.len();
+            self.runs.pop();
         }
     }
 
@@ -80,28 +101,51 @@ impl Recent {
         }
         self.log.clear();
         self.index.clear();
-        self.order.take();
+        self.runs.clear();
+        self.listed = 0;
     }
 
-    /// Every key with its value, in order.
-    pub fn sorted(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        let mut index: Vec<_> = self.index.iter().copied().collect();
-        // Each store's writes came in order. From there a stable sort only merges, and reads the
-        // log in sequence where any other would wait for memory at each comparison.
-        index.sort_unstable_by_key(|offsets| offsets.start);
-        index.sort_by_key(|offsets| &self.log[offsets.key()]);
-        index.into_iter().map(|offsets| (&self.log[offsets.key()], &self.log[offsets.value()]))
-    }
-
-    /// In order, from `start` on.
+    /// Each key from `start` on with its value, in order.
     pub fn range<'a>(
         &'a self,
         start: Bound<&[u8]>,
     ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let order = self.order.get_or_init(|| self.sorted().map(|(key, _)| key.into()).collect());
-        let keys = order.range::<[u8], _>((start, Bound::Unbounded));
-        keys.filter_map(|key| Some((&key[..], self.get(key)?)))
+        let is_before = |offsets: &Offsets| match start {
+            Bound::Included(start) => self.log[offsets.key()] < *start,
+            Bound::Excluded(start) => self.log[offsets.key()] <= *start,
+            Bound::Unbounded => false,
+        };
+        let rests = self.runs.iter().map(|run| &run[run.partition_point(is_before)..]);
+        let writes = merged(&self.log, Vec::from_iter(rests).into_iter());
+        writes.map(|offsets| (&self.log[offsets.key()], &self.log[offsets.value()]))
     }
+}
+
+/// The last write to each key of these runs, in order of key.
+fn merged<'a>(
+    log: &'a [u8],
+    runs: impl Iterator<Item = &'a [Offsets]>,
+) -> impl Iterator<Item = Offsets> {
+    let mut runs = Vec::from_iter(runs);
+    // The heap gives the lowest key first, and of equal keys that of the latest run.
+    let entry = |index: usize, run: &[Offsets]| Some((Reverse(&log[run.first()?.key()]), index));
+    let mut heap: BinaryHeap<_> =
+        runs.iter().enumerate().filter_map(|(index, run)| entry(index, run)).collect();
+    let mut last_key = None;
+    std::iter::from_fn(move || {
+        loop {
+            let mut first = heap.peek_mut()?;
+            let (key, index) = *first;
+            let offsets = *runs[index].split_off_first()?;
+            match entry(index, runs[index]) {
+                Some(next) => *first = next,
+                None => _ = PeekMut::pop(first),
+            }
+            if last_key.replace(key) != Some(key) {
+                return Some(offsets);
+            }
+        }
+    })
 }
 
 #[cfg(test)]
@@ -122,12 +166,17 @@ mod tests {
                 model.range(start..).map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>()
             };
             if step % 2000 == 1999 {
-                assert_eq!(recent.sorted().collect::<Vec<_>>(), expected(Vec::new()));
+                assert_eq!(
+                    recent.range(Bound::Unbounded).collect::<Vec<_>>(),
+                    expected(Vec::new())
+                );
                 recent.clear(step % 4000);
                 model.clear();
             } else if step % 700 == 0 {
                 let found: Vec<_> = recent.range(Bound::Included(&key)).collect();
-                assert_eq!(found, expected(key));
+                assert_eq!(found, expected(key.clone()));
+                let found: Vec<_> = recent.range(Bound::Excluded(&key)).collect();
+                assert_eq!(found, expected([&key[..], &[0]].concat()));
             } else {
                 recent.set(&key, &value);
                 model.insert(key, value);

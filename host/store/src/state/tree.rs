@@ -8,6 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use bytes::Bytes;
+use headrace_core::Column;
 use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Verdict};
 use lsm_tree::config::{
@@ -38,14 +39,11 @@ const MAX_RUNS: usize = 24;
 /// The least time between two sweeps that a scan, or being over the limit, asks for.
 const SWEEP_REST_MS: i64 = 60 * 1000;
 const DAY_MS: i64 = 24 * 60 * 60 * 1000;
-/// A scan copies this much of the recent writes at a time, under their lock.
-const COPIED_KEYS: usize = 256;
+/// A scan copies at most this much of the recent writes at a time, under their lock.
+const COPIED_KEYS: usize = 1024;
 const COPIED_BYTES: usize = 256 << 10;
 /// However small the tree is, scans may pass over this many bytes of expired entries.
 const WORTH_A_SWEEP: u64 = 1 << 20;
-
-/// A key and its stored value.
-type Copied = (Vec<u8>, Vec<u8>);
 
 pub(super) struct Tree {
     storage: Storage,
@@ -150,7 +148,7 @@ impl Tree {
     }
 
     /// Visits each key that starts with `prefix`, from `start` on, with its stored value. It goes in
-    /// order, for as long as `visit` returns true.
+    /// order, for as long as `visit` returns true, which is `expected` to be for about so many keys.
     ///
     /// No lock is held while files are read. For each stretch of keys, the recent writes are copied
     /// before the files are opened, so a flush in between hides none of them.
@@ -158,8 +156,10 @@ impl Tree {
         &self,
         prefix: &[u8],
         start: Bound<&[u8]>,
+        expected: usize,
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
+        let mut keys = expected.clamp(1, COPIED_KEYS);
         let mut start = start.map(<[u8]>::to_vec);
         let prefix_end = end_of_prefix(prefix);
         if let (Bound::Excluded(start), Bound::Excluded(end)) = (&start, &prefix_end)
@@ -168,9 +168,11 @@ impl Tree {
             return Ok(());
         }
         loop {
-            let (newer, last) = self.copy_recent(prefix, start.as_ref().map(Vec::as_slice));
+            let (newer, last) = self.copy_recent(prefix, start.as_ref().map(Vec::as_slice), keys);
+            keys = COPIED_KEYS.min(4 * keys);
             let end = last.clone().map_or_else(|| prefix_end.clone(), Bound::Included);
-            let mut newer = newer.iter().peekable();
+            let mut newer = newer.iter().flatten();
+            let mut newer = std::iter::from_fn(|| newer.next().zip(newer.next())).peekable();
             for found in self.tree.range::<Vec<u8>, _>((start, end), NEWEST, None) {
                 let (key, stored) = found.into_inner().at("read", &self.path)?;
                 while let Some((earlier, stored)) = newer.next_if(|(newer, _)| newer[..] < key[..])
@@ -180,7 +182,7 @@ impl Tree {
                     }
                 }
                 let replaced = newer.next_if(|(newer, _)| newer[..] == key[..]);
-                if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| &stored[..])) {
+                if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| stored)) {
                     return Ok(());
                 }
             }
@@ -190,13 +192,19 @@ impl Tree {
         }
     }
 
-    /// Copies the first recent writes of a scan. If there may be more, it also returns the last key.
-    fn copy_recent(&self, prefix: &[u8], start: Bound<&[u8]>) -> (Vec<Copied>, Option<Vec<u8>>) {
-        let (recent, mut copies, mut bytes) = (self.recent.read(), Vec::new(), 0);
+    /// Copies the first recent writes of a scan: keys and stored values, in turn. If there may be more, it also
+    /// returns the last key.
+    fn copy_recent(
+        &self,
+        prefix: &[u8],
+        start: Bound<&[u8]>,
+        keys: usize,
+    ) -> (Column, Option<Vec<u8>>) {
+        let (recent, mut copies) = (self.recent.read(), Column::default());
         for (key, stored) in recent.range(start).take_while(|(key, _)| key.starts_with(prefix)) {
-            copies.push((key.to_vec(), stored.to_vec()));
-            bytes += key.len() + stored.len();
-            if copies.len() == COPIED_KEYS || bytes >= COPIED_BYTES {
+            copies.push(Some(key));
+            copies.push(Some(stored));
+            if copies.len() == 2 * keys || copies.bytes() >= COPIED_BYTES {
                 return (copies, Some(key.to_vec()));
             }
         }
@@ -282,7 +290,7 @@ impl Tree {
     /// Adds all of the writes to the tree, as its newest files, or none.
     fn write_run(&self, recent: &Recent) -> lsm_tree::Result<()> {
         let sequence = self.sequence.next();
-        let entries = recent.sorted().map(|(key, stored)| {
+        let entries = recent.range(Bound::Unbounded).map(|(key, stored)| {
             let kind = if stored.is_empty() { ValueType::Tombstone } else { ValueType::Value };
             Ok(InternalValue::from_components(key, stored, sequence, kind))
         });
