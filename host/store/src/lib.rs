@@ -52,8 +52,8 @@ pub use failures::{
 };
 pub use folder::{CONTROL_FOLDER, FORMAT};
 pub use provenance::{
-    End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Unfold,
-    Wanted,
+    End, Ending, Endings, Event, EventType, Line, Provenance, Reading, Recorder, Trace, Turn,
+    Unfold, Wanted,
 };
 pub use provisional::Settlement;
 pub use queues::{Appended, Entry, EntryId, Progress, Queues, Tag};

@@ -83,7 +83,7 @@ fn flow(page: &mut Page, status: &Status) -> fmt::Result {
     page.sample(&[], status.uptime_seconds)?;
     page.begin(
         "lock_seconds_total",
-        "The time for which the lock that all threads share was held.",
+        "The CPU time that was used under the lock that all threads share.",
     )?;
     page.sample(&[], status.lock_seconds)?;
     page.begin("reloads_total", "Edits that were applied or refused.")?;

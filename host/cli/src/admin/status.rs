@@ -43,7 +43,7 @@ pub struct Status {
     /// When this run began. It is the same in every status of one run.
     pub started: String,
     pub uptime_seconds: f64,
-    /// For how much of that time the flow's lock was held.
+    /// The CPU time that was used under the flow's lock.
     #[serde(default)]
     pub lock_seconds: f64,
     pub stage: String,

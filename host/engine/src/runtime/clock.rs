@@ -1,9 +1,10 @@
 //! Reading the two clocks: the steady one that times every wait, and the system's, by which state
 //! expires and events are dated.
 
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use headrace_core::{Flow, Time};
+use rustix::time::{ClockId, clock_gettime};
 
 /// The steady clock: the system's time at the start, moved on by a clock that is never set.
 pub(super) struct Clock {
@@ -29,4 +30,8 @@ impl Clock {
 
 pub(crate) fn system_time() -> Time {
     SystemTime::now().into()
+}
+
+pub(super) fn thread_cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }

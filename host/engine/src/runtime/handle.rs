@@ -44,7 +44,7 @@ pub struct Snapshot {
     pub nodes: Vec<Node>,
     pub lanes: Vec<Lane>,
     pub guest_memory: BudgetUse,
-    /// For how long the flow's lock has been held in this run.
+    /// The CPU time that has been used under the flow's lock in this run.
     pub time_locked: Duration,
     /// Why state cannot be stored.
     pub storage_fault: Option<String>,

@@ -10,24 +10,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, anyhow};
-use headrace_core::{Event, Time};
+use headrace_core::{Event, Step, Time};
 use headrace_plan::Loader;
 use headrace_sandbox::{GuestBudget, Secrets};
-use headrace_store::DataDir;
+use headrace_store::{DataDir, Turn};
 use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 
 use super::Observer;
-use super::clock::Clock;
+use super::clock::{Clock, thread_cpu_time};
 use super::journal::Journal;
 use super::state::State;
 
 // A quick flow takes the lock many times for each record, and reading a clock costs as much as a short hold.
 
-/// A thread that takes the lock reads the system clock, unless that was read less than this long ago. So no
-/// session begins more than this after a correction with a time from before it.
+/// A thread that takes the lock reads the system clock, unless that was read less than this long ago. So the
+/// flow notices within this time that the clock has been set.
 const SYSTEM_CLOCK_REST: Duration = Duration::from_micros(100);
 /// One hold of the lock in so many is timed, and stands for them all.
-const TIMED_ONE_IN: u32 = 7;
+const TIMED_ONE_IN: u32 = 13;
 
 pub(crate) struct Shared {
     guarded: Mutex<Guarded>,
@@ -42,7 +42,7 @@ pub(crate) struct Shared {
 struct Guarded {
     state: State,
     sleepers: Vec<Sleeper>,
-    /// About how long the lock has been held, by all threads together.
+    /// About how much CPU time all threads together have used while they held the lock.
     time_locked: Duration,
     /// How many holds have passed since one was timed.
     untimed_holds: u32,
@@ -50,15 +50,15 @@ struct Guarded {
 }
 
 impl Guarded {
-    /// Call this as the lock is taken. It returns the time if this hold is to be timed.
-    fn begin_hold(&mut self, clock: &Clock) -> Option<Time> {
+    /// Call this as the lock is taken. It returns the thread's CPU time if this hold is to be timed.
+    fn begin_hold(&mut self, clock: &Clock) -> Option<Duration> {
         let now = clock.now();
         if now.since(self.system_clock_read) >= SYSTEM_CLOCK_REST {
             self.system_clock_read = now;
             clock.show_system_time(&mut self.state.flow);
         }
         self.untimed_holds = (self.untimed_holds + 1) % TIMED_ONE_IN;
-        (self.untimed_holds == 0).then_some(now)
+        (self.untimed_holds == 0).then(thread_cpu_time)
     }
 }
 
@@ -127,17 +127,20 @@ impl Shared {
 
     /// Tells the observers of something that happened outside the flow. Call this outside the lock.
     pub(super) fn publish(&self, event: Event) {
-        self.publisher(vec![event])();
+        self.publisher(vec![event], None)();
     }
 
-    /// Returns a function that tells the observers of these events. Call `publisher` under the
-    /// lock, and the function that it returns outside the lock.
-    fn publisher(&self, events: Vec<Event>) -> impl FnOnce() {
+    /// Returns a function that tells the observers of these events, and with a `turn` records their steps in
+    /// provenance. Call `publisher` under the lock, and the function that it returns outside the lock.
+    fn publisher(&self, events: Vec<Event>, turn: Option<Turn<'_>>) -> impl FnOnce() {
         // A plain `read` would queue behind the writer in `await_published`, and so block while
         // holding the runtime's lock.
         let observers = (!events.is_empty()).then(|| self.observers.read_recursive());
         move || {
             let Some(observers) = observers else { return };
+            if let Some(turn) = turn {
+                turn.record(events.iter().filter_map(step_of));
+            }
             for event in &events {
                 observers.iter().for_each(|observer| observer.observe(event));
             }
@@ -157,8 +160,8 @@ pub(crate) struct Locked<'a> {
     /// This is `Some` until `drop`, which must release the lock before it publishes the events.
     guard: Option<MutexGuard<'a, Guarded>>,
     changed: bool,
-    /// `None` if this hold is not timed.
-    held_since: Option<Time>,
+    /// The thread's CPU time when it took the lock, or `None` if this hold is not timed.
+    held_since: Option<Duration>,
 }
 
 impl<'a> Locked<'a> {
@@ -169,9 +172,9 @@ impl<'a> Locked<'a> {
         let mut due: Question = Box::new(due);
         let bell = Arc::new(Condvar::new());
         loop {
-            let events = self.announce();
+            let (events, turn) = self.announce();
             if !events.is_empty() {
-                self.release(|guard| MutexGuard::unlocked(guard, shared.publisher(events)));
+                self.release(|guard| MutexGuard::unlocked(guard, shared.publisher(events, turn)));
             }
             let guard = self.guard();
             let (alarm, now) = (due(&guard.state), shared.now());
@@ -198,7 +201,7 @@ impl<'a> Locked<'a> {
         self.wait(move |state| if is_met(state) { Some(Time::default()) } else { deadline });
     }
 
-    /// About how long the lock has been held in this run. It is work that no two cores can share.
+    /// About how much CPU time has been used under the lock in this run. It is work that no two cores can share.
     pub fn time_locked(&self) -> Duration {
         self.guard.as_ref().expect("there until the drop").time_locked
     }
@@ -213,15 +216,16 @@ impl<'a> Locked<'a> {
 
     fn count_time_locked(&mut self) {
         if let Some(since) = self.held_since {
-            let held = self.shared.now().since(since);
+            let held = thread_cpu_time().saturating_sub(since);
             self.guard().time_locked += held * TIMED_ONE_IN;
         }
     }
 
-    /// If the state has changed, wakes each sleeper that is now due sooner, and takes the flow's events.
-    fn announce(&mut self) -> Vec<Event> {
+    /// If the state has changed, wakes each sleeper that is now due sooner, and takes the flow's events,
+    /// with a turn in provenance if they need one.
+    fn announce(&mut self) -> (Vec<Event>, Option<Turn<'a>>) {
         if !std::mem::take(&mut self.changed) || std::thread::panicking() {
-            return Vec::new();
+            return (Vec::new(), None);
         }
         let shared = self.shared;
         let Guarded { state, sleepers, .. } = &mut **self.guard();
@@ -234,16 +238,9 @@ impl<'a> Locked<'a> {
             }
         }
         let events: Vec<_> = std::iter::from_fn(|| state.flow.poll_event()).collect();
-        // Steps are recorded under the lock, because a trace needs each step to come after those
-        // that made its inputs.
-        if state.plan.storage.provenance.is_some() {
-            for event in &events {
-                if let Event::Step(step) = event {
-                    shared.data.recorder().record(step);
-                }
-            }
-        }
-        events
+        let is_recorded = state.plan.storage.provenance.is_some()
+            && events.iter().any(|it| step_of(it).is_some());
+        (events, is_recorded.then(|| shared.data.recorder().take_turn()))
     }
 
     fn guard(&mut self) -> &mut MutexGuard<'a, Guarded> {
@@ -268,10 +265,14 @@ impl DerefMut for Locked<'_> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        let events = self.announce();
-        let publish = self.shared.publisher(events);
+        let (events, turn) = self.announce();
+        let publish = self.shared.publisher(events, turn);
         self.count_time_locked();
         self.guard = None;
         publish();
     }
+}
+
+fn step_of(event: &Event) -> Option<&Step> {
+    if let Event::Step(step) = event { Some(step) } else { None }
 }

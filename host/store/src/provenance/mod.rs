@@ -17,5 +17,5 @@ mod tree;
 pub use endings::{Ending, Endings};
 pub use event::{End, Event, EventType, Reading, Trace};
 pub use outline::{Line, Unfold};
-pub use recorder::Recorder;
+pub use recorder::{Recorder, Turn};
 pub use trace::{Provenance, Wanted};

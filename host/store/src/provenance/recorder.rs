@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant, SystemTime};
 
@@ -29,9 +30,17 @@ const PAGE: u64 = 4 << 10;
 #[derive(Clone)]
 pub struct Recorder(Arc<Owner>);
 
+/// A place in the order of the steps. Those of later turns are not written until it has been used.
+#[must_use]
+pub struct Turn<'a> {
+    handoff: &'a Handoff,
+    number: u64,
+}
+
 /// Stops the thread when the last [`Recorder`] goes.
 struct Owner {
     handoff: Arc<Handoff>,
+    turns: AtomicU64,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
@@ -44,6 +53,9 @@ struct Handoff {
 #[derive(Default)]
 struct Inbox {
     chunk: Chunk,
+    /// The turn whose steps go into the chunk next, and the steps of later turns that have come before it.
+    next_turn: u64,
+    early: BTreeMap<u64, Chunk>,
     retention: Retention,
     left_out: u64,
     closed: bool,
@@ -52,6 +64,7 @@ struct Inbox {
 #[derive(Default)]
 struct Chunk {
     steps: Vec<u8>,
+    count: u64,
     at_ms: i64,
     inputs: Option<(u64, u64)>,
     origins: BTreeMap<OriginKey, Option<(u64, u64)>>,
@@ -64,23 +77,13 @@ impl Recorder {
         let (writer, theirs) = (Writer { path: path.clone(), database: None }, handoff.clone());
         let thread = headrace_threads::spawn("provenance", move || writer.run(&theirs))
             .at("write", &path)?;
-        Ok(Self(Arc::new(Owner { handoff, thread: Some(thread).into() })))
+        Ok(Self(Arc::new(Owner { handoff, turns: AtomicU64::new(0), thread: Some(thread).into() })))
     }
 
-    /// It keeps nothing of the step's batches, and never waits for the disk.
-    pub fn record(&self, step: &Step) {
-        let step = StoredStep::of(step);
-        let Handoff { inbox, changed } = &*self.0.handoff;
-        let mut inbox = inbox.lock();
-        let before = inbox.chunk.steps.len();
-        if before >= MAX_PENDING {
-            inbox.left_out += 1;
-            return;
-        }
-        inbox.chunk.add(&step);
-        if before == 0 || inbox.chunk.steps.len() >= CHUNK_BYTES {
-            changed.notify_one();
-        }
+    /// A trace needs each step to come after those that made its inputs. Taking a turn fixes that order and costs
+    /// almost nothing, so the steps can be encoded later, on several threads at once.
+    pub fn take_turn(&self) -> Turn<'_> {
+        Turn { handoff: &self.0.handoff, number: self.0.turns.fetch_add(1, Ordering::Relaxed) }
     }
 
     pub(crate) fn set_retention(&self, retention: Retention) {
@@ -90,6 +93,28 @@ impl Recorder {
     /// Writes what is left. Later steps are not recorded.
     pub(crate) fn close(&self) {
         self.0.close();
+    }
+}
+
+impl Turn<'_> {
+    /// There must be at least one step. It keeps nothing of their batches, and never waits for the disk.
+    pub fn record<'a>(self, steps: impl IntoIterator<Item = &'a Step>) {
+        let mut own = Chunk::default();
+        steps.into_iter().for_each(|step| own.add(&StoredStep::of(step)));
+        let Inbox { chunk, next_turn, early, left_out, .. } = &mut *self.handoff.inbox.lock();
+        let was_empty = chunk.steps.is_empty();
+        early.insert(self.number, own);
+        while let Some(next) = early.remove(next_turn) {
+            *next_turn += 1;
+            if chunk.steps.len() < MAX_PENDING {
+                chunk.append(next);
+            } else {
+                *left_out += next.count;
+            }
+        }
+        if was_empty || chunk.steps.len() >= CHUNK_BYTES {
+            self.handoff.changed.notify_one();
+        }
     }
 }
 
@@ -113,6 +138,7 @@ impl Drop for Owner {
 impl Chunk {
     fn add(&mut self, step: &StoredStep<'_>) {
         codec::append(&mut self.steps, step);
+        self.count += 1;
         self.at_ms = step.at_ms;
         widen(&mut self.inputs, step.extremes());
         for origins in step.transfers.iter().flat_map(|transfer| &transfer.origins) {
@@ -121,6 +147,17 @@ impl Chunk {
         if step.ticks().next().is_some() {
             let key = OriginKey { kind: TICKS, name: step.node.into(), part: String::new() };
             widen(self.origins.entry(key).or_default(), step.ticks());
+        }
+    }
+
+    fn append(&mut self, mut later: Self) {
+        let ends = |range: Option<(u64, u64)>| range.into_iter().flat_map(<[u64; 2]>::from);
+        self.steps.append(&mut later.steps);
+        self.count += later.count;
+        self.at_ms = later.at_ms;
+        widen(&mut self.inputs, ends(later.inputs));
+        for (key, numbers) in later.origins {
+            widen(self.origins.entry(key).or_default(), ends(numbers));
         }
     }
 

@@ -58,7 +58,7 @@ fn fill(path: &Path) {
     split.notes = vec![(FlowFileId(1), Note::Retry { error, attempts: 1, until: split.at })];
     let merge = step("merge", Role::Processor, &[&[2, 3]], 4, &["out"]);
     for step in [read([7], 1, &["split"]), split, merge, step("out", Role::Sink, &[&[4]], 5, &[])] {
-        data.recorder().record(&step);
+        data.recorder().take_turn().record([&step]);
     }
     data.close();
     store(&data, &scope, [put("in a row", "4", None), delete("deleted")], 0);

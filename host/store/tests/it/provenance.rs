@@ -61,8 +61,8 @@ fn outline(events: &[Event]) -> Vec<(Option<usize>, &str, Option<End>)> {
 fn an_offset_is_found_among_holes() {
     let folder = tempdir().unwrap();
     let data = open(&folder);
-    data.recorder().record(&read([5, 6, 9], 100, &["out"]));
-    data.recorder().record(&step("out", Role::Sink, &[&[102]], 103, &[]));
+    data.recorder().take_turn().record([&read([5, 6, 9], 100, &["out"])]);
+    data.recorder().take_turn().record([&step("out", Role::Sink, &[&[102]], 103, &[])]);
     data.close();
     assert_eq!(
         outline(&trace(&folder, 9)),
@@ -76,10 +76,10 @@ fn an_offset_is_found_among_holes() {
 fn a_record_that_is_read_back_before_its_store_has_ended_keeps_one_line() {
     let folder = tempdir().unwrap();
     let data = open(&folder);
-    data.recorder().record(&read([0], 1, &["out (queue)"]));
-    data.recorder().record(&step("out", Role::Source, &[&[1]], 2, &["out"]));
-    data.recorder().record(&step("out (queue)", Role::Sink, &[&[1]], 3, &[]));
-    data.recorder().record(&step("out", Role::Sink, &[&[2]], 4, &[]));
+    data.recorder().take_turn().record([&read([0], 1, &["out (queue)"])]);
+    data.recorder().take_turn().record([&step("out", Role::Source, &[&[1]], 2, &["out"])]);
+    data.recorder().take_turn().record([&step("out (queue)", Role::Sink, &[&[1]], 3, &[])]);
+    data.recorder().take_turn().record([&step("out", Role::Sink, &[&[2]], 4, &[])]);
     data.close();
     assert_eq!(
         outline(&trace(&folder, 0)),
@@ -99,17 +99,17 @@ fn every_flowfile_leads_back_to_its_own_offset() {
         for _ in 0..4 {
             let first = offsets.len() as u64;
             if run == 0 || random.bool() {
-                data.recorder().record(&read([first, first + 1], first, &["node"]));
+                data.recorder().take_turn().record([&read([first, first + 1], first, &["node"])]);
                 offsets.extend([first, first + 1]);
             } else {
                 let parent = random.u64(1..first);
-                data.recorder().record(&step(
+                data.recorder().take_turn().record([&step(
                     "node",
                     Role::Processor,
                     &[&[parent], &[parent]],
                     first,
                     &["node"],
-                ));
+                )]);
                 offsets.extend([offsets[parent as usize]; 2]);
             }
         }
@@ -138,7 +138,7 @@ fn the_oldest_goes_at_the_limit_on_size() {
         let data = DataDir::open(&folder, options.clone()).unwrap();
         let mut step = read([offset], offset, &[]);
         step.removed = (0..12_000).map(|_| FlowFileId(random.u64(100..1 << 60))).collect();
-        data.recorder().record(&step);
+        data.recorder().take_turn().record([&step]);
     }
     assert_eq!((trace(&folder, 0).len(), trace(&folder, 11).len()), (0, 1));
     assert!(folder.path().join("provenance.db").metadata().unwrap().len() < 1 << 20);
@@ -151,7 +151,7 @@ fn the_oldest_goes_at_the_limit_on_age() {
         let mut step = read([offset], offset, &[]);
         step.at =
             Time::default() + step.at.since(Time::default() + Duration::from_hours(24 * days));
-        open(&folder).recorder().record(&step);
+        open(&folder).recorder().take_turn().record([&step]);
     }
     assert_eq!((trace(&folder, 0).len(), trace(&folder, 1).len()), (0, 1));
 }
