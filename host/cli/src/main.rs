@@ -1,6 +1,7 @@
 //! Runs data flows whose processors are sandboxed WebAssembly components.
 
 mod admin;
+mod allocator;
 mod commands;
 mod exit;
 mod logging;
@@ -52,16 +53,10 @@ fn execute(command: Command) -> exit::Outcome {
     if matches!(command, Command::Run(_) | Command::Dev(_)) {
         run::signals::catch()?;
     }
-    keep_freed_memory();
+    allocator::keep_freed_memory();
     // Started by librdkafka, OpenSSL would free its globals at exit, under clients that are closing.
     openssl_sys::init();
     command.run()
-}
-
-/// glibc keeps twice the largest block that was ever freed, and returns the rest to the kernel at
-/// once. With batches as the largest, a chain of stages spends half its time getting them back.
-fn keep_freed_memory() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
 }
 
 #[cfg(test)]
