@@ -48,8 +48,9 @@ struct Take {
     /// Whether a cut may end after this entry. A *unit* is a run of entries that must join a cut
     /// together: the records of one merge, or records whose writes are interleaved.
     ends_unit: bool,
-    /// Whether this is the last entry of its input. A merged input has one for each of its roots.
-    ends_input: bool,
+    /// How many inputs end with this entry. A merged input has an entry for each of its roots, and
+    /// neighbours with one ticket, such as the pieces of a split, share theirs.
+    inputs: u32,
     has_packs: bool,
 }
 
@@ -83,25 +84,31 @@ impl TakeLog {
         let mut rows: Vec<_> = writes.iter().map(|(row, _)| *row).collect();
         rows.sort_unstable();
         let (mut count, mut highest_writer, mut roots) = (0, 0, Vec::new());
+        let mut last_ticket = None;
         for (row, ticket) in inputs {
             let before = count;
             while rows.get(count) == Some(&row) {
                 highest_writer = highest_writer.max(writes[count].0);
                 count += 1;
             }
-            ledger.claim_roots(ticket, &mut roots);
-            let take = |root| Take {
-                lane,
-                root,
-                writes: 0,
-                ends_unit: false,
-                ends_input: false,
-                has_packs: false,
-            };
-            self.takes.extend(roots.drain(..).map(take));
+            if last_ticket.replace(ticket) != Some(ticket) {
+                ledger.claim_roots(ticket, &mut roots);
+                for &root in &roots {
+                    self.takes.push_back(Take {
+                        lane,
+                        root,
+                        writes: 0,
+                        ends_unit: false,
+                        inputs: 0,
+                        has_packs: false,
+                    });
+                }
+                roots.clear();
+            }
             let last = self.takes.back_mut().expect("every ticket has a root");
-            (last.writes, last.ends_unit) = ((count - before) as u32, highest_writer <= row);
-            last.ends_input = true;
+            last.writes += (count - before) as u32;
+            last.inputs += 1;
+            last.ends_unit = highest_writer <= row;
         }
         assert_eq!(count, writes.len(), "only inputs that were taken keep their writes");
         self.writes.extend(writes.into_iter().map(|(_, write)| write));
@@ -169,13 +176,15 @@ impl TakeLog {
     /// Removes the first `takes` entries.
     fn remove(&mut self, takes: usize) -> Vec<Taken> {
         let mut runs: Vec<Taken> = Vec::new();
-        for take in self.takes.drain(..takes).filter(|take| take.ends_input) {
+        for take in self.takes.drain(..takes).filter(|take| take.inputs > 0) {
             if runs.last().is_none_or(|run| run.lane != take.lane) {
                 runs.push(Taken { lane: take.lane, inputs: 0, writes: vec![], packs: vec![] });
             }
             let run = runs.last_mut().expect("it was added above");
-            run.inputs += 1;
-            run.writes.extend((0..take.writes).map_while(|_| self.writes.pop_front()));
+            run.inputs += take.inputs as usize;
+            if take.writes > 0 {
+                run.writes.extend(self.writes.drain(..take.writes as usize));
+            }
             if take.has_packs {
                 run.packs.extend(self.packs.pop_front().into_iter().flatten());
             }

@@ -208,9 +208,10 @@ impl Transactions {
         let wanting = || self.lanes.values().filter(|lane| lane.wants_seal());
         let drains = self.sealing == Sealing::WhenDrained;
         // Heavy output ends the interval early. It does so well within the budget, so that the next cut
-        // is read while this one commits.
+        // is read while this one commits. So do many packs, where a seal needs no draining.
         let weight = || wanting().map(|lane| lane.open.weight).sum::<usize>();
-        let is_heavy = drains && weight() >= self.budget / 5 * 3;
+        let has_many_packs = || Pack::are_many(wanting().flat_map(|lane| &lane.open.packs));
+        let is_heavy = if drains { weight() >= self.budget / 5 * 3 } else { has_many_packs() };
         let mut lanes: Vec<_> = wanting().map(|lane| lane.open.lane).collect();
         if lanes.is_empty() || (now < self.next_seal && !is_heavy) {
             return Vec::new();

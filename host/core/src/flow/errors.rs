@@ -389,7 +389,7 @@ impl Flow {
             assembler.push(*row);
             assembler.edit_last(
                 &[*row as u32],
-                &Edits { attributes: vec![(&attributes, 0)], ..Edits::default() },
+                &Edits { first_attributes: Some((&attributes, 0)), ..Edits::default() },
             );
             tickets.push(*ticket);
             parents.extend(*id);

@@ -9,10 +9,15 @@ use super::{Flow, Running};
 use crate::queue::{Isolation, Parcel, Portion, Queue};
 use crate::session::{Histories, Offer};
 use crate::settings::{BATCH_BYTES, BATCH_RECORDS};
-use crate::{Batch, ClockOffset, History, LaneId, NodeId, Order, Role, Session, SessionId, Time};
+use crate::{
+    Batch, ClockOffset, History, LaneId, NodeId, Order, Role, Session, SessionId, Time, Transport,
+};
 
 /// A sink pays a sync or a round trip for each session, so it takes this many times as much.
 const SINK_FACTOR: usize = 10;
+/// A stateful node behind a crossing takes this many times as much. Its records come in large packs, and it
+/// usually writes each key once in a session, however many records have that key.
+const CROSSED_FACTOR: usize = 4;
 /// A node with a `rate` is offered this much time's worth at once.
 const RATE_SLICE: Duration = Duration::from_millis(100);
 
@@ -184,7 +189,16 @@ impl Flow {
             let records = grouping.records.unwrap_or(usize::MAX);
             Portion { records, weight: crate::Limits::MAX_OUTPUT, content_bytes }
         } else {
-            let factor = if node.wiring.spec.role == Role::Sink { SINK_FACTOR } else { 1 };
+            let spec = &node.wiring.spec;
+            let factor = match spec.role {
+                Role::Sink => SINK_FACTOR,
+                _ if spec.stateful
+                    && spec.own_keying().is_some_and(|it| it.transport != Transport::SameLane) =>
+                {
+                    CROSSED_FACTOR
+                }
+                _ => 1,
+            };
             let readers = node
                 .wiring
                 .bounding_readers()

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::settings::BATCH_BYTES;
 use crate::{
     ErrorKind, FAILURE, Input, Keying, NodeSpec, Order, Part, PartKind, QueueSettings, Role,
     SUCCESS, Settings, Transport,
@@ -86,9 +87,11 @@ pub fn add_parts(nodes: &mut Vec<NodeSpec>, name: &str, keying: Keying) {
         // Only packs are read here, and any bytes are taken as a record.
         let crossing = NodeSpec { drops_failure: true, ..part(PartKind::Crossing, Role::Source) };
         let (hold, every) = (ErrorKind::ALL.into(), ticks(UNPACK_TICK));
+        // Packs are large, so it is their bytes that fill the queue. Two sessions' worth for each instance is enough.
+        let queue = QueueSettings { bytes: 2 * concurrency * BATCH_BYTES, ..usual.queue.clone() };
         let unpack = NodeSpec {
             inputs: vec![Input::new(&crossing.name, SUCCESS)],
-            settings: Settings { hold, every, ..usual },
+            settings: Settings { hold, every, queue, ..usual },
             ..part(PartKind::Unpack, Role::Processor)
         };
         parts[0].relationships.clear();

@@ -12,7 +12,7 @@ use crate::attribute::ERROR_FROM;
 use crate::record::{Assembler, Edits};
 use crate::session::PartResult;
 use crate::{
-    Abort, Batch, Content, Ending, EventFields, Keying, NO_TIME, Parents, Processor, Record,
+    Abort, Batch, Content, Ending, EventFields, Input, Keying, NO_TIME, Parents, Processor, Record,
     RecordError, Session,
 };
 
@@ -32,7 +32,8 @@ impl InputProcessor {
 impl Processor for InputProcessor {
     fn trigger(&mut self, mut session: Session) -> (Session, Ending) {
         let keying = session.node().keying.clone().expect("a part has its owner's keying");
-        let entries = came_from(&session, &keying);
+        let known: Vec<_> = keying.inputs.iter().map(Input::entry).collect();
+        let entries = came_from(&session, &known);
         let ending = match session.extract(&entries, &mut *self.extractor) {
             Ok(found) => take_all(&mut session, &keying, &entries, found)
                 .map_or_else(Ending::from, |()| Ending::Returned),
@@ -64,21 +65,20 @@ pub(crate) struct Extracted {
 
 /// For each input, the `from` entry that it came by. A tick has none. Nor has a record that was stored
 /// under other settings, or replayed from another node, if there are several that it could belong to.
-fn came_from(session: &Session, keying: &Keying) -> Vec<Option<Arc<str>>> {
-    let entries: Vec<_> = keying.inputs.iter().map(|input| input.entry()).collect();
+fn came_from<'a>(session: &Session, entries: &'a [Arc<str>]) -> Vec<Option<&'a Arc<str>>> {
     let known = |name: &str| entries.iter().find(|entry| ***entry == *name);
-    let entry = |(row, record): (usize, Record<'_>)| match &entries[..] {
+    let entry = |(row, record): (usize, Record<'_>)| match entries {
         _ if record.is_tick() => None,
         [only] => Some(only),
         _ => known(session.relationship_of(row)).or_else(|| known(&record.attribute(ERROR_FROM)?)),
     };
-    session.batch().iter().enumerate().map(|row| entry(row).cloned()).collect()
+    session.batch().iter().enumerate().map(entry).collect()
 }
 
 fn take_all(
     session: &mut Session,
     keying: &Keying,
-    entries: &[Option<Arc<str>>],
+    entries: &[Option<&Arc<str>>],
     Extracted { outputs, results }: Extracted,
 ) -> Result<(), Abort> {
     let (inputs, terms) = (session.batch().clone(), session.input_terms().clone());
@@ -90,7 +90,7 @@ fn take_all(
 
     let mut settled = Vec::with_capacity(inputs.len());
     for (row, (record, result)) in inputs.iter().zip(results).enumerate() {
-        let outcome = match (result, &entries[row]) {
+        let outcome = match (result, entries[row]) {
             _ if record.is_tick() => {
                 timing.iter_mut().for_each(|timing| timing.handle_tick());
                 Ok(())
@@ -139,6 +139,7 @@ fn take_all(
     Ok(())
 }
 
+#[inline]
 fn event_of<'a>(
     output: Record<'a>,
     keying: &Keying,

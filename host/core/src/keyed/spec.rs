@@ -114,6 +114,13 @@ pub struct Pack {
     pub bytes: Bytes,
 }
 
+impl Pack {
+    /// Whether these are enough to be worth a transaction. Waiting for more would only take memory.
+    pub fn are_many<'a>(packs: impl Iterator<Item = &'a Self>) -> bool {
+        packs.map(|pack| pack.bytes.len()).sum::<usize>() >= 1 << 20
+    }
+}
+
 /// What a lane must know of a crossing to send packs to it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CrossingShape {

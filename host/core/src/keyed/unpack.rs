@@ -3,12 +3,12 @@
 use super::marks::Senders;
 use super::pack::{PackReader, Unpacked, Unreadable};
 use crate::session::PartResult;
-use crate::{
-    Abort, BatchBuilder, Ending, HostFault, Parents, Processor, RecordError, Session, Transport,
-};
+use crate::{Abort, Ending, HostFault, Parents, Processor, RecordError, Session, Transport};
 
 /// The state key of the [`Senders`].
 const SENDERS: &[u8] = b"senders";
+/// About how many bytes a record takes in a pack.
+const USUAL_RECORD: usize = 200;
 
 /// Runs the sessions of a node's unpack part.
 pub struct UnpackProcessor;
@@ -36,9 +36,10 @@ fn unpack(session: &mut Session) -> Result<Ending, Abort> {
     let stored: Senders = if is_timed { session.load(SENDERS)? } else { Senders::default() };
     let mut senders = stored.clone();
 
-    let records = BatchBuilder::with_capacity(0, inputs.content_size() as usize);
-    let (mut unpacked, mut parents) = (Unpacked { records, ..Unpacked::default() }, Vec::new());
+    let mut unpacked = Unpacked::with_capacity(inputs.content_size() as usize / USUAL_RECORD);
+    let mut parents = Vec::new();
     for (input, message) in inputs.iter().enumerate() {
+        unpacked.records.share_content_of(message);
         let message = message.content().load().map_err(HostFault::from)?.unwrap_or_default();
         if let Err(cause) = read(&message, &mut senders, &mut unpacked) {
             let message = format!("a message of the crossing cannot be read: {cause}");
@@ -51,8 +52,7 @@ fn unpack(session: &mut Session) -> Result<Ending, Abort> {
     if is_timed && senders != stored {
         session.store(0, SENDERS, &senders);
     }
-    let Unpacked { records, sensitivities, sent_as } = unpacked;
-    let records = records.finish().with_sensitivity(|row, _| sensitivities[row]);
+    let (records, sent_as) = (unpacked.records.finish(), unpacked.sent_as);
     let mark = is_timed.then(|| senders.node_mark(keying.transport == Transport::Local));
     session.end_part(PartResult {
         records,
@@ -66,10 +66,10 @@ fn unpack(session: &mut Session) -> Result<Ending, Abort> {
 
 fn read(message: &[u8], senders: &mut Senders, unpacked: &mut Unpacked) -> Result<(), Unreadable> {
     let mut reader = PackReader(message);
-    while let Some(head) = reader.next(unpacked, senders.mark())? {
-        head.roster.iter().for_each(|roster| senders.handle_roster(roster));
-        if let Some(status) = head.status {
-            senders.handle_status((head.lane.0, head.lane.1 as usize), status);
+    while let Some(notice) = reader.next(unpacked, senders.mark())? {
+        notice.roster.iter().for_each(|roster| senders.handle_roster(roster));
+        if let Some(status) = notice.status {
+            senders.handle_status((notice.lane.0, notice.lane.1 as usize), status);
         }
     }
     Ok(())

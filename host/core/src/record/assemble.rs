@@ -18,7 +18,8 @@ pub(crate) struct Edits<'a> {
     pub timestamp: Option<Option<i64>>,
     pub headers: Option<(&'a Pairs, usize)>,
     /// Applied in order. A null value removes the attribute.
-    pub attributes: Vec<(&'a Pairs, usize)>,
+    pub first_attributes: Option<(&'a Pairs, usize)>,
+    pub later_attributes: Vec<(&'a Pairs, usize)>,
     /// Without this, a child keeps its parent's event fields, and a merge has none.
     pub event: Option<EventFields<'a>>,
 }
@@ -38,6 +39,8 @@ pub(crate) struct Assembler<'a> {
 }
 
 const EDITED: u32 = u32::MAX;
+/// Up to so many changes to a record's attributes, comparing each with each is quicker than a map.
+const FEW_CHANGES: usize = 8;
 
 /// For each of the parent's buffers or blocks, its index in the new batch, once it is used.
 enum Remap {
@@ -154,9 +157,9 @@ impl<'a> Assembler<'a> {
             fields = (&self.fields, row.fields.row as usize);
         }
         let mut attributes = first.attributes();
-        if merged || !edits.attributes.is_empty() {
+        if merged || edits.first_attributes.is_some() {
             row.attributes = BlockRow { block: EDITED, row: offset(self.attributes.own.len()) };
-            push_attributes(&mut self.attributes.own, first, others, &edits.attributes);
+            push_attributes(&mut self.attributes.own, first, others, edits);
             attributes = (&self.attributes, row.attributes.row as usize);
         }
         let bytes = fields.0.row_weight(fields.1) + attributes.0.own.row_weight(attributes.1);
@@ -226,10 +229,16 @@ fn push_attributes<'a>(
     into: &mut Pairs,
     first: Record<'a>,
     others: impl ExactSizeIterator<Item = Record<'a>>,
-    edits: &[(&Pairs, usize)],
+    Edits { first_attributes, later_attributes, .. }: &Edits<'_>,
 ) {
+    if let (Some((changes, row)), [], 0) = (*first_attributes, &later_attributes[..], others.len())
+        && changes.row(row).len() <= FEW_CHANGES
+    {
+        return push_with_few_changes(into, first, changes.row(row));
+    }
     // Maps, since a guest chooses how many attributes there are.
-    let changes: BTreeMap<_, _> = edits.iter().flat_map(|(pairs, row)| pairs.row(*row)).collect();
+    let edits = first_attributes.iter().chain(later_attributes);
+    let changes: BTreeMap<_, _> = edits.flat_map(|(pairs, row)| pairs.row(*row)).collect();
     let merged = others.len();
     let mut agreeing = foldhash::HashMap::<String, (String, usize)>::default();
     if merged > 0 {
@@ -253,5 +262,29 @@ fn push_attributes<'a>(
     });
     for (name, value) in changes.into_iter().filter(|(_, value)| value.is_some()) {
         into.push_entry(name, value);
+    }
+}
+
+/// What [`push_attributes`] gives for a record with one parent, with no map.
+fn push_with_few_changes<'a>(
+    into: &mut Pairs,
+    parent: Record<'_>,
+    changes: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+) {
+    let (mut latest, mut count) = ([(&[][..], None); FEW_CHANGES], 0);
+    for change in changes {
+        let place = latest[..count].iter().position(|(name, _)| *name == change.0).unwrap_or(count);
+        (latest[place], count) = (change, count.max(place + 1));
+    }
+    let changes = &mut latest[..count];
+    into.push_row();
+    parent.for_each_attribute(|name, value| {
+        if changes.iter().all(|(changed, _)| *changed != name.as_bytes()) {
+            into.push_entry(name.as_bytes(), Some(value.as_bytes()));
+        }
+    });
+    changes.sort_unstable_by_key(|(name, value)| value.map(|_| *name));
+    for (name, value) in changes.iter().filter(|(_, value)| value.is_some()) {
+        into.push_entry(name, *value);
     }
 }

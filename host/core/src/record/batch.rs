@@ -96,6 +96,15 @@ impl Row {
 }
 
 impl Fields {
+    pub fn with_capacity(rows: usize) -> Self {
+        Self {
+            keys: Column::with_capacity(rows, 0),
+            headers: Pairs::with_capacity(rows),
+            timestamps: Vec::with_capacity(rows),
+            events: Column::default(),
+        }
+    }
+
     #[inline]
     pub fn push(&mut self, key: Option<&[u8]>, timestamp: Option<i64>) {
         self.keys.push(key);
@@ -104,11 +113,12 @@ impl Fields {
     }
 
     /// Gives the last row its event fields.
+    #[inline]
     pub fn set_event(&mut self, event: EventFields<'_>) {
         while self.events.len() + 1 < self.timestamps.len() {
             self.events.push(Some(&[]));
         }
-        self.events.push_with(|data| event.encode(|part| data.extend_from_slice(part)));
+        self.events.push_with(|data| event.encode(data));
     }
 
     #[inline]
@@ -155,6 +165,11 @@ impl Batch {
     /// The bytes of all the records' content, blobs included.
     pub fn content_size(&self) -> u64 {
         self.0.content_size
+    }
+
+    /// Whether an attribute that one record has from its source is the same in all of them, unless it is hidden.
+    pub fn shares_attributes_throughout(&self) -> bool {
+        self.0.attributes.len() == 1
     }
 
     /// Whether any of the records is sensitive.
@@ -204,7 +219,7 @@ impl Batch {
 
     /// The contents as a guest gets them.
     pub(crate) fn contents(&self) -> Column {
-        let mut column = Column::with_capacity(self.len(), self.weight());
+        let mut column = Column::with_capacity(self.len(), self.weight() - ROW_WEIGHT * self.len());
         for record in self.iter() {
             match record.content() {
                 Content::Bytes(bytes) => column.push(Some(bytes)),
@@ -302,12 +317,14 @@ impl Batch {
     fn copied(&self) -> Self {
         let bytes = self.0.rows.iter().map(|row| (row.content.end - row.content.start) as usize);
         let mut builder = BatchBuilder::with_capacity(self.len(), bytes.sum());
-        self.iter().for_each(|record| builder.push_copy(record));
-        let copy = builder.finish();
-        if !self.has_sensitive() {
-            return copy;
+        for record in self.iter() {
+            let attributes = record.attribute_parts();
+            builder.share_from_here(attributes.shared());
+            builder.push_without_attributes(record).sensitivity(record.sensitivity());
+            attributes.number().into_iter().for_each(|number| builder.shared_number(number));
+            attributes.own().for_each(|(name, value)| _ = builder.attribute(name, value));
         }
-        copy.with_sensitivity(|row, _| self.get(row).sensitivity())
+        builder.finish()
     }
 
     fn pinned(&self) -> usize {

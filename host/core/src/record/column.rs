@@ -140,11 +140,19 @@ impl Column {
 
     #[inline]
     fn end_row(&mut self, mark: Mark) {
-        if mark != Mark::Bytes || !self.marks.is_empty() {
-            self.marks.resize(self.ends.len(), Mark::Bytes as u8);
+        if !self.marks.is_empty() {
             self.marks.push(mark as u8);
+        } else if mark != Mark::Bytes {
+            self.push_first_mark(mark);
         }
         self.ends.push(offset(self.data.len()));
+    }
+
+    #[cold]
+    fn push_first_mark(&mut self, mark: Mark) {
+        self.marks.reserve(self.ends.capacity());
+        self.marks.resize(self.ends.len(), Mark::Bytes as u8);
+        self.marks.push(mark as u8);
     }
 
     #[inline]
@@ -207,6 +215,10 @@ impl Pairs {
         Ok(Self { ends, names, values })
     }
 
+    pub(crate) fn with_capacity(rows: usize) -> Self {
+        Self { ends: Vec::with_capacity(rows), ..Self::default() }
+    }
+
     /// The ends, the names and the values.
     pub fn into_parts(self) -> (Vec<u32>, Column, Column) {
         (self.ends, self.names, self.values)
@@ -259,7 +271,7 @@ impl Pairs {
 
 const ENTRY_WEIGHT: usize = 8;
 
-fn entry_weight(name: &[u8], value: Option<&[u8]>) -> usize {
+pub(super) fn entry_weight(name: &[u8], value: Option<&[u8]>) -> usize {
     ENTRY_WEIGHT + name.len() + value.map_or(0, <[u8]>::len)
 }
 

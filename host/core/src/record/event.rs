@@ -19,16 +19,20 @@ pub struct EventFields<'a> {
 }
 
 impl<'a> EventFields<'a> {
-    /// The parts of the one byte string that a batch keeps for these fields.
-    pub(super) fn encode(&self, mut append: impl FnMut(&[u8])) {
-        append(&self.time.unwrap_or(NO_TIME).to_le_bytes());
-        append(&self.mark.unwrap_or(NO_TIME).to_le_bytes());
-        append(&(self.came_from.len() as u32).to_le_bytes());
-        append(&[u8::from(self.value.is_some())]);
-        append(self.came_from);
-        append(self.value.unwrap_or_default());
+    /// Appends the one byte string that a batch keeps for these fields.
+    #[inline]
+    pub(super) fn encode(&self, out: &mut Vec<u8>) {
+        let mut head = [0; 21];
+        head[..8].copy_from_slice(&self.time.unwrap_or(NO_TIME).to_le_bytes());
+        head[8..16].copy_from_slice(&self.mark.unwrap_or(NO_TIME).to_le_bytes());
+        head[16..20].copy_from_slice(&(self.came_from.len() as u32).to_le_bytes());
+        head[20] = u8::from(self.value.is_some());
+        out.extend_from_slice(&head);
+        out.extend_from_slice(self.came_from);
+        out.extend_from_slice(self.value.unwrap_or_default());
     }
 
+    #[inline]
     pub(super) fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (time, rest) = bytes.split_first_chunk()?;
         let (mark, rest) = rest.split_first_chunk()?;

@@ -16,6 +16,7 @@ mod sensitivity;
 mod view;
 
 pub(crate) use assemble::{Assembler, Edits};
+pub(crate) use attributes::SharedAttributes;
 pub use batch::Batch;
 pub use builder::BatchBuilder;
 pub use column::{Column, Malformed, Mark, Pairs};

@@ -30,6 +30,11 @@ impl Extra {
     }
 
     #[inline]
+    pub fn add_bytes(&mut self, bytes: usize) {
+        *self = Self::new(self.bytes() + bytes, self.sensitivity());
+    }
+
+    #[inline]
     pub fn bytes(self) -> usize {
         (self.0 & Self::MAX_BYTES) as usize
     }

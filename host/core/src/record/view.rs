@@ -2,8 +2,9 @@
 
 use std::borrow::Cow;
 use std::io::{self, Read};
+use std::sync::Arc;
 
-use super::attributes::Attributes;
+use super::attributes::{AttributeParts, Attributes};
 use super::batch::{Buffer, Fields, NO_TIMESTAMP, Parts, Row, Span};
 use super::{EventFields, Sensitivity};
 use crate::Blob;
@@ -123,6 +124,7 @@ impl<'a> Record<'a> {
     }
 
     /// An attribute that holds a whole number, such as `kafka.offset`, without rendering it.
+    #[inline]
     pub fn number(self, name: &str) -> Option<u64> {
         let (attributes, row) = self.attributes();
         attributes.number(row, name)
@@ -131,6 +133,20 @@ impl<'a> Record<'a> {
     pub fn for_each_attribute(self, visit: impl FnMut(&str, &str)) {
         let (attributes, row) = self.attributes();
         attributes.for_each(row, visit);
+    }
+
+    /// Whether both have only the attributes that a source shared between them, so that only the numbered one can
+    /// differ. It compares no text, so only a yes is certain.
+    #[inline]
+    pub fn shares_all_attributes_with(self, other: Self) -> bool {
+        let (own, others) = (self.attribute_parts(), other.attribute_parts());
+        Arc::ptr_eq(own.shared(), others.shared()) && own.own().len() + others.own().len() == 0
+    }
+
+    #[inline]
+    pub(crate) fn attribute_parts(self) -> AttributeParts<'a> {
+        let (attributes, row) = self.attributes();
+        attributes.parts(row)
     }
 
     #[inline]
@@ -150,6 +166,7 @@ impl<'a> Record<'a> {
     }
 
     /// The bytes of the key, the headers and the attributes that are not shared.
+    #[inline]
     pub(crate) fn extra_weight(self) -> usize {
         self.row.extra.bytes()
     }
@@ -159,6 +176,7 @@ impl<'a> Record<'a> {
         (&self.parts.fields[self.row.fields.block as usize], self.row.fields.row as usize)
     }
 
+    #[inline]
     pub(super) fn attributes(self) -> (&'a Attributes, usize) {
         let place = self.row.attributes;
         (&self.parts.attributes[place.block as usize], place.row as usize)

@@ -81,6 +81,7 @@ impl Session {
     }
 
     fn fates(&self, ending: &Ending) -> Vec<Fate> {
+        // Usually every input is settled. This pass has no branches, so it finds that out quickly.
         let is_settled = |it: &Status| it.checkpointed & (it.decision == Some(Decision::Settled));
         if self.status.iter().fold(true, |all, status| all & is_settled(status)) {
             return vec![Fate::Settled; self.status.len()];

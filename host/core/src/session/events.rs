@@ -25,8 +25,23 @@ impl Session {
     /// For each input, bytes that sort as its origin does.
     pub fn origins(&self) -> Column {
         let mut column = Column::with_capacity(self.batch().len(), 0);
-        for origin in self.batch().iter().map(|record| record.origin()) {
-            column.push_with(|bytes| origin.iter().for_each(|it| write_sortable(it, bytes)));
+        // The last record's bytes up to its number, and that record if its number is the numbered attribute.
+        let (mut place, mut last) = (Vec::new(), None);
+        for record in self.batch().iter() {
+            let parts = record.attribute_parts();
+            let mut number = parts.number();
+            if !last.is_some_and(|last| record.shares_all_attributes_with(last)) {
+                let (origin, numbered) = (record.origin(), parts.shared().numbered.as_deref());
+                last =
+                    origin.as_ref().filter(|it| numbered == Some(it.scheme.number)).map(|_| record);
+                place.clear();
+                origin.iter().for_each(|origin| write_sortable_place(origin, &mut place));
+                number = origin.map(|origin| origin.number.unwrap_or(0));
+            }
+            column.push_with(|bytes| {
+                bytes.extend_from_slice(&place);
+                number.into_iter().for_each(|number| bytes.extend(number.to_be_bytes()));
+            });
         }
         column
     }
@@ -57,11 +72,10 @@ impl Session {
 }
 
 /// A part that is a number, such as a partition, sorts as a number does.
-fn write_sortable(Origin { name, part, number, .. }: &Origin, bytes: &mut Vec<u8>) {
+fn write_sortable_place(Origin { name, part, .. }: &Origin, bytes: &mut Vec<u8>) {
     bytes.extend(name.bytes().chain([0]));
     match part.parse::<u32>() {
         Ok(partition) => bytes.extend([0].into_iter().chain(partition.to_be_bytes())),
         Err(_) => bytes.extend([1].into_iter().chain(part.bytes()).chain([0])),
     }
-    bytes.extend(number.unwrap_or(0).to_be_bytes());
 }

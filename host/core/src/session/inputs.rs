@@ -48,13 +48,12 @@ impl Histories {
     /// The first tries of records that came by these relationships.
     pub fn came_by<'a>(relationships: impl Iterator<Item = &'a Arc<str>>) -> Self {
         let (mut histories, first) = (Self::default(), Self::first_try(1).runs.remove(0).1);
-        for (row, came_by) in relationships.enumerate() {
-            histories.ids.push(FlowFileId(row as u64));
-            match histories.runs.last_mut() {
-                Some((end, last)) if last.came_by == *came_by => *end += 1,
-                _ => histories.runs.push((row + 1, History { came_by: came_by.clone(), ..first })),
-            }
+        let (relationships, mut end) = (Vec::from_iter(relationships), 0);
+        for run in relationships.chunk_by(|a, b| Arc::ptr_eq(a, b)) {
+            end += run.len();
+            histories.runs.push((end, History { came_by: run[0].clone(), ..first }));
         }
+        histories.ids.extend((0..end as u64).map(FlowFileId));
         histories
     }
 

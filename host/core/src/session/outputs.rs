@@ -63,7 +63,9 @@ struct Edit {
     key: Option<(u32, u32)>,
     timestamp: Option<i64>,
     headers: Option<(u32, u32)>,
-    attributes: Vec<(u32, u32)>,
+    /// Most outputs have at most one edit of their attributes, which then takes no allocation.
+    first_attributes: Option<(u32, u32)>,
+    later_attributes: Vec<(u32, u32)>,
 }
 
 impl Session {
@@ -193,7 +195,7 @@ impl Session {
             attributes.len(),
             attributes.weight(),
             |edit, row| {
-                edit.attributes.push((argument, row));
+                edit.add_attributes((argument, row));
             },
         )?;
         self.outputs.pairs.push(attributes);
@@ -376,7 +378,7 @@ impl Staged {
         self.pairs.push(attributes);
         self.edits.resize_with(self.contents.len(), Edit::default);
         for (output, row) in rows {
-            self.edits[output].attributes.push((argument, row));
+            self.edits[output].add_attributes((argument, row));
         }
     }
 
@@ -447,7 +449,8 @@ impl Staged {
             key: edit.key.map(|(argument, row)| self.keys[argument as usize].get(row as usize)),
             timestamp: edit.timestamp.map(Some),
             headers: edit.headers.as_ref().map(pairs),
-            attributes: edit.attributes.iter().map(pairs).collect(),
+            first_attributes: edit.first_attributes.as_ref().map(pairs),
+            later_attributes: edit.later_attributes.iter().map(pairs).collect(),
             event: (edit.timestamp.filter(|_| self.timestamps_are_marks))
                 .map(|mark| EventFields { mark: Some(mark), ..EventFields::default() }),
         }
@@ -455,10 +458,17 @@ impl Staged {
 }
 
 impl Edit {
+    fn add_attributes(&mut self, place: (u32, u32)) {
+        match self.first_attributes {
+            None => self.first_attributes = Some(place),
+            Some(_) => self.later_attributes.push(place),
+        }
+    }
+
     fn is_empty(&self) -> bool {
         self.key.is_none()
             && self.timestamp.is_none()
             && self.headers.is_none()
-            && self.attributes.is_empty()
+            && self.first_attributes.is_none()
     }
 }

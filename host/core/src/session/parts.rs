@@ -92,7 +92,7 @@ impl Session {
     /// to have come by its entry. The error is the ending of a trigger that did not return.
     pub(crate) fn extract(
         &self,
-        entries: &[Option<Arc<str>>],
+        entries: &[Option<&Arc<str>>],
         extractor: &mut dyn Processor,
     ) -> Result<Extracted, Ending> {
         let rows: Vec<_> = (0..entries.len()).filter(|&row| entries[row].is_some()).collect();
@@ -108,7 +108,7 @@ impl Session {
                 true => self.batch().clone(),
                 false => self.batch().select(rows.iter().copied()),
             },
-            history: Histories::came_by(entries.iter().flatten()),
+            history: Histories::came_by(entries.iter().flatten().copied()),
             table: None,
             needs_fresh: false,
             marks_forks: false,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_core::{Cut, LaneId, Save, Time, Writes};
+use headrace_core::{Cut, LaneId, Pack, Save, Time, Writes};
 use headrace_store::Positions;
 
 use super::shared::Shared;
@@ -14,6 +14,8 @@ use super::{Stage, system_time};
 /// with state writes, because storing many at once is cheaper.
 const INTERVAL: Duration = Duration::from_millis(10);
 const INTERVAL_WITH_WRITES: Duration = Duration::from_millis(100);
+/// After a save with many packs. They wait in memory until they are cut, and gain nothing by it.
+const INTERVAL_WITH_PACKS: Duration = Duration::from_millis(30);
 /// Cutting holds the lock, and takes long when many records have finished and cannot join a cut. The
 /// next save waits at least this many times as long as the last took to cut.
 const REST_FACTOR: u32 = 10;
@@ -53,7 +55,11 @@ pub(super) fn run(shared: &Arc<Shared>) {
         (positions.settled, grown) = provisional.settle(&save.appends, flow);
         let has_writes =
             !save.writes.is_empty() || save.cuts.iter().any(|it| !it.unlogged.is_empty());
-        let interval = if has_writes { INTERVAL_WITH_WRITES } else { INTERVAL };
+        let interval = match has_writes {
+            _ if Pack::are_many(save.cuts.iter().flat_map(|cut| &cut.packs)) => INTERVAL_WITH_PACKS,
+            true => INTERVAL_WITH_WRITES,
+            false => INTERVAL,
+        };
         not_before = began + interval.max(shared.now().since(began) * REST_FACTOR);
 
         let needs_positions = has_roll || !(save.writes.is_empty() && positions.settled.is_empty());

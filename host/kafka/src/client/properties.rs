@@ -29,7 +29,7 @@ const CONSUMER_DEFAULTS: &[(&str, &str)] = &[
     ("check.crcs", "true"),
     // All partitions share one prefetch queue, so these bound it at any number of partitions.
     ("queued.min.messages", "10000"),
-    ("queued.max.messages.kbytes", "16384"),
+    ("queued.max.messages.kbytes", "4096"),
     ("fetch.max.bytes", "2097152"),
     ("max.partition.fetch.bytes", "524288"),
     ("fetch.queue.backoff.ms", "10"),

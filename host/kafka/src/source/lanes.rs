@@ -15,7 +15,7 @@ use crate::client::native::Run;
 use crate::client::offsets::{self, Offsets};
 
 /// The most that is taken off the fetch queue ahead of the flow, for all lanes together.
-const BACKLOG: usize = 8 * 1024 * 1024;
+const BACKLOG: usize = 4 * 1024 * 1024;
 /// How long one lane may keep the others from being read. Pausing it costs a second fetch of the
 /// same records, so short pressure is ridden out.
 const PATIENCE: Duration = Duration::from_secs(1);

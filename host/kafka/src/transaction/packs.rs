@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use headrace_core::Pack;
 
-/// Packs are joined up to this size, which is that of a producer's batch.
-pub const JOINED_BYTES: usize = 256 * 1024;
+/// Packs are joined up to this size. Beyond it, the copy would cost more than the messages that it saves.
+pub const JOINED_BYTES: usize = 32 * 1024;
 
 /// The packs for each node and partition, in their order.
 pub fn by_partition<'a>(

@@ -34,7 +34,7 @@ const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Roughly the most memory that librdkafka's copies of messages may take at once. Without this
 /// limit, the copies of a whole transaction would take more than its cuts do.
-const WINDOW: usize = 8 * 1024 * 1024;
+const WINDOW: usize = 4 * 1024 * 1024;
 /// The memory that librdkafka uses for each message, besides the message's own bytes.
 const MESSAGE_WEIGHT: usize = 200;
 

@@ -1,18 +1,17 @@
 //! Sorting one session's records into packs.
 
 use std::borrow::Cow;
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use crate::keyed::marks::{LaneStatus, Roster, place_in_roster};
-use crate::keyed::pack::{Head, PackWriter, partition_of};
+use crate::keyed::pack::{Notice, PackWriter, partition_of};
 use crate::{
     CrossingShape, EventFields, FlowFileId, HostFault, LaneName, Pack, Record, RecordError, Session,
 };
 
 /// A pack is ended before it would pass this size, unless it has no record yet.
 const USUAL_PACK: usize = 256 * 1024;
-/// More than a pack's head and one record's lengths and shared attributes take.
+/// More than a pack's notice and one record's lengths and shared attributes take.
 const FRAMING: usize = 4 * 1024;
 
 pub(super) struct Packer<'a> {
@@ -24,7 +23,10 @@ pub(super) struct Packer<'a> {
     ids: Vec<FlowFileId>,
     /// What the lane has yet to announce.
     roster: Option<&'a Roster>,
-    open: BTreeMap<u32, PackWriter>,
+    /// By partition. A writer is made for the partition's first record.
+    open: Vec<Option<Box<PackWriter>>>,
+    /// How many bytes a partition gets if the records are spread evenly.
+    even_share: usize,
     done: Vec<Pack>,
 }
 
@@ -32,10 +34,13 @@ impl<'a> Packer<'a> {
     pub fn new(session: &Session, shape: CrossingShape, roster: Option<&'a Roster>) -> Self {
         let (node, lane) = (session.node().owner().clone(), session.lane_name().clone());
         let (host, ids) = (session.input_terms().host, session.input_ids().to_vec());
-        Self { node, lane, shape, host, ids, roster, open: BTreeMap::new(), done: Vec::new() }
+        let open = Vec::from_iter((0..shape.partitions).map(|_| None));
+        let even_share = (session.batch().weight() / open.len()).min(USUAL_PACK);
+        Self { node, lane, shape, host, ids, roster, open, even_share, done: Vec::new() }
     }
 
     /// Refuses a record that no pack could hold.
+    #[inline]
     pub fn check(&self, record: Record<'_>, event: EventFields<'_>) -> Result<(), RecordError> {
         let (size, largest) =
             (size(record, event), self.shape.largest_pack.saturating_sub(FRAMING));
@@ -56,9 +61,10 @@ impl<'a> Packer<'a> {
     ) -> Result<(), HostFault> {
         let partition = partition_of(event.value.unwrap_or_default(), self.shape.partitions);
         let room = USUAL_PACK.min(self.shape.largest_pack.saturating_sub(FRAMING));
-        let writer = self.open.entry(partition).or_default();
+        let new = || Box::new(PackWriter::new(self.host, self.even_share));
+        let writer = self.open[partition as usize].get_or_insert_with(new);
         if !writer.is_empty() && writer.bytes() + size(record, event) > room {
-            let bytes = writer.finish(&Head { host: self.host, ..Head::default() });
+            let bytes = std::mem::replace(writer, new()).finish(&Notice::default());
             self.done.push(Pack { node: self.node.clone(), partition, bytes });
         }
         writer.push((self.ids[row], record), record.content().load()?.as_deref(), event);
@@ -69,21 +75,20 @@ impl<'a> Packer<'a> {
     pub fn finish(mut self, status: Option<(LaneStatus, bool)>) -> Vec<Pack> {
         let (node, lane, all) = (&self.node, place_in_roster(&self.lane), 0..self.shape.partitions);
         let pack = |partition, bytes| Pack { node: node.clone(), partition, bytes };
-        let mut packs = Vec::new();
+        let (mut packs, empty) = (Vec::new(), || PackWriter::new(self.host, 0));
         if let Some(roster) = self.roster {
-            let head =
-                Head { lane, roster: Some(Cow::Borrowed(roster)), status: None, host: self.host };
-            let bytes = PackWriter::default().finish(&head);
+            let bytes =
+                empty().finish(&Notice { lane, roster: Some(Cow::Borrowed(roster)), status: None });
             packs.extend(all.clone().map(|partition| pack(partition, bytes.clone())));
         }
         packs.append(&mut self.done);
-        if status.is_some_and(|(_, is_for_all)| is_for_all) {
-            all.for_each(|partition| _ = self.open.entry(partition).or_default());
+        let is_for_all = status.is_some_and(|(_, is_for_all)| is_for_all);
+        let notice = Notice { lane, roster: None, status: status.map(|(status, _)| status) };
+        for (partition, writer) in all.zip(self.open) {
+            if writer.is_some() || is_for_all {
+                packs.push(pack(partition, writer.map_or_else(empty, |it| *it).finish(&notice)));
+            }
         }
-        let head =
-            Head { lane, roster: None, status: status.map(|(status, _)| status), host: self.host };
-        packs
-            .extend(self.open.iter_mut().map(|(&partition, it)| pack(partition, it.finish(&head))));
         packs
     }
 }
