@@ -26,9 +26,12 @@ use crate::{changelog, now_ms};
 
 /// The longest that one call to librdkafka blocks. The producer's events are served between calls.
 const STEP: Duration = Duration::from_millis(500);
-/// librdkafka sends full batches at once. When no report comes for this long, it is told to send
-/// the partial ones too.
+/// librdkafka sends full batches at once. When no report comes for a while, it is told to send the partial
+/// ones too. That makes it spin for a millisecond, so a large transaction, whose reports come slowly, waits longer.
 const LULL: Duration = Duration::from_millis(2);
+const LULL_IN_LARGE_TRANSACTION: Duration = Duration::from_millis(8);
+/// From so many bytes on, a transaction is large.
+const LARGE: usize = 1024 * 1024;
 /// How long a step that keeps timing out is tried.
 const PATIENCE: Duration = Duration::from_secs(15);
 
@@ -42,6 +45,8 @@ pub struct Transactor {
     writer: Writer,
     receipts: Receipts,
     unreported: usize,
+    /// About how much memory the transaction's messages have taken so far.
+    sent_weight: usize,
     /// Where the transaction's state ends in each changelog partition.
     logged: Offsets,
     faults: Faults,
@@ -70,6 +75,7 @@ impl Transactor {
             writer,
             receipts,
             unreported: 0,
+            sent_weight: 0,
             logged: Offsets::new(),
             faults: Faults::default(),
             has_failed_message: false,
@@ -89,6 +95,7 @@ impl Transactor {
 
     pub fn begin(&mut self) -> KafkaResult<()> {
         self.logged.clear();
+        self.sent_weight = 0;
         self.receipts.producer.begin_transaction()
     }
 
@@ -97,7 +104,10 @@ impl Transactor {
         let mut stopped_at = None;
         for run in tags.chunk_by(|a, b| a.batch() == b.batch()) {
             let (batch, Destination { topic, sender }) = outputs.batch_of(run[0]);
-            self.await_room(batch.weight().max(batch.content_size() as usize) / batch.len());
+            self.await_room(
+                run.len(),
+                batch.weight().max(batch.content_size() as usize) / batch.len(),
+            );
             let records = run.iter().map(|&tag| (tag, batch.get(tag.row())));
             let faults = &mut self.faults;
             self.unreported += self.writer.send(records, topic, sender.as_ref(), |tag, why| {
@@ -130,7 +140,7 @@ impl Transactor {
         let mut sent = HashSet::with_capacity_and_hasher(count, RandomState::default());
         let (mut buffers, timestamp) = (Default::default(), now_ms());
         for writes in cut.sealed.writes.iter().rev() {
-            self.await_room(0);
+            self.await_room(writes.writes.len(), 0);
             let partition = match self.writer.partition(&log.topic, log.number, timestamp) {
                 Ok(partition) => partition,
                 Err(code) => return self.faults.state_failed(code, &log.topic),
@@ -158,7 +168,7 @@ impl Transactor {
                 if self.faults.any {
                     return;
                 }
-                self.await_room(message.len());
+                self.await_room(1, message.len());
                 let partition = self.writer.partition(name, number as i32, timestamp);
                 match partition.and_then(|partition| partition.send_without_key(&message)) {
                     Ok(()) => self.unreported += 1,
@@ -213,18 +223,20 @@ impl Transactor {
         std::mem::take(&mut self.faults)
     }
 
-    /// Waits until more messages of about this size may be sent.
-    fn await_room(&mut self, bytes: usize) {
+    /// Waits until so many more messages, each of about this size, may be sent.
+    fn await_room(&mut self, messages: usize, bytes: usize) {
+        self.sent_weight += messages * (bytes + MESSAGE_WEIGHT);
         self.await_all_but(WINDOW / (bytes + MESSAGE_WEIGHT));
     }
 
     fn await_all_but(&mut self, messages: usize) {
-        let (mut last_report, mut lull) = (Instant::now(), LULL);
+        let first_lull = if self.sent_weight >= LARGE { LULL_IN_LARGE_TRANSACTION } else { LULL };
+        let (mut last_report, mut lull) = (Instant::now(), first_lull);
         while self.unreported > messages {
             let before = self.unreported;
             self.serve(lull);
             if self.unreported < before {
-                (last_report, lull) = (Instant::now(), LULL);
+                (last_report, lull) = (Instant::now(), first_lull);
             } else if lull < STEP {
                 self.writer.hurry();
                 lull *= 2;
