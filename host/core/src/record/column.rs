@@ -178,6 +178,9 @@ impl Column {
     }
 
     pub(crate) fn require_text(&self) -> Result<(), Malformed> {
+        if self.data.is_ascii() {
+            return Ok(());
+        }
         match self.iter().position(|row| row.is_some_and(|row| str::from_utf8(row).is_err())) {
             Some(row) => Err(Malformed::NotUtf8 { row }),
             None => Ok(()),

@@ -79,3 +79,38 @@ fn write_sortable_place(Origin { name, part, .. }: &Origin, bytes: &mut Vec<u8>)
         Err(_) => bytes.extend([1].into_iter().chain(part.bytes()).chain([0])),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::attribute::{KAFKA_OFFSET, KAFKA_PARTITION, KAFKA_TOPIC};
+    use crate::{Batch, BatchBuilder, Content, FlowFile, MemoryState, NodeSpec, Role, Time};
+
+    #[test]
+    fn origins_do_not_depend_on_how_attributes_are_kept() {
+        let read = |partition, numbered| {
+            let mut batch = BatchBuilder::default();
+            batch.share(KAFKA_TOPIC, "orders").share(KAFKA_PARTITION, partition);
+            for offset in 0..4 {
+                batch.push(Content::Null, None, None).number(numbered, offset);
+                if offset == 2 {
+                    batch.attribute(KAFKA_OFFSET, "77");
+                }
+            }
+            batch.finish()
+        };
+        let shared = Batch::concat([
+            &read("10", KAFKA_OFFSET),
+            &read("9", "other"),
+            &read("9", KAFKA_OFFSET),
+        ]);
+        let origins = |batch| {
+            let node = NodeSpec::new("node", Role::Processor);
+            Session::detached(node, batch, Arc::new(MemoryState::default()), Time::default())
+                .origins()
+        };
+        let found = origins(shared.clone());
+        assert_eq!(found, origins(shared.iter().map(FlowFile::from).collect()));
+        assert!(found.get(8) < found.get(0) && found.get(4) == Some(&[]));
+    }
+}

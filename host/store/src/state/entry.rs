@@ -13,7 +13,7 @@ const ROW_BYTES: usize = 4 << 20;
 
 /// The lane's name with its length before it, so that no lane's keys lie among another's.
 pub(super) fn key(lane: &str, key: &[u8]) -> Vec<u8> {
-    let mut stored = Vec::new();
+    let mut stored = Vec::with_capacity(2 + lane.len() + key.len());
     codec::append(&mut stored, &lane);
     stored.extend_from_slice(key);
     stored

@@ -9,13 +9,14 @@ mod entry;
 mod recent;
 mod tree;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::fs;
 use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use foldhash::HashMap;
 use headrace_core::{HostFault, Scope, StateStore, Write, Writes, scan_start};
 use lsm_tree::Cache;
 use parking_lot::{Mutex, RwLock};
@@ -68,7 +69,7 @@ impl State {
             }
         }
 
-        let mut trees = HashMap::new();
+        let mut trees = HashMap::default();
         for (id, node, swept) in known {
             let tree = Tree::open(storage.clone(), id, swept)?;
             storage.database.read(|db| {

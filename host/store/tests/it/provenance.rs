@@ -58,6 +58,21 @@ fn outline(events: &[Event]) -> Vec<(Option<usize>, &str, Option<End>)> {
 }
 
 #[test]
+fn steps_are_stored_in_the_order_of_their_turns() {
+    let folder = tempdir().unwrap();
+    let data = open(&folder);
+    let [first, second, third] = [(); 3].map(|()| data.recorder().take_turn());
+    third.record([&step("out", Role::Sink, &[&[101]], 102, &[])]);
+    first.record([&read([5], 100, &["middle"])]);
+    second.record([&step("middle", Role::Processor, &[&[100]], 101, &["out"])]);
+    data.close();
+    assert_eq!(
+        outline(&trace(&folder, 5)),
+        [(None, "in", None), (Some(0), "middle", None), (Some(1), "out", Some(End::Written))]
+    );
+}
+
+#[test]
 fn an_offset_is_found_among_holes() {
     let folder = tempdir().unwrap();
     let data = open(&folder);
