@@ -1,7 +1,6 @@
 """One input of a session: reading it, making outputs of it, and finishing with it."""
 
 import io
-import json
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from wit_world.imports import headrace_processor_streams as streams
@@ -9,6 +8,7 @@ from wit_world.imports import session as host
 
 from ._errors import InvalidError, ProcessorError, to_wire
 from ._inputs import LargeContent
+from ._json import from_json, to_json
 from ._output import Output, Writer
 from ._pending import OVERHEAD
 from ._wire import (
@@ -27,8 +27,6 @@ from ._wire import (
 
 if TYPE_CHECKING:
     from ._session import Session
-
-_to_json = json.JSONEncoder(ensure_ascii=False, allow_nan=False, separators=(",", ":")).encode
 
 
 class Record:
@@ -64,7 +62,7 @@ class Record:
     def json(self) -> Any:
         """The content read as JSON. Raises `InvalidError` if it is not JSON."""
         try:
-            return json.loads(self.text.removeprefix("\ufeff"))
+            return from_json(self.text)
         except ValueError as error:
             raise InvalidError(f"the record is not JSON: {error}") from error
 
@@ -208,8 +206,7 @@ class Record:
 
     def emit_json(self, value: object, to: str = "success") -> Output:
         """Makes an output of `value` as compact JSON."""
-        # JSON can hold a lone surrogate and UTF-8 cannot, so one goes back to its escape.
-        return self.emit(_to_json(value).encode(errors="backslashreplace"), to)
+        return self.emit(to_json(value), to)
 
     def transfer(self, to: str = "success") -> Output:
         """Makes an output with the same content, which is not copied. Call it again for a clone."""
