@@ -82,6 +82,12 @@ impl Rig {
         self.empty_data().map(drop)
     }
 
+    /// Builds a project in the repository, which makes the file that [`plugin_of`] names.
+    pub fn build_plugin(&self, project: &str) -> Result<()> {
+        eprintln!("building {project}");
+        measure(self.headrace(&["build"]).arg(repository().join(project))).map(drop)
+    }
+
     /// Removes what the last contender has stored, and gives the place.
     pub fn empty_data(&self) -> Result<PathBuf> {
         let data = self.path("data");
@@ -122,6 +128,10 @@ impl Rig {
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the crate is in the repository")
+}
+
+pub fn plugin_of(project: &str) -> PathBuf {
+    repository().join(project).join("processor.wasm")
 }
 
 /// The fields of a record that the benchmarks look at.

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use crate::measure::{Spread, Usage, heading, measure};
-use crate::rig::{RECORD, REWRITE, Rig, chain, repository};
+use crate::measure::{Spread, Usage, heading};
+use crate::rig::{RECORD, REWRITE, Rig, chain, plugin_of};
 
 const INPUT: &str = "records.jsonl";
 
@@ -41,9 +41,9 @@ pub fn languages(rig: &Rig) -> Result<()> {
         let plugin = if language == "rust" {
             REWRITE.into()
         } else {
-            let project = repository().join("bench/guests").join(language);
-            measure(rig.headrace(&["build"]).arg(&project))?;
-            project.join("processor.wasm")
+            let project = format!("bench/guests/{language}");
+            rig.build_plugin(&project)?;
+            plugin_of(&project)
         };
         let records = rig.scaled(records);
         rig.write_records(INPUT, 0..records, RECORD)?;

@@ -11,7 +11,7 @@ use super::job::{Job, Mode, name};
 use super::loops::{self, PRODUCER};
 use super::scripts;
 use super::topics::Topic;
-use crate::rig::{RESHAPE, REWRITE, Rig, repository};
+use crate::rig::{RESHAPE, REWRITE, Rig, plugin_of, repository};
 use crate::service::{Service, Stop};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -63,8 +63,8 @@ impl Contender {
     pub fn build(self, rig: &Rig) -> Result<()> {
         match self {
             Self::Streams => build_streams(),
-            Self::Python => scripts::build_plugin(rig, scripts::PYTHON),
-            Self::Js => scripts::build_plugin(rig, scripts::JS),
+            Self::Python => rig.build_plugin(scripts::PYTHON),
+            Self::Js => rig.build_plugin(scripts::JS),
             Self::Node => scripts::install_node_client(),
             Self::Headrace | Self::Limit | Self::Control | Self::Plain | Self::Cpython => Ok(()),
         }
@@ -131,8 +131,8 @@ impl Entry {
         let (brokers, delivery) = (&kafka().address, name(self.mode));
         let sinks = sinks("last", to);
         let reshape = match self.contender {
-            Contender::Python => scripts::plugin(scripts::PYTHON),
-            Contender::Js => scripts::plugin(scripts::JS),
+            Contender::Python => plugin_of(scripts::PYTHON),
+            Contender::Js => plugin_of(scripts::JS),
             _ => RESHAPE.into(),
         };
         let processors = match self.job {

@@ -55,20 +55,12 @@ pub struct Options {
 }
 
 pub fn compare(rig: &Rig, options: &Options) -> Result<()> {
-    options.contenders.iter().try_for_each(|contender| contender.build(rig))?;
+    let all = Vec::from_iter(options.jobs.iter().flat_map(|&job| entries(options, job)));
+    let has_entry = |contender: &&Contender| all.iter().any(|entry| entry.contender == **contender);
+    options.contenders.iter().filter(has_entry).try_for_each(|contender| contender.build(rig))?;
     let backlog = Backlog::fill(rig.scaled(RECORDS), 4)?;
     for &job in &options.jobs {
-        // The modes take turns too, since they are compared with each other.
-        let entries: Vec<_> = (options.contenders.iter())
-            .flat_map(|&contender| {
-                options.modes.iter().map(move |&mode| Entry { contender, job, mode })
-            })
-            .filter(|it| {
-                it.contender
-                    .only_job()
-                    .is_none_or(|only| (job, it.mode) == (only, Mode::AtLeastOnce))
-            })
-            .collect();
+        let entries = entries(options, job);
         let trials = rig.take_turns(&entries, |&entry| {
             let steady = if entry.contender.only_job().is_none() { options.latency } else { 0 };
             turn(rig, entry, &backlog, Duration::from_secs(steady))
@@ -81,6 +73,16 @@ pub fn compare(rig: &Rig, options: &Options) -> Result<()> {
         modes_table(job, &rows);
     }
     Ok(())
+}
+
+/// Who takes turns on a job. The modes take turns too, since they are compared with each other.
+fn entries(options: &Options, job: Job) -> Vec<Entry> {
+    let in_each_mode =
+        |&contender| options.modes.iter().map(move |&mode| Entry { contender, job, mode });
+    let can_run = |it: &Entry| {
+        it.contender.only_job().is_none_or(|only| (job, it.mode) == (only, Mode::AtLeastOnce))
+    };
+    options.contenders.iter().flat_map(in_each_mode).filter(can_run).collect()
 }
 
 /// Copying, as the partitions grow in number. The limit shows how much of that is the client's.

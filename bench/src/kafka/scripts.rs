@@ -1,7 +1,6 @@
 //! The reshape job in Python and JavaScript. Each language has one function, which runs both in a plugin and in a
 //! loop on the language's own runtime. `bench/guests` has the plugins, and `bench/loops` the loops.
 
-use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -11,22 +10,13 @@ use headrace_tests::kafka::kafka;
 use super::loops;
 use super::topics::Topic;
 use crate::measure::measure;
-use crate::rig::{Rig, repository};
+use crate::rig::repository;
 use crate::service::{Service, Stop};
 
 /// The plugins' projects.
 pub const PYTHON: &str = "bench/guests/reshape-python";
 pub const JS: &str = "bench/guests/reshape-js";
 const LOOPS: &str = "bench/loops";
-
-pub fn build_plugin(rig: &Rig, project: &str) -> Result<()> {
-    eprintln!("building {project}");
-    measure(rig.headrace(&["build"]).arg(repository().join(project))).map(drop)
-}
-
-pub fn plugin(project: &str) -> PathBuf {
-    repository().join(project).join("processor.wasm")
-}
 
 pub fn install_node_client() -> Result<()> {
     eprintln!("installing the Kafka client for Node.js");

@@ -16,7 +16,7 @@ const POOL: &str = "processors";
 pub struct SerialShares {
     /// The busiest thread outside the pool.
     thread: (String, f64),
-    /// The time for which the flow's lock was held.
+    /// What was used under the flow's lock.
     lock: f64,
 }
 
