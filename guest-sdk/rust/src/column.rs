@@ -53,11 +53,6 @@ impl Column {
         (self.mark(row) != NULL).then(|| self.bytes(row))
     }
 
-    /// A row of a column that the interface defines as UTF-8.
-    pub(crate) fn text(&self, row: usize) -> &str {
-        str::from_utf8(self.bytes(row)).expect("the host sends this column as UTF-8")
-    }
-
     #[inline(always)]
     pub(crate) fn push(&mut self, bytes: &[u8]) {
         self.data.extend_from_slice(bytes);
@@ -85,6 +80,55 @@ impl Column {
         self.data.clear();
         self.ends.clear();
         self.marks.clear();
+    }
+}
+
+/// A column that the interface defines as UTF-8. It is checked once as a whole, which costs less than for each row.
+pub(crate) struct TextColumn {
+    text: String,
+    ends: Vec<u32>,
+    marks: Vec<u8>,
+}
+
+impl From<Column> for TextColumn {
+    fn from(Column { data, ends, marks }: Column) -> Self {
+        Self {
+            text: String::from_utf8(data).expect("the host sends this column as UTF-8"),
+            ends,
+            marks,
+        }
+    }
+}
+
+impl TextColumn {
+    #[inline]
+    pub(crate) fn text(&self, row: usize) -> &str {
+        &self.text[span(&self.ends, row)]
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, row: usize) -> Option<&str> {
+        (self.marks.get(row) != Some(&NULL)).then(|| self.text(row))
+    }
+}
+
+/// [`Pairs`] whose names and values are all text.
+pub(crate) struct TextPairs {
+    ends: Vec<u32>,
+    names: TextColumn,
+    values: TextColumn,
+}
+
+impl From<Pairs> for TextPairs {
+    fn from(Pairs { ends, names, values }: Pairs) -> Self {
+        Self { ends, names: names.into(), values: values.into() }
+    }
+}
+
+impl TextPairs {
+    #[inline]
+    pub(crate) fn row(&self, row: usize) -> impl Iterator<Item = (&str, &str)> {
+        span(&self.ends, row).map(|entry| (self.names.text(entry), self.values.text(entry)))
     }
 }
 

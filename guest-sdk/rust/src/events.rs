@@ -2,7 +2,7 @@
 
 use std::cell::OnceCell;
 
-use crate::column::{self, Column};
+use crate::column::{self, Column, TextColumn};
 use crate::host::events as host;
 use crate::{Record, Session};
 
@@ -15,7 +15,7 @@ pub(crate) struct EventColumns {
     partition_values: OnceCell<Column>,
     times: OnceCell<Vec<i64>>,
     marks: OnceCell<Vec<i64>>,
-    came_from: OnceCell<Column>,
+    came_from: OnceCell<TextColumn>,
     origins: OnceCell<Column>,
     inputs: OnceCell<Vec<String>>,
 }
@@ -62,8 +62,7 @@ impl<'s> Record<'s> {
     /// The entry of the node's `from` by which the record came, as [`Session::inputs`] spells it. There is none for
     /// a tick, or if the node has neither a `partition-by` filter nor `event-time`.
     pub fn came_from(self) -> Option<&'s str> {
-        let came_from = self.events().came_from.get_or_init(host::came_from);
-        came_from.get(self.row()).map(|_| came_from.text(self.row()))
+        self.events().came_from.get_or_init(|| host::came_from().into()).get(self.row())
     }
 
     /// Bytes that sort as the records' origins do, such as topic, partition and offset. They break ties between equal

@@ -144,24 +144,21 @@ impl<'s> Record<'s> {
 
     /// Every attribute. [`Self::attribute`] costs less.
     pub fn attributes(self) -> impl Iterator<Item = (&'s str, &'s str)> {
-        let attributes = self.session.columns.attributes.get_or_init(host::attributes);
-        attributes
-            .entries(self.row())
-            .map(|entry| (attributes.names.text(entry), attributes.values.text(entry)))
+        self.session.columns.attributes.get_or_init(|| host::attributes().into()).row(self.row())
     }
 
     /// One attribute, if the record has it.
     pub fn attribute(self, name: &str) -> Option<&'s str> {
         let fetch = || NamedAttribute {
             name: name.to_owned(),
-            values: host::attribute(name),
+            values: host::attribute(name).into(),
             next: OnceCell::new(),
         };
         let mut link = &self.session.columns.named;
         loop {
             let attribute = link.get_or_init(|| Box::new(fetch()));
             if attribute.name == name {
-                return attribute.values.get(self.row()).map(|_| attribute.values.text(self.row()));
+                return attribute.values.get(self.row());
             }
             link = &attribute.next;
         }
@@ -174,7 +171,7 @@ impl<'s> Record<'s> {
 
     /// The relationship by which the record came.
     pub fn came_by(self) -> &'s str {
-        self.session.columns.came_by.get_or_init(host::came_by).text(self.row())
+        self.session.columns.came_by.get_or_init(|| host::came_by().into()).text(self.row())
     }
 
     /// Whether this is what an earlier trigger sent to [`REMAINDER`](crate::REMAINDER).

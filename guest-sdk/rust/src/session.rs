@@ -4,7 +4,7 @@ use std::cell::{Cell, OnceCell, RefCell};
 use std::time::Duration;
 
 use crate::budget::TimeBudget;
-use crate::column::{Column, Pairs};
+use crate::column::{Column, Pairs, TextColumn, TextPairs};
 use crate::error::millis;
 use crate::events::EventColumns;
 use crate::host::{session as host, types::Trigger};
@@ -24,17 +24,17 @@ pub(crate) struct Columns {
     pub(crate) keys: OnceCell<Column>,
     pub(crate) timestamps: OnceCell<Vec<i64>>,
     pub(crate) headers: OnceCell<Pairs>,
-    pub(crate) attributes: OnceCell<Pairs>,
+    pub(crate) attributes: OnceCell<TextPairs>,
     pub(crate) named: OnceCell<Box<NamedAttribute>>,
     pub(crate) attempts: OnceCell<Vec<u32>>,
-    pub(crate) came_by: OnceCell<Column>,
+    pub(crate) came_by: OnceCell<TextColumn>,
     pub(crate) events: EventColumns,
 }
 
 /// A link in the list of attributes that were asked for by name. It only grows, so records can borrow from it.
 pub(crate) struct NamedAttribute {
     pub(crate) name: String,
-    pub(crate) values: Column,
+    pub(crate) values: TextColumn,
     pub(crate) next: OnceCell<Box<NamedAttribute>>,
 }
 
@@ -225,11 +225,15 @@ impl Session {
         self.pending.borrow().charged >= self.trigger.output_limit / 2
     }
 
-    /// Whether the trigger may go on, and has used less than half of its output and time limits.
-    pub(crate) fn is_within_limits(&self) -> bool {
-        !self.stopped.get()
-            && !self.is_full()
-            && host::elapsed_ms() < self.trigger.time_limit_ms / 2
+    /// Whether the trigger may go on, and has used less than half of its output limit.
+    #[inline]
+    pub(crate) fn is_within_output_limit(&self) -> bool {
+        !self.stopped.get() && !self.is_full()
+    }
+
+    /// Whether the trigger has used less than half of its time limit.
+    pub(crate) fn is_within_time_limit(&self) -> bool {
+        host::elapsed_ms() < self.trigger.time_limit_ms / 2
     }
 
     #[inline(always)]

@@ -197,7 +197,13 @@ impl Session {
     /// Whether this trigger has made less than a few MiB of output, and is well within its limits. If not, a mark tick
     /// with more to do should call [`Record::tick_again`], and a record should leave a [remainder](crate::REMAINDER).
     pub fn has_room(&self) -> bool {
-        self.pending.borrow().charged < MOST_BYTES && self.is_within_limits()
+        self.has_room_for_output() && self.is_within_time_limit()
+    }
+
+    /// Like [`Self::has_room`], but it does not read the clock, which costs more than a small output does.
+    #[inline]
+    pub fn has_room_for_output(&self) -> bool {
+        self.pending.borrow().charged < MOST_BYTES && self.is_within_output_limit()
     }
 
     #[inline]

@@ -33,12 +33,9 @@ pub fn number_of(bytes: &[u8]) -> i64 {
 /// Appends a partition value, or the lack of one, in a form that is the start of no other value's.
 pub fn push_value(key: &mut Vec<u8>, value: Option<&[u8]>) {
     let Some(value) = value else { return key.extend([0, 0]) };
-    for &byte in value.iter().take(LONGEST_VALUE) {
-        key.push(byte);
-        if byte == 0 {
-            key.push(0xff);
-        }
-    }
+    let mut pieces = value[..value.len().min(LONGEST_VALUE)].split(|&byte| byte == 0);
+    headrace_primitives::append(key, pieces.next().unwrap_or_default());
+    pieces.for_each(|piece| key.extend([0, 0xff].iter().chain(piece)));
     if value.len() <= LONGEST_VALUE {
         key.extend([0, 1]);
     } else {

@@ -15,7 +15,7 @@ use std::iter::Peekable;
 pub use memory::Memory;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-pub use store::{Entry, Store, decode, is_split, on_behalf_of};
+pub use store::{Entry, Store, decode, encode, is_split, on_behalf_of};
 
 /// One tick takes at most so many items, or reads about so many bytes, so that a long backlog is committed in pieces.
 const MOST_ITEMS: usize = 10_000;

@@ -1,8 +1,11 @@
 //! A lane's state as a map of typed values, which may be larger than the host allows one value to be.
 
 use std::borrow::Cow;
+use std::cell::Cell;
+use std::sync::atomic::{AtomicU8, Ordering};
 
 use headrace_sdk::Record;
+use postcard::ser_flavors::Flavor;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +21,11 @@ const PARTS: u8 = b'x';
 /// The first byte of a stored value. The value itself follows `WHOLE`, and the number of its parts follows `SPLIT`.
 const WHOLE: u8 = 0;
 const SPLIT: u8 = 1;
+
+thread_local! {
+    /// Values are encoded here, so that each does not grow a buffer of its own.
+    static SPARE_BUFFER: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// An ordered map of bytes. Plugins use the methods that it provides, for which a value has no limit.
 pub trait Store: Copy {
@@ -35,11 +43,13 @@ pub trait Store: Copy {
 
     /// Writes a key that has no value, or whose value was read by [`Self::load_for_update`].
     fn save(self, key: &[u8], value: &impl Serialize) {
-        let mut stored = Vec::with_capacity(128);
+        let mut stored = SPARE_BUFFER.take();
+        stored.clear();
         stored.push(WHOLE);
-        let stored = postcard::to_extend(value, stored).expect("a vector has room");
+        encode(value, &mut stored);
         if stored.len() <= PART {
-            return self.put(key, Some(&stored));
+            self.put(key, Some(&stored));
+            return SPARE_BUFFER.set(stored);
         }
         let parts = stored[1..].chunks(PART);
         let head = [&[SPLIT][..], &(parts.len() as u32).to_be_bytes()].concat();
@@ -98,6 +108,34 @@ pub fn is_split(stored: &[u8]) -> bool {
     stored.first() == Some(&SPLIT)
 }
 
+/// Appends the value in postcard.
+pub fn encode(value: &impl Serialize, out: &mut Vec<u8>) {
+    postcard::serialize_with_flavor(value, Appender(out)).expect("a vector has room");
+}
+
+/// Most of what postcard writes at once is a few bytes, which its own writers copy slowly in the sandbox.
+struct Appender<'a>(&'a mut Vec<u8>);
+
+impl Flavor for Appender<'_> {
+    type Output = ();
+
+    #[inline]
+    fn try_push(&mut self, byte: u8) -> postcard::Result<()> {
+        self.0.push(byte);
+        Ok(())
+    }
+
+    #[inline]
+    fn try_extend(&mut self, bytes: &[u8]) -> postcard::Result<()> {
+        headrace_primitives::append(self.0, bytes);
+        Ok(())
+    }
+
+    fn finalize(self) -> postcard::Result<()> {
+        Ok(())
+    }
+}
+
 pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> T {
     postcard::from_bytes(bytes).expect("the node's state was written by this plugin")
 }
@@ -142,6 +180,12 @@ impl Store for Record<'_> {
     }
 
     fn has_room(self) -> bool {
-        self.session().has_room()
+        /// The steps between two calls are short, so the clock is read only at one call in so many.
+        const CALLS_FOR_EACH_READING: u8 = 16;
+        static CALLS: AtomicU8 = AtomicU8::new(0);
+        match CALLS.fetch_add(1, Ordering::Relaxed) % CALLS_FOR_EACH_READING {
+            0 => self.session().has_room(),
+            _ => self.session().has_room_for_output(),
+        }
     }
 }

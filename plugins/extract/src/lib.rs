@@ -5,6 +5,7 @@ mod time;
 use std::time::Duration;
 
 use headrace_filter::{Document, Filter, Format, Value};
+use headrace_primitives::are_equal;
 use headrace_sdk::{Error, Map, Processor, Record, Refusal, Result, SUCCESS, Setup};
 
 use time::{TimeRules, Unit};
@@ -78,9 +79,10 @@ impl Processor for Extract {
     }
 
     fn process(&mut self, record: Record) -> Result {
-        let (entry, document) = (record.came_by(), &mut self.document);
-        let value_setting = self.values.iter().find(|setting| setting.entry == entry);
-        let time_setting = self.times.iter().find(|setting| setting.entry == entry);
+        let (entry, document) = (record.came_by().as_bytes(), &mut self.document);
+        let is_for_entry = |setting: &&Setting| are_equal(setting.entry.as_bytes(), entry);
+        let (value_setting, time_setting) =
+            (self.values.iter().find(is_for_entry), self.times.iter().find(is_for_entry));
         let mut settings = value_setting.iter().chain(&time_setting);
         let is_needed = settings.any(|setting| setting.filter.may_read_content());
         let input = Input::load(document, record, is_needed)?;
@@ -147,9 +149,18 @@ impl Setting {
     }
 
     /// The filter's one output, which is not blank.
+    #[inline]
     fn run(&self, document: &mut Document, input: &Input) -> Result<Value> {
-        let cause = match self.filter.at_most_one(document, input.value) {
-            Ok(Some(value)) if !document.is_blank(value) => return Ok(value),
+        match self.filter.at_most_one(document, input.value) {
+            Ok(Some(value)) if !document.is_blank(value) => Ok(value),
+            outcome => Err(self.explain(outcome, input)),
+        }
+    }
+
+    /// Why a record that the filter gave this for is `invalid`.
+    #[cold]
+    fn explain(&self, outcome: Result<Option<Value>>, input: &Input) -> Error {
+        let cause = match outcome {
             Ok(_) => {
                 "the value is null or missing, or has nothing but nulls in it; correct the filter, \
                       give a default with `//`, or drop such records before this node"
@@ -157,7 +168,7 @@ impl Setting {
             }
             Err(error) => error.to_string(),
         };
-        Err(match &input.not_json {
+        match &input.not_json {
             _ if !self.filter.may_read_content() => self.error(cause),
             Some(error) => self.error(format!(
                 "{error}; decode it before this node, or read `$key` or `$headers` instead"
@@ -167,7 +178,7 @@ impl Setting {
                  instead, or drop tombstones before this node",
             ),
             None => self.error(cause),
-        })
+        }
     }
 
     fn error(&self, cause: impl std::fmt::Display) -> Error {

@@ -43,7 +43,12 @@ impl TimeRules {
     }
 
     /// Like [`Self::read`], for a number.
+    #[inline]
     pub fn of_integer(self, number: i64, now: i64) -> Result<i64, String> {
+        // A usual time is in the past, and passes every check.
+        if self.unit != Some(Unit::Seconds) && (YEAR_1973..now.min(LATEST)).contains(&number) {
+            return Ok(number);
+        }
         let factor = if self.unit == Some(Unit::Seconds) { 1000 } else { 1 };
         self.check_number(number.saturating_mul(factor), now)
             .map_err(|cause| format!("`{number}` {cause}"))

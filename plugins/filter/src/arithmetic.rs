@@ -2,6 +2,8 @@
 
 use std::io::Write;
 
+use headrace_primitives::append;
+
 use crate::tree::{Kind, Node, Tree, Value};
 
 /// From here on, the library keeps whole numbers exact, and soon writes others with an exponent.
@@ -56,6 +58,9 @@ impl Tree {
             return None;
         };
         let text = self.source(value);
+        if let Some(integer) = small_integer(text) {
+            return Some(integer as f64);
+        }
         let number: f64 = str::from_utf8(text).ok()?.parse().ok()?;
         let is_plain = number.abs() < TOO_LARGE && !is_negative_zero(number);
         (is_plain && (text.len() <= MOST_DIGITS || digits(text) <= MOST_DIGITS)).then_some(number)
@@ -68,9 +73,11 @@ impl Tree {
         }
         let is_whole = number.fract() == 0.0;
         let span = self.append(|text| {
-            let written =
-                if is_whole { write!(text, "{}", number as i64) } else { write!(text, "{number}") };
-            written.expect("a vector has room");
+            if is_whole {
+                append(text, itoa::Buffer::new().format(number as i64).as_bytes());
+            } else {
+                write!(text, "{number}").expect("a vector has room");
+            }
         });
         // A double with few binary places can lie halfway between its two shortest spellings, and
         // Rust and the library then choose differently.
@@ -79,6 +86,15 @@ impl Tree {
             && digits(span.of(&self.text)) > f64::DIGITS as usize;
         (!may_be_halfway).then(|| self.nodes.push(Node::new(Kind::Number, span, true)))
     }
+}
+
+/// The number, if it is nothing but digits and is below [`TOO_LARGE`].
+#[inline]
+pub(crate) fn small_integer(text: &[u8]) -> Option<i64> {
+    let push = |number: i64, digit: &u8| {
+        digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'))
+    };
+    if text.len() <= f64::DIGITS as usize { text.iter().try_fold(0, push) } else { None }
 }
 
 fn is_negative_zero(number: f64) -> bool {

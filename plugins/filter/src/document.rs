@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use headrace_primitives::append;
 use headrace_sdk::{Context, Error, Output, Record, Result, SUCCESS};
 
 use crate::full::Converted;
@@ -67,6 +68,7 @@ impl Document {
     }
 
     /// Forgets all earlier values, and returns the record's content: `null` for a tombstone.
+    #[inline]
     pub fn load(&mut self, record: Record, format: Format) -> Result<Value> {
         let input =
             self.load_content((!record.is_tombstone()).then(|| record.content()), format)?;
@@ -81,7 +83,14 @@ impl Document {
         self.load_variables(record, Value::NULL);
     }
 
+    #[inline]
     fn load_variables(&mut self, record: Record, input: Value) {
+        if !self.needed.is_empty() {
+            self.load_needed_variables(record, input);
+        }
+    }
+
+    fn load_needed_variables(&mut self, record: Record, input: Value) {
         for &variable in &self.needed {
             let tree = &mut self.tree;
             self.variables[variable as usize] = match variable {
@@ -135,11 +144,12 @@ impl Document {
             return Ok(self.tree.string(content));
         }
         let content = content.strip_prefix("\u{feff}".as_bytes()).unwrap_or(content);
-        if !runs::is_ascii(content) {
+        let span = self.tree.append(|text| append(text, content));
+        let scanned = self.tree.scan(span.start as usize);
+        if !scanned.as_ref().is_ok_and(|it| it.is_ascii) {
             str::from_utf8(content).or_invalid("not UTF-8")?;
         }
-        let span = self.tree.append(|text| text.extend_from_slice(content));
-        self.tree.scan(span.start as usize).map_err(Error::invalid)
+        Ok(scanned.map_err(Error::invalid)?.value)
     }
 
     pub(crate) fn variable(&self, variable: Variable) -> Value {
@@ -147,14 +157,17 @@ impl Document {
     }
 
     /// Whether the value is `null`, or an array or object with nothing but nulls in it.
+    #[inline]
     pub fn is_blank(&self, value: Value) -> bool {
         match self.tree.kind(value) {
             Kind::Null | Kind::Tombstone => true,
-            Kind::Array | Kind::Object => {
-                self.tree.children(value).all(|child| self.is_blank(child))
-            }
+            Kind::Array | Kind::Object => self.has_only_blanks(value),
             _ => false,
         }
+    }
+
+    fn has_only_blanks(&self, container: Value) -> bool {
+        self.tree.children(container).all(|child| self.is_blank(child))
     }
 
     /// Whether the value is `null`.
@@ -192,6 +205,18 @@ impl Document {
         Some(self.tree.container(Kind::Object, members))
     }
 
+    /// Appends what [`Self::with_member`] would give, but for the member's value. Returns the place in `out` where
+    /// that belongs, or `None` if this is no object.
+    pub fn write_around_member(
+        &self,
+        object: Value,
+        name: &str,
+        out: &mut Vec<u8>,
+    ) -> Option<usize> {
+        (self.tree.kind(object) == Kind::Object)
+            .then(|| self.tree.write_around_member(object, name, out))
+    }
+
     /// Appends compact JSON, with the members of each object sorted by name. The bytes of a binary key or header stay
     /// as they are.
     pub fn write_sorted(&self, value: Value, out: &mut Vec<u8>) {
@@ -201,9 +226,10 @@ impl Document {
     /// Appends the form in which partition values and the keys of tables are compared: a string's bytes, or any other
     /// value as [`Self::write_sorted`] writes it.
     pub fn write_key(&self, value: Value, out: &mut Vec<u8>) {
-        match self.tree.as_string(value) {
-            Some(bytes) => out.extend_from_slice(&bytes),
-            None => self.write_sorted(value, out),
+        match self.tree.kind(value) {
+            Kind::String => append(out, &text::unquote(self.tree.source(value))),
+            Kind::Array | Kind::Object => self.write_sorted(value, out),
+            _ => self.tree.write(value, out),
         }
     }
 

@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use crate::arithmetic::Operator;
+use headrace_primitives::append;
+
+use crate::arithmetic::{Operator, small_integer};
 use crate::document::Document;
 use crate::plan::{Name, Plan, Step};
 use crate::scan::FEW_MEMBERS;
@@ -23,6 +25,7 @@ impl Document {
             Plan::Empty => return Some(()),
             Plan::Constant(value) => *value,
             Plan::Scalar(kind, json) => self.tree.scalar(*kind, json),
+            Plan::Step(..) if let Some(value) = self.tree.member_at(plan, input) => value,
             Plan::Variable(variable) => self.variable(*variable),
             Plan::Step(start, step, optional) => {
                 return self.for_each(start, input, stack, |this, value, stack| {
@@ -36,7 +39,13 @@ impl Document {
                 });
             }
             Plan::Comma(sides) => {
-                return sides.iter().try_for_each(|side| self.evaluate(side, input, stack));
+                for side in &**sides {
+                    match self.tree.member_at(side, input) {
+                        Some(value) => stack.push(value),
+                        None => self.evaluate(side, input, stack)?,
+                    }
+                }
+                return Some(());
             }
             Plan::Alternative(sides) => {
                 self.for_each(&sides[0], input, stack, |this, value, stack| {
@@ -86,7 +95,8 @@ impl Document {
                 let mut children = Children::NONE;
                 for (name, value) in members {
                     let value = self.one(value, input, stack)?;
-                    self.tree.put_named(&mut children, name, value);
+                    let name = self.tree.append(|text| append(text, name));
+                    self.tree.adopt(&mut children, name, value);
                 }
                 self.tree.container(Kind::Object, children)
             }
@@ -147,7 +157,11 @@ impl Document {
     }
 
     /// An operand. With no output or several, the jq library is left to work out the combinations.
+    #[inline]
     fn one(&mut self, plan: &Plan, input: Value, stack: &mut Vec<Value>) -> Option<Value> {
+        if let Some(value) = self.tree.member_at(plan, input) {
+            return Some(value);
+        }
         let base = stack.len();
         self.evaluate(plan, input, stack)?;
         stack.pop().filter(|_| stack.len() == base).and_then(storable)
@@ -159,6 +173,21 @@ fn storable(value: Value) -> Option<Value> {
 }
 
 impl Tree {
+    /// The one output of a path such as `.user.id`, if all its members are there. Most filters are made of such
+    /// paths, and this is a shorter way than [`Document::evaluate`].
+    #[inline(always)]
+    pub(crate) fn member_at(&self, path: &Plan, input: Value) -> Option<Value> {
+        let Plan::Step(start, Step::Member(name), _) = path else { return None };
+        let object =
+            if let Plan::Identity = **start { input } else { self.inner_member_at(start, input)? };
+        self.named(self.members(object)?, name)
+    }
+
+    #[inline(never)]
+    fn inner_member_at(&self, path: &Plan, input: Value) -> Option<Value> {
+        self.member_at(path, input)
+    }
+
     /// The first member, if the value is an object.
     fn members(&self, object: Value) -> Option<Value> {
         let node = &self.nodes[object];
@@ -246,7 +275,7 @@ impl Tree {
     }
 
     fn put_named(&mut self, members: &mut Children, name: &[u8], value: Value) {
-        let name = self.append(|text| text.extend_from_slice(name));
+        let name = self.append(|text| append(text, name));
         self.put(members, name, value);
     }
 
@@ -265,6 +294,9 @@ impl Tree {
 
 /// jq compares the digits as they are written. Doubles give the same order, unless rounding makes two numbers equal.
 fn compare_numbers(left: &[u8], right: &[u8]) -> Option<Ordering> {
+    if let (Some(left), Some(right)) = (small_integer(left), small_integer(right)) {
+        return Some(left.cmp(&right));
+    }
     let (left, right) = (str::from_utf8(left).ok()?, str::from_utf8(right).ok()?);
     if let (Ok(left), Ok(right)) = (left.parse::<i64>(), right.parse::<i64>()) {
         return Some(left.cmp(&right));

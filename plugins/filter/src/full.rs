@@ -147,7 +147,7 @@ impl Tree {
     /// Indexes a filter's output, which the text holds from `start` on, written as jq writes it.
     pub(crate) fn scan_output(&mut self, start: usize) -> Result<Value, String> {
         // It is JSON, so only its depth can be refused.
-        let value = self.scan(start).map_err(|_| too_deep())?;
+        let value = self.scan(start).map_err(|_| too_deep())?.value;
         self.nodes[value].verbatim = true;
         Ok(value)
     }

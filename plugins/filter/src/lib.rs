@@ -36,6 +36,7 @@ pub struct Filter {
     program: full::Program,
     /// The variables that it may read.
     variables: Vec<Variable>,
+    may_read_content: bool,
 }
 
 impl Filter {
@@ -43,11 +44,10 @@ impl Filter {
     pub fn new(code: &str) -> Result<Self, String> {
         let variables: Vec<_> =
             Variable::ALL.into_iter().filter(|variable| code.contains(variable.name())).collect();
-        Ok(Self {
-            program: full::Program::compile(code, &variables)?,
-            plan: parse::plan(code),
-            variables,
-        })
+        let (program, plan) = (full::Program::compile(code, &variables)?, parse::plan(code));
+        let may_read_content =
+            variables.contains(&Variable::Input) || plan.as_ref().is_none_or(Plan::reads_input);
+        Ok(Self { plan, program, variables, may_read_content })
     }
 
     /// Compiles the value of a property, which the error names.
@@ -65,12 +65,31 @@ impl Filter {
 
     /// Whether the outputs may depend on the record's content. `$key` and `$headers.id` do not.
     pub fn may_read_content(&self) -> bool {
-        self.variables.contains(&Variable::Input)
-            || self.plan.as_ref().is_none_or(Plan::reads_input)
+        self.may_read_content
     }
 
     /// Appends the filter's outputs for `input` to `outputs`. An error of the filter is `invalid`.
+    #[inline]
     pub fn run(&self, document: &mut Document, input: Value, outputs: &mut Vec<Value>) -> Result {
+        match self.member_in(document, input) {
+            Some(value) => outputs.push(value),
+            None => self.run_in_full(document, input, outputs)?,
+        }
+        Ok(())
+    }
+
+    /// The filter's only output, if the filter is a path of members that the input has.
+    #[inline]
+    fn member_in(&self, Document { tree, .. }: &Document, input: Value) -> Option<Value> {
+        tree.member_at(self.plan.as_ref().filter(|_| !tree.has_numbers_to_respell)?, input)
+    }
+
+    fn run_in_full(
+        &self,
+        document: &mut Document,
+        input: Value,
+        outputs: &mut Vec<Value>,
+    ) -> Result {
         let (known, mark) = (outputs.len(), document.tree.mark());
         if self.plan.as_ref().and_then(|plan| document.evaluate(plan, input, outputs)).is_some() {
             if document.tree.has_numbers_to_respell {
@@ -100,7 +119,11 @@ impl Filter {
     }
 
     /// The filter's only output, if it has any. Several are `invalid`.
+    #[inline]
     pub fn at_most_one(&self, document: &mut Document, input: Value) -> Result<Option<Value>> {
+        if let Some(value) = self.member_in(document, input) {
+            return Ok(Some(value));
+        }
         self.inspect(document, input, |_, outputs| match outputs {
             [] | [_] => Ok(outputs.first().copied()),
             _ => Err(Error::invalid(format!(
@@ -125,7 +148,8 @@ impl Filter {
     ) -> Result<T> {
         let mut outputs = std::mem::take(&mut document.spare);
         outputs.clear();
-        let result = self.run(document, input, &mut outputs).map(|()| look(document, &outputs));
+        let result =
+            self.run_in_full(document, input, &mut outputs).map(|()| look(document, &outputs));
         document.spare = outputs;
         result
     }

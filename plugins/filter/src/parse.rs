@@ -203,9 +203,12 @@ impl<'a> Parser<'a> {
     }
 
     fn object(&mut self) -> Option<Plan> {
-        let mut members = Vec::new();
+        let mut members = Vec::<(Name, Plan)>::new();
         while !self.eat("}") {
-            members.push(self.member()?);
+            members.push(
+                self.member()
+                    .filter(|(name, _)| members.iter().all(|(earlier, _)| earlier != name))?,
+            );
             if !self.eat(",") && !self.rest.starts_with('}') {
                 return None;
             }
@@ -264,7 +267,7 @@ impl<'a> Parser<'a> {
         let digits = self.take(length);
         let mut tree = Tree::default();
         let span = tree.append(|text| text.extend(digits.bytes()));
-        let value = tree.scan(span.start as usize).ok()?;
+        let value = tree.scan(span.start as usize).ok()?.value;
         let is_negative_zero = digits.starts_with('-') && digits.parse() == Ok(0.0);
         (tree.nodes[value].verbatim && !is_negative_zero)
             .then(|| Plan::Scalar(Kind::Number, digits.as_bytes().into()))

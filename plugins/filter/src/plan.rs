@@ -29,6 +29,7 @@ pub(crate) enum Plan {
     Floor,
     Length,
     Array(Box<Plan>),
+    /// No two members have the same name.
     Object(Vec<(Name, Plan)>),
     Interpolate(Vec<Plan>),
     Has(Name),

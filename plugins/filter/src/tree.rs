@@ -4,6 +4,9 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use headrace_primitives::{append, are_equal};
+
+use crate::scan::NameLengths;
 use crate::text;
 
 /// A JSON value in a [`Document`](crate::Document), good until that loads its next record.
@@ -19,6 +22,11 @@ impl Value {
     pub const TOMBSTONE: Self = Self(3);
     /// Ends a list of children. The shared `null` is never a child itself, only copies of it are.
     pub(crate) const END: Self = Self::NULL;
+
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0 as usize
+    }
 
     pub(crate) fn of(truth: bool) -> Self {
         if truth { Self::TRUE } else { Self::FALSE }
@@ -97,6 +105,7 @@ pub(crate) struct Tree {
     pub(crate) nodes: Nodes,
     /// Some number in the text is one that jq spells in another way, such as `1e3`.
     pub(crate) has_numbers_to_respell: bool,
+    pub(crate) name_lengths: NameLengths,
     empty: Mark,
 }
 
@@ -107,6 +116,23 @@ impl Nodes {
     pub(crate) fn push(&mut self, node: Node) -> Value {
         self.0.push(node);
         Value(self.0.len() as u32 - 1)
+    }
+
+    /// What the next `push` returns.
+    #[inline]
+    pub(crate) fn upcoming(&self) -> Value {
+        Value(self.0.len() as u32)
+    }
+
+    #[inline]
+    pub(crate) fn after_upcoming(&self) -> Value {
+        Value(self.0.len() as u32 + 1)
+    }
+
+    /// Whether the next `push` would have to allocate.
+    #[inline]
+    pub(crate) fn is_full(&self) -> bool {
+        self.0.len() == self.0.capacity()
     }
 
     /// All nodes, in the order in which they were added.
@@ -149,6 +175,11 @@ impl std::ops::IndexMut<Value> for Nodes {
 
 impl Span {
     #[inline]
+    pub(crate) fn new(start: usize, end: usize) -> Self {
+        Self { start: start as u32, end: end as u32 }
+    }
+
+    #[inline]
     pub(crate) fn of(self, text: &[u8]) -> &[u8] {
         &text[self.start as usize..self.end as usize]
     }
@@ -160,6 +191,7 @@ impl Default for Tree {
             text: Vec::new(),
             nodes: Nodes(Vec::new()),
             has_numbers_to_respell: false,
+            name_lengths: NameLengths::default(),
             empty: Mark { text: 0, nodes: 0 },
         };
         for (kind, text) in CONSTANTS {
@@ -195,7 +227,7 @@ impl Tree {
 
     /// Adds a value that has no children, from its JSON as it is written out.
     pub(crate) fn scalar(&mut self, kind: Kind, json: &[u8]) -> Value {
-        let span = self.append(|text| text.extend_from_slice(json));
+        let span = self.append(|text| append(text, json));
         self.nodes.push(Node::new(kind, span, true))
     }
 
@@ -205,6 +237,7 @@ impl Tree {
     }
 
     /// Adds a copy of `value` to `children`. The copy shares the original's own children.
+    #[inline]
     pub(crate) fn adopt(&mut self, children: &mut Children, name: Span, value: Value) {
         let copy = self.nodes.push(Node { name, next: Value::END, ..self.nodes[value] });
         self.nodes.link(children, copy);
@@ -239,9 +272,19 @@ impl Tree {
     }
 
     /// The member, from `first` on, with this name in quotes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn named(&self, first: Value, quoted: &[u8]) -> Option<Value> {
-        self.nodes.siblings(first).find(|&member| self.nodes[member].name.of(&self.text) == quoted)
+        let mut member = first;
+        while member != Value::END {
+            let Node { name, next, .. } = self.nodes[member];
+            if (name.end - name.start) as usize == quoted.len()
+                && are_equal(name.of(&self.text), quoted)
+            {
+                return Some(member);
+            }
+            member = next;
+        }
+        None
     }
 
     pub(crate) fn container(&mut self, kind: Kind, children: Children) -> Value {
@@ -252,6 +295,20 @@ impl Tree {
     #[inline]
     pub(crate) fn kind(&self, value: Value) -> Kind {
         self.nodes[value].kind
+    }
+
+    /// Appends a span of the text. Copying a fixed number of bytes and then cutting them short is quickest.
+    #[inline(always)]
+    pub(crate) fn copy(&self, span: Span, out: &mut Vec<u8>) {
+        let length = (span.end - span.start) as usize;
+        match self.text[span.start as usize..].first_chunk::<16>() {
+            Some(chunk) if length <= chunk.len() => {
+                let end = out.len() + length;
+                out.extend_from_slice(chunk);
+                out.truncate(end);
+            }
+            _ => append(out, span.of(&self.text)),
+        }
     }
 
     #[inline]

@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::collections::HashMap;
 
 use headrace_libjq::Json;
+use headrace_primitives::append;
 
 use crate::text;
 use crate::tree::{Kind, Tree, Value};
@@ -13,8 +14,37 @@ type Spellings<'a> = HashMap<Vec<u8>, &'a [u8]>;
 
 impl Tree {
     /// Numbers are written as they were read.
+    #[inline]
     pub(crate) fn write(&self, value: Value, out: &mut Vec<u8>) {
+        if self.nodes[value].verbatim {
+            return self.copy(self.nodes[value].text, out);
+        }
         self.write_with(value, out, |digits, out| out.extend_from_slice(digits));
+    }
+
+    /// Writes an object that has a member of this name, last unless it has one already, and leaves that member's value
+    /// out. Returns the place for the value.
+    pub(crate) fn write_around_member(
+        &self,
+        object: Value,
+        name: &str,
+        out: &mut Vec<u8>,
+    ) -> usize {
+        let (mut quoted, mut place) = (Vec::new(), 0);
+        text::quote(name.as_bytes(), &mut quoted);
+        if let Some(member) = self.named(self.nodes[object].first_child, &quoted) {
+            let write_child = |child, out: &mut Vec<u8>| {
+                if child == member { place = out.len() } else { self.write(child, out) }
+            };
+            self.write_children(object, self.children(object), out, write_child);
+            return place;
+        }
+        self.write(object, out);
+        out.pop();
+        out.extend(self.children(object).next().map(|_| b','));
+        append(out, &quoted);
+        out.extend(b":}");
+        out.len() - 1
     }
 
     /// A copy of the value whose numbers are spelled as jq spells them.
@@ -30,7 +60,10 @@ impl Tree {
 
     /// Writes the members of each object in the order of their names.
     pub(crate) fn write_sorted(&self, value: Value, out: &mut Vec<u8>) {
-        let write_child = |child, out: &mut Vec<u8>| self.write_sorted(child, out);
+        let write_child = |child, out: &mut Vec<u8>| match self.kind(child) {
+            Kind::Array | Kind::Object => self.write_sorted(child, out),
+            _ => self.write(child, out),
+        };
         match self.kind(value) {
             Kind::Array => self.write_children(value, self.children(value), out, write_child),
             Kind::Object => {
@@ -88,11 +121,14 @@ impl Tree {
     /// `write_number` is given the numbers that jq may spell in another way.
     fn write_with(&self, value: Value, out: &mut Vec<u8>, write_number: fn(&[u8], &mut Vec<u8>)) {
         match self.kind(value) {
-            _ if self.nodes[value].verbatim => out.extend_from_slice(self.source(value)),
+            _ if self.nodes[value].verbatim => self.copy(self.nodes[value].text, out),
             Kind::Number => write_number(self.source(value), out),
             Kind::String => text::quote(&text::unquote(self.source(value)), out),
             _ => self.write_children(value, self.children(value), out, |child, out| {
-                self.write_with(child, out, write_number)
+                match self.nodes[child].verbatim {
+                    true => self.copy(self.nodes[child].text, out),
+                    false => self.write_with(child, out, write_number),
+                }
             }),
         }
     }
@@ -111,7 +147,7 @@ impl Tree {
                 out.push(b',');
             }
             if is_object {
-                out.extend_from_slice(self.nodes[child].name.of(&self.text));
+                self.copy(self.nodes[child].name, out);
                 out.push(b':');
             }
             write_child(child, out);

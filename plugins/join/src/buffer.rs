@@ -7,12 +7,13 @@
 //! Alarms are stored in the agenda, many in one item. An alarm that has been replaced by an earlier one stays there,
 //! and is ignored when it is due.
 
-use std::collections::hash_map::Entry;
-use std::collections::{BTreeSet, HashMap};
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use foldhash::fast::RandomState;
 use headrace_agenda::{Agenda, Store, decode, keys};
+use indexmap::IndexMap;
+use indexmap::map::Entry;
 use serde::{Deserialize, Serialize};
 use serde_bytes::{ByteBuf, Bytes};
 
@@ -71,6 +72,9 @@ struct Group {
     sides: [List; 2],
     /// `None` if it has no records.
     alarm: Option<i64>,
+    /// A record has set its alarm, which is not in the agenda yet.
+    #[serde(skip)]
+    has_new_alarm: bool,
 }
 
 impl Group {
@@ -83,9 +87,9 @@ impl Group {
 /// The part of a lane's state that is in memory.
 pub struct Buffer {
     within: i64,
-    /// By key.
-    groups: HashMap<Rc<[u8]>, Group, RandomState>,
-    /// The alarms that are not in the agenda, each with the key of its group.
+    /// By key. They are written in the order in which they were read, which is also their order in memory.
+    groups: IndexMap<Rc<[u8]>, Group, RandomState>,
+    /// The alarms that a tick has taken from the agenda or has set, each with the key of its group.
     alarms: BTreeSet<(i64, Rc<[u8]>)>,
     /// About how many bytes there are in memory, and how many there may be.
     size: usize,
@@ -111,7 +115,9 @@ impl Buffer {
         let mut keys = Vec::with_capacity(READ_AHEAD);
         for value in values {
             self.set_key(value);
-            keys.push(self.key[..].into());
+            if !self.groups.contains_key(&self.key[..]) {
+                keys.push(self.key[..].into());
+            }
         }
         self.read(store, keys);
     }
@@ -122,16 +128,17 @@ impl Buffer {
         &mut self,
         store: impl Store,
         progress: &mut Progress,
-        Arrival { value, side, time, origin, json, resume }: Arrival,
+        arrival: Arrival,
         attributes: impl Iterator<Item = (&'a str, &'a str)>,
         mut pair: impl FnMut(i64, &[u8]) -> bool,
     ) -> Option<Vec<u8>> {
+        let Arrival { value, side, time, origin, json, resume } = arrival;
         self.set_key(value);
-        if !self.groups.contains_key(&self.key[..]) {
+        let Self { within, groups, size, limit, key, .. } = self;
+        let Some(group) = groups.get_mut(&key[..]) else {
             self.read_ahead(store, [value].into_iter());
-        }
-        let Self { within, groups, alarms, size, limit, key } = self;
-        let group = groups.get_mut(&key[..]).expect("it has been read");
+            return self.add(store, progress, arrival, attributes, pair);
+        };
 
         let (earliest, mut is_matched) = (keys::sortable(time - *within), resume.is_some());
         let range = (resume.unwrap_or(&earliest), time + *within);
@@ -151,8 +158,7 @@ impl Buffer {
         let mut pages = PageStore { store, list: (key, side), read: size };
         group.sides[usize::from(side)].insert(&mut pages, record);
         if group.alarm.is_none_or(|alarm| time < alarm) {
-            group.alarm = Some(time);
-            alarms.insert((time, key[..].into()));
+            (group.alarm, group.has_new_alarm) = (Some(time), true);
         }
         None
     }
@@ -251,6 +257,7 @@ impl Buffer {
 
     /// Reads those of these groups that are not in memory. A group that is not stored is an empty one.
     fn read(&mut self, store: impl Store, mut keys: Vec<Rc<[u8]>>) {
+        let first = self.groups.len();
         keys.retain(|key| match self.groups.entry(key.clone()) {
             Entry::Occupied(_) => false,
             Entry::Vacant(entry) => {
@@ -261,7 +268,7 @@ impl Buffer {
         });
         store.get_each(&keys, |index, stored| {
             self.size += stored.len();
-            self.groups.insert(keys[index].clone(), decode(&store.assemble(&keys[index], stored)));
+            self.groups[first + index] = decode(&store.assemble(&keys[index], stored));
         });
     }
 
@@ -277,8 +284,11 @@ impl Buffer {
         let is_current = |(time, key): &(i64, Rc<[u8]>)| {
             self.groups.get(key).is_none_or(|group| group.alarm == Some(*time))
         };
-        let alarms =
-            Vec::from_iter(std::mem::take(&mut self.alarms).into_iter().filter(is_current));
+        let of_ticks = std::mem::take(&mut self.alarms).into_iter().filter(is_current);
+        let of_records = self.groups.iter().filter(|(_, group)| group.has_new_alarm);
+        let of_records = of_records.filter_map(|(key, group)| Some((group.alarm?, key.clone())));
+        let mut alarms = Vec::from_iter(of_ticks.chain(of_records));
+        alarms.sort();
         for alarms in alarms.chunks(ALARMS_IN_AN_ITEM) {
             let mut key = keys::at(AGENDA, alarms[0].0);
             key.extend_from_slice(&alarms[0].1);
@@ -288,7 +298,7 @@ impl Buffer {
                 &Vec::from_iter(alarms.iter().map(|(time, key)| (time, Bytes::new(key)))),
             );
         }
-        for (key, mut group) in self.groups.drain().filter(|(_, group)| group.is_changed()) {
+        for (key, mut group) in self.groups.drain(..).filter(|(_, group)| group.is_changed()) {
             for (side, list) in (0..).zip(&mut group.sides) {
                 list.write_pages(&PageStore { store, list: (&key, side), read: &mut 0 });
             }

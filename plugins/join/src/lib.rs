@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use headrace_agenda::Store;
 use headrace_filter::{Document, Format};
+use headrace_primitives::append;
 use headrace_sdk::{
     Context, Error, Output, REMAINDER, Record, Refusal, Relationship, Result, SUCCESS, Session,
     SessionProcessor, Setup,
@@ -173,7 +174,7 @@ impl Join {
                 pair.set_headers::<&str, &[u8]>([]);
             }
             record.attributes().for_each(|(name, _)| _ = pair.remove_attribute(name));
-            record.has_room()
+            Store::has_room(record)
         };
         let arrival = Arrival { value, side, time, origin, json, resume };
         if let Some(resume) =
@@ -273,9 +274,14 @@ impl Layout {
     ) -> Output<'s> {
         let (first, second) = if side == self.first_side { (own, other) } else { (other, own) };
         let [first_name, second_name] = self.names.each_ref().map(String::as_bytes);
-        let pieces = [b"{", first_name, b":", first, b",", second_name, b":", second, b"}"];
         let output = parent.emit_with(to, |json| {
-            pieces.iter().for_each(|piece| json.extend_from_slice(piece));
+            for (before, name, value) in [(b'{', first_name, first), (b',', second_name, second)] {
+                json.push(before);
+                append(json, name);
+                json.push(b':');
+                append(json, value);
+            }
+            json.push(b'}');
             Ok(())
         });
         output.expect("writing the pieces does not fail")

@@ -75,6 +75,10 @@ impl List {
     pub fn insert(&mut self, pages: &mut PageStore<impl Store>, record: Waiting) {
         let Stretch { records, is_changed, .. } = self.stretch_at(pages, record.position());
         *is_changed = true;
+        // Records mostly come in order of time.
+        if records.back().is_none_or(|last| last.time() < record.time()) {
+            return records.push_back(record);
+        }
         records.insert(records.partition_point(|it| it.position() < record.position()), record);
     }
 

@@ -1,10 +1,13 @@
 //! A record that waits for partners, as it is stored.
 
-use headrace_agenda::{decode, keys};
+use headrace_agenda::{decode, encode, keys};
+use headrace_primitives::append;
 use serde::{Deserialize, Serialize};
 
 /// So much of an origin goes into a position, where it orders records that have the same time.
 const LONGEST_ORIGIN: usize = 256;
+/// Room for a record's time and serial number, and for the details of a usual one.
+const USUAL_REST: usize = 128;
 
 #[derive(Serialize, Deserialize)]
 pub struct Waiting {
@@ -32,12 +35,13 @@ impl Waiting {
         details: Option<Details>,
     ) -> Self {
         let origin = &origin[..origin.len().min(LONGEST_ORIGIN)];
-        let mut bytes = [&keys::sortable(time), origin, &serial.to_be_bytes(), json].concat();
+        let mut bytes = Vec::with_capacity(origin.len() + json.len() + USUAL_REST);
+        bytes.extend(keys::sortable(time));
+        append(&mut bytes, origin);
+        bytes.extend(serial.to_be_bytes());
+        append(&mut bytes, json);
         let json_end = bytes.len();
-        if let Some(details) = details {
-            bytes.reserve(128);
-            bytes = postcard::to_extend(&details, bytes).expect("a vector has room");
-        }
+        details.inspect(|details| encode(details, &mut bytes));
         Self { position_end: json_end - json.len(), json_end, bytes }
     }
 

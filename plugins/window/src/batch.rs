@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use foldhash::fast::RandomState;
 
 use crate::summary::Summary;
-use crate::values::{Sample, Values};
+use crate::values::{Sample, Sampled, Sampler, Values};
 
 /// A stretch of time whose records all go the same way, as the first and the last slot that it belongs to.
 pub type Slice = (i64, i64);
@@ -28,14 +28,15 @@ pub struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
+    /// Adds the record that the sampler has last run on.
     #[inline]
     pub fn add(
         &mut self,
         values: &Values,
         key: Option<&'a [u8]>,
         slice: Slice,
-        time: i64,
-        samples: impl Iterator<Item = (usize, Sample)>,
+        (time, origin): (i64, &[u8]),
+        Sampler { document, samples, .. }: &mut Sampler,
     ) {
         let place = *self.places.entry((slice, key)).or_insert_with(|| {
             let (summary, members) = (Summary::empty(values), HashSet::default());
@@ -44,10 +45,12 @@ impl<'a> Batch<'a> {
         });
         let group = &mut self.groups[place];
         (group.earliest, group.latest) = (group.earliest.min(time), group.latest.max(time));
-        for (index, sample) in samples {
+        for (index, sample) in samples.drain(..) {
             match sample {
                 Sample::Member(member) => _ = group.members.insert(member),
-                sample => group.summary.add(values, index, sample),
+                sample => {
+                    group.summary.add(values, index, sample, Sampled { document, time, origin })
+                }
             }
         }
     }

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 /// The most digits before the point, and after it. Both cover every double that jq can give.
 const MOST_WHOLE_DIGITS: i64 = 309;
 const MOST_PLACES: i64 = 400;
+/// An `i64` holds every number with so many digits.
+const DIGITS_IN_A_WORD: usize = 18;
 /// A double holds every integer up to this one.
 const EXACT_IN_DOUBLE: u128 = 1 << 53;
 
@@ -46,7 +48,20 @@ pub enum Unfit {
 
 impl Decimal {
     /// Reads a number as JSON writes it. A plus sign and leading zeros are allowed too.
+    #[inline]
     pub fn parse(text: &[u8]) -> Result<Self, Unfit> {
+        let push = |number: u64, digit: &u8| {
+            digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
+        };
+        if (1..=DIGITS_IN_A_WORD).contains(&text.len())
+            && let Some(whole) = text.iter().try_fold(0, push)
+        {
+            return Ok(Self { digits: Digits::Small(whole.into()), places: 0 });
+        }
+        Self::parse_any_form(text)
+    }
+
+    fn parse_any_form(text: &[u8]) -> Result<Self, Unfit> {
         let is_negative = text.first() == Some(&b'-');
         let (whole, rest) = split_digits(&text[usize::from(matches!(text, [b'-' | b'+', ..]))..]);
         let (fraction, rest) = rest.strip_prefix(b".").map_or((&[][..], rest), split_digits);
@@ -65,7 +80,7 @@ impl Decimal {
         }
         let all = whole.iter().chain(fraction).map(|digit| digit - b'0');
         let sign = if is_negative { -1 } else { 1 };
-        let digits = if whole.len() + fraction.len() <= 18 && places >= 0 {
+        let digits = if whole.len() + fraction.len() <= DIGITS_IN_A_WORD && places >= 0 {
             Digits::Small(
                 (sign * all.fold(0, |number, digit| number * 10 + i64::from(digit))).into(),
             )
@@ -79,6 +94,17 @@ impl Decimal {
     /// The sum has as many places as the term that has most.
     #[inline]
     pub fn add(&mut self, other: &Self) {
+        if let (Digits::Small(total), Digits::Small(term)) = (&mut self.digits, &other.digits)
+            && self.places == other.places
+            && let Some(sum) = total.checked_add(*term)
+        {
+            *total = sum;
+        } else {
+            self.add_any_form(other);
+        }
+    }
+
+    fn add_any_form(&mut self, other: &Self) {
         let places = self.places.max(other.places);
         let small = self.small(places).zip(other.small(places)).and_then(|(a, b)| a.checked_add(b));
         let digits =

@@ -26,7 +26,7 @@ use batch::Batch;
 use calendar::Calendar;
 use output::Formatter;
 use shape::{Advance, PROGRESS, Progress, Shape};
-use values::{Loaded, Sampler, Values};
+use values::{Sampler, Values};
 
 const LONGEST: Duration = Duration::from_secs(1000 * 366 * 86_400);
 
@@ -235,10 +235,10 @@ impl Window {
             Value::NULL
         };
         let origin = if self.needs_origins { record.origin() } else { &[] };
-        self.sampler.run(&self.values, Loaded { content, time, origin })?;
+        self.sampler.run(&self.values, content)?;
 
         let key = record.partition_value().or_else(|| record.key());
-        unstored.batch.add(&self.values, key, slice, time, self.sampler.samples.drain(..));
+        unstored.batch.add(&self.values, key, slice, (time, origin), &mut self.sampler);
         unstored.records.get_or_insert((record, record)).1 = record;
         Ok(())
     }

@@ -53,7 +53,9 @@ impl Shape {
     pub fn slice_of(&self, time: i64, mark: Option<i64>) -> Option<Slice> {
         match self {
             Self::Fixed(calendar) => {
-                Some(calendar.windows_of(time)).filter(|slice| slice.0 >= calendar.first_open(mark))
+                let is_open =
+                    |slice: &Slice| Some(time) >= mark || slice.0 >= calendar.first_open(mark);
+                Some(calendar.windows_of(time)).filter(is_open)
             }
             Self::Sessions { gap } => {
                 let slot = sessions::slot_of(time, *gap);

@@ -6,7 +6,7 @@ use std::io::Write;
 use serde::{Deserialize, Serialize};
 
 use crate::decimal::Decimal;
-use crate::values::{Function, Sample, Tag, Values};
+use crate::values::{Function, Sample, Sampled, Tag, Values};
 
 /// One part for each of the values that the flow had when the summary was made.
 #[derive(Clone, Serialize, Deserialize)]
@@ -45,6 +45,15 @@ pub struct Candidate {
     pub origin: Vec<u8>,
     #[serde(with = "serde_bytes")]
     pub json: Vec<u8>,
+}
+
+/// A candidate's rank, time and origin.
+type Standing<'a> = (Option<&'a Rank>, i64, &'a [u8]);
+
+impl Candidate {
+    fn standing(&self) -> Standing<'_> {
+        (self.rank.as_ref(), self.time, &self.origin)
+    }
 }
 
 /// A number for each `distinct` that has one other than 0.
@@ -87,7 +96,7 @@ impl Summary {
 
     /// Adds to the value of this index, in a summary that [`Self::empty`] made.
     #[inline]
-    pub fn add(&mut self, values: &Values, index: usize, sample: Sample) {
+    pub fn add(&mut self, values: &Values, index: usize, sample: Sample, record: Sampled) {
         let function = values.0[index].function;
         match (&mut self.0[index].1, sample) {
             (Part::Count(count), Sample::One) => *count += 1,
@@ -96,7 +105,20 @@ impl Summary {
                 *terms += 1;
             }
             (Part::Extreme(best), Sample::Rank(rank)) => keep_extreme(function, best, &rank),
-            (Part::Chosen(chosen), Sample::Candidate(candidate)) => {
+            (Part::Chosen(chosen), Sample::Candidate(rank, kept)) => {
+                // Most records are plainly behind the last that is chosen, and are not written out.
+                let is_ahead = |last: &Candidate| {
+                    let order = order_of(
+                        function,
+                        last.standing(),
+                        (rank.as_ref(), record.time, record.origin),
+                    );
+                    order.is_ne() && order.is_lt() != (function == Function::Last)
+                };
+                if chosen.get(capacity(function) - 1).is_some_and(is_ahead) {
+                    return;
+                }
+                let candidate = record.candidate(rank, kept);
                 let place =
                     chosen.partition_point(|known| stays_ahead(function, known, &candidate));
                 if place < capacity(function) {
@@ -215,11 +237,16 @@ fn compare(function: Function, a: &Rank, b: &Rank) -> Ordering {
     if function == Function::Min { order } else { order.reverse() }
 }
 
+/// The better rank is the lesser, and of equal ranks the earlier record.
+#[inline]
+fn order_of(function: Function, a: Standing, b: Standing) -> Ordering {
+    let order = a.0.zip(b.0).map_or(Ordering::Equal, |(a, b)| compare(function, a, b));
+    order.then_with(|| (a.1, a.2).cmp(&(b.1, b.2)))
+}
+
 /// Whether `known` is a better choice than a candidate that has come after it.
 fn stays_ahead(function: Function, known: &Candidate, new: &Candidate) -> bool {
-    let ranks = known.rank.as_ref().zip(new.rank.as_ref());
-    let order = ranks.map_or(Ordering::Equal, |(known, new)| compare(function, known, new));
-    let order = order.then_with(|| (known.time, &known.origin).cmp(&(new.time, &new.origin)));
+    let order = order_of(function, known.standing(), new.standing());
     // The pieces of one source record come in the same order in every run. Records with no origin, such as the outputs
     // of another window, may not, so their content decides.
     let is_earlier = match order {

@@ -70,15 +70,13 @@ impl Rig {
             let content = event.content.to_string();
             let content =
                 sampler.document.load_content(Some(content.as_bytes()), Format::Json).unwrap();
-            sampler
-                .run(values, Loaded { content, time: event.time, origin: &event.origin })
-                .unwrap();
+            sampler.run(values, content).unwrap();
             batch.add(
                 values,
                 Some(event.key.as_bytes()),
                 slice,
-                event.time,
-                sampler.samples.drain(..),
+                (event.time, &event.origin),
+                sampler,
             );
             taken.push(event.clone());
         }

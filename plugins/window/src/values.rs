@@ -49,7 +49,8 @@ pub enum Sample {
     One,
     Term(Decimal),
     Rank(Rank),
-    Candidate(Candidate),
+    /// The rank, for `top`, and the value that is kept if the record is chosen.
+    Candidate(Option<Rank>, Value),
     /// A value of `distinct`, behind its definition's tag.
     Member(Vec<u8>),
 }
@@ -126,12 +127,20 @@ pub struct Sampler {
     outputs: Vec<Value>,
 }
 
-/// A record whose content is in the sampler's document.
+/// The record that the sampler has last run on.
 #[derive(Clone, Copy)]
-pub struct Loaded<'a> {
-    pub content: Value,
+pub struct Sampled<'a> {
+    pub document: &'a Document,
     pub time: i64,
     pub origin: &'a [u8],
+}
+
+impl Sampled<'_> {
+    pub fn candidate(self, rank: Option<Rank>, kept: Value) -> Candidate {
+        let mut json = Vec::new();
+        self.document.write(kept, Format::Json, &mut json);
+        Candidate { rank, time: self.time, origin: self.origin.to_vec(), json }
+    }
 }
 
 impl Sampler {
@@ -139,30 +148,31 @@ impl Sampler {
         Self { document: Document::new(values.filters()), samples: Vec::new(), outputs: Vec::new() }
     }
 
-    pub fn run(&mut self, values: &Values, record: Loaded) -> Result {
+    /// `content` is the record's, in the sampler's document.
+    pub fn run(&mut self, values: &Values, content: Value) -> Result {
         self.samples.clear();
         for (index, definition) in values.0.iter().enumerate() {
-            self.run_one(index, definition, record).map_err(|error| {
+            self.run_one(index, definition, content).map_err(|error| {
                 error.context(format_args!("`values.{}: {}`", definition.name, definition.text))
             })?;
         }
         Ok(())
     }
 
-    fn run_one(&mut self, index: usize, definition: &Definition, record: Loaded) -> Result {
+    fn run_one(&mut self, index: usize, definition: &Definition, content: Value) -> Result {
         let Some(filter) = &definition.filter else {
             self.samples.push((index, Sample::One));
             return Ok(());
         };
         self.outputs.clear();
         if let Function::Top(_) = definition.function {
-            self.outputs.extend(filter.at_most_one(&mut self.document, record.content)?);
+            self.outputs.extend(filter.at_most_one(&mut self.document, content)?);
         } else {
-            filter.run(&mut self.document, record.content, &mut self.outputs)?;
+            filter.run(&mut self.document, content, &mut self.outputs)?;
         }
         for &value in &self.outputs {
             if !self.document.is_null(value) {
-                self.samples.push((index, sample(&self.document, definition, value, record)?));
+                self.samples.push((index, sample(&self.document, definition, value, content)?));
             }
         }
         Ok(())
@@ -173,24 +183,14 @@ fn sample(
     document: &Document,
     definition: &Definition,
     value: Value,
-    record: Loaded,
+    content: Value,
 ) -> Result<Sample> {
-    let candidate = |rank, kept| {
-        let mut json = Vec::new();
-        document.write(kept, Format::Json, &mut json);
-        Sample::Candidate(Candidate {
-            rank,
-            time: record.time,
-            origin: record.origin.to_vec(),
-            json,
-        })
-    };
     Ok(match definition.function {
         Function::Count => Sample::One,
         Function::Sum | Function::Mean => Sample::Term(term(document, value)?),
         Function::Min | Function::Max => Sample::Rank(rank(document, value)?),
-        Function::First | Function::Last => candidate(None, value),
-        Function::Top(_) => candidate(Some(rank(document, value)?), record.content),
+        Function::First | Function::Last => Sample::Candidate(None, value),
+        Function::Top(_) => Sample::Candidate(Some(rank(document, value)?), content),
         Function::Distinct => Sample::Member(member(document, definition.tag, value)),
     })
 }
@@ -217,11 +217,14 @@ fn term(document: &Document, value: Value) -> Result<Decimal> {
 }
 
 fn rank(document: &Document, value: Value) -> Result<Rank> {
-    let cause = match (number(document, value), document.as_string(value)) {
-        (Ok(number), _) => return Ok(Rank::Number(number)),
-        (Err(_), Some(text)) => return Ok(Rank::Text(String::from_utf8_lossy(&text).into_owned())),
-        (Err(Unfit::OutOfRange), None) => "has too many digits to be compared",
-        (Err(Unfit::NotANumber), None) => {
+    let unfit = match number(document, value) {
+        Ok(number) => return Ok(Rank::Number(number)),
+        Err(unfit) => unfit,
+    };
+    let cause = match (unfit, document.as_string(value)) {
+        (_, Some(text)) => return Ok(Rank::Text(String::from_utf8_lossy(&text).into_owned())),
+        (Unfit::OutOfRange, None) => "has too many digits to be compared",
+        (Unfit::NotANumber, None) => {
             "is neither a number nor a string, so it cannot be compared; convert it in the filter, or make it \
              null to skip it"
         }

@@ -32,6 +32,19 @@ cases:
           - error: {kind: invalid, message: "`key: .id` is null or missing"}
           - error: {kind: invalid, message: not a JSON object}
           - error: {kind: invalid, message: "the row in `people` is not JSON"}
+  - name: a member keeps its place, and the rest is written compactly
+    input: ['{"person":{"old":1},"id":7}', '{ "person": 1, "id": 7, "n": 1.50 }', '{ "id" : 7 }']
+    expect:
+      output:
+        success: ['{"person":[7],"id":7}', '{"person":[7],"id":7,"n":1.50}', '{"id":7,"person":[7]}']
+  - name: a miss that is tried again keeps later records with its key behind it
+    with: {missing: retry}
+    settings: {attempts: 2, penalty: 1m}
+    input: ['{"id":7}', {key: k, content: '{"id":"b"}'}, {key: k, content: '{"id":7,"n":2}'}, '{"id":7,"n":3}']
+    expect:
+      output:
+        success: ['{"id":7,"person":[7]}', '{"id":7,"n":3,"person":[7]}', {content: '{"id":7,"n":2,"person":[7]}', after: 1m}]
+        unmatched: [{content: '{"id":"b"}', after: 1m}]
   - name: a row can be text, and the key the record's own
     with: {row: text, key: $key}
     input: [{key: raw, content: "{}"}]

@@ -203,6 +203,38 @@ fn the_fast_path_equals_the_jq_library() {
     );
 }
 
+/// The scanner has a way of its own for compact members, which looks at sixteen bytes at a time and guesses lengths.
+#[test]
+fn names_and_values_of_every_length_are_read_as_jq_reads_them() {
+    let (rng, from_json) = (&mut Rng::with_seed(1), Filter::new("fromjson").unwrap());
+    let mut document = Document::new([&from_json]);
+    for _ in 0..10_000 {
+        let member = |rng: &mut Rng| {
+            let letters = |rng: &mut Rng, most| pick(rng, &["a", "b"]).repeat(rng.usize(..most));
+            let value = match rng.u8(..8) {
+                0 => scalar(rng),
+                1..4 => "7".repeat(rng.usize(1..20)),
+                _ => format!(r#""{}""#, letters(rng, 50)),
+            };
+            format!(r#""{}":{value}"#, letters(rng, 20))
+        };
+        let members = Vec::from_iter((0..rng.usize(..12)).map(|_| member(rng)));
+        let mut text = format!("{{{}}}", members.join(",")).into_bytes();
+        if rng.u8(..3) == 0 {
+            damage(rng, &mut text);
+        }
+        let loaded = document.load_content(Some(&text), Format::Json);
+        assert_eq!(loaded.is_ok(), is_json(&text), "{}", text.escape_ascii());
+        let Ok(input) = loaded else { continue };
+        let as_string = document.add(&text, Format::Text).unwrap();
+        let by_jq = from_json.at_most_one(&mut document, as_string).unwrap().unwrap();
+        let by_us = document.tree.respell_numbers(input).unwrap();
+        let members = |value| Vec::from_iter(document.tree.children(value));
+        assert_eq!(texts(&document, &[by_us]), texts(&document, &[by_jq]));
+        assert_eq!(texts(&document, &members(by_us)), texts(&document, &members(by_jq)));
+    }
+}
+
 /// Up to 18 digits, with the point anywhere. Some are fractions of a power of two, which doubles hold exactly.
 fn number(rng: &mut Rng) -> String {
     let length = rng.u32(1..19);
