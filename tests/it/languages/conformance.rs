@@ -135,8 +135,8 @@ fn json_is_read_after_a_byte_order_mark(language: &str) {
 cases:
   - name: json
     with: {{action: rewrite}}
-    input: ["\uFEFF[ \"é\" ]\r\n", "[1] ", "[", "[1]]"]
-    expect: {{output: {{success: ['["é"]', '[1]'], failure: [{{error: {{kind: invalid}}}}, {{error: {{kind: invalid}}}}]}}}}
+    input: ["\uFEFF[ \"é\" ]\r\n", "[\"a\"] ", "[", "[]]"]
+    expect: {{output: {{success: ['["é"]', '["a"]'], failure: [{{error: {{kind: invalid}}}}, {{error: {{kind: invalid}}}}]}}}}
 "#,
         plugin = conformance_plugin(language),
     );

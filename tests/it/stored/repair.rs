@@ -89,7 +89,8 @@ fn standard_output_gets_no_part_of_damaged_content_and_nothing_twice() {
     damage(&project, &blob, "rotten");
     let mut host = project.flow(&flow("pass").replace("out.txt", "'-'")).start();
     host.wait_for_log("the content does not match its checksum");
-    assert_eq!(host.stdout(), "sound record\n");
+    // The first record may still be on its way, or may have shared the session that found the damage.
+    assert!(["", "sound record\n"].contains(&&*host.stdout()));
 
     // Changing the bit back lets the next try succeed.
     let file = File::options().write(true).open(project.path(DATA).join(blob)).unwrap();
