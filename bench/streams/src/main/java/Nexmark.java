@@ -30,6 +30,8 @@ import org.apache.kafka.streams.state.Stores;
 final class Nexmark {
     /** Stream time follows the partition that is read soonest, so this must cover how far the others fall behind. */
     private static final Duration GRACE = Duration.ofSeconds(30);
+    /** Hopping windows are slow enough for partitions to fall further behind, and 30 seconds then loses records. */
+    private static final Duration HOPPING_GRACE = Duration.ofSeconds(60);
     /** The two topics of a join are read at very different paces. */
     private static final Duration JOIN_GRACE = Duration.ofHours(1);
     private static final Duration TEN_SECONDS = Duration.ofSeconds(10);
@@ -105,13 +107,13 @@ final class Nexmark {
     private static KStream<Long, Hottest> hottest(KStream<byte[], Bid> bids) {
         var counts = bids.map((key, bid) -> KeyValue.pair(bid.auction(), new byte[0]))
                 .groupByKey(Grouped.with(LONG, Serdes.ByteArray()))
-                .windowedBy(TimeWindows.ofSizeAndGrace(TEN_SECONDS, GRACE).advanceBy(TWO_SECONDS))
+                .windowedBy(TimeWindows.ofSizeAndGrace(TEN_SECONDS, HOPPING_GRACE).advanceBy(TWO_SECONDS))
                 .count();
         var most = whenClosed(counts)
                 .map((at, count) -> KeyValue.pair(at.window().end(), new long[] {count, at.key()}))
                 .process(AtTheEnd::new)
                 .groupByKey(Grouped.with(LONG, LONGS))
-                .windowedBy(TimeWindows.ofSizeAndGrace(TWO_SECONDS, GRACE))
+                .windowedBy(TimeWindows.ofSizeAndGrace(TWO_SECONDS, HOPPING_GRACE))
                 .reduce(Nexmark::higher);
         return whenClosed(most).map((at, top) -> KeyValue.pair(
                 at.key(), new Hottest(Long.toString(top[1]), time(at.key()), top[0])));
