@@ -167,11 +167,6 @@ impl Batch {
         self.0.content_size
     }
 
-    /// Whether an attribute that one record has from its source is the same in all of them, unless it is hidden.
-    pub fn shares_attributes_throughout(&self) -> bool {
-        self.0.attributes.len() == 1
-    }
-
     /// Whether any of the records is sensitive.
     pub fn has_sensitive(&self) -> bool {
         self.0.has_sensitive

@@ -44,8 +44,10 @@ impl BatchBuilder {
     #[inline]
     pub(crate) fn share_from_here(&mut self, shared: &Arc<SharedAttributes>) {
         if !Arc::ptr_eq(&self.attributes.shared, shared) {
-            self.end_block_of_attributes(usize::MAX);
-            self.attributes.shared = shared.clone();
+            // The next block is likely to be about as long as this one.
+            let rows = self.attributes.own.len();
+            let (own, numbers) = (Pairs::with_capacity(rows), Vec::with_capacity(rows));
+            self.begin_block_of_attributes(Attributes { own, shared: shared.clone(), numbers });
         }
     }
 
@@ -202,7 +204,7 @@ impl BatchBuilder {
     }
 
     pub fn finish(mut self) -> Batch {
-        self.end_block_of_attributes(0);
+        self.begin_block_of_attributes(Attributes::default());
         let Self { data, rows, shared_buffers, fields, earlier_attributes: attributes, .. } = self;
         let mut buffers = vec![Buffer::Bytes(Arc::new(data))];
         buffers.extend(shared_buffers);
@@ -215,19 +217,11 @@ impl BatchBuilder {
         &mut self.rows.last_mut().expect("a record is pushed before it is added to").extra
     }
 
-    /// The next block gets room for at most so many records.
-    fn end_block_of_attributes(&mut self, room: usize) {
-        if self.attributes.own.is_empty() {
+    fn begin_block_of_attributes(&mut self, next: Attributes) {
+        let block = std::mem::replace(&mut self.attributes, next);
+        if block.own.is_empty() {
             return;
         }
-        // The next block is likely to be about as long as this one.
-        let (rows, shared) = (self.attributes.own.len().min(room), self.attributes.shared.clone());
-        let next = Attributes {
-            own: Pairs::with_capacity(rows),
-            shared,
-            numbers: Vec::with_capacity(rows),
-        };
-        let block = std::mem::replace(&mut self.attributes, next);
         if let Some(name) = &block.shared.numbered {
             assert_eq!(block.numbers.len(), block.own.len(), "every record needs its {name}");
         }

@@ -286,21 +286,13 @@ fn origins(batch: &Batch, origin_key: KeyOf) -> Vec<Origins> {
     let (mut origins, mut start) = (Vec::new(), 0);
     while start < batch.len() {
         let here = origin_key(batch.get(start));
-        // A source keeps one copy of the name for a whole batch, so nearly always this is all.
-        let shared = here.as_ref().zip(origin_key(batch.get(batch.len() - 1)));
         let is_elsewhere = |&row: &usize| {
             let (first, other) = (batch.get(start), batch.get(row));
             let is_alike = other.shares_all_attributes_with(first)
                 && other.sensitivity() == first.sensitivity();
             !is_alike && origin_key(other) != here
         };
-        let end = match shared
-            .filter(|_| batch.shares_attributes_throughout() && !batch.has_sensitive())
-        {
-            Some((first, last)) if std::ptr::eq(&*first.1, &*last.1) && *first == last => None,
-            _ => (start + 1..batch.len()).find(is_elsewhere),
-        };
-        let end = end.unwrap_or(batch.len());
+        let end = (start + 1..batch.len()).find(is_elsewhere).unwrap_or(batch.len());
         if let Some((scheme, name, part)) = here {
             origins.push(Origins {
                 key: OriginKey { kind: scheme.code, name: name.into(), part: part.into() },

@@ -88,7 +88,7 @@ impl Recent {
             && earlier.len() <= 2 * last.len()
         {
             self.listed -= earlier.len() + last.len();
-            *earlier = merged(&self.log, [&earlier[..], last].into_iter()).collect();
+            *earlier = merged(&self.log, vec![earlier, last]).collect();
             self.listed += earlier.len();
             self.runs.pop();
         }
@@ -116,17 +116,13 @@ impl Recent {
             Bound::Unbounded => false,
         };
         let rests = self.runs.iter().map(|run| &run[run.partition_point(is_before)..]);
-        let writes = merged(&self.log, Vec::from_iter(rests).into_iter());
+        let writes = merged(&self.log, rests.collect());
         writes.map(|offsets| (&self.log[offsets.key()], &self.log[offsets.value()]))
     }
 }
 
 /// The last write to each key of these runs, in order of key.
-fn merged<'a>(
-    log: &'a [u8],
-    runs: impl Iterator<Item = &'a [Offsets]>,
-) -> impl Iterator<Item = Offsets> {
-    let mut runs = Vec::from_iter(runs);
+fn merged<'a>(log: &'a [u8], mut runs: Vec<&'a [Offsets]>) -> impl Iterator<Item = Offsets> {
     // The heap gives the lowest key first, and of equal keys that of the latest run.
     let entry = |index: usize, run: &[Offsets]| Some((Reverse(&log[run.first()?.key()]), index));
     let mut heap: BinaryHeap<_> =
