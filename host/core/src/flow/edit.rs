@@ -126,8 +126,9 @@ impl Flow {
         }
         self.forget_removed_crossings();
         self.update_rosters();
+        let is_timed = |node: &NodeId| self.nodes.get(node)?.wiring.spec.event_time();
+        self.owed_mark_ticks.retain(|(node, _)| is_timed(node).is_some());
         for lane in self.lanes.values_mut() {
-            let is_timed = |node: &NodeId| self.nodes.get(node)?.wiring.spec.event_time();
             lane.marks.retain(|node, _| is_timed(node).is_some());
         }
         for id in self.lanes() {

@@ -222,9 +222,10 @@ impl Flow {
     }
 
     /// Notes that the lane has no more input. The lane closes when a save finds it finished.
-    pub fn end(&mut self, lane: LaneId) {
-        if let Some(lane) = self.lanes.get_mut(&lane) {
+    pub fn end(&mut self, id: LaneId) {
+        if let Some(lane) = self.lanes.get_mut(&id) {
             lane.ended = true;
+            self.ended_lanes.insert(id);
             self.dirty = true;
         }
     }
@@ -265,6 +266,8 @@ impl Flow {
     /// nothing.
     pub fn withdraw(&mut self, lane: LaneId) {
         let Some(withdrawn) = self.lanes.remove(&lane) else { return };
+        self.ended_lanes.remove(&lane);
+        self.owed_mark_ticks.retain(|(_, owed)| *owed != lane);
         self.sessions.retain(|_, running| running.lane != lane);
         self.nodes.values_mut().for_each(|node| node.withdraw(lane));
         self.withdraw_writes(lane, &withdrawn);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::Flow;
 use super::lane::{Lane, Reading};
-use super::node::{Edit, Node};
+use super::node::Edit;
 use crate::keyed::NodeMark;
 use crate::{Content, EventFields, LaneId, NodeId, Time};
 
@@ -22,8 +22,6 @@ pub(super) struct LaneMarks {
     current: NodeMark,
     /// The mark of the tick that is queued or in a session.
     ticking: Option<NodeMark>,
-    /// Whether another tick is owed.
-    is_due: bool,
     /// The mark of the last tick that was settled.
     pub settled: Option<i64>,
     /// The mark that all the node's later outputs will respect.
@@ -46,11 +44,6 @@ impl LaneMarks {
 }
 
 impl Lane {
-    /// Whether the node has yet to be given a mark tick of this lane.
-    pub(super) fn owes_mark_tick(&self, node: NodeId) -> bool {
-        self.marks.get(&node).is_some_and(|marks| marks.is_due)
-    }
-
     pub(super) fn has_mark_tick(&self, node: NodeId) -> bool {
         self.marks.get(&node).is_some_and(|marks| marks.ticking.is_some())
     }
@@ -63,7 +56,7 @@ impl Flow {
         let has_moved = (new.mark, new.closing) != (marks.current.mark, marks.current.closing);
         marks.current = new;
         if rules.takes_ticks && tick_time(&marks.current).is_some() {
-            marks.is_due |= has_moved;
+            self.owed_mark_ticks.extend(has_moved.then_some((node, lane)));
         } else {
             // A later node's ticks wait for all that is in the lane now, which includes every record
             // that came before this mark.
@@ -72,24 +65,25 @@ impl Flow {
         }
     }
 
-    pub(super) fn is_mark_tick_due(&self, node_id: NodeId, node: &Node) -> bool {
-        node.wiring.spec.event_time().is_some()
-            && self.lanes.values().any(|lane| self.may_give_mark_tick(node_id, lane))
+    /// Whether the node has yet to be given a mark tick of this lane.
+    pub(super) fn owes_mark_tick(&self, node: NodeId, lane: LaneId) -> bool {
+        self.owed_mark_ticks.contains(&(node, lane))
+    }
+
+    /// The lanes in which the node may be given a mark tick now, oldest first.
+    pub(super) fn due_mark_ticks(&self, node: NodeId) -> impl Iterator<Item = LaneId> {
+        let owed = self.owed_mark_ticks.range((node, LaneId(0))..=(node, LaneId(u64::MAX)));
+        owed.map(|(_, lane)| *lane).filter(move |&lane| self.may_give_mark_tick(node, lane))
     }
 
     pub(super) fn give_mark_ticks(&mut self, node: NodeId, now: Time) {
-        if self.nodes[&node].wiring.spec.event_time().is_none() {
-            return;
-        }
-        for id in self.lanes() {
-            if self.may_give_mark_tick(node, &self.lanes[&id]) {
-                let marks = self.lane_mut(id).marks.get_mut(&node).expect("a tick is due");
-                let mark = marks.current.clone();
-                let event = EventFields { time: tick_time(&mark), ..EventFields::default() };
-                let content = Content::Tick { last: mark.closing.is_some() };
-                (marks.is_due, marks.ticking) = (false, Some(mark));
-                self.queue_tick(node, id, (content, Some(event)), now);
-            }
+        for id in Vec::from_iter(self.due_mark_ticks(node)) {
+            self.owed_mark_ticks.remove(&(node, id));
+            let marks = self.lane_mut(id).marks.get_mut(&node).expect("a tick is due");
+            let mark = marks.ticking.insert(marks.current.clone());
+            let event = EventFields { time: tick_time(mark), ..EventFields::default() };
+            let content = Content::Tick { last: mark.closing.is_some() };
+            self.queue_tick(node, id, (content, Some(event)), now);
         }
     }
 
@@ -98,9 +92,10 @@ impl Flow {
         let Some(marks) = self.lane_mut(lane).marks.get_mut(&node) else { return };
         let Some(mark) = marks.ticking.take() else { return };
         marks.settled = mark.mark;
-        marks.is_due |= !is_done;
         if is_done {
             self.pass_on(node, lane, mark);
+        } else {
+            self.owed_mark_ticks.insert((node, lane));
         }
     }
 
@@ -123,10 +118,10 @@ impl Flow {
     }
 
     /// A tick waits while earlier ones have half of the lane's budget in writes that are not stored.
-    fn may_give_mark_tick(&self, node: NodeId, lane: &Lane) -> bool {
+    fn may_give_mark_tick(&self, node: NodeId, lane: LaneId) -> bool {
+        let lane = &self.lanes[&lane];
         let uncommitted = || lane.uncommitted.iter().map(|(_, it)| it.writes.len()).sum::<usize>();
-        lane.owes_mark_tick(node)
-            && !lane.has_mark_tick(node)
+        !lane.has_mark_tick(node)
             && lane.reading == Reading::On
             && self.nodes[&node].edit == Edit::Unaffected
             && lane.other_bytes + uncommitted() * UNCOMMITTED_WRITE <= self.share() / 2

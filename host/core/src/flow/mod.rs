@@ -44,7 +44,7 @@ mod tables;
 mod ticks;
 mod trials;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::time::Duration;
@@ -91,6 +91,10 @@ pub struct Flow {
     /// By the name of the node that each leads to.
     local_crossings: BTreeMap<Arc<str>, local_crossings::LocalCrossing>,
     lanes: HashMap<LaneId, lane::Lane>,
+    /// The lanes whose input has ended, and the mark ticks that are owed. These are asked for after every change, which
+    /// must not take a look at each lane.
+    ended_lanes: BTreeSet<LaneId>,
+    owed_mark_ticks: BTreeSet<(NodeId, LaneId)>,
     sessions: HashMap<SessionId, Running>,
     /// By lane name, so a replay shares the state of the lane that it came from.
     states: BTreeMap<Arc<str>, save::LaneStates>,
@@ -140,6 +144,8 @@ impl Flow {
             input_parts: Vec::new(),
             local_crossings: BTreeMap::new(),
             lanes: HashMap::default(),
+            ended_lanes: BTreeSet::new(),
+            owed_mark_ticks: BTreeSet::new(),
             sessions: HashMap::default(),
             states: BTreeMap::new(),
             storable: Vec::new(),

@@ -377,7 +377,7 @@ impl Flow {
         if self.attached(id).iter().any(|attached| !self.lanes[attached].ledger.is_empty()) {
             return Completeness::Partial;
         }
-        let owes_mark_tick = self.order.iter().any(|&node| lane.owes_mark_tick(node));
+        let owes_mark_tick = self.order.iter().any(|&node| self.owes_mark_tick(node, id));
         let (reading, completeness) = match lane.ended {
             false => (Reading::Drained, Completeness::Drained),
             // Closing may take many ticks, which a stopped lane does not get until it is resumed.

@@ -26,7 +26,7 @@ impl Flow {
     /// before. A time that has passed means now.
     pub fn due(&self, node_id: NodeId) -> Option<Time> {
         let node = self.nodes.get(&node_id)?;
-        if self.is_mark_tick_due(node_id, node) {
+        if self.due_mark_ticks(node_id).next().is_some() {
             return Some(Time::default());
         }
         [self.session_due(node_id, node), self.tick_due(node_id, node), self.expiry_due(node)]

@@ -12,7 +12,7 @@ const CAME_BY: &str = "tick";
 impl Flow {
     pub(super) fn tick_due(&self, node_id: NodeId, node: &Node) -> Option<Time> {
         let next = node.next_tick.filter(|_| node.edit == Edit::Unaffected)?;
-        let last = self.lanes.keys().any(|&lane| self.is_last_tick_due(node_id, lane));
+        let last = self.ended_lanes.iter().any(|&lane| self.is_last_tick_due(node_id, lane));
         if last { Some(Time::default()) } else { Some(next).filter(|_| !self.draining) }
     }
 
@@ -23,7 +23,12 @@ impl Flow {
         else {
             return;
         };
-        for lane_id in self.lanes() {
+        let lanes = if next <= now {
+            self.lanes()
+        } else {
+            Vec::from_iter(self.ended_lanes.iter().copied())
+        };
+        for lane_id in lanes {
             let lane = &self.lanes[&lane_id];
             if self.is_last_tick_due(node_id, lane_id) {
                 self.lane_mut(lane_id).had_last_tick.insert(node_id);
@@ -81,11 +86,11 @@ impl Flow {
         let mut feeders =
             self.nodes.iter().filter(|(_, other)| other.wiring.downstream.contains(&node_id));
         !node.has(lane)
-            && !own.owes_mark_tick(node_id)
+            && !self.owes_mark_tick(node_id, lane)
             && feeders.all(|(&id, feeder)| {
                 let ticks_first =
                     feeder.wiring.rank < node.wiring.rank && self.owes_last_tick(id, lane);
-                !feeder.has(lane) && !ticks_first && !own.owes_mark_tick(id)
+                !feeder.has(lane) && !ticks_first && !self.owes_mark_tick(id, lane)
             })
     }
 
