@@ -50,7 +50,6 @@ const PRODUCER_DEFAULTS: &[(&str, &str)] = &[
     // As Java's producer does, so that a key goes to the same partition from both.
     ("partitioner", "murmur2_random"),
     ("batch.size", "262144"),
-    // librdkafka spins while a batch that has lingered this long waits behind one in flight.
     ("linger.ms", "20"),
     // The client's limit is high, so that the topic's own limit decides what is too large.
     ("message.max.bytes", "67108864"),
@@ -70,9 +69,9 @@ const TRANSACTION_DEFAULTS: &[(&str, &str)] = &[
     ("metadata.recovery.strategy", "none"),
 ];
 
-/// A transaction hands over all its messages at once, and then hurries them, so nothing is gained by
-/// lingering. With a usual value librdkafka would spin while they wait their turn.
-const TRANSACTION_LINGER_MS: u32 = 500;
+/// librdkafka spins while a batch that has lingered for `linger.ms` waits behind one in flight. So a producer that is
+/// given many batches at once gets this long linger, and is told when to send its last, partial ones.
+const HURRIED_LINGER_MS: u32 = 500;
 
 /// Pairs of names that librdkafka accepts for the same property. This module uses the first of each pair.
 const ALIASES: &[(&str, &str)] = &[
@@ -190,19 +189,23 @@ impl Connection {
 
     pub fn transactional_producer(&self, id: &str) -> ClientConfig {
         let mut config = self.client(&[PRODUCER_DEFAULTS, TRANSACTION_DEFAULTS].concat());
-        let timeout = self.given.get("message.timeout.ms");
-        if timeout.is_none() {
+        if !self.given.contains_key("message.timeout.ms") {
             config.remove("message.timeout.ms");
         }
-        // librdkafka requires `linger.ms` to be below `message.timeout.ms`, unless that is 0 (no timeout).
-        let timeout = timeout.and_then(|millis| millis.parse().ok()).filter(|&it: &u32| it > 0);
-        let linger = TRANSACTION_LINGER_MS.min(timeout.unwrap_or(u32::MAX) / 2);
-        config.set("linger.ms", linger.to_string());
+        self.linger_until_hurried(&mut config);
         // The transaction's sender limits how much it queues. A limit in librdkafka could fill the
         // queue, which would abort the transaction.
         config.set("queue.buffering.max.messages", "0").remove("queue.buffering.max.kbytes");
         config.set("enable.idempotence", "true").set(TRANSACTIONAL_ID, id);
         config
+    }
+
+    /// Has a producer keep its partial batches until it is told to hurry.
+    pub fn linger_until_hurried(&self, config: &mut ClientConfig) {
+        // librdkafka requires `linger.ms` to be below `message.timeout.ms`, unless that is 0 (no timeout).
+        let timeout = self.given.get("message.timeout.ms").and_then(|millis| millis.parse().ok());
+        let timeout = timeout.filter(|&it: &u32| it > 0).unwrap_or(u32::MAX);
+        config.set("linger.ms", HURRIED_LINGER_MS.min(timeout / 2).to_string());
     }
 
     /// The `message.max.bytes` of this connection's producers.

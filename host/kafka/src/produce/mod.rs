@@ -134,11 +134,6 @@ impl Writer {
         Ok(PartitionWriter { topic, number, timestamp })
     }
 
-    /// Sends the messages that are lingering.
-    pub fn hurry(&self) {
-        self.client.hurry();
-    }
-
     fn topic(&mut self, name: &str) -> Result<&Topic, Failure> {
         if !self.topics.contains_key(name) {
             check_topic(name).map_err(|cause| bad_topic(RecordError::invalid(cause)))?;

@@ -89,6 +89,11 @@ impl Receipts {
         self.events.interrupt();
     }
 
+    /// Sends the messages that are lingering.
+    pub fn hurry(&self) {
+        Handle::Producer(self.producer.clone()).hurry();
+    }
+
     /// Has the messages that are not on their way yet fail at once.
     pub fn give_up_queued(&self) {
         self.producer.purge(PurgeConfig::default().queue());

@@ -12,10 +12,13 @@
 //!
 //! A lane has one delivery at a time, so a record lingers twice: in the queue behind the last
 //! delivery, and then in its own. A delivery that fits one batch therefore goes through a *low-latency*
-//! producer, which lingers less. For a larger one that would only make librdkafka spin.
+//! producer, which lingers less, unless that has batches in flight. librdkafka spins while a batch that
+//! has lingered waits behind another, so the usual producer keeps its partial batches until it is
+//! [hurried](super::hurry).
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use headrace_connector::dead_letters::{FlowIdentity, Sender};
 use headrace_connector::{Delivery, Sink, Template};
@@ -24,6 +27,7 @@ use parking_lot::Mutex;
 use rdkafka::ClientConfig;
 
 use super::deliveries::DeliveryWriter;
+use super::hurry::Hurry;
 use crate::client::properties::Connection;
 use crate::produce::BatchLimit;
 
@@ -41,13 +45,15 @@ const FEW_RECORDS: usize = 64;
 /// The most that a delivery for the low-latency producer weighs.
 const LOW_LATENCY_WEIGHT: usize = 256 * 1024;
 /// How long the low-latency producer lingers, unless `config` has a `linger.ms`.
-const LOW_LATENCY_LINGER_MS: f64 = 2.0;
+const LOW_LATENCY_LINGER: Duration = Duration::from_millis(2);
 
 pub struct AtLeastOnceSink {
     connection: Connection,
     topic: Template,
     failures_of: Option<FlowIdentity>,
-    /// The producer's `batch.size` and `batch.num.messages`.
+    low_latency_linger: Duration,
+    /// The producer's `linger.ms`, `batch.size` and `batch.num.messages`.
+    linger: Duration,
     batch_size: usize,
     batch_records: usize,
     refusals: Arc<Mutex<RefusalHistory>>,
@@ -83,9 +89,9 @@ impl Sink for AtLeastOnceSink {
             let (mode, rows) = self.plan(&delivery);
             let writer = self.writers.remove(&mode).filter(DeliveryWriter::is_usable).map_or_else(
                 || {
-                    let limit = self.refusals.lock().batch_limit;
-                    let config = configure(&self.connection, mode, limit);
-                    DeliveryWriter::start(&self.connection, &config, self.refusals.clone())
+                    let config = self.configure(mode);
+                    let hurry = (mode == ProducerMode::Usual).then(|| Hurry::new(self.linger));
+                    DeliveryWriter::start(&self.connection, &config, hurry, self.refusals.clone())
                 },
                 Ok,
             );
@@ -108,7 +114,11 @@ impl AtLeastOnceSink {
         failures_of: Option<FlowIdentity>,
     ) -> anyhow::Result<Self> {
         let producer = connection.producer().create_native_config()?;
+        let linger = Duration::from_secs_f64(producer.get("linger.ms")?.parse::<f64>()? / 1e3);
+        let is_given = connection.given.contains_key("linger.ms");
         Ok(Self {
+            low_latency_linger: if is_given { linger / 2 } else { LOW_LATENCY_LINGER },
+            linger,
             batch_size: producer.get("batch.size")?.parse()?,
             batch_records: producer.get("batch.num.messages")?.parse()?,
             connection,
@@ -135,14 +145,27 @@ impl AtLeastOnceSink {
         }
         let rows = batch.iter().position(is_large).unwrap_or(batch.len());
         let weight: usize = batch.iter().take(rows).map(Record::weight).sum();
-        (
-            if weight <= LOW_LATENCY_WEIGHT {
-                ProducerMode::LowLatency
-            } else {
-                ProducerMode::Usual
-            },
-            rows,
-        )
+        let low_latency = self.writers.get(&ProducerMode::LowLatency);
+        let is_busy = low_latency.is_some_and(|it| it.has_sent_after(self.low_latency_linger));
+        let is_quick = weight <= LOW_LATENCY_WEIGHT && !is_busy;
+        (if is_quick { ProducerMode::LowLatency } else { ProducerMode::Usual }, rows)
+    }
+
+    fn configure(&self, mode: ProducerMode) -> ClientConfig {
+        let mut config = self.connection.producer();
+        match mode {
+            ProducerMode::Usual => self.connection.linger_until_hurried(&mut config),
+            ProducerMode::LowLatency => {
+                config.set("linger.ms", (self.low_latency_linger.as_secs_f64() * 1e3).to_string());
+            }
+            ProducerMode::OneByOne => {
+                config.set("batch.num.messages", "1").set("linger.ms", "0");
+                return config;
+            }
+        }
+        config.set("enable.gapless.guarantee", "true");
+        self.refusals.lock().batch_limit.apply(&mut config);
+        config
     }
 
     /// The largest record weight at which a full batch still holds [`RECORDS_IN_FLIGHT`] records.
@@ -177,22 +200,4 @@ impl AtLeastOnceSink {
         }
         Some(rows)
     }
-}
-
-fn configure(connection: &Connection, mode: ProducerMode, limit: BatchLimit) -> ClientConfig {
-    let mut config = connection.producer();
-    if mode == ProducerMode::LowLatency {
-        let given = connection.given.get("linger.ms").and_then(|millis| millis.parse::<f64>().ok());
-        config.set(
-            "linger.ms",
-            given.map_or(LOW_LATENCY_LINGER_MS, |millis| millis / 2.0).to_string(),
-        );
-    }
-    if mode == ProducerMode::OneByOne {
-        config.set("batch.num.messages", "1").set("linger.ms", "0");
-    } else {
-        config.set("enable.gapless.guarantee", "true");
-        limit.apply(&mut config);
-    }
-    config
 }

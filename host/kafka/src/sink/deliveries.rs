@@ -1,6 +1,6 @@
 //! A writer for whole deliveries, and the thread that finishes them as their receipts come in.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -15,6 +15,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::producer::Producer;
 
 use super::at_least_once::RefusalHistory;
+use super::hurry::Hurry;
 use crate::client::health::Health;
 use crate::client::properties::{Connection, describe};
 use crate::produce::{Failure, Receipt, Receipts, Tag, Writer};
@@ -35,17 +36,22 @@ pub struct DeliveryWriter {
     reader: Arc<ReceiptReader>,
     /// The number of the latest delivery, which is in the tags of its records.
     numbered: usize,
+    /// Whether the reader hurries the producer.
+    is_hurried: bool,
 }
 
 struct ReceiptReader {
     receipts: Receipts,
     in_flight: Mutex<InFlight>,
     refusals: Arc<Mutex<RefusalHistory>>,
+    /// Held while a delivery is being queued. Hurrying then would send its first few records as a batch of their own.
+    queueing: Mutex<()>,
 }
 
 #[derive(Default)]
 struct InFlight {
-    pending: HashMap<usize, Pending>,
+    /// By number.
+    pending: BTreeMap<usize, Pending>,
     /// The producer must be replaced: it has stopped, or has met a failure that a new producer
     /// recovers from sooner.
     spent: bool,
@@ -70,18 +76,26 @@ impl DeliveryWriter {
     pub fn start(
         connection: &Connection,
         config: &ClientConfig,
+        hurry: Option<Hurry>,
         refusals: Arc<Mutex<RefusalHistory>>,
     ) -> anyhow::Result<Self> {
         let (writer, receipts) = Writer::connect(config, |client| Health::new(connection, client))
             .map_err(|error| anyhow!(describe(error)))?;
-        let reader = Arc::new(ReceiptReader { receipts, in_flight: Mutex::default(), refusals });
-        let own = reader.clone();
-        headrace_threads::spawn("kafka-receipts", move || own.serve())?;
-        Ok(Self { writer, reader, numbered: 0 })
+        let (in_flight, queueing) = Default::default();
+        let reader = Arc::new(ReceiptReader { receipts, in_flight, refusals, queueing });
+        let (own, is_hurried) = (reader.clone(), hurry.is_some());
+        headrace_threads::spawn("kafka-receipts", move || own.serve(hurry))?;
+        Ok(Self { writer, reader, numbered: 0, is_hurried })
     }
 
     pub fn is_usable(&self) -> bool {
         !self.reader.in_flight.lock().spent && self.writer.topic_count() < MAX_TOPICS
+    }
+
+    /// Whether it is likely to have a batch in flight, if it sends each after this `linger`.
+    pub fn has_sent_after(&self, linger: Duration) -> bool {
+        let has_sent = |it: &Pending| it.reported > 0 || it.last_report.elapsed() > linger;
+        self.reader.in_flight.lock().oldest_queued().is_some_and(has_sent)
     }
 
     /// Sends at most the first `rows` records of the delivery. The others stay in the flow's queue.
@@ -94,6 +108,7 @@ impl DeliveryWriter {
     ) {
         self.numbered = (self.numbered + 1) % Tag::BATCHES;
         let (number, reader, batch) = (self.numbered, &*self.reader, delivery.batch().clone());
+        let queueing = reader.queueing.lock();
         reader.in_flight.lock().pending.insert(number, Pending::new(delivery));
 
         let mut content = 0;
@@ -108,9 +123,14 @@ impl DeliveryWriter {
             .send(tagged, topic, sender, |tag, why| reader.in_flight.lock().unsent(tag, why));
 
         let mut in_flight = reader.in_flight.lock();
-        in_flight.pending.entry(number).and_modify(|pending| pending.queued = Some(queued));
+        if let Some(pending) = in_flight.pending.get_mut(&number) {
+            (pending.queued, pending.last_report) = (Some(queued), Instant::now());
+        }
         let finished = in_flight.take_if_finished(number);
-        drop(in_flight);
+        drop((in_flight, queueing));
+        if self.is_hurried {
+            reader.receipts.interrupt();
+        }
         finished.into_iter().for_each(|pending| reader.finish(pending));
     }
 }
@@ -123,10 +143,11 @@ impl Drop for DeliveryWriter {
 }
 
 impl ReceiptReader {
-    fn serve(&self) {
+    fn serve(&self, mut hurry: Option<Hurry>) {
         let (health, mut checked) = (&self.receipts.health, Instant::now());
         loop {
-            match self.receipts.next(TICK) {
+            let wait = hurry.as_mut().and_then(|hurry| self.hurry_if_due(hurry));
+            match self.receipts.next(wait.map_or(TICK, |wait| wait.min(TICK))) {
                 Some(receipt) => {
                     if receipt.error().is_none() {
                         health.trouble.clear();
@@ -146,6 +167,22 @@ impl ReceiptReader {
                 self.give_up_if_stalled(health.trouble.get().as_deref());
             }
         }
+    }
+
+    /// Returns how long to wait before asking again, unless no delivery is queued.
+    fn hurry_if_due(&self, hurry: &mut Hurry) -> Option<Duration> {
+        let quiet_since = self.in_flight.lock().oldest_queued()?.last_report;
+        // If a delivery is being queued, the wait for a receipt is interrupted when that is done.
+        if hurry.due(quiet_since) <= Instant::now() {
+            let _queueing = self.queueing.try_lock()?;
+            self.receipts.hurry();
+            hurry.note_hurried(Instant::now());
+        }
+        // The wait is counted in whole milliseconds, and is rounded up.
+        Some(
+            hurry.due(quiet_since).saturating_duration_since(Instant::now())
+                + Duration::from_micros(999),
+        )
     }
 
     /// Gives up on deliveries that have had no receipt for too long. Their messages then get receipts
@@ -193,6 +230,11 @@ impl ReceiptReader {
 }
 
 impl InFlight {
+    /// The first of the deliveries that have been queued in whole.
+    fn oldest_queued(&self) -> Option<&Pending> {
+        self.pending.values().find(|pending| pending.queued.is_some())
+    }
+
     fn unsent(&mut self, tag: Tag, why: Failure) -> ControlFlow<()> {
         let Some(pending) = self.pending.get_mut(&tag.batch()) else {
             return ControlFlow::Break(());

@@ -3,6 +3,7 @@
 mod at_least_once;
 mod deliveries;
 mod exactly_once;
+mod hurry;
 
 use anyhow::anyhow;
 use headrace_connector::dead_letters::DeadLetters;

@@ -218,7 +218,7 @@ impl Transactor {
     /// Waits for the report of every message. `commit` would wait too, but in steps of 100 ms.
     pub fn await_reports(&mut self) -> Faults {
         self.serve(Duration::ZERO);
-        self.writer.hurry();
+        self.receipts.hurry();
         self.await_all_but(0);
         std::mem::take(&mut self.faults)
     }
@@ -238,7 +238,7 @@ impl Transactor {
             if self.unreported < before {
                 (last_report, lull) = (Instant::now(), first_lull);
             } else if lull < STEP {
-                self.writer.hurry();
+                self.receipts.hurry();
                 lull *= 2;
             } else if last_report.elapsed() > PATIENCE {
                 self.receipts.give_up_all();
