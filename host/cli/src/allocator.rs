@@ -1,18 +1,15 @@
-//! Telling glibc's allocator when to keep freed memory, and when to give it back to the kernel.
+//! The allocator, which is jemalloc, for the C libraries too.
+//!
+//! Most of a flow's memory is batches, which one thread allocates and another frees. glibc's allocator gives each
+//! thread an arena, and each arena then keeps as much free memory as its thread ever had in use.
 
-/// glibc keeps twice the largest block that was ever freed, and returns the rest to the kernel at
-/// once. With batches as the largest, a chain of stages spends half its time getting them back.
-pub fn keep_freed_memory() {
-    drop(std::hint::black_box(Vec::<u8>::with_capacity(4 << 20)));
-}
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
-/// Gives back all that is free now. Loading plugins leaves about 20 MiB free in the main thread's part of the
-/// heap, which other threads do not use.
+/// jemalloc reads its options from here before `main` begins.
+///
+/// - Two cores share an arena, so that what one thread has freed serves another.
+/// - Without `oversize_threshold:0`, a free range of 8 MiB goes back to the kernel at once, only to be fetched again.
 #[allow(unsafe_code)]
-pub fn return_freed_memory() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: the call may be made at any time, and touches no memory that is in use.
-    unsafe {
-        libc::malloc_trim(0);
-    }
-}
+#[unsafe(export_name = "malloc_conf")]
+static OPTIONS: &u8 = &b"narenas_ratio:0.5,oversize_threshold:0\0"[0];

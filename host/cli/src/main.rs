@@ -53,7 +53,6 @@ fn execute(command: Command) -> exit::Outcome {
     if matches!(command, Command::Run(_) | Command::Dev(_)) {
         run::signals::catch()?;
     }
-    allocator::keep_freed_memory();
     // Started by librdkafka, OpenSSL would free its globals at exit, under clients that are closing.
     openssl_sys::init();
     command.run()

@@ -12,7 +12,7 @@ fn start_under(project: &Project, option: &str, bytes: u64) -> Running {
     let mut shell = Command::new("sh");
     shell.args(["-c", &script]).arg(headrace_tests::binary()).current_dir(project.root());
     // On a machine with many cores, the allocator and the compiler would take more than the cap.
-    shell.env("MALLOC_ARENA_MAX", "2").env("RAYON_NUM_THREADS", "2");
+    shell.env("MALLOC_CONF", "narenas:1").env("RAYON_NUM_THREADS", "2");
     Running::start(shell.env("HEADRACE_CACHE", headrace_tests::cache()))
 }
 

@@ -66,7 +66,6 @@ impl Args {
             on_rename: crate::logging::name_flow,
         };
         let runtime = Runtime::start(loader, plan, options, |flow| obey_signals(flow, self.drain))?;
-        crate::allocator::return_freed_memory();
         admin.attach(runtime.handle());
         let progress = progress::show(runtime.handle())?;
         let mut ended = runtime.wait();
