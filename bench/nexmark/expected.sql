@@ -7,8 +7,8 @@ CREATE VIEW bids AS FROM 'events/data/bids.jsonl';
 CREATE VIEW side AS FROM 'events/data/side.csv';
 CREATE MACRO round_down(t, step) AS t // step * step;
 CREATE MACRO rfc3339(t) AS replace(strftime(epoch_ms(t), '%Y-%m-%dT%H:%M:%S.%gZ'), '.000', '');
--- Kafka Streams waits 30 seconds for a window to close, and then for a partition's next record.
-CREATE MACRO has_closed(finish) AS finish < (SELECT max(date_time) FROM bids) - 90000;
+-- `closing_ms` is how long after its end a window must have closed, which depends on the contender's grace.
+CREATE MACRO has_closed(finish) AS finish < (SELECT max(date_time) FROM bids) - getvariable('closing_ms');
 
 CREATE VIEW q0 AS
 SELECT line, true AS due FROM read_csv('events/data/bids.jsonl', columns = {line: 'VARCHAR'}, delim = e'\t', quote = '', header = false);
@@ -29,8 +29,7 @@ WITH counts AS (
     QUALIFY count(*) = max(count(*)) OVER (PARTITION BY finish)
 )
 SELECT to_json({key: auction::VARCHAR, "end": rfc3339(finish), bids: bids}) AS line,
-       -- Here it waits 60 seconds, in each of two windows that follow one another.
-       has_closed(finish + 60000) AND count(*) OVER (PARTITION BY finish) = 1 AS due
+       has_closed(finish) AND count(*) OVER (PARTITION BY finish) = 1 AS due
 FROM counts;
 
 CREATE VIEW q7 AS

@@ -10,6 +10,7 @@ use foldhash::quality::FixedState;
 
 use super::Query;
 use crate::duckdb::duckdb;
+use crate::kafka::contender::Contender;
 use crate::kafka::job::name;
 use crate::kafka::topics::Sink;
 use crate::rig::{Rig, repository};
@@ -24,10 +25,18 @@ struct Times {
 }
 
 impl Expected {
-    pub fn of(rig: &Rig, query: Query) -> Result<Self> {
+    pub fn of(rig: &Rig, query: Query, contender: Contender) -> Result<Self> {
+        // Kafka Streams needs a longer grace than Headrace's 4 seconds: 30 seconds, and 60 in each of q5's two windows.
+        // Each contender is given 30 seconds or more besides, to wait for a partition's next record.
+        let closing_ms = match (contender, query) {
+            (Contender::Streams, Query::Q5) => 150_000,
+            (Contender::Streams, _) => 90_000,
+            _ => 40_000,
+        };
         let views = fs::read_to_string(repository().join("bench/nexmark/expected.sql"))?;
         let sql = format!(
-            "{views} COPY (SELECT due::INT || line FROM {}) TO 'expected' (HEADER false, QUOTE '')",
+            "SET VARIABLE closing_ms = {closing_ms}; {views}
+             COPY (SELECT due::INT || line FROM {}) TO 'expected' (HEADER false, QUOTE '')",
             name(query)
         );
         duckdb(rig, &sql)?;

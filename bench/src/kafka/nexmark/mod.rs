@@ -71,10 +71,13 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
     heading(&format!("Nexmark, in {} partitions", options.partitions), &columns);
     let mut serial_rows = Vec::new();
     for &query in &options.queries {
-        let expected = Expected::of(rig, query)?;
+        let of_headrace = Expected::of(rig, query, Contender::Headrace)?;
+        let of_streams = Expected::of(rig, query, Contender::Streams)?;
         for &mode in &options.modes {
             let trials = rig.take_turns(&contenders, |&contender| {
-                trial::run(rig, (contender, query, mode), &events, &expected)
+                let expected =
+                    if contender == Contender::Streams { &of_streams } else { &of_headrace };
+                trial::run(rig, (contender, query, mode), &events, expected)
                     .with_context(|| format!("{}, {}", name(query), name(contender)))
             })?;
             for (&contender, own) in contenders.iter().zip(&trials) {
