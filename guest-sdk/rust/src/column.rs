@@ -55,7 +55,7 @@ impl Column {
 
     #[inline(always)]
     pub(crate) fn push(&mut self, bytes: &[u8]) {
-        self.data.extend_from_slice(bytes);
+        crate::copy::append(&mut self.data, bytes);
         self.ends.push(self.data.len() as u32);
         if !self.marks.is_empty() {
             self.marks.push(BYTES);

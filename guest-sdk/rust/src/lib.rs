@@ -39,6 +39,7 @@
 // check and a look at the deadline, which came to half of the SDK's time.
 mod budget;
 mod column;
+mod copy;
 mod error;
 mod events;
 mod export;
@@ -69,6 +70,7 @@ pub use table::Table;
 /// What the macros expand to. Not part of the interface.
 #[doc(hidden)]
 pub mod __private {
+    pub use crate::copy::append;
     pub use crate::export::{configure, describe, on_trigger};
     pub use crate::properties::{Given, declare, unindent};
     pub use serde_json;

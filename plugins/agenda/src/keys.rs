@@ -1,5 +1,7 @@
 //! The parts of state keys. They sort as what they stand for, and have a bounded length.
 
+use std::cmp::Ordering;
+
 use sha2::{Digest, Sha256};
 
 /// A longer partition value is cut off here, and followed by its hash.
@@ -44,6 +46,17 @@ pub fn push_value(key: &mut Vec<u8>, value: Option<&[u8]>) {
     }
 }
 
+/// The order of the keys that [`push_value`] makes of two values.
+pub fn compare_values(left: &[u8], right: &[u8]) -> Ordering {
+    if left.len().max(right.len()) <= LONGEST_VALUE {
+        return left.cmp(right);
+    }
+    let [mut left_key, mut right_key] = [Vec::new(), Vec::new()];
+    push_value(&mut left_key, Some(left));
+    push_value(&mut right_key, Some(right));
+    left_key.cmp(&right_key)
+}
+
 pub fn hash(bytes: &[u8]) -> [u8; 32] {
     Sha256::digest(bytes).into()
 }
@@ -63,6 +76,7 @@ mod tests {
         };
         let keys: Vec<_> = [None].into_iter().chain(values.map(Some)).map(encode).collect();
         assert!(keys.is_sorted_by(|a, b| a < b && !b.starts_with(a)));
+        assert!(values.is_sorted_by(|a, b| compare_values(a, b).is_lt()));
         assert!(keys.iter().all(|key| key.len() < 300));
         assert_ne!(encode(Some(&long)), encode(Some(&long[1..])));
     }

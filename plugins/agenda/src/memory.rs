@@ -15,6 +15,8 @@ pub struct Memory {
     pub room: Cell<usize>,
     /// The number of keys that have been read or written.
     pub accesses: Cell<usize>,
+    /// The size of the values that have been read by key or written.
+    pub bytes: Cell<usize>,
 }
 
 impl Memory {
@@ -28,6 +30,7 @@ impl Store for &Memory {
         self.count(keys.len());
         for (index, key) in keys.iter().enumerate() {
             let value = self.entries.borrow().get(key.as_ref()).cloned();
+            self.bytes.update(|bytes| bytes + value.as_ref().map_or(0, Vec::len));
             value.inspect(|value| found(index, value));
         }
     }
@@ -35,6 +38,7 @@ impl Store for &Memory {
     fn put(self, key: &[u8], stored: Option<&[u8]>) {
         assert!(key.len() <= 4096 && stored.is_none_or(|value| value.len() <= 1 << 20));
         self.count(1);
+        self.bytes.update(|bytes| bytes + stored.map_or(0, <[u8]>::len));
         match stored {
             Some(stored) => self.entries.borrow_mut().insert(key.to_vec(), stored.to_vec()),
             None => self.entries.borrow_mut().remove(key),

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use headrace_primitives::append;
+use headrace_primitives::{append, small_integer};
 
 use crate::tree::{Kind, Node, Tree, Value};
 
@@ -86,15 +86,6 @@ impl Tree {
             && digits(span.of(&self.text)) > f64::DIGITS as usize;
         (!may_be_halfway).then(|| self.nodes.push(Node::new(Kind::Number, span, true)))
     }
-}
-
-/// The number, if it is nothing but digits and is below [`TOO_LARGE`].
-#[inline]
-pub(crate) fn small_integer(text: &[u8]) -> Option<i64> {
-    let push = |number: i64, digit: &u8| {
-        digit.is_ascii_digit().then(|| number * 10 + i64::from(digit - b'0'))
-    };
-    if text.len() <= f64::DIGITS as usize { text.iter().try_fold(0, push) } else { None }
 }
 
 fn is_negative_zero(number: f64) -> bool {

@@ -2,9 +2,9 @@
 
 use std::cmp::Ordering;
 
-use headrace_primitives::append;
+use headrace_primitives::{append, small_integer};
 
-use crate::arithmetic::{Operator, small_integer};
+use crate::arithmetic::Operator;
 use crate::document::Document;
 use crate::plan::{Name, Plan, Step};
 use crate::scan::FEW_MEMBERS;

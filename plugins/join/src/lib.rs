@@ -1,7 +1,10 @@
 //! The bundled `join` plugin.
 
 mod buffer;
+mod bundles;
+mod groups;
 mod list;
+mod progress;
 #[cfg(test)]
 mod tests;
 mod waiting;
@@ -16,8 +19,9 @@ use headrace_sdk::{
     SessionProcessor, Setup,
 };
 
-use buffer::{Arrival, Buffer, Progress, READ_AHEAD, Side};
-use waiting::{Details, Waiting};
+use buffer::{Arrival, Buffer};
+use progress::Progress;
+use waiting::{Details, Side, Unmatched};
 
 const LONGEST: Duration = Duration::from_secs(1000 * 366 * 86_400);
 /// The key of the [`Progress`].
@@ -110,26 +114,19 @@ impl SessionProcessor for Join {
         let Some(first) = session.peek() else { return Ok(()) };
         // The buffer's writes count against the output limit, and claims go on until half of that is used.
         let limit = MOST_BUFFERED.min(session.output_limit() / 4) as usize;
-        let mut lane = Lane::load(first, Buffer::new(self.within, limit));
+        let mut lane = Lane::load(first, Buffer::load(first, self.within, limit));
+        lane.buffer.expect(session.offered());
         // A record is settled only when its writes are made, since `fail` hands the host all that is pending.
-        let (mut taken, mut read_ahead) = (Vec::with_capacity(session.offered()), 0);
+        let mut taken = Vec::with_capacity(session.offered());
         for record in session.records() {
             if record.is_mark_tick() {
                 lane.write();
                 self.expire(record, &mut lane);
-                read_ahead = 0;
-            } else if !record.is_tick() {
-                if read_ahead == 0 {
-                    let next = [record].into_iter().chain(session.unclaimed()).take(READ_AHEAD);
-                    let values = next.take_while(|it| !it.is_mark_tick()).filter_map(join_value);
-                    lane.buffer.read_ahead(record, values);
-                    read_ahead = READ_AHEAD;
-                }
-                read_ahead -= 1;
-                if let Err(error) = self.add(record, &mut lane) {
-                    record.fail(error);
-                    continue;
-                }
+            } else if !record.is_tick()
+                && let Err(error) = self.add(record, &mut lane)
+            {
+                record.fail(error);
+                continue;
             }
             taken.push(record);
             if lane.buffer.is_full() {
@@ -157,6 +154,7 @@ impl Join {
         }
         let resume: Option<Vec<u8>> =
             resume.map(serde_json::from_str).transpose().or_invalid(RESUME)?;
+        let resume = resume.as_deref().unwrap_or_default();
         let side = lane.side_of(record)?;
         let value = join_value(record).or_invalid(
             "the record has no key to join by; give the node a `partition-by` filter, such as `.id`",
@@ -165,7 +163,7 @@ impl Join {
         // Nothing fails from here on, so the lane's writes are not discarded.
         lane.unwritten.get_or_insert((record, record)).1 = record;
 
-        let (json, origin, resume) = (&self.json[..], record.origin(), resume.as_deref());
+        let (json, origin) = (&self.json[..], record.origin());
         let emit_pair = |partner_time, partner: &[u8]| {
             let pair = lane.layout.emit(record, SUCCESS, side, json, partner);
             // Which of the two records came second differs from run to run, so nothing of it may show.
@@ -177,8 +175,11 @@ impl Join {
             Store::has_room(record)
         };
         let arrival = Arrival { value, side, time, origin, json, resume };
+        let attributes = || record.attributes().filter(|(name, _)| *name != RESUME);
+        let upcoming = record.session().unclaimed().take_while(|it| !it.is_mark_tick());
+        let upcoming = upcoming.filter_map(join_value);
         if let Some(resume) =
-            lane.buffer.add(record, &mut lane.progress, arrival, record.attributes(), emit_pair)
+            lane.buffer.add(record, &mut lane.progress, (arrival, attributes), upcoming, emit_pair)
         {
             let resume = serde_json::Value::from(resume).to_string();
             record.transfer(REMAINDER).set_attribute(RESUME, resume);
@@ -200,7 +201,8 @@ impl Join {
 
     fn expire(&self, tick: Record, lane: &mut Lane) {
         let Lane { buffer, progress, layout, .. } = lane;
-        let unmatched = |side, record: &Waiting, Details { value, attributes }: Details| {
+        let unmatched = |Unmatched { side, record, details }: Unmatched| {
+            let Details { value, attributes } = details;
             let output = layout.emit(tick, self.unmatched, side, record.json(), b"null");
             output.set_key(value).set_timestamp(Some(record.time()));
             attributes.iter().for_each(|(name, value)| _ = output.set_attribute(name, value));

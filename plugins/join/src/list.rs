@@ -72,39 +72,41 @@ impl List {
         self.is_tail_changed || self.pages.iter().any(|page| page.is_changed)
     }
 
-    pub fn insert(&mut self, pages: &mut PageStore<impl Store>, record: Waiting) {
-        let Stretch { records, is_changed, .. } = self.stretch_at(pages, record.position());
+    pub fn insert(&mut self, pages: &mut PageStore<impl Store>, record: Waiting<&[u8]>) {
+        let position = record.position();
+        let Stretch { records, is_changed, .. } = self.stretch_at(pages, position);
         *is_changed = true;
         // Records mostly come in order of time.
-        if records.back().is_none_or(|last| last.time() < record.time()) {
-            return records.push_back(record);
+        if records.back().is_none_or(|last| last.view().time() < record.time()) {
+            return records.push_back(record.into_owned());
         }
-        records.insert(records.partition_point(|it| it.position() < record.position()), record);
+        let index = records.partition_point(|it| it.view().position() < position);
+        records.insert(index, record.into_owned());
     }
 
-    /// Gives `visit` each record from the position `start` up to the time `last`, and notes that it has had a partner.
+    /// Gives `visit` each record from the position `start` to just before `stop`, and notes that it has had a partner.
     /// `visit` is also told how many bytes have been read. If it returns false, this returns the position to go on from.
     pub fn pair(
         &mut self,
         pages: &mut PageStore<impl Store>,
-        (start, last): (&[u8], i64),
-        mut visit: impl FnMut(&Waiting, usize) -> bool,
+        (start, stop): (&[u8], &[u8]),
+        mut visit: impl FnMut(Waiting<&[u8]>, usize) -> bool,
     ) -> Option<Vec<u8>> {
         let mut next = None::<Vec<u8>>;
         loop {
             let start = next.as_deref().unwrap_or(start);
             let Stretch { records, is_changed, end } = self.stretch_at(pages, start);
-            let first = records.partition_point(|it| it.position() < start);
+            let first = records.partition_point(|it| it.view().position() < start);
             for record in records.range_mut(first..) {
-                if record.time() > last {
+                if record.view().position() >= stop {
                     return None;
                 }
                 *is_changed |= record.note_partner();
-                if !visit(record, *pages.read) {
-                    return Some(just_after(record.position()));
+                if !visit(record.view(), *pages.read) {
+                    return Some(just_after(record.view().position()));
                 }
             }
-            next = Some(end?.to_vec());
+            next = Some(end.filter(|&end| end < stop)?.to_vec());
         }
     }
 
@@ -114,13 +116,13 @@ impl List {
         &mut self,
         pages: &mut PageStore<impl Store>,
         time: i64,
-        mut removed: impl FnMut(&Waiting, usize) -> bool,
+        mut removed: impl FnMut(Waiting<&[u8]>, usize) -> bool,
     ) -> Option<i64> {
         let (first, mut next) = (keys::sortable(time), None::<Vec<u8>>);
         loop {
             let Stretch { records, is_changed, end } =
                 self.stretch_at(pages, next.as_deref().unwrap_or(&first));
-            while let Some(record) = records.front() {
+            while let Some(record) = records.front().map(Waiting::view) {
                 if record.time() > time || !removed(record, *pages.read) {
                     return Some(record.time());
                 }
@@ -183,7 +185,7 @@ impl List {
             }
         }
         if let Some(last) = self.tail.back().filter(|_| size(&self.tail) > PAGE_BYTES) {
-            self.paged_to = just_after(last.position());
+            self.paged_to = just_after(last.view().position());
             write_in_pages(pages, self.tail.make_contiguous(), &self.paged_to);
             self.tail.clear();
         }
@@ -191,7 +193,7 @@ impl List {
 }
 
 fn size(records: &VecDeque<Waiting>) -> usize {
-    records.iter().map(Waiting::size).sum()
+    records.iter().map(|record| record.bytes.len()).sum()
 }
 
 /// The last of the pages gets this `end`.
@@ -199,12 +201,12 @@ fn write_in_pages(pages: &PageStore<impl Store>, mut records: &[Waiting], end: &
     while !records.is_empty() {
         let mut bytes = 0;
         let fitting = records.iter().take_while(|record| {
-            bytes += record.size();
+            bytes += record.bytes.len();
             bytes <= PAGE_BYTES
         });
         let page;
         (page, records) = records.split_at(fitting.count().max(1));
-        let own_end = just_after(page[page.len() - 1].position());
+        let own_end = just_after(page[page.len() - 1].view().position());
         pages.store.save(&pages.key(if records.is_empty() { end } else { &own_end }), &page);
     }
 }

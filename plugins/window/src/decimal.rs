@@ -50,12 +50,7 @@ impl Decimal {
     /// Reads a number as JSON writes it. A plus sign and leading zeros are allowed too.
     #[inline]
     pub fn parse(text: &[u8]) -> Result<Self, Unfit> {
-        let push = |number: u64, digit: &u8| {
-            digit.is_ascii_digit().then(|| number * 10 + u64::from(digit - b'0'))
-        };
-        if (1..=DIGITS_IN_A_WORD).contains(&text.len())
-            && let Some(whole) = text.iter().try_fold(0, push)
-        {
+        if let Some(whole) = headrace_primitives::small_integer(text) {
             return Ok(Self { digits: Digits::Small(whole.into()), places: 0 });
         }
         Self::parse_any_form(text)

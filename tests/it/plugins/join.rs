@@ -46,6 +46,14 @@ fn pair(order: Value, payment: Value) -> String {
     json!({"orders": order, "payments": payment}).to_string()
 }
 
+/// A penalty lets the orders come first, though the result is the same if they do not. Payments come from `slow`.
+fn flow_with_slow_payments() -> String {
+    FLOW.replace("from: [orders, payments]", "from: [orders, slow]").replace("payments: .", "slow: .").replace(
+        "processors:",
+        "processors:\n      slow: {from: payments, plugin: fault, with: {action: transient, times: 1}, penalty: 1s}",
+    )
+}
+
 #[test]
 fn records_are_paired_within_the_limit_and_the_others_are_unmatched_or_late() {
     let orders = [order(1, 0), order(2, 1), order(3, 100), order(1, 89)];
@@ -82,12 +90,7 @@ fn a_record_may_have_more_pairs_than_fit_in_one_trigger() {
     };
     let orders: Vec<_> = (0..60).map(|nth| padded(order(1, 0), nth)).collect();
     let payments: Vec<_> = (0..2).map(|nth| padded(payment(1, 0), nth)).collect();
-    // The penalty lets the orders come first, though the result is the same if they do not.
-    let flow = FLOW.replace("from: [orders, payments]", "from: [orders, slow]").replace("payments: .", "slow: .").replace(
-        "processors:",
-        "processors:\n      slow: {from: payments, plugin: fault, with: {action: transient, times: 1}, penalty: 1s}",
-    );
-    let outputs = run(&flow, &orders, &payments);
+    let outputs = run(&flow_with_slow_payments(), &orders, &payments);
     let mut found: Vec<String> =
         serde_json::from_value(outputs.failed(&[]).contents("success")).unwrap();
     found.sort();
@@ -96,6 +99,22 @@ fn a_record_may_have_more_pairs_than_fit_in_one_trigger() {
         .flat_map(|order| payments.iter().map(move |it| json!({"orders": order, "slow": it})));
     assert!(found == Vec::from_iter(all.map(|pair| pair.to_string())), "{} pairs", found.len());
     assert_eq!(outputs.contents("unmatched"), json!([]));
+}
+
+#[test]
+fn more_records_may_be_near_in_time_than_one_trigger_can_read() {
+    let orders: Vec<_> = (0..10_000).map(|id| order(id, 0)).collect();
+    let outputs = run(&flow_with_slow_payments(), &orders, &[payment(-1, 1), payment(9999, 1)]);
+    let expected = json!({"orders": order(9999, 0), "slow": payment(9999, 1)});
+    assert_eq!(outputs.failed(&[]).contents("success"), json!([expected.to_string()]));
+
+    let unmatched = outputs.records("unmatched");
+    let [.., last_order, payment] = &unmatched[..] else { panic!("{unmatched:?}") };
+    let names =
+        |record: &Value| Vec::from_iter(record["attributes"].as_object().unwrap().keys().cloned());
+    assert_eq!((unmatched.len(), &payment["key"]), (10_000, &json!("-1")));
+    assert!(names(last_order).iter().all(|name| names(payment).contains(name)));
+    assert!(!names(payment).iter().any(|name| name.starts_with("join.")));
 }
 
 #[test]
