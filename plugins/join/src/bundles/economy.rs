@@ -32,7 +32,7 @@ pub struct Usage {
     pub bytes: usize,
     /// The records that searches have passed over.
     pub passed: usize,
-    /// The records that were added to bundles, or removed from them when their time was up.
+    /// The records that were added to bundles, or found in them when their time was up.
     pub records: usize,
 }
 
@@ -44,12 +44,12 @@ impl Economy {
         !is_paused
     }
 
-    /// Counts the usage, and says whether the debt is now above `allowed`. The excess is then forgiven.
+    /// Counts the usage, and says whether the debt is now above `allowed`. It then starts again from nothing.
     pub fn is_loss(&mut self, usage: &Usage, allowed: usize) -> bool {
         let reading = usage.bundles_read * READ_OVERHEAD + usage.bytes;
         let debt = (self.debt + reading).saturating_add(usage.passed.saturating_mul(PASSING));
         let debt = debt.saturating_sub(usage.records.saturating_mul(SAVING));
-        self.debt = debt.min(allowed);
+        self.debt = if debt > allowed { 0 } else { debt };
         debt > allowed
     }
 

@@ -153,13 +153,18 @@ impl Bundles {
         let starts = self.directory.iter().map(|bundle| bundle.listing.times.first).zip(0..);
         let mut due = Vec::from_iter(starts.filter(|&(first, _)| first < end));
         due.sort_unstable();
+        let mut reach = end;
         for (first, place) in due {
             if self.size() > limit {
-                return first;
+                reach = first;
+                break;
             }
             self.read(store, place);
         }
-        end
+        // They count even if the tick has no room for them all, which is no fault of the bundles.
+        let numbers = self.directory.iter().flat_map(Bundle::left);
+        self.usage.records += numbers.filter(|&number| self.records.time(number) < reach).count();
+        reach
     }
 
     fn read(&mut self, store: impl Store, place: usize) {
@@ -193,9 +198,7 @@ impl Bundles {
             let due = bundle.left().take_while(|&number| self.records.time(number) < end);
             if let Some(last) = due.last() {
                 progress.note_removed(self.records.time(last));
-                let count = last + 1 - bundle.left().start;
-                bundle.listing.removed += count;
-                self.usage.records += count;
+                bundle.listing.removed += last + 1 - bundle.left().start;
                 self.is_directory_changed = true;
             }
         }
