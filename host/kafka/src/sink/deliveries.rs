@@ -172,9 +172,8 @@ impl ReceiptReader {
     /// Returns how long to wait before asking again, unless no delivery is queued.
     fn hurry_if_due(&self, hurry: &mut Hurry) -> Option<Duration> {
         let quiet_since = self.in_flight.lock().oldest_queued()?.last_report;
-        // If a delivery is being queued, the wait for a receipt is interrupted when that is done.
         if hurry.due(quiet_since) <= Instant::now() {
-            let _queueing = self.queueing.try_lock()?;
+            let _queueing = self.queueing.lock();
             self.receipts.hurry();
             hurry.note_hurried(Instant::now());
         }
