@@ -40,7 +40,14 @@ impl Buffer {
     /// `limit` bounds the memory that it takes, and so the size of its writes.
     pub fn load(store: impl Store, within: i64, limit: usize) -> Self {
         let (groups, scratch, bundled) = Default::default();
-        Self { within, limit, groups, bundles: Bundles::load(store, within), scratch, bundled }
+        Self {
+            within,
+            limit,
+            groups,
+            bundles: Bundles::load(store, within, limit),
+            scratch,
+            bundled,
+        }
     }
 
     /// Says that about so many records are going to be added.
@@ -152,7 +159,7 @@ impl Buffer {
         let mut bundled = bundles.unmatched_before(reach).into_iter().peekable();
         // Gives out the bundled records that come before this grouped one, and then that. It returns false if it has
         // run out of room. The first record always has room, so that every tick gets on.
-        let mut is_first = true;
+        let (mut is_first, mut last_given) = (true, None);
         let mut give_up_to = |grouped: Option<Unmatched>| {
             let is_earlier = |(_, it): &(_, Unmatched)| {
                 grouped.as_ref().is_none_or(|grouped| it.order(grouped).is_lt())
@@ -162,7 +169,9 @@ impl Buffer {
                     return false;
                 }
                 let (number, record) = bundled.next().expect("there is a next one");
-                // Others with its time may have to stay, and then so does this one, but it must not go out again.
+                // It stays in its bundle if others with its time do. It then passes for one that has had a partner, so
+                // that it does not go out again.
+                last_given = Some(record.record.time());
                 bundles.records().note_partner(number);
                 unmatched(record);
             }
@@ -174,6 +183,7 @@ impl Buffer {
             && give_up_to(None);
         let given_before = bundled.next().map_or(reach, |(_, next)| next.record.time());
         drop(bundled);
+        last_given.into_iter().for_each(|time| progress.note_removed(time));
         bundles.remove_before(progress, given_before);
         is_finished && reach == end
     }
@@ -181,6 +191,8 @@ impl Buffer {
     /// Writes all that has changed, and leaves the buffer empty.
     pub fn write(&mut self, store: impl Store, progress: &mut Progress) {
         let Self { limit, groups, bundles, .. } = self;
+        // A record or a tick that needs more bundles than `limit` allows can do nothing. It gets on in a later trigger
+        // only because reading so much is always a loss, which moves some of their records to groups.
         bundles.disband_if_loss(progress, *limit / 2, |progress, side, records, numbers| {
             let (value, record) = records.get(numbers.start);
             let group = groups.open(store, value, numbers.skip(1).map(|it| records.get(it).0));

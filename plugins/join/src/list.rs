@@ -150,7 +150,7 @@ impl List {
             let (store, prefix) = (pages.store, pages.key(&[]));
             let end_at = prefix.len();
             let found = store.scan(prefix, pages.key(position)).next();
-            let (key, stored) = found.expect("the last page is removed only with all the others");
+            let (key, stored) = found.expect("a page ends at `paged_to`");
             match self.pages.get_mut(index).filter(|page| page.end == key[end_at..]) {
                 Some(page) => position.clone_into(&mut page.start),
                 None => {
@@ -170,19 +170,24 @@ impl List {
     /// Writes the pages that have changed, and moves a tail that is too large to new ones.
     pub fn write_pages(&mut self, pages: &PageStore<impl Store>) {
         let changed = std::mem::take(&mut self.pages).into_iter().filter(|page| page.is_changed);
+        // Records leave from the front, so a page before an empty one has records only if it has just got them.
+        let mut kept_to = Vec::new();
         for Page { end, mut records, parts, .. } in changed {
             let key = pages.key(&end);
             pages.store.delete_parts(&key, &parts);
             if records.is_empty() {
                 pages.store.put(&key, None);
                 if end == self.paged_to {
-                    self.paged_to.clear();
+                    self.paged_to.clone_from(&kept_to);
                 }
-            } else if size(&records) > 2 * PAGE_BYTES {
+                continue;
+            }
+            if size(&records) > 2 * PAGE_BYTES {
                 write_in_pages(pages, records.make_contiguous(), &end);
             } else {
                 pages.store.save(&key, &records);
             }
+            kept_to = end;
         }
         if let Some(last) = self.tail.back().filter(|_| size(&self.tail) > PAGE_BYTES) {
             self.paged_to = just_after(last.view().position());

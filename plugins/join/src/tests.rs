@@ -3,8 +3,9 @@ use std::collections::BTreeSet;
 use headrace_agenda::Memory;
 
 use crate::buffer::{Arrival, Buffer};
+use crate::groups::Groups;
 use crate::progress::Progress;
-use crate::waiting::{Side, Unmatched};
+use crate::waiting::{Details, Side, Unmatched, Waiting};
 
 struct Lane {
     memory: Memory,
@@ -92,7 +93,7 @@ fn random_runs_give_the_pairs_of_a_nested_loop() {
         let (within, values) = (random.i64(0..12), random.usize(1..=VALUES.len()));
         // Large records make pages, and a slow clock gives many records the same time.
         let (largest, slowness) = ([1, 1500, 6000, 20_000][random.usize(..4)], random.i64(1..10));
-        let mut lane = Lane::new(within, [0, 20_000, usize::MAX][random.usize(..3)]);
+        let mut lane = Lane::new(within, [0, 2000, 20_000, usize::MAX][random.usize(..4)]);
         let (mut taken, mut pairs, mut unmatched) = (Vec::new(), Vec::new(), Vec::new());
         let (mut mark, grouped_share) = (-100, [0, 0, 1, 8][random.usize(..4)]);
         for serial in 0..200_u8 {
@@ -123,6 +124,12 @@ fn random_runs_give_the_pairs_of_a_nested_loop() {
                     assert_eq!(details.attributes, [("name", "value")]);
                     unmatched.push((record.time(), details.value.to_vec(), side, record.json()[0]));
                 });
+                // Whatever the marks say from now on, nothing can be paired with a record that has gone out.
+                assert!(unmatched.iter().all(|it| lane.progress.is_late(
+                    within,
+                    it.0 + within,
+                    None
+                )));
             }
         }
         let mut note = |Unmatched { side, record, details }: Unmatched| {
@@ -231,6 +238,43 @@ fn takes_in_order(mut lane: Lane) {
     lane.memory.room.set(usize::MAX);
     while !lane.tick(None, |it| unmatched.push(it.details.value.to_vec())) {}
     assert!(unmatched.into_iter().eq((0..3000_u32).map(u32::to_be_bytes)));
+}
+
+#[test]
+fn a_record_from_a_bundle_may_be_earlier_than_those_that_its_group_has_just_lost() {
+    let (memory, mut progress, mut groups) = <(Memory, Progress, Groups)>::default();
+    let insert = |groups: &mut Groups, progress: &mut Progress, time: i64| {
+        let (mut bytes, details) = (Vec::new(), Details { value: b"k", attributes: Vec::new() });
+        let record = Waiting::new(&mut bytes, (time, b"", 0), &[b'1'; 3000], Some(details));
+        let group = groups.open(&memory, b"k", std::iter::empty());
+        groups.insert(&memory, progress, (group, 0), record);
+    };
+    let mut times = Vec::new();
+    let mut remove_all = |groups: &mut Groups, progress: &mut Progress| {
+        assert!(groups.remove_before(&memory, progress, (100, usize::MAX), |it| {
+            times.push(it.record.time());
+            true
+        }));
+    };
+    memory.room.set(usize::MAX);
+    [20, 30].into_iter().for_each(|time| insert(&mut groups, &mut progress, time));
+    groups.write(&memory, &mut progress);
+    remove_all(&mut groups, &mut progress);
+    insert(&mut groups, &mut progress, 10);
+    groups.write(&memory, &mut progress);
+    remove_all(&mut groups, &mut progress);
+    groups.write(&memory, &mut progress);
+    assert_eq!((times, memory.entries.borrow().len()), (vec![20, 30, 10], 0));
+}
+
+#[test]
+fn the_directory_fits_a_small_limit() {
+    let mut lane = Lane::new(1 << 20, 16 << 10);
+    for time in 0..20_000_i64 {
+        lane.add(arrival(&time.to_be_bytes(), 0, time, b"1"), usize::MAX);
+        lane.write();
+    }
+    assert!(lane.memory.entries.borrow().values().all(|value| value.len() < 4 << 10));
 }
 
 #[test]

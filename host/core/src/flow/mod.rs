@@ -91,8 +91,8 @@ pub struct Flow {
     /// By the name of the node that each leads to.
     local_crossings: BTreeMap<Arc<str>, local_crossings::LocalCrossing>,
     lanes: HashMap<LaneId, lane::Lane>,
-    /// The lanes whose input has ended, and the mark ticks that are owed. These are asked for after every change, which
-    /// must not take a look at each lane.
+    /// The lanes whose input has ended, and the mark ticks that are owed. They are needed after every change, so they
+    /// are kept as sets and not found by looking through all the lanes.
     ended_lanes: BTreeSet<LaneId>,
     owed_mark_ticks: BTreeSet<(NodeId, LaneId)>,
     sessions: HashMap<SessionId, Running>,

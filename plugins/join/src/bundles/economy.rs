@@ -44,7 +44,7 @@ impl Economy {
         !is_paused
     }
 
-    /// Counts the usage, and says whether the debt is now above `allowed`. It then starts again from nothing.
+    /// Counts the usage, and says whether the debt is now above `allowed`. If so, it starts again from nothing.
     pub fn is_loss(&mut self, usage: &Usage, allowed: usize) -> bool {
         let reading = usage.bundles_read * READ_OVERHEAD + usage.bytes;
         let debt = (self.debt + reading).saturating_add(usage.passed.saturating_mul(PASSING));

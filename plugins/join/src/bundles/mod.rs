@@ -25,12 +25,15 @@ const BUNDLE_BYTES: usize = 48 << 10;
 const LARGEST_RECORD: usize = 16 << 10;
 /// Every trigger reads the directory, so no records are bundled while it has so many listings.
 const MOST_BUNDLES: usize = 2048;
+/// More than a listing takes in the directory.
+const LARGEST_LISTING: usize = 256;
 /// The records of one trigger are divided at so many gaps in time at most.
 const MOST_GAPS: i64 = 32;
 
 /// A lane's directory of bundles, and those bundles that are in memory.
 pub struct Bundles {
     within: i64,
+    most_bundles: usize,
     directory: Vec<Bundle>,
     is_directory_changed: bool,
     records: Records,
@@ -55,12 +58,14 @@ impl Bundle {
 }
 
 impl Bundles {
-    pub fn load(store: impl Store, within: i64) -> Self {
+    /// The directory will not grow much past `limit` bytes.
+    pub fn load(store: impl Store, within: i64, limit: usize) -> Self {
         let listings: Vec<Listing> = store.load(DIRECTORY).unwrap_or_default();
         let directory = listings.into_iter().map(|listing| Bundle { listing, numbers: None });
         let (is_directory_changed, records, new, indexed, usage) = Default::default();
         Self {
             within,
+            most_bundles: MOST_BUNDLES.min(limit / LARGEST_LISTING),
             directory: directory.collect(),
             is_directory_changed,
             records,
@@ -92,7 +97,7 @@ impl Bundles {
         record: Waiting<&[u8]>,
     ) -> bool {
         let is_kept = progress.economy.take_turn()
-            && self.directory.len() < MOST_BUNDLES
+            && self.directory.len() < self.most_bundles
             && Records::size_of(value, record) <= LARGEST_RECORD;
         if is_kept {
             let number = self.records.len();
@@ -241,7 +246,7 @@ impl Bundles {
             self.write_new(store, progress, side);
         }
         if std::mem::take(&mut self.is_directory_changed) {
-            // It is far smaller than a value that would be split.
+            // Its listings are too few for it to be split into parts, which would have to be deleted too.
             match &Vec::from_iter(self.directory.iter().map(|bundle| &bundle.listing))[..] {
                 [] => store.put(DIRECTORY, None),
                 listings => store.save(DIRECTORY, &listings),
