@@ -4,9 +4,11 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use crate::Project;
+use crate::{Project, repository};
 
 const SETTING: &str = "setting";
+/// The library that is built from `before_faketime.c`.
+const FIRST_LIBRARY: &str = "first.so";
 
 pub struct SystemClock(Project);
 
@@ -14,6 +16,10 @@ impl SystemClock {
     /// `setting` is as for [`set`](Self::set).
     pub fn at(setting: &str) -> Self {
         let clock = Self(Project::new());
+        let mut compiler = Command::new("cc");
+        compiler.args(["-shared", "-fPIC", "-o"]).arg(clock.0.path(FIRST_LIBRARY));
+        compiler.arg(repository().join("tests/src/before_faketime.c"));
+        assert!(compiler.status().expect("a C compiler").success());
         clock.set(setting);
         clock
     }
@@ -26,8 +32,9 @@ impl SystemClock {
 
     /// Has the command go by this clock.
     pub fn govern<'a>(&self, command: &'a mut Command) -> &'a mut Command {
+        let libraries = std::env::join_paths([self.0.path(FIRST_LIBRARY), libfaketime()]);
         command
-            .env("LD_PRELOAD", libfaketime())
+            .env("LD_PRELOAD", libraries.expect("paths without colons"))
             .env("FAKETIME_TIMESTAMP_FILE", self.0.path(SETTING))
             .env("FAKETIME_NO_CACHE", "1")
             .env("FAKETIME_DONT_FAKE_MONOTONIC", "1")
