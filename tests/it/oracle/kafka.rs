@@ -52,6 +52,8 @@ fn a_backfill_on_three_hosts_with_faults_exactly_once() {
     run.await_more_output_than(0);
     run.kill_host();
     run.replace_host();
+    // The last fault is over only when the new host has joined the group.
+    run.hosts.iter_mut().for_each(|(_, host)| _ = host.wait_for_log("reading"));
     run.flow["processors"]["gate"]["with"]["action"] = json!("pass");
     run.save();
     run.finish();
