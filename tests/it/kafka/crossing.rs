@@ -101,6 +101,32 @@ fn hosts_that_read_to_the_end_together_all_end_and_share_the_values() {
 }
 
 #[test]
+fn a_host_that_starts_later_and_sees_more_input_reads_what_the_first_leaves() {
+    let mut pipe = Pipe::new(4);
+    pipe.fault("${GATE:-yield}", "id", "1ms").dedupe_all().source()["until"] = json!("end");
+    pipe.flow["delivery"] = json!("exactly-once");
+    let mut early = pipe.produce(copies(0..100, 0..4)).start_host("early");
+    early.wait_for_log(&format!("reading {}", pipe.input));
+
+    // The early host is held until the late one has read its partitions. The late one then writes
+    // nothing more to the crossing, and its lanes there do not end until all the input is read.
+    pipe.produce(copies(100..200, 0..4));
+    let mut command = pipe.project.command(&["run", "flow.yaml", "--data-dir", "late"]);
+    let mut late = Running::start(command.env("GATE", "pass"));
+    let (input, crossing) = (pipe.offsets(), pipe.kafka.offsets(&pipe.group, &pipe.crossing()));
+    late.wait_for_log(&format!("reading {}", pipe.crossing()));
+    late.wait_until("the late host's own input", || input.done() == 400 && crossing.lag() == 0);
+    pipe.flow["processors"]["fault"]["with"]["action"] = json!("pass");
+    pipe.save();
+
+    for host in [early, late] {
+        host.finish().succeeds();
+    }
+    assert_once(&pipe.outputs(), 0..200);
+    assert_eq!(pipe.offsets().lag(), 0);
+}
+
+#[test]
 fn a_record_keeps_its_key_headers_and_timestamp_and_its_order_within_a_value() {
     let mut pipe = Pipe::new(2);
     pipe.output_with(&[]).stage("pass", json!({"plugin": "fault", "partition-by": ".id % 7"}));

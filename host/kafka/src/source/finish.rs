@@ -10,6 +10,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use headrace_connector::{Intake, Phase};
 use rdkafka::Offset;
 use rdkafka::consumer::BaseConsumer;
 use rdkafka::error::{KafkaError, KafkaResult};
@@ -135,5 +136,19 @@ impl FinishLine {
         });
         let (position, end) = (committed.finished.position().0, self.ends[partition]);
         position > end || (position == end && has_ended)
+    }
+}
+
+/// Answers the flow's edits, for a source that has finished and left its group, until the flow stops.
+pub fn await_stop(intake: &dyn Intake) {
+    intake.waiting_for(None);
+    while !matches!(intake.phase(), Phase::Stopping { .. }) {
+        if intake.take_update().is_some() {
+            intake.updated();
+        }
+        if let Some(request) = intake.wanted_flush() {
+            intake.flushed(request);
+        }
+        intake.wait(None);
     }
 }

@@ -291,8 +291,12 @@ fn random_id() -> String {
 
 impl Source for KafkaSource {
     fn run(mut self: Box<Self>, intake: Arc<dyn Intake>) -> anyhow::Result<()> {
-        while Member::new(&self, intake.clone())?.run(&mut self)? == Ending::StartAgain {
-            intake.waiting_for(None);
+        loop {
+            match Member::new(&self, intake.clone())?.run(&mut self)? {
+                Ending::StartAgain => intake.waiting_for(None),
+                Ending::Finished => break finish::await_stop(&*intake),
+                Ending::Stop(_) => break,
+            }
         }
         Ok(())
     }

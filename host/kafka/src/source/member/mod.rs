@@ -41,6 +41,9 @@ const REBALANCING: Duration = Duration::from_secs(2);
 /// How long to wait for the confirmation before joining again. A static member's place must be
 /// free before its successor joins.
 const LEAVING_TO_RETURN: Duration = Duration::from_secs(10);
+/// How long a member with crossings keeps its partitions once the group has reached its ends. By then the hosts
+/// with the same ends have noticed that too, so they restore no state for partitions that are finished.
+const STAY_WHEN_FINISHED: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_secs(1);
 const DROPPED: &str = "the group went on without this host, which will join again";
 
@@ -53,6 +56,8 @@ pub enum Ending {
     /// transaction of this member must be kept from landing, or its place in the group is outdated,
     /// lost or taken.
     StartAgain,
+    /// With `until: end`, the source has nothing more to do, and another host may need its partitions.
+    Finished,
 }
 
 /// Why the member must leave the group, and join it again as a new member.
@@ -92,7 +97,8 @@ pub struct Member {
     /// Partitions that are ours and paused, whose offsets have still to be looked up.
     unplaced: Vec<PartitionId>,
     finish: Option<FinishLine>,
-    exhausted: bool,
+    /// When the group was found to have reached this member's ends.
+    exhausted_at: Option<Instant>,
 }
 
 impl Member {
@@ -135,7 +141,7 @@ impl Member {
             announced: None,
             unplaced: Vec::new(),
             finish: FinishLine::new(source),
-            exhausted: false,
+            exhausted_at: None,
             intake,
             consumer,
         })
@@ -168,7 +174,7 @@ impl Member {
             self.release(&owned);
         }
         match outcome {
-            Ok(Ending::StartAgain) => {
+            Ok(Ending::StartAgain | Ending::Finished) => {
                 self.progress.retire();
                 self.leave(LEAVING_TO_RETURN, LEAVING_TO_RETURN);
             }
@@ -218,6 +224,9 @@ impl Member {
             let due = due.into_iter().chain(self.flush(flush)).min();
             self.progress.lanes.make_way();
             self.check_finish()?;
+            if self.must_leave_to_later_hosts() {
+                return Ok(Ending::Finished);
+            }
             if Instant::now() >= next_tick {
                 self.tick()?;
                 next_tick = Instant::now() + TICK;
@@ -383,15 +392,23 @@ impl Member {
         }
         self.end_crossing()?;
         if let Some(finish) =
-            self.finish.as_mut().filter(|_| !self.exhausted && self.unplaced.is_empty())
+            self.finish.as_mut().filter(|_| self.exhausted_at.is_none() && self.unplaced.is_empty())
             && self.progress.has_finished()
             && finish.is_reached(&self.consumer, &self.progress.lanes)
         {
             self.crossings().into_iter().for_each(Crossings::trim);
-            self.exhausted = true;
+            self.exhausted_at = Some(Instant::now());
             self.intake.exhausted();
         }
         Ok(())
+    }
+
+    /// A host that started later may have higher ends, and so wait for more of this member's partitions. It
+    /// cannot end its lanes of a crossing meanwhile, and this host's run waits for those. So the member must not
+    /// keep its partitions until the run is over.
+    fn must_leave_to_later_hosts(&self) -> bool {
+        self.crossings().is_some()
+            && self.exhausted_at.is_some_and(|at| at.elapsed() >= STAY_WHEN_FINISHED)
     }
 
     /// Gives the crossing that this source reads its ends, once nothing more will be written to it.

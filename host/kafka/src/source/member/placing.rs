@@ -14,7 +14,7 @@ use crate::source::placement::{Placements, Replaced};
 
 impl Member {
     pub(super) fn place(&mut self) -> anyhow::Result<()> {
-        if !self.exhausted
+        if self.exhausted_at.is_none()
             && !self.unplaced.is_empty()
             && let Some(placements) = self.look_up(&self.unplaced.clone())?
         {

@@ -72,7 +72,8 @@ impl Member {
             tracing::info!(node = &*self.node, "reading {}", summary(&partitions));
         }
         self.progress.lanes.reposition();
-        let placements = if self.exhausted { None } else { self.look_up(&partitions)? };
+        let placements =
+            if self.exhausted_at.is_some() { None } else { self.look_up(&partitions)? };
         let start = |id| placements.as_ref().and_then(|all| all.get(id)).map_or(0, |it| it.start());
         let list = offsets::list(partitions.iter().map(|id| (id, offsets::at(start(id)))));
         // librdkafka keeps a partition paused across assignments, so a partition that is ready must
