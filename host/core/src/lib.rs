@@ -62,7 +62,7 @@ pub use session::{
 };
 pub use settings::{DEFAULT_IN_FLIGHT, Grouping, Limits, Order, QueueSettings, Settings};
 pub use state::{
-    FormerValues, MemoryState, RECEIPTS, Scope, StateStore, Write, Writes, scan_start,
+    FormerValues, MemoryState, RECEIPTS, Scope, StateStore, Write, WriteList, Writes, scan_start,
 };
 pub use system_clock::ClockOffset;
 pub use time::Time;

@@ -10,6 +10,7 @@
 //! writes. It is *done* when it has neither holds nor claims.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::{Finished, Parents, Position, Time};
 
@@ -21,6 +22,28 @@ const CLAIM_WEIGHT: usize = 32;
 pub(crate) struct Ticket {
     block: u32,
     index: u32,
+}
+
+/// Roots that follow one another in one block. There is at least one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Roots {
+    first: Ticket,
+    count: u32,
+}
+
+impl Roots {
+    pub fn one(root: Ticket) -> Self {
+        Self { first: root, count: 1 }
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Ticket> {
+        self.indexes().map(move |index| Ticket { index: index as u32, ..self.first })
+    }
+
+    #[inline]
+    fn indexes(self) -> Range<usize> {
+        self.first.index as usize..(self.first.index + self.count) as usize
+    }
 }
 
 /// The tickets that were issued together.
@@ -134,42 +157,74 @@ impl Ledger {
         }
     }
 
-    /// Claims the roots of a ticket that is held, and adds them to `roots`, which must be empty.
-    /// The caller must make sure that these roots join a cut together.
-    #[inline]
-    pub fn claim_roots(&mut self, ticket: Ticket, roots: &mut Vec<Ticket>) {
-        match self.blocks[ticket.block as usize].kind {
-            Kind::Derived { .. } => self.find_roots(ticket, roots),
-            _ => roots.push(ticket),
+    /// Like [`release`](Self::release) for each ticket, and much quicker.
+    pub fn release_all(&mut self, tickets: &[Ticket]) {
+        for neighbours in tickets.chunk_by(|a, b| a.block == b.block) {
+            let block = &mut self.blocks[neighbours[0].block as usize];
+            if !matches!(block.kind, Kind::Read(_)) {
+                neighbours.iter().for_each(|&ticket| self.release(ticket));
+                continue;
+            }
+            let mut done = 0;
+            for index in neighbours.iter().map(|ticket| ticket.index as usize) {
+                block.release(index);
+                done += usize::from(block.is_done(index));
+            }
+            block.live -= done;
+            self.done += done as u64;
+            if block.live == 0 {
+                self.retire(neighbours[0].block);
+            }
         }
-        roots.iter().for_each(|&root| self.claim(root));
     }
 
-    /// Adds a claim to a root. This can also undo an `unclaim`, as long as
+    /// Claims the roots of tickets that are held, and calls `claimed` with them. The caller must make sure that
+    /// all these roots join a cut together.
+    #[inline]
+    pub fn claim_roots(&mut self, mut tickets: &[Ticket], mut claimed: impl FnMut(Roots)) {
+        while let [first, ..] = *tickets {
+            let is_derived = matches!(self.blocks[first.block as usize].kind, Kind::Derived { .. });
+            let step = u32::from(!is_derived);
+            let follows = |pair: &&[Ticket]| {
+                pair[1].block == first.block && pair[1].index.wrapping_sub(pair[0].index) <= step
+            };
+            let last = tickets.windows(2).take_while(follows).count();
+            let mut claim = |ledger: &mut Self, roots| {
+                ledger.claim(roots);
+                claimed(roots);
+            };
+            if is_derived {
+                self.find_roots(first).into_iter().for_each(|root| claim(self, Roots::one(root)));
+            } else {
+                claim(self, Roots { first, count: tickets[last].index - first.index + 1 });
+            }
+            tickets = &tickets[last + 1..];
+        }
+    }
+
+    /// Adds a claim to each root. This can also undo an `unclaim`, as long as
     /// [`retire_unclaimed`](Self::retire_unclaimed) has not been called since.
     #[inline]
-    pub fn claim(&mut self, root: Ticket) {
-        let block = &mut self.blocks[root.block as usize];
-        if block.is_done(root.index as usize) {
-            block.live += 1;
-            self.done -= u64::from(matches!(block.kind, Kind::Read(_)));
-        }
+    pub fn claim(&mut self, roots: Roots) {
+        let block = &mut self.blocks[roots.first.block as usize];
         block.claims.resize(block.holds.len(), 0);
-        block.claims[root.index as usize] += 1;
-        self.weight += CLAIM_WEIGHT;
+        let undone = block.count_done(roots);
+        block.claims[roots.indexes()].iter_mut().for_each(|claims| *claims += 1);
+        block.live += undone;
+        self.done -= if matches!(block.kind, Kind::Read(_)) { undone as u64 } else { 0 };
+        self.weight += CLAIM_WEIGHT * roots.count as usize;
     }
 
     #[inline]
-    pub fn unclaim(&mut self, root: Ticket) {
-        let block = &mut self.blocks[root.block as usize];
-        block.claims[root.index as usize] -= 1;
-        self.weight -= CLAIM_WEIGHT;
-        if block.is_done(root.index as usize) {
-            block.live -= 1;
-            self.done += u64::from(matches!(block.kind, Kind::Read(_)));
-            if block.live == 0 {
-                self.unclaimed.push(root.block);
-            }
+    pub fn unclaim(&mut self, roots: Roots) {
+        let block = &mut self.blocks[roots.first.block as usize];
+        block.claims[roots.indexes()].iter_mut().for_each(|claims| *claims -= 1);
+        let done = block.count_done(roots);
+        block.live -= done;
+        self.done += if matches!(block.kind, Kind::Read(_)) { done as u64 } else { 0 };
+        self.weight -= CLAIM_WEIGHT * roots.count as usize;
+        if block.live == 0 {
+            self.unclaimed.push(roots.first.block);
         }
     }
 
@@ -185,15 +240,27 @@ impl Ledger {
         }
     }
 
-    /// Whether a flowfile of the root is still in the flow.
+    /// Whether a flowfile of any of the roots is still in the flow.
     #[inline]
-    pub fn is_held(&self, root: Ticket) -> bool {
-        self.blocks[root.block as usize].holds[root.index as usize] > 0
+    pub fn is_any_held(&self, roots: Roots) -> bool {
+        let holds = &self.blocks[roots.first.block as usize].holds[roots.indexes()];
+        holds.iter().fold(0, |any, holds| any | holds) > 0
     }
 
+    /// Whether roots that have had a claim are all done.
     #[inline]
-    pub fn is_done(&self, root: Ticket) -> bool {
-        self.blocks[root.block as usize].is_done(root.index as usize)
+    pub fn are_done(&self, roots: Roots) -> bool {
+        let block = &self.blocks[roots.first.block as usize];
+        block.live == 0 || block.count_done(roots) == roots.count as usize
+    }
+
+    /// The positions of the roots, in order. A tick has none.
+    #[inline]
+    pub fn positions(&self, roots: Roots) -> &[Position] {
+        match &self.blocks[roots.first.block as usize].kind {
+            Kind::Read(read) => &read.positions[roots.indexes()],
+            _ => &[],
+        }
     }
 
     /// The set of source records that are done, cut off after `max_ranges` ranges. Returns `None`
@@ -212,8 +279,9 @@ impl Ledger {
             if run_start.is_none() && passed_done == self.done {
                 return Some(Finished::new(Position(0), runs));
             }
-            // A block in which nothing is done can only end a run, at its first record.
-            let rows = if block.live == block.holds.len() { 1 } else { block.holds.len() };
+            // If all of a block's records are done, or none is, only the first can begin or end a run.
+            let is_uniform = block.live == 0 || block.live == block.holds.len();
+            let rows = if is_uniform { 1 } else { block.holds.len() };
             for (row, &position) in read.positions[..rows].iter().enumerate() {
                 if block.is_done(row) {
                     run_start = run_start.or(Some(position));
@@ -309,17 +377,17 @@ impl Ledger {
         })
     }
 
-    /// Adds the roots of a derived ticket to `roots`. Each derived ticket is expanded only once,
+    /// The roots of a derived ticket. Each derived ticket is expanded only once,
     /// and later calls get its stand-in. So when a merge is split again, each further piece costs
     /// one root and not all of them.
-    fn find_roots(&mut self, ticket: Ticket, roots: &mut Vec<Ticket>) {
+    fn find_roots(&mut self, ticket: Ticket) -> Vec<Ticket> {
         let mut stand_in = ticket;
         while let Kind::Derived { parents, stand_ins } = &self.blocks[stand_in.block as usize].kind
         {
             let index = stand_in.index as usize;
             stand_in = stand_ins.get(index).copied().flatten().unwrap_or(parents.of(index)[0]);
         }
-        let mut open = vec![ticket];
+        let (mut open, mut roots) = (vec![ticket], Vec::new());
         while let Some(next) = open.pop() {
             let Kind::Derived { parents, stand_ins } = &mut self.blocks[next.block as usize].kind
             else {
@@ -336,6 +404,7 @@ impl Ledger {
                 }
             }
         }
+        roots
     }
 
     fn issue(&mut self, tickets: usize, kind: Kind) -> Issue {
@@ -356,8 +425,7 @@ impl Ledger {
     #[inline]
     fn count_down(&mut self, ticket: Ticket) -> bool {
         let block = &mut self.blocks[ticket.block as usize];
-        let count = &mut block.holds[ticket.index as usize];
-        *count = count.checked_sub(1).expect("a ticket is released once for each hold");
+        block.release(ticket.index as usize);
         if !block.is_done(ticket.index as usize) {
             return false;
         }
@@ -403,6 +471,19 @@ impl Ledger {
 }
 
 impl Block {
+    #[inline]
+    fn release(&mut self, index: usize) {
+        let count = &mut self.holds[index];
+        *count = count.checked_sub(1).expect("a ticket is released once for each hold");
+    }
+
+    /// The block must have had a claim.
+    #[inline]
+    fn count_done(&self, roots: Roots) -> usize {
+        let counts = self.holds[roots.indexes()].iter().zip(&self.claims[roots.indexes()]);
+        counts.filter(|&(holds, claims)| holds | claims == 0).count()
+    }
+
     #[inline]
     fn is_done(&self, index: usize) -> bool {
         self.holds[index] == 0 && self.claims.get(index).is_none_or(|&claims| claims == 0)

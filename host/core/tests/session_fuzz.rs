@@ -325,7 +325,9 @@ impl Ledger {
             assert_eq!(made, expected);
         }
         let writes = self.writes.iter().filter(|(input, _)| settled.contains(input));
-        assert!(report.writes().map(|write| &write.key[..]).eq(writes.map(|(_, key)| &key[..])));
+        assert!(
+            report.writes().iter().map(|write| &write.key[..]).eq(writes.map(|(_, key)| &key[..]))
+        );
     }
 }
 

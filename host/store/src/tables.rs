@@ -99,7 +99,7 @@ impl TableBuild {
         if writes.is_empty() {
             return Ok(());
         }
-        let writes = Writes { scope: self.scope(table), writes };
+        let writes = Writes { scope: self.scope(table), writes: writes.into() };
         self.store(Some(writes), vec![(rows_note(table), rows.to_le_bytes().into())])
     }
 

@@ -16,8 +16,9 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
-use crate::ticket::{Ledger, Ticket};
-use crate::{Finished, LaneId, Pack, Write};
+use crate::session::SessionWrites;
+use crate::ticket::{Ledger, Roots, Ticket};
+use crate::{Finished, LaneId, Pack, WriteList};
 
 /// How many times a cut is shrunk to fit its limit of ranges before it leaves out every log entry.
 /// The next save tries again.
@@ -27,8 +28,8 @@ const MAX_SHRINKS: usize = 8;
 #[derive(Default)]
 pub(crate) struct TakeLog {
     takes: VecDeque<Take>,
-    /// The writes of `takes`, in the order made.
-    writes: VecDeque<Write>,
+    /// The writes of `takes` in the order made, with a list and its lane for each session.
+    writes: VecDeque<(LaneId, WriteList)>,
     /// The packs of each entry that has any.
     packs: VecDeque<Vec<Pack>>,
     /// What has joined the cuts of rolling lanes, and waits for a roll: first the part for the roll
@@ -41,8 +42,9 @@ pub(crate) struct TakeLog {
 struct Take {
     /// A replay shares the state of the lane that it came from, so a log can have several lanes.
     lane: LaneId,
-    /// The ticket of the source record or tick that the node's input descends from.
-    root: Ticket,
+    /// The tickets of the source records or the tick that the node's inputs descend from. An entry has more than one
+    /// only within a unit.
+    roots: Roots,
     /// How many of the log's `writes` belong to this entry.
     writes: u32,
     /// Whether a cut may end after this entry. A *unit* is a run of entries that must join a cut
@@ -54,11 +56,17 @@ struct Take {
     has_packs: bool,
 }
 
+impl Take {
+    fn records(self) -> impl Iterator<Item = Root> {
+        self.roots.iter().map(move |root| (self.lane, root))
+    }
+}
+
 /// Consecutive entries of one lane that have left a log for a cut.
 pub(crate) struct Taken {
     pub lane: LaneId,
     pub inputs: usize,
-    pub writes: Vec<Write>,
+    pub writes: Vec<WriteList>,
     pub packs: Vec<Pack>,
 }
 
@@ -71,68 +79,62 @@ pub(crate) struct LaneProgress<'a> {
 }
 
 impl TakeLog {
-    /// Notes that a session has taken these inputs, each a row and its ticket, in order of row.
-    /// Each write comes with the row that made it.
+    /// Notes that a session has taken the inputs in these rows, which are in order and have these tickets.
     pub fn record(
         &mut self,
-        lane: LaneId,
-        ledger: &mut Ledger,
-        inputs: impl Iterator<Item = (u32, Ticket)>,
-        writes: Vec<(u32, Write)>,
+        (lane, ledger): (LaneId, &mut Ledger),
+        (rows, tickets): (&[u32], &[Ticket]),
+        SessionWrites { list, inputs: writers, sorted_inputs }: SessionWrites,
     ) {
-        // A cut may end after a row if the rows up to it made exactly the first so many writes.
-        let mut rows: Vec<_> = writes.iter().map(|(row, _)| *row).collect();
-        rows.sort_unstable();
-        let (mut count, mut highest_writer, mut roots) = (0, 0, Vec::new());
-        let mut last_ticket = None;
-        for (row, ticket) in inputs {
-            let before = count;
-            while rows.get(count) == Some(&row) {
-                highest_writer = highest_writer.max(writes[count].0);
-                count += 1;
+        let (mut taken, mut written, mut highest_writer) = (0, 0, 0);
+        for pieces in tickets.chunk_by(|a, b| a == b) {
+            taken += pieces.len();
+            let (row, before) = (rows[taken - 1], written);
+            while sorted_inputs.get(written).is_some_and(|&writer| writer <= row) {
+                highest_writer = highest_writer.max(writers[written]);
+                written += 1;
             }
-            if last_ticket.replace(ticket) != Some(ticket) {
-                ledger.claim_roots(ticket, &mut roots);
-                for &root in &roots {
-                    self.takes.push_back(Take {
-                        lane,
-                        root,
-                        writes: 0,
-                        ends_unit: false,
-                        inputs: 0,
-                        has_packs: false,
-                    });
-                }
-                roots.clear();
-            }
-            let last = self.takes.back_mut().expect("every ticket has a root");
-            last.writes += (count - before) as u32;
-            last.inputs += 1;
+            let last = self.push((lane, ledger), &pieces[..1]).expect("every ticket has a root");
+            (last.writes, last.inputs) = ((written - before) as u32, pieces.len() as u32);
+            // A cut may end after a row if the rows up to it made exactly the first so many writes.
             last.ends_unit = highest_writer <= row;
         }
-        assert_eq!(count, writes.len(), "only inputs that were taken keep their writes");
-        self.writes.extend(writes.into_iter().map(|(_, write)| write));
+        assert_eq!(written, list.len(), "only inputs that were taken keep their writes");
+        self.writes.extend((written > 0).then_some((lane, list)));
     }
 
-    pub fn len(&self) -> usize {
-        self.takes.len()
+    /// Like [`record`](Self::record), for inputs that are one unit, and have made the writes and packs together.
+    pub fn record_unit(
+        &mut self,
+        (lane, ledger): (LaneId, &mut Ledger),
+        tickets: &[Ticket],
+        writes: WriteList,
+        packs: Vec<Pack>,
+    ) {
+        let Some(last) = self.push((lane, ledger), tickets) else { return };
+        (last.writes, last.inputs) = (writes.len() as u32, tickets.len() as u32);
+        (last.ends_unit, last.has_packs) = (true, !packs.is_empty());
+        self.writes.extend((!writes.is_empty()).then_some((lane, writes)));
+        self.packs.extend((!packs.is_empty()).then_some(packs));
     }
 
-    /// Makes one unit of the entries from `start` on, and gives it these packs.
-    pub fn tie(&mut self, start: usize, packs: Vec<Pack>) {
-        let mut unit = self.takes.range_mut(start..);
-        let Some(last) = unit.next_back() else { return };
-        last.has_packs = !packs.is_empty();
-        unit.for_each(|take| take.ends_unit = false);
-        self.packs.extend(Some(packs).filter(|packs| !packs.is_empty()));
+    /// Adds blank entries that claim the roots of the tickets, and returns the last of them.
+    #[inline]
+    fn push(&mut self, (lane, ledger): (LaneId, &mut Ledger), of: &[Ticket]) -> Option<&mut Take> {
+        ledger.claim_roots(of, |roots| {
+            let (writes, inputs, ends_unit, has_packs) = Default::default();
+            self.takes.push_back(Take { lane, roots, writes, ends_unit, inputs, has_packs });
+        });
+        self.takes.back_mut().filter(|_| !of.is_empty())
     }
 
     pub fn is_empty(&self) -> bool {
         self.takes.is_empty() && self.sealed.is_empty() && self.withheld.is_empty()
     }
 
-    pub fn writes(&self) -> impl Iterator<Item = &Write> {
-        self.sealed.iter().chain(&self.withheld).flat_map(|run| &run.writes).chain(&self.writes)
+    pub fn writes(&self) -> impl Iterator<Item = &WriteList> {
+        let joined = self.sealed.iter().chain(&self.withheld).flat_map(|run| &run.writes);
+        joined.chain(self.writes.iter().map(|(_, writes)| writes))
     }
 
     /// Keeps entries that have joined a cut until their lane's next roll.
@@ -158,9 +160,7 @@ impl TakeLog {
 
     /// Removes the lane's entries and their writes from the log.
     pub fn withdraw(&mut self, lane: LaneId) {
-        let mut owners =
-            self.takes.iter().flat_map(|take| std::iter::repeat_n(take.lane, take.writes as usize));
-        self.writes.retain(|_| owners.next() != Some(lane));
+        self.writes.retain(|(owner, _)| *owner != lane);
         let mut owners = self.takes.iter().filter(|take| take.has_packs).map(|take| take.lane);
         self.packs.retain(|_| owners.next() != Some(lane));
         self.takes.retain(|take| take.lane != lane);
@@ -175,20 +175,19 @@ impl TakeLog {
 
     /// Removes the first `takes` entries.
     fn remove(&mut self, takes: usize) -> Vec<Taken> {
-        let mut runs: Vec<Taken> = Vec::new();
-        for take in self.takes.drain(..takes).filter(|take| take.inputs > 0) {
-            if runs.last().is_none_or(|run| run.lane != take.lane) {
-                runs.push(Taken { lane: take.lane, inputs: 0, writes: vec![], packs: vec![] });
+        let mut runs = Vec::new();
+        for run in self.takes.make_contiguous()[..takes].chunk_by(|a, b| a.lane == b.lane) {
+            let sum = |of: fn(&Take) -> u32| run.iter().map(|it| of(it) as usize).sum::<usize>();
+            let packs = self.packs.drain(..sum(|take| take.has_packs.into())).flatten().collect();
+            let (mut writes, mut left) = (Vec::new(), sum(|take| take.writes));
+            while let Some((_, whole)) = self.writes.pop_front_if(|(_, it)| it.len() <= left) {
+                left -= whole.len();
+                writes.push(whole);
             }
-            let run = runs.last_mut().expect("it was added above");
-            run.inputs += take.inputs as usize;
-            if take.writes > 0 {
-                run.writes.extend(self.writes.drain(..take.writes as usize));
-            }
-            if take.has_packs {
-                run.packs.extend(self.packs.pop_front().into_iter().flatten());
-            }
+            writes.extend((left > 0).then(|| self.writes[0].1.split_off_first(left)));
+            runs.push(Taken { lane: run[0].lane, inputs: sum(|take| take.inputs), writes, packs });
         }
+        self.takes.drain(..takes);
         runs
     }
 }
@@ -199,12 +198,12 @@ pub(crate) fn join(lanes: &mut [LaneProgress<'_>], logs: &mut [&mut TakeLog]) ->
     let mut draft = Draft::new(lanes, logs);
     let mut shrinks = 0;
     let sets = loop {
-        let partly_outside = draft.records_where(|lane, _, root| !lane.ledger.is_done(root));
+        let partly_outside = draft.records_where(|lane, _, roots| !lane.ledger.are_done(roots));
         draft.exclude(partly_outside);
         let sets: Vec<_> = draft.lanes.iter().map(LaneProgress::extended).collect();
-        let left_out = draft.records_where(|lane, index, root| {
-            let is_missing = |position| !sets[index].contains(position);
-            lane.ledger.position(root).is_some_and(is_missing)
+        let left_out = draft.records_where(|lane, index, roots| {
+            let (set, highest_first) = (&sets[index], lane.ledger.positions(roots).iter().rev());
+            highest_first.take_while(|&&it| it >= set.position()).any(|&it| !set.contains(it))
         });
         if left_out.is_empty() {
             break sets;
@@ -252,24 +251,24 @@ impl<'a, 'b> Draft<'a, 'b> {
         let mut lengths = Vec::new();
         for log in &logs {
             let has_finished =
-                |take: &&Take| !lanes[index_of(lanes, take.lane)].ledger.is_held(take.root);
+                |take: &&Take| !lanes[index_of(lanes, take.lane)].ledger.is_any_held(take.roots);
             let length = log.whole_units(log.takes.iter().take_while(has_finished).count());
             for take in log.takes.range(..length) {
-                lanes[index_of(lanes, take.lane)].ledger.unclaim(take.root);
+                lanes[index_of(lanes, take.lane)].ledger.unclaim(take.roots);
             }
             lengths.push(length);
         }
         Self { lanes, logs, lengths }
     }
 
-    /// The records in the prefixes that pass a test, which is given the lane and its index.
-    fn records_where(&self, test: impl Fn(&LaneProgress<'_>, usize, Ticket) -> bool) -> Vec<Root> {
+    /// The records of the prefixes' entries that pass a test, which is given the lane and its index.
+    fn records_where(&self, test: impl Fn(&LaneProgress<'_>, usize, Roots) -> bool) -> Vec<Root> {
         let mut found = Vec::new();
         for (log, &length) in self.logs.iter().zip(&self.lengths) {
             for take in log.takes.range(..length) {
                 let index = index_of(self.lanes, take.lane);
-                if test(&self.lanes[index], index, take.root) {
-                    found.push((take.lane, take.root));
+                if test(&self.lanes[index], index, take.roots) {
+                    found.extend(take.records());
                 }
             }
         }
@@ -284,7 +283,7 @@ impl<'a, 'b> Draft<'a, 'b> {
         }
         let first_places = |(log, &length): (&&TakeLog, &usize)| {
             let takes = log.takes.range(..length).enumerate().rev();
-            takes.map(|(place, take)| ((take.lane, take.root), place)).collect()
+            takes.flat_map(|(place, take)| take.records().map(move |it| (it, place))).collect()
         };
         let first_places: Vec<HashMap<Root, usize>> =
             self.logs.iter().zip(&self.lengths).map(first_places).collect();
@@ -297,8 +296,8 @@ impl<'a, 'b> Draft<'a, 'b> {
                 };
                 let shorter = log.whole_units(place);
                 for take in log.takes.range(shorter..*length) {
-                    self.lanes[index_of(self.lanes, take.lane)].ledger.claim(take.root);
-                    excluded.push((take.lane, take.root));
+                    self.lanes[index_of(self.lanes, take.lane)].ledger.claim(take.roots);
+                    excluded.extend(take.records());
                 }
                 *length = shorter;
             }

@@ -20,7 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{Completeness, Cut, Finished, LaneId, Output, Pack, RollId, Time, Write, Writes};
+use crate::{Completeness, Cut, Finished, LaneId, Output, Pack, RollId, Time, Writes};
 
 /// How long a lane is read between two sealed cuts.
 const INTERVAL: Duration = Duration::from_millis(100);
@@ -149,6 +149,10 @@ impl Transactions {
         }
     }
 
+    pub fn set_budget(&mut self, budget: usize) {
+        self.budget = budget;
+    }
+
     /// Has the end of each lane committed, even if its last cut brings nothing new.
     pub fn commit_ends(&mut self) {
         self.commits_ends = true;
@@ -170,7 +174,7 @@ impl Transactions {
     /// Adds writes of the source's own to the lane's open cut, such as deletions of expired keys.
     pub fn handle_writes(&mut self, lane: LaneId, writes: Writes) {
         if let Some(Lane { open, .. }) = self.lanes.get_mut(&lane) {
-            open.weight += writes.writes.iter().map(Write::logged_weight).sum::<usize>();
+            open.weight += writes.writes.logged_weight();
             open.writes.push(writes);
         }
     }

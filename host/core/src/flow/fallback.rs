@@ -164,7 +164,7 @@ impl Flow {
     pub(super) fn note_writes(&mut self, running: &Running, report: &Report) {
         if let Some(probation) = &mut self.node_mut(running.node).probation {
             probation.has_written_state |=
-                !report.writes.is_empty() && running.version >= probation.first_version;
+                !report.writes().is_empty() && running.version >= probation.first_version;
         }
     }
 

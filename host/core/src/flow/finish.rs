@@ -89,7 +89,7 @@ impl Flow {
         report: &mut Report,
     ) -> (usize, usize) {
         let tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
-        self.record_takes(running, tags, report);
+        self.record_takes(running, &tickets, report);
         self.keep_outputs(running, tags, report);
         self.count_for_roll(running, report);
         self.apply_part_result(tally, running, tags, report);
@@ -130,52 +130,75 @@ impl Flow {
             }
         }
 
-        let (mut settled, mut records, mut removed) = (0, 0, 0);
-        let mut bytes = running.batch.content_size();
+        let settled: Vec<Ticket> = match report.has_settled_all() {
+            true => tickets,
+            false => report.settled().map(|row| tickets[row]).collect(),
+        };
+        self.lane_mut(running.lane).ledger.release_all(&settled);
+        let records = self.count_inputs(tally, running, report, (&has_output, continued));
+        (settled.len(), records)
+    }
+
+    /// Notes the settled inputs in the node's statistics, in provenance and, if they are ticks, in the lane. Returns
+    /// how many were records. An input that is `continued` counts only when its last remainder is done.
+    fn count_inputs(
+        &mut self,
+        tally: &mut Tally,
+        running: &Running,
+        report: &Report,
+        (has_output, continued): (&[bool], Option<usize>),
+    ) -> usize {
+        let spec = &running.wiring.spec;
         // What a part settles with no output has gone into a pack, or was a mark, and is not dropped.
-        let may_drop = running.wiring.spec.part_of.is_none();
-        let keeps_inputs = running.wiring.spec.keeps_inputs();
-        let (tells_steps, mut had_tick, mut had_mark_tick) = (self.tells_steps, false, false);
-        let lane = self.lane_mut(running.lane);
-        let packs = running.wiring.packs(lane);
-        for (row, record) in running.batch.iter().enumerate() {
-            if report.fates[row] != Fate::Settled {
-                bytes -= record.content().size();
-                continue;
-            }
-            settled += 1;
-            lane.ledger.release(tickets[row]);
-            if continued == Some(row) {
-                // An input with a remainder is counted only once, when its last remainder is done.
-                bytes -= record.content().size();
-                continue;
-            }
-            if record.is_mark_tick() {
-                had_mark_tick = true;
-            } else if record.is_tick() {
-                lane.ticking.remove(&running.node);
-                had_tick = true;
+        let may_drop = spec.part_of.is_none();
+        let packs = running.wiring.packs(&self.lanes[&running.lane]);
+        let are_all_done = report.has_settled_all() && continued.is_none();
+        let is_done = |row: usize| report.fates[row] == Fate::Settled && continued != Some(row);
+        let (mut records, mut bytes, mut without_output) = (0, 0, 0);
+        let (mut end, mut had_tick, mut had_mark_tick) = (0, false, false);
+        for Parcel { batch, tags, .. } in &running.parcels {
+            let start = end;
+            end += tags.len();
+            let (done, done_bytes) = if are_all_done {
+                (tags.len(), batch.content_size())
             } else {
-                records += 1;
-                removed += u64::from(may_drop && !keeps_inputs && !has_output[row]);
+                let done = (start..).zip(batch.iter()).filter(|(row, _)| is_done(*row));
+                done.fold((0, 0), |(count, bytes), (_, it)| {
+                    (count + 1, bytes + it.content().size())
+                })
+            };
+            // Each tick is a parcel of its own.
+            let tick = (tags.len() == 1).then(|| batch.get(0)).filter(|record| record.is_tick());
+            match tick {
+                None => (records, bytes) = (records + done, bytes + done_bytes),
+                Some(tick) if tick.is_mark_tick() => had_mark_tick |= done > 0,
+                Some(_) => had_tick |= done > 0,
             }
-            if tells_steps && !has_output[row] && (may_drop || (packs && !record.is_tick())) {
-                tally.removed.push(tags[row].id);
+            if may_drop || (packs && tick.is_none()) {
+                let rows = (start..end).zip(tags).zip(&has_output[start..end]);
+                let ended = rows.filter(|&((row, _), has_output)| {
+                    !has_output && (are_all_done || is_done(row))
+                });
+                let before = tally.removed.len();
+                tally.removed.reserve(tags.len());
+                tally.removed.extend(ended.map(|((_, tag), _)| tag.id));
+                without_output += if tick.is_none() { tally.removed.len() - before } else { 0 };
             }
         }
 
         if had_tick {
+            self.lane_mut(running.lane).ticking.remove(&running.node);
             let wants_another = report.wants_tick_again && !had_mark_tick;
             self.note_settled_tick(running.node, wants_another, tally.now);
         }
         if had_mark_tick {
             self.end_mark_tick(running.node, running.lane, !report.wants_tick_again);
         }
-        let node = self.node_mut(running.node);
-        node.stats.records_in += records;
-        node.stats.bytes_in += bytes;
-        node.stats.removed += removed;
-        (settled, records as usize)
+        let stats = &mut self.node_mut(running.node).stats;
+        stats.records_in += records as u64;
+        stats.bytes_in += bytes;
+        stats.removed += if may_drop && !spec.keeps_inputs() { without_output as u64 } else { 0 };
+        records
     }
 
     /// Counts the records that a sink has written and that another node has counted as failed.

@@ -13,7 +13,7 @@ use super::Flow;
 use super::lane::Reading;
 use crate::{
     Arrival, BatchBuilder, Content, CrossingShape, Entry, HostFault, LaneId, NodeId, NodeSpec,
-    Pack, PartKind, Position, Scope, Time, Transport, Write, Writes,
+    Pack, PartKind, Position, Scope, Time, Transport, Write, WriteList, Writes,
 };
 
 /// How many stored packs are read at a time.
@@ -145,7 +145,7 @@ impl Flow {
             let finished = &self.lanes.get(&crossing.lane)?.setup.finished;
             let is_finished = |number: &u64| finished.contains(Position(*number));
             let numbers = crossing.stored.extract_if(..finished.end().0, is_finished);
-            let writes: Vec<_> = numbers.map(|number| write(number, None)).collect();
+            let writes: WriteList = numbers.map(|number| write(number, None)).collect();
             (!writes.is_empty())
                 .then(|| (crossing.lane, Writes { scope: crossing.scope.clone(), writes }))
         };

@@ -97,7 +97,7 @@ impl Flow {
         }
         let ledger = &mut self.lane_mut(tally.lane).ledger;
         match route.readers.len().checked_sub(usize::from(gives_holds)) {
-            None => tickets.iter().for_each(|&ticket| ledger.release(ticket)),
+            None => ledger.release_all(&tickets),
             Some(0) => {}
             Some(more) => tickets.iter().for_each(|&ticket| ledger.hold(ticket, more)),
         }

@@ -16,11 +16,12 @@ use super::lane::{Lane, Reading};
 use super::node::Wiring;
 use super::{Flow, Running, rolls};
 use crate::commit::{LaneProgress, TakeLog, Taken, join};
-use crate::queue::Tag;
 use crate::session::Fate;
 use crate::state::Table;
+use crate::ticket::Ticket;
 use crate::{
-    Completeness, Cut, LaneId, LaneSetup, Pack, RECEIPTS, Report, Scope, Time, Write, Writes,
+    Completeness, Cut, LaneId, LaneSetup, Pack, RECEIPTS, Report, Scope, Time, Write, WriteList,
+    Writes,
 };
 
 /// Progress to make lasting: first store the writes, and then hand the cuts to their sources.
@@ -104,7 +105,7 @@ impl Flow {
         let (mut cuts, appends) = self.cut_lanes();
         self.advance_rolls(&mut cuts, now);
         for (lane, deletions) in self.finished_packs() {
-            self.lane_mut(lane).other_bytes += weight(&deletions.writes);
+            self.lane_mut(lane).other_bytes += deletions.writes.weight();
             self.storable.push((lane, deletions));
         }
         let mut closed = Vec::new();
@@ -145,8 +146,8 @@ impl Flow {
     pub fn log_receipt(&mut self, save: &mut Save, id: LaneId, receipt: Write) {
         let Some(name) = self.lanes.get(&id).map(|lane| lane.name.clone()) else { return };
         let (table, number) = (self.map(&RECEIPTS.into(), None, name.text()), self.saves);
-        table.commit([&receipt].into_iter());
-        let writes = Writes { scope: table.scope.clone(), writes: vec![receipt] };
+        let writes = Writes { scope: table.scope.clone(), writes: vec![receipt].into() };
+        table.commit(&writes.writes);
         let lane = self.lane_mut(id);
         lane.uncommitted.push_back((number, writes.clone()));
         let index = save.cuts.iter().position(|cut| cut.lane == id).unwrap_or_else(|| {
@@ -168,7 +169,7 @@ impl Flow {
                 None => self.admit_stored_packs(stored, began),
             }
             if let Some(lane) = self.lanes.get_mut(&owner) {
-                lane.other_bytes -= weight(writes);
+                lane.other_bytes -= writes.weight();
             }
         }
         closed.into_iter().for_each(|lane| self.withdraw(lane));
@@ -181,7 +182,7 @@ impl Flow {
         let Some(lane) = self.lanes.get_mut(&lane_id) else { return false };
         while let Some((_, writes)) = lane.uncommitted.pop_front_if(|(cut, _)| *cut <= number) {
             // They count again, so that a store that fails stops the reading.
-            lane.other_bytes += weight(&writes.writes);
+            lane.other_bytes += writes.writes.weight();
             self.storable.push((lane_id, writes));
             self.dirty = true;
         }
@@ -238,7 +239,7 @@ impl Flow {
     pub(super) fn take_up_unlogged(&mut self, lane: LaneId, Writes { scope, writes }: Writes) {
         let name = self.lanes[&lane].name.clone();
         let table = self.map(&scope.node, None, name.text());
-        table.commit(writes.iter());
+        table.commit(&writes);
         self.lane_mut(lane)
             .uncommitted
             .push_back((0, Writes { scope: table.scope.clone(), writes }));
@@ -246,29 +247,44 @@ impl Flow {
 
     /// Shows a stateful node's writes to later sessions, and logs the inputs that it has taken.
     /// Call it before the inputs' holds are released.
-    pub(super) fn record_takes(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
+    pub(super) fn record_takes(
+        &mut self,
+        running: &Running,
+        tickets: &[Ticket],
+        report: &mut Report,
+    ) {
         if !running.wiring.logs_takes() {
             return;
         }
         let (node, name) =
             (&running.wiring.spec.name, self.lanes[&running.lane].name.text().clone());
         let writes = std::mem::take(&mut report.writes);
-        self.table(&running.wiring, &name).commit(writes.iter().map(|(_, write)| write));
+        self.table(&running.wiring, &name).commit(&writes.list);
         let lane = self.lanes.get_mut(&running.lane).expect("a lane's sessions end with it");
-        lane.other_bytes += writes.iter().map(|(_, write)| write.weight()).sum::<usize>();
+        lane.other_bytes += writes.list.weight();
+
+        let (rows, of_rows): (Vec<u32>, Vec<Ticket>);
+        let tickets = if report.has_settled_all() {
+            rows = (0..tickets.len() as u32).collect();
+            tickets
+        } else {
+            // A rolling sink's log counts the records that it has written, and so none that it refused.
+            let rolls = running.wiring.spec.rolls_after.is_some();
+            let counts = |&row: &u32| !rolls || report.fates[row as usize] == Fate::Settled;
+            (rows, of_rows) =
+                report.taken().filter(counts).map(|row| (row, tickets[row as usize])).unzip();
+            &of_rows
+        };
         let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
-        // A rolling sink's log counts the records that it has written, and so none that it refused.
-        let rolls = running.wiring.spec.rolls_after.is_some();
-        let taken =
-            report.taken().filter(|&row| !rolls || report.fates[row as usize] == Fate::Settled);
-        let taken = taken.map(|row| (row, tags[row as usize].ticket));
-        let log = &mut state.expect("it was made above").log;
-        let start = log.len();
-        log.record(running.lane, &mut lane.ledger, taken, writes);
-        // A part's writes and packs are the work of all its inputs together.
-        if let Some(result) = &mut report.part_result {
-            lane.other_bytes += packs_weight(&result.packs);
-            log.tie(start, std::mem::take(&mut result.packs));
+        let (log, owner) =
+            (&mut state.expect("it was made above").log, (running.lane, &mut lane.ledger));
+        match &mut report.part_result {
+            None => log.record(owner, (&rows, tickets), writes),
+            // A part's writes and packs are the work of all its inputs together.
+            Some(result) => {
+                lane.other_bytes += packs_weight(&result.packs);
+                log.record_unit(owner, tickets, writes.list, std::mem::take(&mut result.packs));
+            }
         }
     }
 
@@ -287,7 +303,7 @@ impl Flow {
             let uncommitted = self.lanes.values().flat_map(|lane| &lane.uncommitted);
             let cut = storing.chain(storable).chain(uncommitted.map(|(_, writes)| writes));
             let cut = cut.filter(|writes| writes.scope == state.table.scope);
-            state.table.replace(cut.flat_map(|writes| &writes.writes).chain(state.log.writes()));
+            state.table.replace(cut.map(|writes| &writes.writes).chain(state.log.writes()));
         }
         self.forget_idle_states();
     }
@@ -318,7 +334,7 @@ impl Flow {
                         own.other_bytes -= packs_weight(&packs);
                         if let Some(crossing) = self.local_crossings.get_mut(&node) {
                             let writes = crossing.store(packs);
-                            own.other_bytes += weight(&writes.writes);
+                            own.other_bytes += writes.writes.weight();
                             self.storable.push((owner, writes));
                             stores_locally = true;
                         } else if let Some((id, lane)) =
@@ -330,26 +346,29 @@ impl Flow {
                                 .extend(packs);
                         }
                     }
-                    let writes = Writes { scope: scope.clone(), writes };
+                    let own = |writes| Writes { scope: scope.clone(), writes };
                     match (stores_for.clone(), logger) {
                         (Some(node), _) => {
                             appends.push(QueueAppend { lane: owner, node, records: inputs });
                             stores_locally = true;
                         }
-                        (None, _) if writes.writes.is_empty() => {}
+                        (None, _) if writes.is_empty() => {}
                         (None, None) => {
-                            self.storable.push((owner, writes));
+                            self.storable.extend(writes.into_iter().map(|it| (owner, own(it))));
                             stores_locally = true;
                         }
                         (None, Some(logger)) => {
                             // The source has a bound of its own on what it has not committed.
                             for (_, lane) in lanes.iter_mut().filter(|(id, _)| *id == owner) {
-                                lane.other_bytes -= weight(&writes.writes);
+                                lane.other_bytes -=
+                                    writes.iter().map(WriteList::weight).sum::<usize>();
                             }
                             let (id, lane) = &mut lanes[logger];
-                            lane.uncommitted.push_back((number, writes.clone()));
                             let cut = cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
-                            cut.writes.push(writes);
+                            for writes in writes.into_iter().map(own) {
+                                lane.uncommitted.push_back((number, writes.clone()));
+                                cut.writes.push(writes);
+                            }
                         }
                     }
                 }
@@ -445,10 +464,6 @@ impl Lane {
     fn logs(&self, node: &Arc<str>) -> bool {
         self.setup.logged.contains(node)
     }
-}
-
-pub(super) fn weight(writes: &[Write]) -> usize {
-    writes.iter().map(Write::weight).sum()
 }
 
 pub(super) fn packs_weight(packs: &[Pack]) -> usize {

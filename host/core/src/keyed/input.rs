@@ -84,7 +84,7 @@ fn take_all(
     let (inputs, terms) = (session.batch().clone(), session.input_terms().clone());
     let mut timing = keying.event_time.map(|it| Timing::load(session, &terms, it)).transpose()?;
     let mut way = match terms.crossing {
-        Some(shape) => Way::Packed(Packer::new(session, shape, terms.roster.as_deref())),
+        Some(shape) => Way::Packed(Packer::new(&inputs, shape)),
         None => Way::Direct(Assembler::new(&inputs, inputs.len()).into(), Vec::new()),
     };
 
@@ -105,7 +105,7 @@ fn take_all(
                 let fits = way.check(record, event);
                 if fits.is_ok() {
                     timing.iter_mut().for_each(|timing| timing.stamp(row, record, &mut event));
-                    way.push(row, record, event)?;
+                    way.push(row, event);
                 }
                 fits
             }
@@ -131,7 +131,7 @@ fn take_all(
         }
         Way::Packed(packer) => {
             let status = timing.as_mut().and_then(Timing::status_to_send);
-            result.packs = packer.finish(status);
+            result.packs = packer.finish(session, terms.roster.as_deref(), status)?;
         }
     }
     timing.into_iter().for_each(|timing| timing.store(session, last));
@@ -171,7 +171,7 @@ enum Way<'a> {
     Packed(Packer<'a>),
 }
 
-impl Way<'_> {
+impl<'a> Way<'a> {
     fn check(&self, record: Record<'_>, event: EventFields<'_>) -> Result<(), RecordError> {
         match self {
             Self::Direct(..) => Ok(()),
@@ -179,20 +179,14 @@ impl Way<'_> {
         }
     }
 
-    fn push(
-        &mut self,
-        row: usize,
-        record: Record<'_>,
-        event: EventFields<'_>,
-    ) -> Result<(), Abort> {
+    fn push(&mut self, row: usize, event: EventFields<'a>) {
         match self {
             Self::Direct(records, parents) => {
                 records.push(row);
                 records.edit_last(&[row as u32], &Edits { event: Some(event), ..Edits::default() });
                 parents.push(row as u32);
-                Ok(())
             }
-            Self::Packed(packer) => Ok(packer.push(row, record, event)?),
+            Self::Packed(packer) => packer.push(row, event),
         }
     }
 }

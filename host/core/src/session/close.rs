@@ -22,6 +22,8 @@ impl Session {
         let settled = |input: u32| fates[input as usize] == Fate::Settled;
         self.errors.retain(|&input, _| fates[input as usize] == Fate::Failed);
         self.writes.retain(settled);
+        // A guest that only writes would otherwise leave its table's backlog to grow.
+        self.offer.table.iter().for_each(|table| table.catch_up());
         self.reported.retain(|reported| reported.forced || settled(reported.input));
 
         // Asking again at once would get the same answer.
@@ -47,7 +49,7 @@ impl Session {
             fates,
             errors: self.errors,
             retried,
-            writes: self.writes.all,
+            writes: self.writes.into(),
             counters: counters.filter(|(_, amount)| *amount > 0).collect(),
             reported: self.reported,
             rolled_back: self.rolled_back.filter(|_| ending == Ending::Returned),
@@ -189,6 +191,6 @@ impl Session {
 }
 
 /// It has no early exit, so that it is vectorized.
-fn all_are<T: Copy + PartialEq>(values: &[T], wanted: T) -> bool {
+pub(super) fn all_are<T: Copy + PartialEq>(values: &[T], wanted: T) -> bool {
     values.iter().fold(true, |all, &value| all & (value == wanted))
 }

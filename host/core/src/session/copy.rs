@@ -11,7 +11,7 @@ use super::{DeliveryTerms, Fate, Histories, Offer, Report, Session};
 use crate::state::{PastState, Table};
 use crate::{
     Batch, Blobs, Ending, Flow, HostFault, LaneId, LaneName, MemoryState, NodeSpec, Parents,
-    RecordError, Rows, Scope, SessionId, StateStore, Time, Write,
+    RecordError, Rows, Scope, SessionId, StateStore, Time, Write, WriteList,
 };
 
 /// Is shown each session of one node by whatever drives the flow.
@@ -52,7 +52,7 @@ impl ScratchState {
         Self(Arc::new(Table::new(Scope { node: "".into(), lane: "".into() }, store)))
     }
 
-    pub fn write<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
+    pub fn write(&self, writes: &WriteList) {
         self.0.commit(writes);
     }
 }
@@ -200,7 +200,7 @@ impl Report {
             settled: self.settled().collect(),
             failed,
             outputs: outputs.map(|(to, it)| (to, it.batch.clone(), it.parents.clone())).collect(),
-            writes: self.writes.clone(),
+            writes: self.writes.inputs.iter().copied().zip(self.writes().iter().cloned()).collect(),
             wants_tick_again: self.wants_tick_again,
         }
     }

@@ -30,6 +30,7 @@ pub use outputs::{Outputs, REMAINDER};
 pub(crate) use parts::{InputTerms, PartResult};
 pub(crate) use report::{Fate, Produced};
 pub use report::{Parents, Report, Reported, Rest};
+pub(crate) use state::SessionWrites;
 
 use crate::queue::HoldsBack;
 use crate::state::Table;

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::PartResult;
+use super::close::all_are;
+use super::{PartResult, SessionWrites};
 use crate::record::span;
-use crate::{Batch, Ending, RecordError, SessionId, Write};
+use crate::{Batch, Ending, RecordError, SessionId, WriteList};
 
 /// The result of a session. Nothing has happened until [`Flow::finish`](crate::Flow::finish) has it.
 #[must_use = "a session's records stay out of their queue until the flow has its report"]
@@ -21,7 +22,7 @@ pub struct Report {
     pub(crate) outputs: Vec<Produced>,
     /// The one record that takes the place of its parent in the node's own queue.
     pub(crate) remainder: Option<Produced>,
-    pub(crate) writes: Vec<(u32, Write)>,
+    pub(crate) writes: SessionWrites,
     pub(crate) counters: Vec<(String, u64)>,
     pub(crate) reported: Vec<Reported>,
     /// The guest called `rollback`: with this penalty, if it asked for one.
@@ -93,6 +94,10 @@ impl Report {
         (0..self.fates.len()).filter(|&input| self.fates[input] == Fate::Settled)
     }
 
+    pub(crate) fn has_settled_all(&self) -> bool {
+        all_are(&self.fates, Fate::Settled)
+    }
+
     /// The inputs that the guest has decided about and that leave the node, in order.
     pub fn taken(&self) -> impl Iterator<Item = u32> {
         let is_taken = |&(input, fate): &(u32, &Fate)| match fate {
@@ -107,8 +112,8 @@ impl Report {
         self.errors.iter().map(|(&input, error)| (input as usize, error))
     }
 
-    pub fn writes(&self) -> impl Iterator<Item = &Write> {
-        self.writes.iter().map(|(_, write)| write)
+    pub fn writes(&self) -> &WriteList {
+        &self.writes.list
     }
 
     pub fn counters(&self) -> &[(String, u64)] {
@@ -129,7 +134,7 @@ impl Report {
             retried: Vec::new(),
             outputs: Vec::new(),
             remainder: None,
-            writes: Vec::new(),
+            writes: SessionWrites::default(),
             counters: Vec::new(),
             rolled_back: Some(None),
             rest: None,

@@ -7,7 +7,7 @@ use bytes::Bytes;
 
 use super::{Abort, Decision, ITEM_COST, Session, Status, require};
 use crate::state::{Table, scan_range};
-use crate::{Column, HostFault, Mark, Write};
+use crate::{Column, HostFault, Mark, Write, WriteList};
 
 const MAX_KEY: usize = 4 * 1024;
 const MAX_VALUE: usize = 1024 * 1024;
@@ -62,6 +62,25 @@ impl Staged {
                     .for_each(|bytes| *bytes = Bytes::copy_from_slice(bytes));
             }
         }
+    }
+}
+
+/// The writes of a session that has closed.
+#[derive(Default)]
+pub(crate) struct SessionWrites {
+    pub list: WriteList,
+    /// For each write, the input that it was made for.
+    pub inputs: Vec<u32>,
+    /// The same numbers in order. They are sorted here, so that the flow need not do it under its lock.
+    pub sorted_inputs: Vec<u32>,
+}
+
+impl From<Staged> for SessionWrites {
+    fn from(Staged { all, .. }: Staged) -> Self {
+        let inputs: Vec<_> = all.iter().map(|(input, _)| *input).collect();
+        let mut sorted_inputs = inputs.clone();
+        sorted_inputs.sort_unstable();
+        Self { list: all.into_iter().map(|(_, write)| write).collect(), inputs, sorted_inputs }
     }
 }
 

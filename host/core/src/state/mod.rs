@@ -7,6 +7,7 @@ mod memory;
 mod past;
 mod table;
 mod unstored;
+mod write_list;
 
 use std::ops::Bound;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ pub use past::FormerValues;
 pub(crate) use past::PastState;
 pub(crate) use table::Table;
 use unstored::Unstored;
+pub use write_list::WriteList;
 
 use crate::HostFault;
 
@@ -45,14 +47,9 @@ impl Write {
         self.value.as_ref().filter(|_| self.expires_ms.is_none_or(|expires| now_ms < expires))
     }
 
-    /// What the write counts for against the `in-flight` budget until it is stored.
-    pub(crate) fn weight(&self) -> usize {
-        128 + self.logged_weight()
-    }
-
-    /// What it counts for while a source has yet to commit it.
-    pub(crate) fn logged_weight(&self) -> usize {
-        128 + self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
+    /// The size of its key and its value.
+    fn bytes(&self) -> usize {
+        self.key.len() + self.value.as_ref().map_or(0, Bytes::len)
     }
 }
 
@@ -60,7 +57,7 @@ impl Write {
 #[derive(Clone, Debug)]
 pub struct Writes {
     pub scope: Scope,
-    pub writes: Vec<Write>,
+    pub writes: WriteList,
 }
 
 /// Where state lasts. Reads come from many threads, and never return what has expired.

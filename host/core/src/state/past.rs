@@ -2,7 +2,7 @@
 //!
 //! For as long as a [`PastState`] exists, its [`Table`] keeps an *undo log*: for each write, what the
 //! key held before. A reader looks at the present first and at the log second. The table adds to the
-//! log under the mutex under which it changes, so the log undoes every change that the reader saw.
+//! log before it changes, so the log undoes every change that the reader saw.
 //!
 //! Writes are committed under the flow's lock, where the store cannot be read. So a former value that
 //! is only in the store is fetched later, by a reader or else just before the save that replaces it.
@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bytes::Bytes;
 
+use super::write_list::WRITE_OVERHEAD;
 use super::{Scope, StateStore, Table, Unstored, Write, Writes, scan_range};
 use crate::HostFault;
 
@@ -45,8 +46,9 @@ impl UndoLog {
     }
 
     /// Call it before the writes are added to `unstored`.
-    pub fn add(&mut self, writes: &[&Write], unstored: &Unstored) {
-        if writes.is_empty() {
+    pub fn add(&mut self, writes: &[Write], unstored: &Unstored) {
+        // The last reader may have gone since the caller asked.
+        if writes.is_empty() || !self.is_wanted() {
             return;
         }
         let readers = self.readers.iter().filter(|&&(from, _)| from >= self.first);
@@ -61,7 +63,7 @@ impl UndoLog {
         for write in writes {
             let former = unstored.get(&write.key);
             // A former value that has yet to be fetched is taken to be as large as the new one.
-            undo.weight += former.unwrap_or(write).logged_weight();
+            undo.weight += WRITE_OVERHEAD + former.unwrap_or(write).bytes();
             match former {
                 Some(former) => undo.unstored.push(former.clone()),
                 None => undo.stored_keys.push(write.key.clone()),
@@ -265,7 +267,7 @@ impl StateStore for PastState {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::MemoryState;
+    use crate::{MemoryState, WriteList};
 
     fn table() -> Arc<Table> {
         let scope = Scope { node: "node".into(), lane: "".into() };
@@ -289,7 +291,7 @@ mod tests {
         let keys: Vec<Bytes> = (0..12).map(|key| Bytes::from(vec![b'a' + key])).collect();
         for seed in 0..200 {
             let (mut random, table) = (fastrand::Rng::with_seed(seed), table());
-            let (mut model, mut unstored) = (BTreeMap::<Bytes, Write>::new(), Vec::new());
+            let (mut model, mut unstored) = (BTreeMap::<Bytes, Write>::new(), VecDeque::new());
             let mut readers = Vec::new();
             for now_ms in 0..80 {
                 match random.u8(..8) {
@@ -299,14 +301,15 @@ mod tests {
                             value: (random.u8(..4) > 0).then(|| format!("{now_ms} {nth}").into()),
                             expires_ms: random.bool().then(|| now_ms + random.i64(1..20)),
                         };
-                        let writes: Vec<_> = (0..3).map(write).collect();
-                        table.commit(writes.iter());
+                        let writes: WriteList = (0..3).map(write).collect();
+                        table.commit(&writes);
                         model.extend(writes.iter().map(|it| (it.key.clone(), it.clone())));
-                        unstored.extend(writes);
+                        unstored.push_back(writes);
                     }
                     3 => {
-                        let writes: Vec<_> =
-                            unstored.drain(..random.usize(..=unstored.len())).collect();
+                        let Some(oldest) = unstored.front_mut() else { continue };
+                        let writes = oldest.split_off_first(random.usize(1..=oldest.len()));
+                        unstored.pop_front_if(|oldest| oldest.is_empty());
                         let mut former = FormerValues::default();
                         table.add_former_values(&mut former);
                         former.fetch();
@@ -352,7 +355,7 @@ mod tests {
         let past = PastState::new(table.clone(), 0);
         let write =
             Write { key: "key".into(), value: Some(vec![0; 1 << 20].into()), expires_ms: None };
-        (0..40).for_each(|_| table.commit([&write].into_iter()));
+        (0..40).for_each(|_| table.commit(&vec![write.clone()].into()));
         assert!(past.is_lost() && past.get(&table.scope, &[b"key"], 0).is_err());
         assert!(table.with_undo_log(|log| log.undos.is_empty()));
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use bytes::Bytes;
 
 use super::past::{FormerValues, UndoLog};
-use super::{Scope, StateStore, Unstored, Write};
+use super::{Scope, StateStore, Unstored, Write, WriteList};
 use crate::HostFault;
 
 /// One map as sessions see it: the committed writes that are not stored yet, over the store.
@@ -13,13 +13,36 @@ pub(crate) struct Table {
     pub(super) store: Arc<dyn StateStore>,
     /// A write leaves only after the store has it, so a key that is missing here is right in the store.
     unstored: Mutex<Unstored>,
-    /// A change to `unstored` is noted here before that mutex is released.
+    backlog: Mutex<Backlog>,
+    /// A commit is noted here before any reader can see it.
     undo_log: Mutex<UndoLog>,
+}
+
+/// The changes that have yet to be made to `unstored`. The flow asks for them under its lock, and they take time
+/// for each write. So they are left to whoever next uses the table, which is usually a session.
+#[derive(Default)]
+struct Backlog {
+    changes: Vec<Change>,
+    /// How many writes are not stored, once the changes are made.
+    unstored: usize,
+}
+
+enum Change {
+    Committed(WriteList),
+    Stored(WriteList),
+}
+
+impl Backlog {
+    fn commit(&mut self, writes: &WriteList) {
+        self.unstored += writes.len();
+        self.changes.extend((!writes.is_empty()).then(|| Change::Committed(writes.clone())));
+    }
 }
 
 impl Table {
     pub fn new(scope: Scope, store: Arc<dyn StateStore>) -> Self {
-        Self { scope, store, unstored: Mutex::default(), undo_log: Mutex::default() }
+        let (unstored, backlog, undo_log) = Default::default();
+        Self { scope, store, unstored, backlog, undo_log }
     }
 
     pub fn exceeds(&self, limit: u64, now_ms: i64) -> bool {
@@ -58,7 +81,7 @@ impl Table {
         limit: usize,
         now_ms: i64,
     ) -> Result<BTreeMap<Bytes, Option<Bytes>>, HostFault> {
-        // The flow waits for the mutex while it holds its own lock, so the store is read without it.
+        // The flow may wait for the mutex while it holds its own lock, so the store is read without it.
         // The unstored writes are copied first. In the other order, a write could be stored and
         // forgotten here between the two reads, and be seen by neither.
         let newer: Vec<Write> = self.unstored().scan(prefix, after).take(limit).cloned().collect();
@@ -86,17 +109,15 @@ impl Table {
         }
     }
 
-    pub fn commit<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
-        let mut unstored = self.unstored();
-        self.with_undo_log(|log| {
-            if !log.is_wanted() {
-                log.invalidate();
-                return writes.for_each(|write| unstored.add(write));
-            }
-            let writes: Vec<_> = writes.collect();
-            log.add(&writes, &unstored);
-            writes.into_iter().for_each(|write| unstored.add(write));
-        });
+    /// No reader of the past may be made during this call.
+    pub fn commit(&self, writes: &WriteList) {
+        if self.with_undo_log(|log| log.is_wanted()) {
+            let unstored = self.unstored();
+            self.with_undo_log(|log| log.add(writes, &unstored));
+        } else {
+            self.with_undo_log(UndoLog::invalidate);
+        }
+        lock(&self.backlog).commit(writes);
     }
 
     /// Adds the values that readers of the past need, and that only the store has.
@@ -107,19 +128,20 @@ impl Table {
     }
 
     pub(super) fn with_undo_log<T>(&self, work: impl FnOnce(&mut UndoLog) -> T) -> T {
-        work(&mut self.undo_log.lock().unwrap_or_else(PoisonError::into_inner))
+        work(&mut lock(&self.undo_log))
     }
 
     /// Puts these in the place of all the unstored writes, in one step.
-    pub fn replace<'a>(&self, writes: impl Iterator<Item = &'a Write>) {
-        let mut unstored = Unstored::default();
-        writes.for_each(|write| unstored.add(write));
+    pub fn replace<'a>(&self, lists: impl Iterator<Item = &'a WriteList>) {
+        let mut backlog = Backlog::default();
+        lists.for_each(|writes| backlog.commit(writes));
         self.with_undo_log(UndoLog::invalidate);
-        *self.unstored() = unstored;
+        let mut unstored = lock(&self.unstored);
+        (*unstored, *lock(&self.backlog)) = (Unstored::default(), backlog);
     }
 
     pub fn is_all_stored(&self) -> bool {
-        self.unstored().is_empty()
+        lock(&self.backlog).unstored == 0
     }
 
     pub fn has_unstored(&self, keys: &[&[u8]]) -> Vec<bool> {
@@ -127,15 +149,33 @@ impl Table {
         keys.iter().map(|key| unstored.get(key).is_some()).collect()
     }
 
-    /// Forgets the oldest writes, which the store now has.
-    pub fn stored(&self, writes: &[Write]) {
-        let mut unstored = self.unstored();
-        writes.iter().for_each(|write| unstored.remove_oldest(&write.key));
+    /// Forgets writes that the store now has. They are a list that was committed, or a part of one.
+    pub fn stored(&self, writes: &WriteList) {
+        let mut backlog = lock(&self.backlog);
+        backlog.unstored -= writes.len();
+        backlog.changes.extend((!writes.is_empty()).then(|| Change::Stored(writes.clone())));
+    }
+
+    /// Works off the backlog, which frees the writes that have been stored. Every read does that too.
+    pub fn catch_up(&self) {
+        drop(self.unstored());
     }
 
     fn unstored(&self) -> MutexGuard<'_, Unstored> {
-        self.unstored.lock().unwrap_or_else(PoisonError::into_inner)
+        let mut unstored = lock(&self.unstored);
+        let changes = std::mem::take(&mut lock(&self.backlog).changes);
+        for change in changes {
+            match change {
+                Change::Committed(writes) => unstored.add(writes),
+                Change::Stored(writes) => unstored.remove(&writes),
+            }
+        }
+        unstored
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]
@@ -146,7 +186,7 @@ mod tests {
     use crate::Writes;
 
     /// Is empty when a scan reads it, and takes the table's one write before that scan returns.
-    struct StoresDuringScan(Weak<Table>, Write);
+    struct StoresDuringScan(Weak<Table>, WriteList);
 
     impl StateStore for StoresDuringScan {
         fn scan(
@@ -159,7 +199,8 @@ mod tests {
         ) -> Result<Vec<(Bytes, Bytes)>, HostFault> {
             let table = self.0.upgrade().unwrap();
             assert!(table.unstored.try_lock().is_ok(), "the mutex is held over a read");
-            table.stored(std::slice::from_ref(&self.1));
+            table.stored(&self.1);
+            table.catch_up();
             Ok(Vec::new())
         }
 
@@ -189,11 +230,12 @@ mod tests {
     #[test]
     fn a_write_can_be_stored_during_a_scan_which_still_sees_it() {
         let write = Write { key: "key".into(), value: Some("value".into()), expires_ms: None };
+        let writes = WriteList::from(vec![write.clone()]);
         let table = Arc::new_cyclic(|table| {
-            let store = StoresDuringScan(table.clone(), write.clone());
+            let store = StoresDuringScan(table.clone(), writes.clone());
             Table::new(Scope { node: "node".into(), lane: "".into() }, Arc::new(store))
         });
-        table.commit([&write].into_iter());
+        table.commit(&writes);
         assert_eq!(table.scan(b"", None, 10, 0).unwrap(), [(write.key, write.value)].into());
     }
 }

@@ -1,6 +1,6 @@
 //! The writes to one map that are committed and not stored yet.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, VecDeque};
 use std::hash::BuildHasher;
 use std::ops::Bound;
 
@@ -9,13 +9,15 @@ use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{Write, scan_start};
+use super::{Write, WriteList, scan_start};
 
 /// It keeps in order only the keys that start with a byte that some scan has asked for. Most keys are never
 /// scanned, and finding a random key in a tree takes several times as long as in a hash table.
 #[derive(Default)]
 pub struct Unstored {
-    keys: HashTable<Key>,
+    lists: Lists,
+    /// Where each key's latest write is.
+    latest: HashTable<Place>,
     hasher: RandomState,
     scanned: FirstBytes,
     order: BTreeSet<Bytes>,
@@ -41,52 +43,91 @@ impl FirstBytes {
     }
 }
 
-struct Key {
-    latest: Write,
-    /// How many unstored writes the key has.
-    writes: usize,
-    /// It is kept so that the table can grow without reading every key again.
-    hash: u64,
+/// The lists that have been added, oldest first. They are numbered, and the numbers wrap around.
+#[derive(Default)]
+struct Lists {
+    all: VecDeque<List>,
+    first_number: u32,
+}
+
+struct List {
+    writes: WriteList,
+    /// The hash of each write's key, so that no key is read again to grow the table or to leave it.
+    hashes: Vec<u64>,
+    /// How many of the writes are not stored.
+    left: usize,
+}
+
+/// A write, by the number of its list and its index there.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Place {
+    list: u32,
+    index: u32,
+}
+
+impl Lists {
+    #[inline]
+    fn of(&self, place: Place) -> &List {
+        &self.all[place.list.wrapping_sub(self.first_number) as usize]
+    }
+
+    #[inline]
+    fn write(&self, place: Place) -> &Write {
+        &self.of(place).writes[place.index as usize]
+    }
+
+    fn number(&self, position: usize) -> u32 {
+        self.first_number.wrapping_add(position as u32)
+    }
 }
 
 impl Unstored {
     /// The latest write to the key.
     pub fn get(&self, key: &[u8]) -> Option<&Write> {
-        let found = self.keys.find(self.hasher.hash_one(key), |it| it.latest.key == key);
-        found.map(|it| &it.latest)
+        let is_its = |&place: &Place| self.lists.write(place).key == key;
+        Some(self.lists.write(*self.latest.find(self.hasher.hash_one(key), is_its)?))
     }
 
-    pub fn add(&mut self, write: &Write) {
-        let (hash, latest) = (self.hasher.hash_one(&write.key[..]), write.clone());
-        match self.keys.entry(hash, |it| it.latest.key == write.key, |it| it.hash) {
-            Entry::Occupied(mut entry) => {
-                let writes = entry.get().writes + 1;
-                *entry.get_mut() = Key { latest, writes, hash };
+    pub fn add(&mut self, writes: WriteList) {
+        let Self { lists, latest, hasher, scanned, order } = self;
+        let hashes = writes.iter().map(|write| hasher.hash_one(&write.key[..])).collect();
+        let list = lists.number(lists.all.len());
+        lists.all.push_back(List { left: writes.len(), writes, hashes });
+        let List { writes, hashes, .. } = &lists.all[lists.all.len() - 1];
+        for (index, (Write { key, .. }, &hash)) in (0..).zip(writes.iter().zip(hashes)) {
+            let hash_at = |&place: &Place| lists.of(place).hashes[place.index as usize];
+            let entry = latest.entry(hash, |&place| lists.write(place).key == key, hash_at);
+            if matches!(entry, Entry::Vacant(_)) && scanned.has(key) {
+                order.insert(key.clone());
             }
-            Entry::Vacant(entry) => {
-                entry.insert(Key { latest, writes: 1, hash });
-                if self.scanned.has(&write.key) {
-                    self.order.insert(write.key.clone());
-                }
-            }
+            entry.insert(Place { list, index });
         }
     }
 
-    /// Forgets the oldest write to the key.
-    pub fn remove_oldest(&mut self, key: &[u8]) {
-        let found = self.keys.find_entry(self.hasher.hash_one(key), |it| it.latest.key == key);
-        let Ok(mut entry) = found else { return };
-        entry.get_mut().writes -= 1;
-        if entry.get().writes == 0 {
+    /// Forgets writes that the store now has. They are one of the lists that were added, or a part of one.
+    pub fn remove(&mut self, stored: &WriteList) {
+        let Self { lists, latest, scanned, order, .. } = self;
+        let mut all = lists.all.iter().enumerate();
+        let (position, indexes) = all
+            .find_map(|(position, list)| Some((position, list.writes.place_of(stored)?)))
+            .expect("only writes that were committed are stored");
+        let number = lists.number(position);
+        let list = &mut lists.all[position];
+        list.left -= indexes.len();
+        for index in indexes {
+            let place = Place { list: number, index: index as u32 };
+            // A key that has been written again since has another place, and stays.
+            let Ok(entry) = latest.find_entry(list.hashes[index], |it| *it == place) else {
+                continue;
+            };
             entry.remove();
-            if self.scanned.has(key) {
-                self.order.remove(key);
+            if !order.is_empty() && scanned.has(&list.writes[index].key) {
+                order.remove(&list.writes[index].key);
             }
         }
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.keys.is_empty()
+        while lists.all.pop_front_if(|list| list.left == 0).is_some() {
+            lists.first_number = lists.number(1);
+        }
     }
 
     /// The latest write to each key that starts with `prefix` and sorts after `after`, in order of key.
@@ -97,7 +138,7 @@ impl Unstored {
     ) -> impl Iterator<Item = &'a Write> + use<'a> {
         let (before, scanned) = (self.scanned, self.scanned.with_prefix(prefix));
         if scanned != before {
-            let keys = self.keys.iter().map(|it| &it.latest.key);
+            let keys = self.latest.iter().map(|&place| &self.lists.write(place).key);
             self.order.extend(keys.filter(|key| scanned.has(key) && !before.has(key)).cloned());
             self.scanned = scanned;
         }
@@ -108,32 +149,43 @@ impl Unstored {
 
 #[cfg(test)]
 mod tests {
-    use std::collections::{BTreeMap, VecDeque};
+    use std::collections::BTreeMap;
 
     use super::*;
     use crate::state::scan_range;
 
+    fn key(random: &mut fastrand::Rng) -> Bytes {
+        (0..random.usize(..3)).map(|_| [0, 1, 128, 255][random.usize(..4)]).collect()
+    }
+
     #[test]
-    fn scans_agree_with_an_ordered_map_whichever_prefixes_came_before() {
+    fn reads_agree_with_an_ordered_map_whichever_prefixes_came_before() {
         for seed in 0..200 {
-            let mut random = fastrand::Rng::with_seed(seed);
-            let (mut unstored, mut writes) = (Unstored::default(), VecDeque::<Write>::new());
+            let random = &mut fastrand::Rng::with_seed(seed);
+            let (mut unstored, mut lists) = (Unstored::default(), VecDeque::<WriteList>::new());
+            unstored.lists.first_number = u32::MAX - 10;
             for step in 0..100_u8 {
-                let length = random.usize(..3);
-                let key =
-                    Bytes::from_iter((0..length).map(|_| [0, 1, 128, 255][random.usize(..4)]));
                 if random.u8(..8) == 0 {
-                    let latest: BTreeMap<_, _> =
-                        writes.iter().map(|it| (it.key.clone(), it)).collect();
+                    let (key, all) = (key(random), lists.iter().flatten());
+                    let latest: BTreeMap<_, _> = all.map(|it| (it.key.clone(), it)).collect();
+                    assert_eq!(unstored.get(&key), latest.get(&key).copied(), "seed {seed}");
                     let expected = scan_range(&latest, &key, None).map(|(_, write)| *write);
                     assert!(unstored.scan(&key, None).eq(expected), "seed {seed}");
-                } else if let Some(oldest) = writes.pop_front_if(|_| random.u8(..3) == 0) {
-                    unstored.remove_oldest(&oldest.key);
+                } else if let Some(oldest) = lists.front_mut().filter(|_| random.bool()) {
+                    unstored.remove(&oldest.split_off_first(random.usize(1..=oldest.len())));
+                    lists.pop_front_if(|oldest| oldest.is_empty());
                 } else {
-                    let write = Write { key, value: Some(vec![step].into()), expires_ms: None };
-                    unstored.add(&write);
-                    writes.push_back(write);
+                    let count = random.u8(1..4);
+                    let write = |nth| Write {
+                        key: key(random),
+                        value: Some(vec![step, nth].into()),
+                        expires_ms: None,
+                    };
+                    let writes: WriteList = (0..count).map(write).collect();
+                    unstored.add(writes.clone());
+                    lists.push_back(writes);
                 }
+                assert_eq!(unstored.lists.all.len(), lists.len());
             }
         }
     }

@@ -299,6 +299,7 @@ fn work(shared: &Arc<Shared>, thread: usize) {
             pool.mark_busy(shared, thread);
             let on_report = state.mirror(&mut session);
             drop(state);
+            let inputs = session.batch().clone();
             let report = session.run(&mut *loan.processor);
             on_report.into_iter().for_each(|tell| tell(&report));
             state = shared.lock();
@@ -307,6 +308,7 @@ fn work(shared: &Arc<Shared>, thread: usize) {
             state.pool.give_back(loan, now);
             state.pool.idle.push(thread);
             state.flow.finish(report, now);
+            state.discard(inputs);
         } else {
             state.wait(move |state| {
                 let State { pool, flow, lifecycle: Lifecycle { stage, .. }, .. } = state;

@@ -83,6 +83,7 @@ pub(super) fn run(shared: &Arc<Shared>) {
         state.stored.note_growth(grown);
         state.flow.stored();
         state.rolls.stored(&mut save);
+        state.discard(save.writes.clone());
         state.publish(save);
     }
 }

@@ -5,6 +5,7 @@
 //! releasing the lock, and wakes the threads that are now due sooner. So the code that makes a
 //! change need not know which threads it concerns, and no wake-up is lost.
 
+use std::any::Any;
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +59,12 @@ impl Guarded {
             clock.show_system_time(&mut self.state.flow);
         }
         self.untimed_holds = (self.untimed_holds + 1) % TIMED_ONE_IN;
-        (self.untimed_holds == 0).then(thread_cpu_time)
+        (self.untimed_holds == 0).then(|| {
+            // A reading takes as long as a short hold, and the holds that are not timed have none. So the time that
+            // one reading takes is left out.
+            let (first, second) = (thread_cpu_time(), thread_cpu_time());
+            second + second.saturating_sub(first)
+        })
     }
 }
 
@@ -95,7 +101,13 @@ impl Shared {
     pub fn lock(&self) -> Locked<'_> {
         let mut guard = self.guarded.lock();
         let held_since = guard.begin_hold(&self.clock);
-        Locked { shared: self, guard: Some(guard), changed: false, held_since }
+        Locked {
+            shared: self,
+            guard: Some(guard),
+            changed: false,
+            held_since,
+            discarded: Vec::new(),
+        }
     }
 
     pub fn observe(&self, observer: Arc<dyn Observer>) {
@@ -162,9 +174,15 @@ pub(crate) struct Locked<'a> {
     changed: bool,
     /// The thread's CPU time when it took the lock, or `None` if this hold is not timed.
     held_since: Option<Duration>,
+    discarded: Vec<Box<dyn Any>>,
 }
 
 impl<'a> Locked<'a> {
+    /// Drops a value once the lock is released, because that may free much memory.
+    pub fn discard(&mut self, value: impl Any) {
+        self.discarded.push(Box::new(value));
+    }
+
     /// Releases the lock and sleeps until the time that `due` returns. `due` is evaluated again
     /// after every change of the state, and `None` means to sleep until a change.
     pub fn wait(&mut self, due: impl Fn(&State) -> Option<Time> + Send + 'static) {
@@ -173,8 +191,12 @@ impl<'a> Locked<'a> {
         let bell = Arc::new(Condvar::new());
         loop {
             let (events, turn) = self.announce();
-            if !events.is_empty() {
-                self.release(|guard| MutexGuard::unlocked(guard, shared.publisher(events, turn)));
+            if !(events.is_empty() && self.discarded.is_empty()) {
+                let (publish, discarded) =
+                    (shared.publisher(events, turn), std::mem::take(&mut self.discarded));
+                self.release(|guard| {
+                    MutexGuard::unlocked(guard, || (publish(), drop(discarded))).0
+                });
             }
             let guard = self.guard();
             let (alarm, now) = (due(&guard.state), shared.now());

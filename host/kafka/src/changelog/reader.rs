@@ -317,7 +317,7 @@ impl Reader {
             {
                 let scope = scope(node, input);
                 if *plan != Plan::Overwrite || node == RECEIPTS {
-                    all.push(Writes { scope, writes });
+                    all.push(Writes { scope, writes: writes.into() });
                     continue;
                 }
                 let (obsolete, now) = (obsolete.entry(node.to_owned()).or_default(), now_ms());

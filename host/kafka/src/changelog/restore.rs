@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, Sender, channel};
 
 use anyhow::Context as _;
 use headrace_connector::{Intake, SourceState};
-use headrace_core::{Write, Writes};
+use headrace_core::{Write, WriteList, Writes};
 
 use super::Changelog;
 use super::cache::Cache;
@@ -110,7 +110,7 @@ impl Restorer {
     fn still_gone(&self, Expired { input, deletions }: Expired) -> Vec<(PartitionId, Writes)> {
         // The stored state says nothing of a node that the flow no longer has.
         let own = deletions.into_iter().filter(|(node, _)| self.cache.has_node(node));
-        let gone = |(node, mut writes): (String, Vec<Write>)| {
+        let gone = |(node, writes): (String, Vec<Write>)| {
             let scope = scope(&node, &input);
             let keys: Vec<_> = writes.iter().map(|write| &write.key[..]).collect();
             // Unstored writes are checked first. In the other order, a write that was stored
@@ -118,7 +118,8 @@ impl Restorer {
             let unstored = self.state.has_unstored(&scope, &keys);
             let stored = self.cache.state.get(&scope, &keys, now_ms()).ok()?;
             let mut found = unstored.into_iter().zip(stored);
-            writes.retain(|_| found.next() == Some((false, None)));
+            let gone = writes.iter().filter(|_| found.next() == Some((false, None)));
+            let writes: WriteList = gone.cloned().collect();
             (!writes.is_empty()).then(|| (input.clone(), Writes { scope, writes }))
         };
         own.filter_map(gone).collect()

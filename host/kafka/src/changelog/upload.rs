@@ -56,7 +56,8 @@ impl Upload {
     pub fn new(input: PartitionId, log: Changelog, commit: Commit, deletions: Vec<Writes>) -> Self {
         let mut pages = Vec::new();
         for Writes { scope, writes } in deletions {
-            let page = |writes: &[_]| Writes { scope: scope.clone(), writes: writes.to_vec() };
+            let page =
+                |writes: &[_]| Writes { scope: scope.clone(), writes: writes.to_vec().into() };
             pages.extend(writes.chunks(PAGE).map(page));
         }
         Self {
@@ -80,7 +81,7 @@ impl Upload {
             match writes.last() {
                 Some(last) => {
                     self.cursor.1 = Some(last.key.clone());
-                    self.pages.push(Writes { scope, writes });
+                    self.pages.push(Writes { scope, writes: writes.into() });
                 }
                 None => self.cursor = (self.cursor.0 + 1, None),
             }

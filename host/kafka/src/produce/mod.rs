@@ -59,8 +59,8 @@ pub struct Writer {
 
 pub struct PartitionWriter<'a> {
     topic: &'a Topic,
-    number: i32,
-    timestamp: i64,
+    /// What all its messages have in common.
+    blank: Message<'static>,
 }
 
 impl Writer {
@@ -131,7 +131,11 @@ impl Writer {
         timestamp: i64,
     ) -> Result<PartitionWriter<'_>, Code> {
         let topic = self.topic(topic).map_err(|_| Code::InvalidTopic)?;
-        Ok(PartitionWriter { topic, number, timestamp })
+        let (partition, timestamp, tag) = (Some(number), Some(timestamp), Tag::OTHER.0);
+        Ok(PartitionWriter {
+            topic,
+            blank: Message { partition, timestamp, tag, ..Message::default() },
+        })
     }
 
     fn topic(&mut self, name: &str) -> Result<&Topic, Failure> {
@@ -146,16 +150,12 @@ impl Writer {
 
 impl PartitionWriter<'_> {
     pub fn send(&self, key: &[u8], value: Option<&[u8]>) -> Result<(), Code> {
-        self.queue(Some(key), value)
+        self.topic.send(Message { key: Some(key), value, ..self.blank }, std::iter::empty())
     }
 
-    pub fn send_without_key(&self, value: &[u8]) -> Result<(), Code> {
-        self.queue(None, Some(value))
-    }
-
-    fn queue(&self, key: Option<&[u8]>, value: Option<&[u8]>) -> Result<(), Code> {
-        let (partition, timestamp, tag) = (Some(self.number), Some(self.timestamp), Tag::OTHER.0);
-        self.topic.send(Message { key, value, timestamp, partition, tag }, std::iter::empty())
+    /// Sends a message with no key, whose value is these parts end to end.
+    pub fn send_joined(&self, parts: &[&[u8]]) -> Result<(), Code> {
+        self.topic.send_joined(self.blank, parts)
     }
 }
 

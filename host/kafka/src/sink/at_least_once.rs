@@ -47,10 +47,6 @@ const LOW_LATENCY_WEIGHT: usize = 256 * 1024;
 /// How long the low-latency producer lingers, unless `config` has a `linger.ms`.
 const LOW_LATENCY_LINGER: Duration = Duration::from_millis(2);
 
-/// How long records without a key go to one partition, and the most that librdkafka allows.
-const STICKINESS: &str = "sticky.partitioning.linger.ms";
-const LONGEST_STICKINESS: Duration = Duration::from_secs(900);
-
 pub struct AtLeastOnceSink {
     connection: Connection,
     topic: Template,
@@ -158,16 +154,7 @@ impl AtLeastOnceSink {
     fn configure(&self, mode: ProducerMode) -> ClientConfig {
         let mut config = self.connection.producer();
         match mode {
-            ProducerMode::Usual => {
-                self.connection.linger_until_hurried(&mut config);
-                // librdkafka would work this out from the long linger, and keep to one partition for a second.
-                if config.get(STICKINESS).is_none() {
-                    config.set(
-                        STICKINESS,
-                        (2 * self.linger).min(LONGEST_STICKINESS).as_millis().to_string(),
-                    );
-                }
-            }
+            ProducerMode::Usual => self.connection.linger_until_hurried(&mut config),
             ProducerMode::LowLatency => {
                 config.set("linger.ms", (self.low_latency_linger.as_secs_f64() * 1e3).to_string());
             }
@@ -212,24 +199,5 @@ impl AtLeastOnceSink {
             refusals.suspects.insert(session.lane(), suspects - rows);
         }
         Some(rows)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_long_linger_does_not_keep_records_without_a_key_on_one_partition() {
-        let stickiness = |given: &[(&str, &str)]| {
-            let given = given.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-            let connection =
-                Connection { node: "out".into(), brokers: String::new(), token_login: None, given };
-            let sink = AtLeastOnceSink::new(connection, "topic".parse().unwrap(), None).unwrap();
-            sink.configure(ProducerMode::Usual).get(STICKINESS).unwrap().to_owned()
-        };
-        assert_eq!(stickiness(&[]), "40");
-        assert_eq!(stickiness(&[("linger.ms", "5")]), "10");
-        assert_eq!(stickiness(&[(STICKINESS, "0")]), "0");
     }
 }

@@ -177,11 +177,7 @@ impl ReceiptReader {
             self.receipts.hurry();
             hurry.note_hurried(Instant::now());
         }
-        // The wait is counted in whole milliseconds, and is rounded up.
-        Some(
-            hurry.due(quiet_since).saturating_duration_since(Instant::now())
-                + Duration::from_micros(999),
-        )
+        Some(hurry.due(quiet_since).saturating_duration_since(Instant::now()))
     }
 
     /// Gives up on deliveries that have had no receipt for too long. Their messages then get receipts

@@ -14,7 +14,7 @@ use anyhow::Context as _;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use headrace_connector::{BookmarkChange, Bookmarks, Committer, SourceState};
-use headrace_core::{Cut, Finished, HostFault, LaneId, RollId, Writes};
+use headrace_core::{Cut, Finished, HostFault, LaneId, RollId, Scope, Writes};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
@@ -125,19 +125,18 @@ impl StoredWrites {
     }
 
     fn decode(&self, partition: &PartitionId) -> anyhow::Result<Vec<Writes>> {
-        let mut all: Vec<Writes> = Vec::new();
+        let mut all: Vec<(Scope, Vec<_>)> = Vec::new();
         for (key, value) in &self.messages {
             let key = BASE64_STANDARD.decode(key)?;
             let value = value.as_ref().map(|it| BASE64_STANDARD.decode(it)).transpose()?;
             let (node, write) = changelog::decode(Some(&key), value.as_deref())
                 .context("a stored cut is damaged")?;
-            match all.last_mut().filter(|last| *last.scope.node == *node) {
-                Some(last) => last.writes.push(write),
-                None => all
-                    .push(Writes { scope: changelog::scope(node, partition), writes: vec![write] }),
+            match all.last_mut().filter(|(scope, _)| *scope.node == *node) {
+                Some((_, writes)) => writes.push(write),
+                None => all.push((changelog::scope(node, partition), vec![write])),
             }
         }
-        Ok(all)
+        Ok(all.into_iter().map(|(scope, writes)| Writes { scope, writes: writes.into() }).collect())
     }
 }
 

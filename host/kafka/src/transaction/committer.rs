@@ -25,6 +25,10 @@ use crate::stamp::{MAX_RANGES, Stamp};
 
 /// While this many bytes of writes and outputs are not committed, nothing more is read.
 const UNCOMMITTED: usize = 20 * 1024 * 1024;
+/// A transaction writes to every partition of a crossing, and takes the broker a while for each. So with many
+/// partitions, the limit is this much for each of them, up to a most.
+const UNCOMMITTED_FOR_PARTITION: usize = 640 * 1024;
+const MOST_UNCOMMITTED: usize = 80 * 1024 * 1024;
 /// While waiting for the last transaction, how often to see whether the partitions are still ours.
 const MEMBERSHIP_CHECK: Duration = Duration::from_millis(100);
 
@@ -110,6 +114,9 @@ impl TransactionalCommitter {
     /// For a source that feeds or reads a crossing. Call it before a lane opens, with the crossings
     /// that the lanes may send to. The stamp of each lane's last cut then says that it has ended.
     pub fn cross_by(&mut self, crossings: CrossingTopics) {
+        let partitions: usize = crossings.values().map(|it| it.shape.partitions as usize).sum();
+        let budget = partitions * UNCOMMITTED_FOR_PARTITION;
+        self.protocol.set_budget(budget.clamp(UNCOMMITTED, MOST_UNCOMMITTED));
         self.crossings = crossings;
         self.protocol.commit_ends();
     }

@@ -168,9 +168,9 @@ impl Transactor {
                 if self.faults.any {
                     return;
                 }
-                self.await_room(1, message.len());
+                self.await_room(1, message.iter().map(|pack| pack.len()).sum());
                 let partition = self.writer.partition(name, number as i32, timestamp);
-                match partition.and_then(|partition| partition.send_without_key(&message)) {
+                match partition.and_then(|partition| partition.send_joined(message)) {
                     Ok(()) => self.unreported += 1,
                     Err(code) => self.faults.state_failed(code, name),
                 }

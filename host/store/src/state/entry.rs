@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use foldhash::HashSet;
 use headrace_core::Write;
+use serde::{Deserialize, Serialize};
 
 use crate::codec::{self, Raw};
 use crate::error::Cause;
@@ -10,6 +12,25 @@ use crate::error::Cause;
 const NEVER: i64 = i64::MAX;
 /// A row ends once it has this many bytes. SQLite refuses a row of 1 GB, and copies each one whole.
 const ROW_BYTES: usize = 4 << 20;
+/// A row of [`Item`]s begins with this byte. A row of format 1 has whole [`key`]s, each with its stored value. It
+/// begins with the length of a key, which is never 0.
+const HAS_ITEMS: u8 = 0;
+
+#[derive(Serialize, Deserialize)]
+enum Item<'a> {
+    /// The lane of the writes that follow.
+    Lane(&'a str),
+    /// A guest's key, and its stored value.
+    Write(Raw<'a>, Raw<'a>),
+}
+
+/// One write in a row of `state_writes`.
+pub(super) struct Change<'a> {
+    pub lane: &'a str,
+    pub key: &'a [u8],
+    /// It is empty if the key is deleted.
+    pub stored: &'a [u8],
+}
 
 /// The lane's name with its length before it, so that no lane's keys lie among another's.
 pub(super) fn key(lane: &str, key: &[u8]) -> Vec<u8> {
@@ -17,6 +38,11 @@ pub(super) fn key(lane: &str, key: &[u8]) -> Vec<u8> {
     codec::append(&mut stored, &lane);
     stored.extend_from_slice(key);
     stored
+}
+
+/// Takes the lane's name off the front of a [`key`].
+pub(super) fn split_key(mut stored: &[u8]) -> Result<(&str, &[u8]), Cause> {
+    Ok((codec::take(&mut stored)?, stored))
 }
 
 /// A stored value is its expiry time and then the guest's bytes. `None` once it has expired,
@@ -33,35 +59,32 @@ pub(super) fn expiry(stored: &[u8]) -> Option<i64> {
 
 /// What one store changes in one tree, by lane.
 #[derive(Default)]
-pub(super) struct Changes<'a>(BTreeMap<&'a str, Vec<&'a Write>>);
+pub(super) struct Changes<'a>(BTreeMap<&'a str, Vec<&'a [Write]>>);
 
 impl<'a> Changes<'a> {
     pub fn add(&mut self, lane: &'a str, writes: &'a [Write]) {
-        self.0.entry(lane).or_default().extend(writes);
+        self.0.entry(lane).or_default().push(writes);
     }
 
-    /// Rows for `state_writes` with each key's last write. They are in order of key within each
-    /// lane, which makes scans and flushes quick.
+    /// Rows for `state_writes` with each key's last write.
     pub fn encode(self) -> Vec<Vec<u8>> {
-        let (mut rows, mut row, mut value) = (Vec::new(), Vec::new(), Vec::new());
-        for (lane, mut writes) in self.0 {
-            writes.reverse();
-            writes.sort_by(|a, b| a.key.cmp(&b.key));
-            writes.dedup_by(|a, b| a.key == b.key);
-            let mut key = key(lane, &[]);
-            let lane_length = key.len();
-            for write in writes {
-                key.truncate(lane_length);
-                key.extend_from_slice(&write.key);
+        let (mut rows, mut row, mut value) = (Vec::new(), vec![HAS_ITEMS], Vec::new());
+        let mut seen = HashSet::default();
+        for (lane, lists) in self.0 {
+            seen.clear();
+            codec::append(&mut row, &Item::Lane(lane));
+            let newest_first = lists.into_iter().flatten().rev();
+            for write in newest_first.filter(|write| seen.insert(&write.key[..])) {
                 value.clear();
                 if let Some(bytes) = &write.value {
                     value.extend(write.expires_ms.unwrap_or(NEVER).to_le_bytes());
                     value.extend_from_slice(bytes);
                 }
                 if row.len() >= ROW_BYTES {
-                    rows.push(codec::seal(std::mem::take(&mut row)));
+                    rows.push(codec::seal(std::mem::replace(&mut row, vec![HAS_ITEMS])));
+                    codec::append(&mut row, &Item::Lane(lane));
                 }
-                codec::append(&mut row, &(Raw(&key), Raw(&value)));
+                codec::append(&mut row, &Item::Write(Raw(&write.key), Raw(&value)));
             }
         }
         rows.push(codec::seal(row));
@@ -69,15 +92,22 @@ impl<'a> Changes<'a> {
     }
 }
 
-/// Visits each stored key of a row with its stored value, which is empty if it is deleted.
-pub(super) fn for_each_change(
-    row: &[u8],
-    mut visit: impl FnMut(&[u8], &[u8]),
-) -> Result<(), Cause> {
-    let mut rest = codec::unseal(row)?;
+/// The writes in a row of `state_writes`.
+pub(super) fn decode(row: &[u8]) -> Result<Vec<Change<'_>>, Cause> {
+    let (mut rest, mut changes, mut lane) = (codec::unseal(row)?, Vec::new(), "");
+    let has_items = rest.first() == Some(&HAS_ITEMS);
+    rest = &rest[usize::from(has_items)..];
     while !rest.is_empty() {
-        let (Raw(key), Raw(value)) = codec::take(&mut rest)?;
-        visit(key, value);
+        if has_items {
+            match codec::take(&mut rest)? {
+                Item::Lane(name) => lane = name,
+                Item::Write(Raw(key), Raw(stored)) => changes.push(Change { lane, key, stored }),
+            }
+        } else {
+            let (Raw(key), Raw(stored)) = codec::take(&mut rest)?;
+            let (lane, key) = split_key(key)?;
+            changes.push(Change { lane, key, stored });
+        }
     }
-    Ok(())
+    Ok(changes)
 }

@@ -7,11 +7,11 @@
 
 mod entry;
 mod recent;
+mod recent_lanes;
 mod tree;
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::ops::Bound;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -126,13 +126,7 @@ impl State {
 
     /// Whether the node has a key, in any lane, that is neither deleted nor expired.
     pub fn has_any(&self, node: &str, now_ms: i64) -> Result<bool> {
-        let Some(tree) = self.tree(node) else { return Ok(false) };
-        let mut is_found = false;
-        tree.visit(&[], Bound::Included(&[]), 1, |_, stored| {
-            is_found = entry::value(stored, now_ms).is_some();
-            !is_found
-        })?;
-        Ok(is_found)
+        self.tree(node).map_or(Ok(false), |tree| tree.has_any(now_ms))
     }
 
     /// The names under which anything is stored.
@@ -142,7 +136,7 @@ impl State {
 
     /// The value of a key that never expires.
     pub fn get_one(&self, node: &str, lane: &str, key: &[u8]) -> Result<Option<Bytes>> {
-        self.tree(node).map_or(Ok(None), |tree| tree.get(&entry::key(lane, key), 0))
+        self.tree(node).map_or(Ok(None), |tree| Ok(tree.get(lane, &[key], 0)?.remove(0)))
     }
 
     /// Deletes all that is stored under a name, which nothing may use any more.
@@ -176,15 +170,11 @@ impl State {
         item: impl Fn(Bytes, Bytes, Option<i64>) -> T,
     ) -> Result<Vec<T>, HostFault> {
         let Some(tree) = self.tree(&scope.node) else { return Ok(Vec::new()) };
-        let stored_prefix = entry::key(&scope.lane, prefix);
-        let after = after.map(|after| entry::key(&scope.lane, after));
-        let start = scan_start(&stored_prefix, after.as_deref());
         let (mut page, mut bytes, mut expired_bytes) = (Vec::new(), 0, 0);
-        tree.visit(&stored_prefix, start, limit, |key, stored| {
+        tree.visit((&scope.lane, prefix), scan_start(prefix, after), limit, |key, stored| {
             match entry::value(stored, now_ms) {
                 _ if limit == 0 => {}
                 Some(value) => {
-                    let key = &key[stored_prefix.len() - prefix.len()..];
                     bytes += key.len() + value.len();
                     let (key, value) = (Bytes::copy_from_slice(key), Bytes::copy_from_slice(value));
                     page.push(item(key, value, entry::expiry(stored)));
@@ -241,14 +231,7 @@ impl StateStore for State {
         now_ms: i64,
     ) -> Result<Vec<Option<Bytes>>, HostFault> {
         let Some(tree) = self.tree(&scope.node) else { return Ok(vec![None; keys.len()]) };
-        let mut stored_key = entry::key(&scope.lane, &[]);
-        let lane_length = stored_key.len();
-        let get = |key: &&[u8]| {
-            stored_key.truncate(lane_length);
-            stored_key.extend_from_slice(key);
-            Ok(tree.get(&stored_key, now_ms)?)
-        };
-        keys.iter().map(get).collect()
+        Ok(tree.get(&scope.lane, keys, now_ms)?)
     }
 
     fn scan(

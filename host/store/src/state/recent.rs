@@ -1,147 +1,165 @@
-//! The writes that are in no file of a tree yet.
+//! The writes to one lane's map that are in no file of its tree yet.
 //!
-//! They lie end to end as they came, under a hash table of their offsets. That takes a third of the
+//! They lie end to end in a log, under a hash table of their offsets. That takes a third of the
 //! memory of a map with an entry for each, so flushes are rarer and a lookup has fewer files to ask.
 //!
-//! Each store brings its writes in order of key. So the writes form a few sorted *runs*, which a scan merges.
+//! Most keys are never scanned, so they are put in order only when a scan or a flush asks. The keys that are new by
+//! then form a sorted *run*, and a scan merges the runs.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
 use std::hash::BuildHasher;
 use std::ops::{Bound, Range};
 
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+use itertools::Itertools;
 
-/// What a write takes in the table and in its run.
-const INDEXED: usize = 48;
+/// What a key takes in the table and in its run.
+const INDEXED: usize = 24;
 /// Runs that are shorter than this are merged, so that many small stores do not make scans slow.
 const LONG_RUN: usize = 4096;
 
 #[derive(Default)]
 pub(super) struct Recent {
-    log: Vec<u8>,
-    /// Where each key's last write lies in the log.
-    index: HashTable<Offsets>,
+    log: Log,
+    /// The offset of each key in the log.
+    index: HashTable<usize>,
     hasher: RandomState,
-    /// The oldest comes first. Keys rise within each, and may have later writes in later runs.
-    runs: Vec<Vec<Offsets>>,
-    /// How many writes the runs have.
-    listed: usize,
+    /// Each offset is either in one of the runs, or unsorted.
+    runs: Vec<Vec<usize>>,
+    unsorted: Vec<usize>,
 }
 
-/// Where a write lies in the log: its key, and right after that its value. One store can be as large
-/// as the `in-flight` budget, so the log may pass 4 GiB.
-#[derive(Clone, Copy)]
-struct Offsets {
-    start: usize,
-    key_length: u32,
-    value_length: u32,
-}
+/// Each key is here once. It has a header of three numbers before it: its length, its value's length, and the offset
+/// of its value. One store can be as large as the `in-flight` budget, so the log may pass 4 GiB.
+#[derive(Default)]
+struct Log(Vec<u8>);
 
-impl Offsets {
-    fn key(self) -> Range<usize> {
-        self.start..self.start + self.key_length as usize
+impl Log {
+    const KEY_LENGTH: Range<usize> = 0..4;
+    const VALUE_LENGTH: Range<usize> = 4..8;
+    const VALUE_OFFSET: Range<usize> = 8..16;
+    const HEADER: usize = 16;
+
+    #[inline]
+    fn number(&self, offset: usize, field: Range<usize>) -> usize {
+        let mut bytes = [0; 8];
+        bytes[..field.len()].copy_from_slice(&self.0[offset..][field]);
+        u64::from_le_bytes(bytes) as usize
     }
 
-    fn value(self) -> Range<usize> {
-        self.key().end..self.key().end + self.value_length as usize
+    #[inline]
+    fn set_number(&mut self, offset: usize, field: Range<usize>, number: usize) {
+        let bytes = &(number as u64).to_le_bytes()[..field.len()];
+        self.0[offset..][field].copy_from_slice(bytes);
+    }
+
+    #[inline]
+    fn key(&self, offset: usize) -> &[u8] {
+        &self.0[offset + Self::HEADER..][..self.number(offset, Self::KEY_LENGTH)]
+    }
+
+    #[inline]
+    fn value(&self, offset: usize) -> &[u8] {
+        &self.0[self.number(offset, Self::VALUE_OFFSET)..]
+            [..self.number(offset, Self::VALUE_LENGTH)]
+    }
+
+    /// Adds a key with an empty value, and returns its offset.
+    fn push_key(&mut self, key: &[u8]) -> usize {
+        let offset = self.0.len();
+        self.0.extend([0; Self::HEADER]);
+        self.0.extend_from_slice(key);
+        self.set_number(offset, Self::KEY_LENGTH, key.len());
+        offset
+    }
+
+    /// The new value takes the old one's place if it fits, so a key that is often written does not fill the log.
+    fn set_value(&mut self, offset: usize, value: &[u8]) {
+        if value.len() <= self.number(offset, Self::VALUE_LENGTH) {
+            let start = self.number(offset, Self::VALUE_OFFSET);
+            self.0[start..][..value.len()].copy_from_slice(value);
+        } else {
+            self.set_number(offset, Self::VALUE_OFFSET, self.0.len());
+            self.0.extend_from_slice(value);
+        }
+        self.set_number(offset, Self::VALUE_LENGTH, value.len());
     }
 }
 
 impl Recent {
     /// About the bytes of memory that it takes.
     pub fn size(&self) -> usize {
-        self.log.len() + self.listed * INDEXED
+        self.log.0.len() + self.index.len() * INDEXED
     }
 
     pub fn get(&self, key: &[u8]) -> Option<&[u8]> {
-        let is_its = |offsets: &Offsets| self.log[offsets.key()] == *key;
-        Some(&self.log[self.index.find(self.hasher.hash_one(key), is_its)?.value()])
+        let offset = self.index.find(self.hasher.hash_one(key), |&it| self.log.key(it) == key)?;
+        Some(self.log.value(*offset))
     }
 
     pub fn set(&mut self, key: &[u8], value: &[u8]) {
-        let last = self.runs.last().and_then(|run| run.last());
-        if last.is_none_or(|last| *key <= self.log[last.key()]) {
-            self.merge_short_runs();
-            self.runs.push(Vec::new());
-        }
-        let Self { log, index, hasher, runs, listed } = self;
-        let [key_length, value_length] = [key, value]
-            .map(|bytes| u32::try_from(bytes.len()).expect("it came from one row of the database"));
-        let offsets = Offsets { start: log.len(), key_length, value_length };
-        log.extend_from_slice(key);
-        log.extend_from_slice(value);
-        let key_at = |offsets: &Offsets| &log[offsets.key()];
-        index
-            .entry(hasher.hash_one(key), |old| key_at(old) == key, |it| hasher.hash_one(key_at(it)))
-            .insert(offsets);
-        runs.last_mut().expect("a run was begun above").push(offsets);
-        *listed += 1;
+        let Self { log, index, hasher, unsorted, .. } = self;
+        let hash_at = |&offset: &usize| hasher.hash_one(log.key(offset));
+        let offset = match index.entry(hasher.hash_one(key), |&it| log.key(it) == key, hash_at) {
+            Entry::Occupied(entry) => *entry.get(),
+            Entry::Vacant(entry) => {
+                let offset = *entry.insert(log.push_key(key)).get();
+                unsorted.push(offset);
+                offset
+            }
+        };
+        log.set_value(offset, value);
     }
 
-    /// Leaves each short run more than twice as long as the next, so that there are few of them.
-    fn merge_short_runs(&mut self) {
-        while let [.., earlier, last] = &mut self.runs[..]
-            && earlier.len() < LONG_RUN
-            && earlier.len() <= 2 * last.len()
-        {
-            self.listed -= earlier.len() + last.len();
-            *earlier = merged(&self.log, vec![earlier, last]).collect();
-            self.listed += earlier.len();
-            self.runs.pop();
-        }
+    pub fn is_sorted(&self) -> bool {
+        self.unsorted.is_empty()
     }
 
-    /// It keeps its memory for the next writes, unless one large store has made that more than `keep`.
-    pub fn clear(&mut self, keep: usize) {
-        if self.size() > keep {
-            *self = Self::default();
+    /// Makes a run of the new keys. It leaves each short run more than twice as long as the next, so that
+    /// there are few of them.
+    pub fn sort(&mut self) {
+        let mut new = std::mem::take(&mut self.unsorted);
+        while let Some(run) = self.runs.pop_if(|run| run.len() < LONG_RUN.min(2 * new.len() + 1)) {
+            new.extend(run);
         }
-        self.log.clear();
+        // Most comparisons are settled by the first bytes, which spares them a look into the log.
+        let with_start = |&offset: &usize| {
+            let (key, mut start) = (self.log.key(offset), [0; 16]);
+            start.iter_mut().zip(key).for_each(|(to, from)| *to = *from);
+            (u128::from_be_bytes(start), key, offset)
+        };
+        let mut keys: Vec<_> = new.iter().map(with_start).collect();
+        keys.sort_unstable();
+        new.iter_mut().zip(keys).for_each(|(offset, (.., sorted))| *offset = sorted);
+        self.runs.extend((!new.is_empty()).then_some(new));
+    }
+
+    /// It keeps as much memory as it has just used, for the next writes.
+    pub fn clear(&mut self) {
+        let keys = self.index.len();
+        self.log.0.shrink_to_fit();
+        self.log.0.clear();
         self.index.clear();
-        self.runs.clear();
-        self.listed = 0;
+        self.index.shrink_to(keys, |_| 0);
+        (self.runs, self.unsorted) = Default::default();
     }
 
-    /// Each key from `start` on with its value, in order.
+    /// Each key from `start` on with its value, in order. It must be [sorted](Self::sort).
     pub fn range<'a>(
         &'a self,
         start: Bound<&[u8]>,
     ) -> impl Iterator<Item = (&'a [u8], &'a [u8])> + use<'a> {
-        let is_before = |offsets: &Offsets| match start {
-            Bound::Included(start) => self.log[offsets.key()] < *start,
-            Bound::Excluded(start) => self.log[offsets.key()] <= *start,
+        assert!(self.is_sorted(), "a scan would miss the newest keys");
+        let is_before = |&offset: &usize| match start {
+            Bound::Included(start) => self.log.key(offset) < start,
+            Bound::Excluded(start) => self.log.key(offset) <= start,
             Bound::Unbounded => false,
         };
-        let rests = self.runs.iter().map(|run| &run[run.partition_point(is_before)..]);
-        let writes = merged(&self.log, rests.collect());
-        writes.map(|offsets| (&self.log[offsets.key()], &self.log[offsets.value()]))
+        let entry = |&offset: &usize| (self.log.key(offset), self.log.value(offset));
+        let rest = |run: &'a Vec<usize>| run[run.partition_point(is_before)..].iter().map(entry);
+        Vec::from_iter(self.runs.iter().map(rest)).into_iter().kmerge_by(|a, b| a.0 < b.0)
     }
-}
-
-/// The last write to each key of these runs, in order of key.
-fn merged<'a>(log: &'a [u8], mut runs: Vec<&'a [Offsets]>) -> impl Iterator<Item = Offsets> {
-    // The heap gives the lowest key first, and of equal keys that of the latest run.
-    let entry = |index: usize, run: &[Offsets]| Some((Reverse(&log[run.first()?.key()]), index));
-    let mut heap: BinaryHeap<_> =
-        runs.iter().enumerate().filter_map(|(index, run)| entry(index, run)).collect();
-    let mut last_key = None;
-    std::iter::from_fn(move || {
-        loop {
-            let mut first = heap.peek_mut()?;
-            let (key, index) = *first;
-            let offsets = *runs[index].split_off_first()?;
-            match entry(index, runs[index]) {
-                Some(next) => *first = next,
-                None => _ = PeekMut::pop(first),
-            }
-            if last_key.replace(key) != Some(key) {
-                return Some(offsets);
-            }
-        }
-    })
 }
 
 #[cfg(test)]
@@ -155,28 +173,35 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         let (mut recent, mut model) = (Recent::default(), BTreeMap::<Vec<u8>, Vec<u8>>::new());
         for step in 0..20_000 {
-            let [key, value] = [(); 2]
+            let [end, value] = [(); 2]
                 .map(|()| (0..random.usize(..5)).map(|_| random.u8(..5)).collect::<Vec<_>>());
+            // Some keys differ only beyond the bytes that a sort compares first, or only in their length.
+            let key = [vec![0; [0, 14][random.usize(..2)]], end].concat();
             assert_eq!(recent.get(&key), model.get(&key).map(Vec::as_slice));
-            let expected = |start: Vec<u8>| {
-                model.range(start..).map(|(key, value)| (&key[..], &value[..])).collect::<Vec<_>>()
-            };
             if step % 2000 == 1999 {
-                assert_eq!(
-                    recent.range(Bound::Unbounded).collect::<Vec<_>>(),
-                    expected(Vec::new())
-                );
-                recent.clear(step % 4000);
+                recent.clear();
                 model.clear();
-            } else if step % 700 == 0 {
-                let found: Vec<_> = recent.range(Bound::Included(&key)).collect();
-                assert_eq!(found, expected(key.clone()));
-                let found: Vec<_> = recent.range(Bound::Excluded(&key)).collect();
-                assert_eq!(found, expected([&key[..], &[0]].concat()));
+            } else if random.u8(..50) == 0 {
+                recent.sort();
+                for start in
+                    [Bound::Unbounded, Bound::Included(&key[..]), Bound::Excluded(&key[..])]
+                {
+                    let expected = model.range::<[u8], _>((start, Bound::Unbounded));
+                    assert!(recent.range(start).eq(expected.map(|(k, v)| (&k[..], &v[..]))));
+                }
             } else {
                 recent.set(&key, &value);
                 model.insert(key, value);
             }
         }
+    }
+
+    #[test]
+    fn a_key_that_is_written_again_takes_no_more_memory() {
+        let mut recent = Recent::default();
+        recent.set(b"key", &[0; 8]);
+        let size = recent.size();
+        (0..1000_u64).for_each(|count| recent.set(b"key", &count.to_le_bytes()));
+        assert_eq!((recent.size(), recent.get(b"key")), (size, Some(&999_u64.to_le_bytes()[..])));
     }
 }

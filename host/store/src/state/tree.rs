@@ -17,9 +17,10 @@ use lsm_tree::config::{
 use lsm_tree::{
     AbstractTree, AnyTree, Config, Guard, InternalValue, SeqNo, SequenceNumberCounter, ValueType,
 };
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 
 use super::recent::Recent;
+use super::recent_lanes::RecentLanes;
 use super::{Storage, entry};
 use crate::database::{Durability, Purpose};
 use crate::error::{At, Cause, Error, Result};
@@ -27,7 +28,8 @@ use crate::folder;
 
 /// Nobody reads an older version than the newest, so none needs to be kept.
 const NEWEST: SeqNo = SeqNo::MAX;
-/// Writes stay in memory up to this size, which also bounds what a start must apply.
+/// Writes stay in memory up to this size. Keys that are written again and again take little memory, so the writes
+/// also leave once their rows, which a start must apply, have twice this size.
 const RECENT: u64 = 16 << 20;
 /// Closing flushes recent writes only from this size on. Fewer are quick to apply at the next start.
 const FLUSHED_AT_CLOSE: u64 = 1 << 20;
@@ -51,7 +53,7 @@ pub(super) struct Tree {
     path: PathBuf,
     /// Its own memtable is not used: a skip list is large, and slow to say that a key is missing.
     tree: AnyTree,
-    recent: RwLock<Recent>,
+    recent: RecentLanes,
 
     sequence: SequenceNumberCounter,
     /// The time of the last store, which is what expiry goes by.
@@ -131,58 +133,93 @@ impl Tree {
     }
 
     pub fn size(&self) -> u64 {
-        self.tree.disk_space() + self.recent_size()
+        self.tree.disk_space() + self.recent.memory()
     }
 
+    /// How near the recent writes are to [`RECENT`].
     fn recent_size(&self) -> u64 {
-        self.recent.read().size() as u64
+        self.recent.memory().max(self.recent.applied() / 2)
     }
 
-    /// The guest's bytes, unless the key is missing or has expired.
-    pub fn get(&self, key: &[u8], now_ms: i64) -> Result<Option<Bytes>> {
+    /// For each key, the guest's bytes, unless the key is missing or has expired.
+    pub fn get(&self, lane: &str, keys: &[&[u8]], now_ms: i64) -> Result<Vec<Option<Bytes>>> {
         let live = |stored: &[u8]| entry::value(stored, now_ms).map(Bytes::copy_from_slice);
-        if let Some(stored) = self.recent.read().get(key) {
-            return Ok(live(stored));
-        }
-        Ok(self.tree.get(key, NEWEST).at("read", &self.path)?.and_then(|stored| live(&stored)))
+        let of_recent =
+            |recent: &Recent| keys.iter().map(|key| recent.get(key).map(live)).collect();
+        let known = self.recent.read(lane, of_recent).unwrap_or_else(|| vec![None; keys.len()]);
+        // This is asked second, because a flush adds its files before it forgets the recent writes.
+        let has_files = self.tree.table_count() > 0;
+        let mut stored_key = entry::key(lane, &[]);
+        let lane_length = stored_key.len();
+        let complete = |(key, known): (&&[u8], Option<_>)| {
+            if known.is_some() || !has_files {
+                return Ok(known.flatten());
+            }
+            stored_key.truncate(lane_length);
+            stored_key.extend_from_slice(key);
+            let stored = self.tree.get(&stored_key, NEWEST).at("read", &self.path)?;
+            Ok(stored.and_then(|stored| live(&stored)))
+        };
+        keys.iter().zip(known).map(complete).collect()
     }
 
-    /// Visits each key that starts with `prefix`, from `start` on, with its stored value. It goes in
+    /// Whether any lane has a key that is neither deleted nor expired.
+    pub fn has_any(&self, now_ms: i64) -> Result<bool> {
+        let is_live = |stored: &[u8]| entry::value(stored, now_ms).is_some();
+        if self.recent.read_all(|writes| writes.map(|[.., stored]| stored).any(is_live)) {
+            return Ok(true);
+        }
+        for found in self.tree.iter(NEWEST, None) {
+            let (key, stored) = found.into_inner().at("read", &self.path)?;
+            let (lane, key) = entry::split_key(&key).at("read", &self.path)?;
+            if is_live(&stored) && self.get(lane, &[key], now_ms)?[0].is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Visits each of a lane's keys that starts with `prefix`, from `start` on, with its stored value. It goes in
     /// order, for as long as `visit` returns true, which is `expected` to be for about so many keys.
     ///
     /// No lock is held while files are read. For each stretch of keys, the recent writes are copied
     /// before the files are opened, so a flush in between hides none of them.
     pub fn visit(
         &self,
-        prefix: &[u8],
+        (lane, prefix): (&str, &[u8]),
         start: Bound<&[u8]>,
         expected: usize,
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
+        let in_file = |key: &Vec<u8>| entry::key(lane, key);
+        let lane_length = entry::key(lane, &[]).len();
         let mut keys = expected.clamp(1, COPIED_KEYS);
         let mut start = start.map(<[u8]>::to_vec);
-        let prefix_end = end_of_prefix(prefix);
+        let prefix_end = end_of_prefix(&entry::key(lane, prefix));
         if let (Bound::Excluded(start), Bound::Excluded(end)) = (&start, &prefix_end)
-            && start >= end
+            && in_file(start) >= *end
         {
             return Ok(());
         }
         loop {
-            let (newer, last) = self.copy_recent(prefix, start.as_ref().map(Vec::as_slice), keys);
+            let copy =
+                |it: &Recent| copy_recent(it, prefix, start.as_ref().map(Vec::as_slice), keys);
+            let (newer, last) = self.recent.read_sorted(lane, copy).unwrap_or_default();
             keys = COPIED_KEYS.min(4 * keys);
-            let end = last.clone().map_or_else(|| prefix_end.clone(), Bound::Included);
+            let end =
+                last.as_ref().map_or_else(|| prefix_end.clone(), |it| Bound::Included(in_file(it)));
             let mut newer = newer.iter().flatten();
             let mut newer = std::iter::from_fn(|| newer.next().zip(newer.next())).peekable();
-            for found in self.tree.range::<Vec<u8>, _>((start, end), NEWEST, None) {
+            for found in self.tree.range((start.as_ref().map(in_file), end), NEWEST, None) {
                 let (key, stored) = found.into_inner().at("read", &self.path)?;
-                while let Some((earlier, stored)) = newer.next_if(|(newer, _)| newer[..] < key[..])
-                {
+                let key = &key[lane_length..];
+                while let Some((earlier, stored)) = newer.next_if(|(newer, _)| *newer < key) {
                     if !visit(earlier, stored) {
                         return Ok(());
                     }
                 }
-                let replaced = newer.next_if(|(newer, _)| newer[..] == key[..]);
-                if !visit(&key, replaced.map_or(&stored[..], |(_, stored)| stored)) {
+                let replaced = newer.next_if(|(newer, _)| *newer == key);
+                if !visit(key, replaced.map_or(&stored[..], |(_, stored)| stored)) {
                     return Ok(());
                 }
             }
@@ -190,25 +227,6 @@ impl Tree {
             let Some(last) = last.filter(|_| goes_on) else { return Ok(()) };
             start = Bound::Excluded(last);
         }
-    }
-
-    /// Copies the first recent writes of a scan: keys and stored values, in turn. If there may be more, it also
-    /// returns the last key.
-    fn copy_recent(
-        &self,
-        prefix: &[u8],
-        start: Bound<&[u8]>,
-        keys: usize,
-    ) -> (Column, Option<Vec<u8>>) {
-        let (recent, mut copies) = (self.recent.read(), Column::default());
-        for (key, stored) in recent.range(start).take_while(|(key, _)| key.starts_with(prefix)) {
-            copies.push(Some(key));
-            copies.push(Some(stored));
-            if copies.len() == 2 * keys || copies.bytes() >= COPIED_BYTES {
-                return (copies, Some(key.to_vec()));
-            }
-        }
-        (copies, None)
     }
 
     /// Notes that a scan has read so many bytes of expired entries. Returns true once scans have
@@ -220,8 +238,7 @@ impl Tree {
 
     /// Takes a row of `state_writes` into memory.
     pub fn apply(&self, row: &[u8]) -> Result<(), Cause> {
-        let mut recent = self.recent.write();
-        entry::for_each_change(row, |key, stored| recent.set(key, stored))
+        self.recent.apply(row)
     }
 
     /// Flushes the recent writes if they are at their limit. It is called before a store, so that on
@@ -279,20 +296,23 @@ impl Tree {
 
     fn flush(&self) -> Result<()> {
         // A flush that fails leaves its file until the next start.
-        self.require_room(self.recent_size())?;
-        self.write_run(&self.recent.read()).at("write", &self.path)?;
-        self.recent.write().clear(4 * RECENT as usize);
+        self.require_room(self.recent.memory())?;
+        self.recent.read_all(|writes| self.write_run(writes)).at("write", &self.path)?;
+        self.recent.clear(4 * RECENT);
         self.storage.database.write(Durability::Written, |db| {
             Ok(db.execute("DELETE FROM state_writes WHERE tree = ?", [self.id]).map(drop)?)
         })
     }
 
     /// Adds all of the writes to the tree, as its newest files, or none.
-    fn write_run(&self, recent: &Recent) -> lsm_tree::Result<()> {
+    fn write_run<'a>(&self, writes: impl Iterator<Item = [&'a [u8]; 3]>) -> lsm_tree::Result<()> {
         let sequence = self.sequence.next();
-        let entries = recent.range(Bound::Unbounded).map(|(key, stored)| {
+        let mut whole_key = Vec::new();
+        let entries = writes.map(|[lane, key, stored]| {
+            lane.clone_into(&mut whole_key);
+            whole_key.extend_from_slice(key);
             let kind = if stored.is_empty() { ValueType::Tombstone } else { ValueType::Value };
-            Ok(InternalValue::from_components(key, stored, sequence, kind))
+            Ok(InternalValue::from_components(&whole_key[..], stored, sequence, kind))
         });
         match self.tree.flush_to_tables(entries)? {
             Some((tables, _)) if !tables.is_empty() => {
@@ -366,6 +386,25 @@ impl Tree {
     fn shape(&self) -> Vec<usize> {
         (0..).map_while(|level| self.tree.level_table_count(level)).collect()
     }
+}
+
+/// Copies the first recent writes of a scan: keys and stored values, in turn. If there may be more, it also
+/// returns the last key.
+fn copy_recent(
+    recent: &Recent,
+    prefix: &[u8],
+    start: Bound<&[u8]>,
+    keys: usize,
+) -> (Column, Option<Vec<u8>>) {
+    let mut copies = Column::default();
+    for (key, stored) in recent.range(start).take_while(|(key, _)| key.starts_with(prefix)) {
+        copies.push(Some(key));
+        copies.push(Some(stored));
+        if copies.len() == 2 * keys || copies.bytes() >= COPIED_BYTES {
+            return (copies, Some(key.to_vec()));
+        }
+    }
+    (copies, None)
 }
 
 /// The bound that lies just above every key with this prefix.

@@ -130,11 +130,12 @@ mod tests {
         let roster = Roster([("in/t".into(), vec![Some(9), None])].into());
         let status =
             LaneStatus { mark: Some(1), highest: Some(2), idle_ms: None, reached: Some(9) };
-        writer.finish(&Notice {
+        writer.end_pack(&Notice {
             lane: ("in/t", 1),
             roster: Some(Cow::Owned(roster)),
             status: Some(status),
-        })
+        });
+        writer.finish()
     }
 
     fn read(message: &[u8]) -> Result<Unpacked, Unreadable> {

@@ -1,5 +1,6 @@
-//! Making a pack.
+//! Making packs.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,33 +12,54 @@ use super::{Attribute, CONTENTS_START, Context, Kind, Notice, Numbers, Row, VERS
 use crate::record::SharedAttributes;
 use crate::{EventFields, FlowFileId, NO_TIME, Record, Sensitivity};
 
-/// The records of one pack that is being made.
+/// Writes packs end to end into one buffer.
 pub(in crate::keyed) struct PackWriter {
-    /// The pack up to the end of the contents, and the rest of it.
-    front: Vec<u8>,
+    host: u64,
+    /// The packs that have ended, and then from `start` the open one up to the end of its contents.
+    packs: Vec<u8>,
+    start: usize,
+    /// The rest of the open pack.
     items: Vec<u8>,
-    /// The rest is about the last record.
-    context: Option<(Arc<SharedAttributes>, Vec<u8>, Sensitivity)>,
+    has_records: bool,
+    context: Option<WrittenContext>,
+    /// These are of the open pack's last record.
     numbers: Numbers,
     attributes: Vec<(String, String)>,
 }
 
+/// The last record's [`Context`], and its bytes. The next pack usually begins with the same one.
+struct WrittenContext {
+    of: (Arc<SharedAttributes>, Vec<u8>, Sensitivity),
+    bytes: Vec<u8>,
+}
+
 impl PackWriter {
     pub fn new(host: u64, capacity: usize) -> Self {
-        let (mut front, mut items) =
-            (Vec::with_capacity(capacity), Vec::with_capacity(capacity / 8));
-        front.resize(CONTENTS_START, VERSION);
-        append(&mut items, &host);
-        Self { front, items, context: None, numbers: Numbers::default(), attributes: Vec::new() }
+        let (start, items, has_records, context, numbers, attributes) = Default::default();
+        let packs = Vec::with_capacity(capacity);
+        let mut writer =
+            Self { host, packs, start, items, has_records, context, numbers, attributes };
+        writer.begin_pack();
+        writer
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.context.is_none()
+    fn begin_pack(&mut self) {
+        (self.start, self.has_records, self.numbers) =
+            (self.packs.len(), false, Numbers::default());
+        self.packs.extend([VERSION; CONTENTS_START]);
+        self.attributes.clear();
+        self.items.clear();
+        append(&mut self.items, &self.host);
     }
 
-    /// Its size so far.
+    /// Whether the open pack has any.
+    pub fn has_records(&self) -> bool {
+        self.has_records
+    }
+
+    /// The size of the open pack so far.
     pub fn bytes(&self) -> usize {
-        self.front.len() + self.items.len()
+        self.packs.len() - self.start + self.items.len()
     }
 
     /// `content` is the record's, read from its blob if it has one.
@@ -48,6 +70,7 @@ impl PackWriter {
         event: EventFields<'_>,
     ) {
         self.push_context(record, event.came_from);
+        self.has_records = true;
         let attributes = record.attribute_parts();
         let [timestamp, time, mark] =
             [record.timestamp(), event.time, event.mark].map(|it| it.unwrap_or(NO_TIME));
@@ -61,7 +84,7 @@ impl PackWriter {
             steps: std::array::from_fn(|index| numbers[index].wrapping_sub(before[index])),
             headers: headers.collect(),
         };
-        self.front.extend_from_slice(content.unwrap_or_default());
+        self.packs.extend_from_slice(content.unwrap_or_default());
         append(&mut self.items, &(Kind::Record, row));
         for (place, (name, value)) in attributes.own().enumerate() {
             let attribute = match self.attributes.get_mut(place) {
@@ -84,33 +107,47 @@ impl PackWriter {
     #[inline]
     fn push_context(&mut self, record: Record<'_>, came_from: &[u8]) {
         let (shared, sensitivity) = (record.attribute_parts().shared(), record.sensitivity());
-        if let Some(last) = &self.context
-            && (&last.0, &last.1[..], last.2) == (shared, came_from, sensitivity)
-        {
-            return;
-        }
+        let is_same = |last: &&WrittenContext| {
+            (&last.of.0, &last.of.1[..], last.of.2) == (shared, came_from, sensitivity)
+        };
+        let context = match self.context.as_ref().filter(is_same) {
+            Some(_) if self.has_records => return,
+            Some(last) => last,
+            None => self.context.insert(WrittenContext::new(shared, came_from, sensitivity)),
+        };
+        append(&mut self.items, &(Kind::Context, Raw::new(&context.bytes)));
+    }
+
+    /// Ends the open pack and begins the next. Returns where the pack lies in the result of [`finish`](Self::finish).
+    pub fn end_pack(&mut self, notice: &Notice<'_>) -> Range<usize> {
+        append(&mut self.items, &(Kind::Notice, notice));
+        let front = &mut self.packs[self.start..];
+        let contents_size = (front.len() - CONTENTS_START) as u32;
+        front[1..CONTENTS_START].copy_from_slice(&contents_size.to_le_bytes());
+        self.packs.extend_from_slice(&self.items);
+        let range = self.start..self.packs.len();
+        self.begin_pack();
+        range
+    }
+
+    /// All the packs that have ended.
+    pub fn finish(mut self) -> Bytes {
+        self.packs.truncate(self.start);
+        self.packs.into_boxed_slice().into()
+    }
+}
+
+impl WrittenContext {
+    fn new(shared: &Arc<SharedAttributes>, came_from: &[u8], sensitivity: Sensitivity) -> Self {
+        let values = shared.values.iter().map(|(name, value)| (&**name, &**value));
         let context = Context {
-            shared_attributes: shared
-                .values
-                .iter()
-                .map(|(name, value)| (&**name, &**value))
-                .collect(),
+            shared_attributes: values.collect(),
             numbered: shared.numbered.as_deref(),
             came_from: Raw::new(came_from),
             sensitivity: sensitivity as u8,
         };
-        let context = postcard::to_stdvec(&context).expect("a context has a known length");
-        append(&mut self.items, &(Kind::Context, Raw::new(&context)));
-        self.context = Some((shared.clone(), came_from.to_vec(), sensitivity));
-    }
-
-    pub fn finish(mut self, notice: &Notice<'_>) -> Bytes {
-        append(&mut self.items, &(Kind::Notice, notice));
-        let contents_size = (self.front.len() - CONTENTS_START) as u32;
-        self.front[1..CONTENTS_START].copy_from_slice(&contents_size.to_le_bytes());
-        self.front.reserve_exact(self.items.len());
-        self.front.extend_from_slice(&self.items);
-        self.front.into_boxed_slice().into()
+        let bytes = postcard::to_stdvec(&context).expect("a context has a known length");
+        Self { of: (shared.clone(), came_from.to_vec(), sensitivity), bytes }
     }
 }
 

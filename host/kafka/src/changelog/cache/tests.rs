@@ -35,7 +35,7 @@ fn log() -> Changelog {
 fn cache() -> Cache {
     let (state, bookmarks) = (Arc::new(MemoryState::default()), Arc::<MemoryBookmarks>::default());
     let writes = vec![Write { key: "k".into(), value: Some("v".into()), expires_ms: None }];
-    state.store(&[Writes { scope: scope("node", &input()), writes }], 0).unwrap();
+    state.store(&[Writes { scope: scope("node", &input()), writes: writes.into() }], 0).unwrap();
     Cache {
         group: "g".into(),
         crossing_log: None,

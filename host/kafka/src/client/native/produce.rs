@@ -53,10 +53,49 @@ impl Topic {
         message: Message<'_>,
         headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
     ) -> Result<(), Code> {
-        let memory = |bytes: Option<&[u8]>| Argument {
+        // SAFETY: the value is copied.
+        unsafe {
+            self.produce(
+                message,
+                message.value.map(ptr::from_ref),
+                headers,
+                sys::RD_KAFKA_MSG_F_COPY,
+            )
+        }
+    }
+
+    /// Like [`send`](Self::send), with these parts end to end in place of the message's value. They are copied once,
+    /// into memory that librdkafka takes over.
+    pub fn send_joined(&self, message: Message<'_>, parts: &[&[u8]]) -> Result<(), Code> {
+        let size = parts.iter().map(|part| part.len()).sum::<usize>();
+        // SAFETY: librdkafka's allocator aborts if it has no memory, and the parts fill the value exactly. The value
+        // is ours again if the message is not queued.
+        unsafe {
+            let start = sys::rd_kafka_mem_malloc(self.client.raw(), size.max(1)).cast::<u8>();
+            parts.iter().fold(start, |next, part| {
+                ptr::copy_nonoverlapping(part.as_ptr(), next, part.len());
+                next.add(part.len())
+            });
+            let value = Some(ptr::slice_from_raw_parts(start.cast_const(), size));
+            self.produce(message, value, std::iter::empty(), sys::RD_KAFKA_MSG_F_FREE)
+                .inspect_err(|_| sys::rd_kafka_mem_free(self.client.raw(), start.cast()))
+        }
+    }
+
+    /// # Safety
+    /// The value can be read, and `flags` say what librdkafka may do with it.
+    #[inline]
+    unsafe fn produce<'a>(
+        &self,
+        message: Message<'_>,
+        value: Option<*const [u8]>,
+        headers: impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+        flags: i32,
+    ) -> Result<(), Code> {
+        let memory = |bytes: Option<*const [u8]>| Argument {
             mem: sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
-                ptr: start(bytes).cast_mut(),
-                size: bytes.map_or(0, <[u8]>::len),
+                ptr: bytes.map_or(ptr::null_mut(), |bytes| bytes.cast_mut().cast()),
+                size: bytes.map_or(0, |bytes| bytes.len()),
             },
         };
         let headers = copy_headers(headers);
@@ -64,10 +103,10 @@ impl Topic {
         let timestamp = message.timestamp.map_or(0, |millis| if millis == 0 { 1 } else { millis });
         let arguments = [
             (Kind::RD_KAFKA_VTYPE_RKT, Argument { rkt: self.raw }),
-            (Kind::RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: sys::RD_KAFKA_MSG_F_COPY }),
+            (Kind::RD_KAFKA_VTYPE_MSGFLAGS, Argument { i: flags }),
             (Kind::RD_KAFKA_VTYPE_PARTITION, Argument { i32_: message.partition.unwrap_or(-1) }),
-            (Kind::RD_KAFKA_VTYPE_KEY, memory(message.key)),
-            (Kind::RD_KAFKA_VTYPE_VALUE, memory(message.value)),
+            (Kind::RD_KAFKA_VTYPE_KEY, memory(message.key.map(ptr::from_ref))),
+            (Kind::RD_KAFKA_VTYPE_VALUE, memory(value)),
             (Kind::RD_KAFKA_VTYPE_TIMESTAMP, Argument { i64_: timestamp }),
             (
                 Kind::RD_KAFKA_VTYPE_OPAQUE,
@@ -76,8 +115,8 @@ impl Topic {
             (Kind::RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
         ]
         .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
-        // SAFETY: each argument has the field that its kind names, and the call only reads and
-        // copies the bytes. It takes over the headers unless it fails, and then we own its error.
+        // SAFETY: each argument has the field that its kind names, and the call copies
+        // the key. It takes over the headers unless it fails, and then we own its error.
         unsafe {
             let error =
                 sys::rd_kafka_produceva(self.client.raw(), arguments.as_ptr(), arguments.len());

@@ -224,6 +224,7 @@ pub(super) fn result(code: sys::rd_kafka_resp_err_t) -> Result<(), Code> {
     if code == NO_ERROR { Ok(()) } else { Err(code.into()) }
 }
 
+/// It rounds up, or a wait of under a millisecond would be none.
 pub(super) fn millis(timeout: Duration) -> i32 {
-    i32::try_from(timeout.as_millis()).unwrap_or(i32::MAX)
+    i32::try_from(timeout.as_micros().div_ceil(1000)).unwrap_or(i32::MAX)
 }
