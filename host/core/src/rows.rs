@@ -6,5 +6,6 @@ use crate::HostFault;
 
 /// The latest content for each key. Reads come from many threads.
 pub trait Rows: Send + Sync {
-    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, HostFault>;
+    /// One answer for each key.
+    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, HostFault>;
 }

@@ -6,6 +6,7 @@
 //!
 //! A build's name has a digest of all that decides its rows, and a number that rises from run to run.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -71,8 +72,11 @@ impl TableBuild {
         Self { state: state.clone(), tree: tree.into(), notes, is_discarded }
     }
 
-    pub fn get(&self, table: &str, key: &[u8]) -> Result<Option<Bytes>, HostFault> {
-        Ok(self.state.get_one(&self.tree, table, &stored_key(key))?)
+    /// The content of each key's row.
+    pub fn get(&self, table: &str, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, HostFault> {
+        let stored: Vec<_> = keys.iter().map(|key| stored_key(key)).collect();
+        let stored: Vec<_> = stored.iter().map(|key| &key[..]).collect();
+        self.state.get_in(&self.tree, table, &stored, 0)
     }
 
     pub fn rows(&self, table: &str) -> u64 {
@@ -90,10 +94,10 @@ impl TableBuild {
             changes.into_iter().map(|(key, content)| (stored_key(key), content)).collect();
         let (mut rows, mut writes) = (self.rows(table), Vec::with_capacity(latest.len()));
         for (key, value) in latest {
-            let old = self.state.get_one(&self.tree, table, &key)?;
+            let old = self.state.get_in(&self.tree, table, &[&key], 0)?.remove(0);
             if old != value {
                 rows = (rows + u64::from(value.is_some())).saturating_sub(u64::from(old.is_some()));
-                writes.push(Write { key: key.into(), value, expires_ms: None });
+                writes.push(Write { key: key.into_owned().into(), value, expires_ms: None });
             }
         }
         if writes.is_empty() {
@@ -171,10 +175,10 @@ fn rows_note(table: &str) -> String {
 }
 
 /// A hashed key is one byte longer than any other, so the two kinds never meet.
-fn stored_key(key: &[u8]) -> Vec<u8> {
+fn stored_key(key: &[u8]) -> Cow<'_, [u8]> {
     if key.len() <= LONGEST_KEY {
-        return key.to_vec();
+        return key.into();
     }
     let hash = Sha256::digest(key);
-    [&key[..=LONGEST_KEY - hash.len()], &hash[..]].concat()
+    [&key[..=LONGEST_KEY - hash.len()], &hash[..]].concat().into()
 }

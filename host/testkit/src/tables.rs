@@ -17,8 +17,9 @@ use super::by_node::read_bytes;
 pub struct MemoryRows(RwLock<BTreeMap<Bytes, Bytes>>);
 
 impl Rows for MemoryRows {
-    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, HostFault> {
-        Ok(self.0.read().get(key).cloned())
+    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, HostFault> {
+        let rows = self.0.read();
+        Ok(keys.iter().map(|&key| rows.get(key).cloned()).collect())
     }
 }
 

@@ -97,7 +97,7 @@ pub struct Flow {
     owed_mark_ticks: BTreeSet<(NodeId, LaneId)>,
     sessions: HashMap<SessionId, Running>,
     /// By lane name, so a replay shares the state of the lane that it came from.
-    states: BTreeMap<Arc<str>, save::LaneStates>,
+    states: HashMap<Arc<str>, save::LaneStates>,
     /// The writes for the next save, each with the lane that it counts against.
     storable: Vec<(LaneId, Writes)>,
     storing: Option<save::Storing>,
@@ -147,7 +147,7 @@ impl Flow {
             ended_lanes: BTreeSet::new(),
             owed_mark_ticks: BTreeSet::new(),
             sessions: HashMap::default(),
-            states: BTreeMap::new(),
+            states: HashMap::default(),
             storable: Vec::new(),
             storing: None,
             rolls: rolls::Rolls::default(),

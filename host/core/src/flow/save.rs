@@ -314,6 +314,9 @@ impl Flow {
         let mut lanes: Vec<_> = self.lanes.iter_mut().map(|(&id, lane)| (id, lane)).collect();
         lanes.sort_unstable_by(|(a_id, a), (b_id, b)| (&a.name, a_id).cmp(&(&b.name, b_id)));
         for lanes in lanes.chunk_by_mut(|(_, a), (_, b)| a.name == b.name) {
+            if lanes.iter().all(|(_, lane)| lane.has_nothing_to_cut()) {
+                continue;
+            }
             let states = self.states.get_mut(lanes[0].1.name.text()).into_iter().flatten();
             let (maps, mut logs): (Vec<_>, Vec<_>) = states
                 .map(|(_, State { table, log, stores_for })| ((&table.scope, &*stores_for), log))
@@ -433,6 +436,13 @@ impl Flow {
 }
 
 impl Lane {
+    /// Whether its last cut has all that it has read. An entry in a take log would keep its ledger from being empty.
+    fn has_nothing_to_cut(&self) -> bool {
+        self.ledger.is_empty()
+            && self.rolling.is_none()
+            && self.ledger.next().is_none_or(|next| next <= self.setup.finished.position())
+    }
+
     fn progress(&mut self, id: LaneId) -> LaneProgress<'_> {
         let (finished, max_ranges) = (&mut self.setup.finished, self.setup.max_ranges);
         let finished = self.rolling.as_mut().map_or(finished, |rolling| &mut rolling.joined);

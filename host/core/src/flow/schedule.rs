@@ -187,7 +187,7 @@ impl Flow {
         let mut portion = if let Some(grouping) = &settings.batch {
             let content_bytes = grouping.bytes.map(|bytes| bytes as u64);
             let records = grouping.records.unwrap_or(usize::MAX);
-            Portion { records, weight: crate::Limits::MAX_OUTPUT, content_bytes }
+            Portion { records, weight: crate::Limits::MAX_OUTPUT, content_bytes, ..Portion::ALL }
         } else {
             let spec = &node.wiring.spec;
             let factor = match spec.role {
@@ -208,7 +208,7 @@ impl Flow {
             let records = limits.fold(factor * BATCH_RECORDS, usize::min);
             // Half the limit, since the SDKs stop claiming there.
             let weight = (factor * BATCH_BYTES).min(settings.limits.output / 2);
-            Portion { records, weight, content_bytes: None }
+            Portion { records, weight, content_bytes: None, enough: records.div_ceil(2) }
         };
         portion.records = portion.records.min(node.health.batch_limit.unwrap_or(usize::MAX)).max(1);
         portion
@@ -304,6 +304,7 @@ fn prefers_untried(node: &Node) -> bool {
 
 fn histories(parcels: &[Parcel], offset: ClockOffset) -> Histories {
     let mut histories = Histories::default();
+    histories.ids.reserve_exact(parcels.iter().map(Parcel::len).sum());
     for Parcel { tags, label, .. } in parcels {
         histories.ids.extend(tags.iter().map(|tag| tag.id));
         let history = History {

@@ -26,6 +26,8 @@ pub(crate) struct Portion {
     pub records: usize,
     pub weight: usize,
     pub content_bytes: Option<u64>,
+    /// Once it has so many records, it need not take a part of a parcel to fill up.
+    pub enough: usize,
 }
 
 impl Line {
@@ -76,12 +78,10 @@ impl Line {
         match isolation {
             Isolation::None => {}
             Isolation::Alone { .. } => left.records = 1,
-            Isolation::Set { .. } => {
-                left = Portion { records: usize::MAX, weight: usize::MAX, content_bytes: None }
-            }
+            Isolation::Set { .. } => left = Portion::ALL,
         }
 
-        let mut taken = Vec::new();
+        let (mut taken, mut count) = (Vec::new(), 0);
         while !self.is_empty() && self.head().label.isolation == isolation {
             let head = self.head();
             let in_order = match self.parcels.keys().nth(1) {
@@ -90,6 +90,11 @@ impl Line {
             };
             let fitting = left.deduct(head, in_order);
             let rows = if taken.is_empty() { fitting.max(1) } else { fitting };
+            // Splitting a parcel copies all its rows, which is not worth it to fill up a session.
+            if rows < head.len() && count >= left.enough {
+                break;
+            }
+            count += rows;
             if rows > 0 {
                 let (front, rest) = self.remove(head.first_id()).split(rows);
                 taken.push(front);
@@ -104,6 +109,9 @@ impl Line {
 }
 
 impl Portion {
+    pub const ALL: Self =
+        Self { records: usize::MAX, weight: usize::MAX, content_bytes: None, enough: usize::MAX };
+
     /// Makes room for as many of the parcel's first `rows` as fit, and returns their number.
     fn deduct(&mut self, parcel: &Parcel, rows: usize) -> usize {
         let rows = rows.min(self.records);

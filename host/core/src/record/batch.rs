@@ -3,6 +3,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::attributes::Attributes;
+use super::column::offset;
 use super::sensitivity::Extra;
 use super::{
     Assembler, BatchBuilder, Column, Content, EventFields, Mark, Pairs, Record, Sensitivity,
@@ -133,6 +134,10 @@ impl Fields {
 }
 
 impl Parts {
+    fn has_blob(&self) -> bool {
+        self.buffers.iter().any(|buffer| matches!(buffer, Buffer::Blob(_)))
+    }
+
     pub fn into_batch(mut self) -> Batch {
         let add = |(weight, size, sensitive): (usize, u64, bool), row: &Row| {
             let length = u64::from(row.content.end - row.content.start);
@@ -140,7 +145,7 @@ impl Parts {
         };
         (self.weight, self.content_size, self.has_sensitive) =
             self.rows.iter().fold((0, 0, false), add);
-        if self.buffers.iter().any(|buffer| matches!(buffer, Buffer::Blob(_))) {
+        if self.has_blob() {
             let sizes = self.rows.iter().map(|row| Record { parts: &self, row }.content().size());
             self.content_size = sizes.sum();
         }
@@ -198,36 +203,48 @@ impl Batch {
         })
     }
 
-    /// The data and ends of the column of contents, if it is one buffer as it stands. That is usual:
-    /// a batch mostly goes whole from a source or a guest to the next guest.
-    pub fn contents_in_place(&self) -> Option<(Arc<Vec<u8>>, Vec<u32>)> {
-        let [Buffer::Bytes(bytes)] = &self.0.buffers[..] else { return None };
-        let (mut next, mut is_unbroken) = (0, true);
+    /// The data of the column of contents that a guest gets, in as few pieces as the buffers allow.
+    pub fn content_pieces(&self) -> impl Iterator<Item = &[u8]> {
+        let adjoin = |a: &Row, b: &Row| {
+            (a.content.buffer, a.content.end) == (b.content.buffer, b.content.start)
+        };
+        self.0.rows.chunk_by(adjoin).filter_map(|rows| {
+            let (first, last) = (rows[0].content, rows[rows.len() - 1].content);
+            match self.0.buffers.get(first.buffer as usize)? {
+                Buffer::Bytes(bytes) => Some(&bytes[first.start as usize..last.end as usize]),
+                Buffer::Blob(_) => None,
+            }
+        })
+    }
+
+    /// The ends and the marks of that column.
+    pub fn content_layout(&self) -> (Vec<u32>, Vec<u8>) {
+        let (mut end, mut are_all_bytes) = (0, true);
         let ends = self.0.rows.iter().map(|Row { content, .. }| {
-            is_unbroken &= (content.buffer == 0) & (content.start == next);
-            next = content.end;
-            next
+            are_all_bytes &= content.has_buffer();
+            end += (content.end - content.start) as usize;
+            offset(end)
         });
         let ends = ends.collect();
-        (is_unbroken && next as usize == bytes.len()).then(|| (bytes.clone(), ends))
+        let mark = |record: Record<'_>| match record.content() {
+            Content::Bytes(_) => Mark::Bytes,
+            Content::Null => Mark::Null,
+            Content::Blob(_) => Mark::Blob,
+            Content::Tick { last: false } if record.is_mark_tick() => Mark::MarkTick,
+            Content::Tick { last: true } if record.is_mark_tick() => Mark::ClosingTick,
+            Content::Tick { last: false } => Mark::Tick,
+            Content::Tick { last: true } => Mark::LastTick,
+        };
+        let has_marks = !are_all_bytes || self.0.has_blob();
+        let marks = || self.iter().map(|record| mark(record) as u8).collect();
+        (ends, if has_marks { marks() } else { Vec::new() })
     }
 
     /// The contents as a guest gets them.
     pub(crate) fn contents(&self) -> Column {
-        let mut column = Column::with_capacity(self.len(), self.weight() - ROW_WEIGHT * self.len());
-        for record in self.iter() {
-            match record.content() {
-                Content::Bytes(bytes) => column.push(Some(bytes)),
-                Content::Null => column.push(None),
-                Content::Blob(_) => column.push_mark(Mark::Blob),
-                Content::Tick { last } if record.is_mark_tick() => {
-                    column.push_mark(if last { Mark::ClosingTick } else { Mark::MarkTick });
-                }
-                Content::Tick { last: false } => column.push_mark(Mark::Tick),
-                Content::Tick { last: true } => column.push_mark(Mark::LastTick),
-            }
-        }
-        column
+        let ((ends, marks), pieces) =
+            (self.content_layout(), Vec::from_iter(self.content_pieces()));
+        Column::new(pieces.concat(), ends, marks).expect("the layout is that of the pieces")
     }
 
     /// The values of one attribute as a guest gets them.
@@ -277,9 +294,13 @@ impl Batch {
     }
 
     /// One batch after another. No bytes are copied.
-    pub fn concat<'a>(batches: impl IntoIterator<Item = &'a Self>) -> Self {
-        let mut all = Parts::default();
+    pub fn concat<'a>(batches: impl IntoIterator<Item = &'a Self, IntoIter: Clone>) -> Self {
+        let (mut all, batches) = (Parts::default(), batches.into_iter());
+        all.rows.reserve_exact(batches.clone().map(Self::len).sum());
         for Self(parts) in batches {
+            all.weight += parts.weight;
+            all.content_size += parts.content_size;
+            all.has_sensitive |= parts.has_sensitive;
             let buffers = all.buffers.len() as u32;
             let fields = all.fields.len() as u32;
             let attributes = all.attributes.len() as u32;
@@ -295,7 +316,7 @@ impl Batch {
             all.fields.extend_from_slice(&parts.fields);
             all.attributes.extend_from_slice(&parts.attributes);
         }
-        all.into_batch()
+        Self(Arc::new(all))
     }
 
     /// The same records, copied out if they would keep much more than their own weight alive.

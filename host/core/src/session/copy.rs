@@ -154,20 +154,24 @@ impl RememberedRows {
         let answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         answers.by_key.iter().filter_map(|(key, row)| Some((key.clone(), row.clone()?))).collect()
     }
-}
 
-impl Rows for RememberedRows {
-    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, HostFault> {
+    fn get_one(&self, key: &[u8]) -> Result<Option<Bytes>, HostFault> {
         let mut answers = self.answers.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(row) = answers.by_key.get(key) {
             return Ok(row.clone());
         }
-        let row = self.rows.get(key)?;
+        let row = self.rows.get(&[key])?.remove(0);
         if answers.weight < Self::MAX_WEIGHT {
             answers.weight += 128 + key.len() + row.as_ref().map_or(0, Bytes::len);
             answers.by_key.insert(Bytes::copy_from_slice(key), row.clone());
         }
         Ok(row)
+    }
+}
+
+impl Rows for RememberedRows {
+    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, HostFault> {
+        keys.iter().map(|key| self.get_one(key)).collect()
     }
 }
 

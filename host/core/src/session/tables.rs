@@ -3,6 +3,9 @@
 use super::{Abort, ITEM_COST, Session};
 use crate::Column;
 
+/// Keys are looked up this many at a time, so that large rows are refused before they pile up.
+const GET_STRIDE: usize = 16;
+
 impl Session {
     /// The content of the latest record for each key, or null.
     pub fn table_get(&mut self, table: &str, keys: &Column) -> Result<Column, Abort> {
@@ -14,10 +17,11 @@ impl Session {
         keys.allow_marks(&[]).map_err(|cause| Abort::malformed("tables.get: keys", cause))?;
         self.check_room(keys.bytes() + keys.len() * ITEM_COST)?;
         let mut contents = Column::with_capacity(keys.len(), 0);
-        for key in keys.iter().flatten() {
-            let content = rows.get(key)?;
-            self.check_room(contents.bytes() + content.as_ref().map_or(0, |it| it.len()))?;
-            contents.push(content.as_deref());
+        for keys in Vec::from_iter(keys.iter().flatten()).chunks(GET_STRIDE) {
+            for content in rows.get(keys)? {
+                self.check_room(contents.bytes() + content.as_ref().map_or(0, |it| it.len()))?;
+                contents.push(content.as_deref());
+            }
         }
         Ok(contents)
     }

@@ -4,6 +4,7 @@
 
 mod events;
 pub(crate) mod filesystem;
+mod gathered;
 mod logging;
 pub(crate) mod session;
 mod state;

@@ -1,12 +1,12 @@
 //! `headrace:processor/session`
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use headrace_core::Outputs;
 use wasmtime::Result;
 use wasmtime::component::{ComponentType, Lift, Linker, Lower, WasmList};
 
+use super::gathered::Gathered;
 use crate::bindings::session as wit;
 use crate::bindings::types::{Column, Pairs, ProcessorError};
 use crate::guest::Guest;
@@ -20,11 +20,11 @@ impl Guest {
     }
 }
 
-/// The WIT's `column`, with data that the host goes on sharing.
+/// The WIT's `column`, with data that is still in the batch.
 #[derive(ComponentType, Lower)]
 #[component(record)]
 struct LentColumn {
-    data: Arc<Vec<u8>>,
+    data: Gathered,
     ends: Vec<u32>,
     marks: Vec<u8>,
 }
@@ -54,11 +54,9 @@ pub(crate) fn link_bulk_calls(linker: &mut Linker<Guest>) -> Result<()> {
     let mut session = linker.allow_shadowing(true).instance("headrace:processor/session@0.1.0")?;
     session.func_wrap("contents", |mut store, (): ()| {
         let guest: &mut Guest = store.data_mut();
-        if let Some((data, ends)) = guest.session()?.batch().contents_in_place() {
-            return Ok((LentColumn { data, ends, marks: Vec::new() },));
-        }
-        let Column { data, ends, marks } = wit::Host::contents(guest)?;
-        Ok((LentColumn { data: Arc::new(data), ends, marks },))
+        let batch = guest.session()?.batch().clone();
+        let (ends, marks) = batch.content_layout();
+        Ok((LentColumn { data: Gathered(batch), ends, marks },))
     })?;
     session.func_wrap("emit", |mut store, (outputs,): (BorrowedOutputs,)| {
         let BorrowedOutputs { parents, parent_ends, relationships, contents } = outputs;

@@ -134,9 +134,16 @@ impl State {
         self.trees.read().keys().cloned().collect()
     }
 
-    /// The value of a key that never expires.
-    pub fn get_one(&self, node: &str, lane: &str, key: &[u8]) -> Result<Option<Bytes>> {
-        self.tree(node).map_or(Ok(None), |tree| Ok(tree.get(lane, &[key], 0)?.remove(0)))
+    /// Like [`StateStore::get`], for a caller that has no [`Scope`] at hand.
+    pub fn get_in(
+        &self,
+        node: &str,
+        lane: &str,
+        keys: &[&[u8]],
+        now_ms: i64,
+    ) -> Result<Vec<Option<Bytes>>, HostFault> {
+        let Some(tree) = self.tree(node) else { return Ok(vec![None; keys.len()]) };
+        Ok(tree.get(lane, keys, now_ms)?)
     }
 
     /// Deletes all that is stored under a name, which nothing may use any more.
@@ -230,8 +237,7 @@ impl StateStore for State {
         keys: &[&[u8]],
         now_ms: i64,
     ) -> Result<Vec<Option<Bytes>>, HostFault> {
-        let Some(tree) = self.tree(&scope.node) else { return Ok(vec![None; keys.len()]) };
-        Ok(tree.get(&scope.lane, keys, now_ms)?)
+        self.get_in(&scope.node, &scope.lane, keys, now_ms)
     }
 
     fn scan(

@@ -147,13 +147,15 @@ impl Tree {
         let of_recent =
             |recent: &Recent| keys.iter().map(|key| recent.get(key).map(live)).collect();
         let known = self.recent.read(lane, of_recent).unwrap_or_else(|| vec![None; keys.len()]);
-        // This is asked second, because a flush adds its files before it forgets the recent writes.
-        let has_files = self.tree.table_count() > 0;
+        // The files are asked second, because a flush adds its files before it forgets the recent writes.
+        if known.iter().all(Option::is_some) || self.tree.table_count() == 0 {
+            return Ok(known.into_iter().map(Option::flatten).collect());
+        }
         let mut stored_key = entry::key(lane, &[]);
         let lane_length = stored_key.len();
         let complete = |(key, known): (&&[u8], Option<_>)| {
-            if known.is_some() || !has_files {
-                return Ok(known.flatten());
+            if let Some(value) = known {
+                return Ok(value);
             }
             stored_key.truncate(lane_length);
             stored_key.extend_from_slice(key);

@@ -64,8 +64,8 @@ struct BuiltRows {
 }
 
 impl Rows for BuiltRows {
-    fn get(&self, key: &[u8]) -> Result<Option<Bytes>, HostFault> {
-        self.build.get(&self.table, key)
+    fn get(&self, keys: &[&[u8]]) -> Result<Vec<Option<Bytes>>, HostFault> {
+        self.build.get(&self.table, keys)
     }
 }
 
