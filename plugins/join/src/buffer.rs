@@ -51,8 +51,10 @@ impl Buffer {
     }
 
     /// Says that about so many records are going to be added.
-    pub fn expect(&mut self, records: usize) {
-        self.bundles.reserve(records);
+    pub fn expect(&mut self, progress: &Progress, records: usize) {
+        if !progress.economy.is_paused() {
+            self.bundles.reserve(records);
+        }
     }
 
     /// About how many bytes there are in memory.
@@ -79,7 +81,7 @@ impl Buffer {
         let Arrival { value, side, time, origin, json, resume } = arrival;
         let Self { within, limit, groups, bundles, scratch, bundled } = self;
         let (other, times) = (1 - side, Times { first: time - *within, last: time + *within });
-        if !bundles.find(store, (value, other, times), *limit, bundled) {
+        if !bundles.find(store, (value, other, times), bundled) {
             return Some(resume.to_vec());
         }
         let may_be_grouped =
@@ -155,7 +157,7 @@ impl Buffer {
         mut unmatched: impl FnMut(Unmatched),
     ) -> bool {
         let Self { limit, groups, bundles, .. } = self;
-        let reach = bundles.read_before(store, end, *limit);
+        let reach = bundles.read_before(store, end);
         let mut bundled = bundles.unmatched_before(reach).into_iter().peekable();
         // Gives out the bundled records that come before this grouped one, and then that. It returns false if it has
         // run out of room. The first record always has room, so that every tick gets on.
@@ -193,7 +195,7 @@ impl Buffer {
         let Self { limit, groups, bundles, .. } = self;
         // A record or a tick that needs more bundles than `limit` allows can do nothing. It gets on in a later trigger
         // only because reading so much is always a loss, which moves some of their records to groups.
-        bundles.disband_if_loss(progress, *limit / 2, |progress, side, records, numbers| {
+        bundles.regroup_if_costly(progress, |progress, side, records, numbers| {
             let (value, record) = records.get(numbers.start);
             let group = groups.open(store, value, numbers.skip(1).map(|it| records.get(it).0));
             groups.insert(store, progress, (group, side), record);

@@ -115,7 +115,7 @@ impl SessionProcessor for Join {
         // The buffer's writes count against the output limit, and claims go on until half of that is used.
         let limit = MOST_BUFFERED.min(session.output_limit() / 4) as usize;
         let mut lane = Lane::load(first, Buffer::load(first, self.within, limit));
-        lane.buffer.expect(session.offered());
+        lane.buffer.expect(&lane.progress, session.offered());
         // A record is settled only when its writes are made, since `fail` hands the host all that is pending.
         let mut taken = Vec::with_capacity(session.offered());
         for record in session.records() {

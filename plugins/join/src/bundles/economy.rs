@@ -37,9 +37,9 @@ pub struct Usage {
 }
 
 impl Economy {
-    /// Says whether the next record goes into a bundle.
-    pub fn take_turn(&mut self) -> bool {
-        let is_paused = self.pause > 0;
+    /// Counts a record, and says whether it may go into a bundle.
+    pub fn admit_record(&mut self) -> bool {
+        let is_paused = self.is_paused();
         self.pause -= u64::from(is_paused);
         !is_paused
     }
@@ -51,6 +51,11 @@ impl Economy {
         let debt = debt.saturating_sub(usage.records.saturating_mul(SAVING));
         self.debt = if debt > allowed { 0 } else { debt };
         debt > allowed
+    }
+
+    /// Whether the next records go straight to groups.
+    pub fn is_paused(&self) -> bool {
+        self.pause > 0
     }
 
     pub fn note_bundled_in_vain(&mut self, records: usize) {

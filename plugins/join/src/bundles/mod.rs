@@ -33,7 +33,8 @@ const MOST_GAPS: i64 = 32;
 /// A lane's directory of bundles, and those bundles that are in memory.
 pub struct Bundles {
     within: i64,
-    most_bundles: usize,
+    /// About how many bytes of bundles may be in memory. It bounds the directory too.
+    limit: usize,
     directory: Vec<Bundle>,
     is_directory_changed: bool,
     records: Records,
@@ -58,14 +59,13 @@ impl Bundle {
 }
 
 impl Bundles {
-    /// The directory will not grow much past `limit` bytes.
     pub fn load(store: impl Store, within: i64, limit: usize) -> Self {
         let listings: Vec<Listing> = store.load(DIRECTORY).unwrap_or_default();
         let directory = listings.into_iter().map(|listing| Bundle { listing, numbers: None });
         let (is_directory_changed, records, new, indexed, usage) = Default::default();
         Self {
             within,
-            most_bundles: MOST_BUNDLES.min(limit / LARGEST_LISTING),
+            limit,
             directory: directory.collect(),
             is_directory_changed,
             records,
@@ -96,8 +96,8 @@ impl Bundles {
         (value, side): (&[u8], Side),
         record: Waiting<&[u8]>,
     ) -> bool {
-        let is_kept = progress.economy.take_turn()
-            && self.directory.len() < self.most_bundles
+        let is_kept = progress.economy.admit_record()
+            && self.directory.len() < MOST_BUNDLES.min(self.limit / LARGEST_LISTING)
             && Records::size_of(value, record) <= LARGEST_RECORD;
         if is_kept {
             let number = self.records.len();
@@ -110,15 +110,14 @@ impl Bundles {
     }
 
     /// Does [`Records::find`] on all the bundled records. It gives up, and returns false, if it would have to read more
-    /// than `limit` bytes.
+    /// than the limit.
     pub fn find(
         &mut self,
         store: impl Store,
         (value, side, times): (&[u8], Side, Times),
-        limit: usize,
         found: &mut Vec<usize>,
     ) -> bool {
-        let is_indexed = self.index(store, side, times, limit);
+        let is_indexed = self.index(store, side, times);
         if is_indexed {
             self.usage.passed =
                 self.usage.passed.saturating_add(self.records.find((value, side), times, found));
@@ -126,8 +125,8 @@ impl Bundles {
         is_indexed
     }
 
-    /// Reads and indexes the bundles of this side that overlap these times, unless that takes more than `limit` bytes.
-    fn index(&mut self, store: impl Store, side: Side, times: Times, limit: usize) -> bool {
+    /// Reads and indexes the bundles of this side that overlap these times, unless that takes more than the limit.
+    fn index(&mut self, store: impl Store, side: Side, times: Times) -> bool {
         let indexed = self.indexed[usize::from(side)];
         if indexed.is_some_and(|it| it.first <= times.first && times.last <= it.last) {
             return true;
@@ -141,7 +140,7 @@ impl Bundles {
                 indexed.first = indexed.first.max(listing.times.last + 1);
             } else if listing.times.first > times.last {
                 indexed.last = indexed.last.min(listing.times.first - 1);
-            } else if self.size() - before > limit {
+            } else if self.size() - before > self.limit {
                 return false;
             } else {
                 self.read(store, place);
@@ -152,15 +151,15 @@ impl Bundles {
         true
     }
 
-    /// Reads the bundles that have records before the time `end`, the earliest first, until there are more than
-    /// `limit` bytes in memory. It returns a time, at most `end`, before which all records are then in memory.
-    pub fn read_before(&mut self, store: impl Store, end: i64, limit: usize) -> i64 {
+    /// Reads the bundles that have records before the time `end`, the earliest first, until those in memory pass
+    /// the limit. It returns a time, at most `end`, before which all records are then in memory.
+    pub fn read_before(&mut self, store: impl Store, end: i64) -> i64 {
         let starts = self.directory.iter().map(|bundle| bundle.listing.times.first).zip(0..);
         let mut due = Vec::from_iter(starts.filter(|&(first, _)| first < end));
         due.sort_unstable();
         let mut reach = end;
         for (first, place) in due {
-            if self.size() > limit {
+            if self.size() > self.limit {
                 reach = first;
                 break;
             }
@@ -209,20 +208,19 @@ impl Bundles {
         }
     }
 
-    /// If bundles have cost more than `allowed` bytes beyond their savings, this moves the records of those that have
+    /// If bundles have cost more than half the limit beyond their savings, this moves the records of those that have
     /// been read to groups. `regroup` gets the numbers of a bundle's records that are left, takes the first, and says
     /// whether there is room for another.
-    pub fn disband_if_loss(
+    pub fn regroup_if_costly(
         &mut self,
         progress: &mut Progress,
-        allowed: usize,
         mut regroup: impl FnMut(&mut Progress, Side, &Records, Range<usize>) -> bool,
     ) {
         let mut usage = std::mem::take(&mut self.usage);
         if usage.records > 0 {
             usage.bytes += self.directory.len() * size_of::<Listing>();
         }
-        if !progress.economy.is_loss(&usage, allowed) {
+        if !progress.economy.is_loss(&usage, self.limit / 2) {
             return;
         }
         progress.economy.note_bundled_in_vain(self.new.iter().map(Vec::len).sum());
