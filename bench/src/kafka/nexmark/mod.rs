@@ -72,11 +72,13 @@ pub fn run(rig: &Rig, options: &Options) -> Result<()> {
     let mut serial_rows = Vec::new();
     for &query in &options.queries {
         let of_headrace = Expected::of(rig, query, Contender::Headrace)?;
-        let of_streams = Expected::of(rig, query, Contender::Streams)?;
+        let has_streams = contenders.contains(&Contender::Streams);
+        let of_streams =
+            has_streams.then(|| Expected::of(rig, query, Contender::Streams)).transpose()?;
         for &mode in &options.modes {
             let trials = rig.take_turns(&contenders, |&contender| {
-                let expected =
-                    if contender == Contender::Streams { &of_streams } else { &of_headrace };
+                let own = of_streams.as_ref().filter(|_| contender == Contender::Streams);
+                let expected = own.unwrap_or(&of_headrace);
                 trial::run(rig, (contender, query, mode), &events, expected)
                     .with_context(|| format!("{}, {}", name(query), name(contender)))
             })?;

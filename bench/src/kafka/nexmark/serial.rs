@@ -11,11 +11,15 @@ use crate::service::Service;
 
 /// The name of the pool's threads, of which there are as many as there is work for.
 const POOL: &str = "processors";
+/// Starts the names of librdkafka's threads. Each client has one for each broker, so more brokers share their work.
+const KAFKA_CLIENT: &str = "rdk:";
 
 /// Shares of the host's CPU time, from 0 to 1.
 pub struct SerialShares {
-    /// The busiest thread outside the pool.
+    /// The busiest of Headrace's own threads outside the pool.
     thread: (String, f64),
+    /// The busiest of librdkafka's threads.
+    kafka_client: f64,
     /// What was used under the flow's lock.
     lock: f64,
 }
@@ -29,20 +33,32 @@ impl SerialShares {
 
         let total = host.cpu_seconds()?;
         let threads = host.threads()?.into_iter().filter(|(name, _)| name != POOL);
-        let (name, seconds) =
-            threads.max_by(|a, b| a.1.total_cmp(&b.1)).context("the host has no threads")?;
+        let (of_client, own): (Vec<_>, _) = threads.partition(|it| it.0.starts_with(KAFKA_CLIENT));
+        let busiest = |threads: Vec<(String, f64)>| {
+            threads
+                .into_iter()
+                .max_by(|a, b| a.1.total_cmp(&b.1))
+                .context("the host has no threads")
+        };
+        let ((name, seconds), kafka_client) = (busiest(own)?, busiest(of_client)?.1 / total);
         let asked =
             rig.headrace(&["status", "flow.yaml", "--data-dir", "data", "--json"]).output()?;
         ensure!(asked.status.success(), "{}", String::from_utf8_lossy(&asked.stderr));
         let Status { lock_seconds } = serde_json::from_slice(&asked.stdout)?;
-        Ok(Self { thread: (name, seconds / total), lock: lock_seconds / total })
+        Ok(Self { thread: (name, seconds / total), kafka_client, lock: lock_seconds / total })
     }
 }
 
 /// A row for each job, with the shares of its rounds.
 pub fn table(partitions: i32, rows: &[(impl fmt::Display, Vec<SerialShares>)]) {
-    let columns =
-        ["job", "busiest thread", "its % of the CPU", "the lock's %", "cores that can be used"];
+    let columns = [
+        "job",
+        "the lock's % of the CPU",
+        "busiest own thread",
+        "its %",
+        "% of librdkafka's busiest",
+        "cores that can be used",
+    ];
     heading(&format!("What is serial in Headrace, in {partitions} partitions"), &columns);
     for (job, rounds) in rows {
         let spread =
@@ -51,11 +67,12 @@ pub fn table(partitions: i32, rows: &[(impl fmt::Display, Vec<SerialShares>)]) {
         names.sort_unstable();
         names.dedup();
         println!(
-            "| {job} | {} | {:.1} | {:.1} | {:.1} |",
+            "| {job} | {:.1} | {} | {:.1} | {:.1} | {:.1} |",
+            spread(|it| 100.0 * it.lock),
             names.join(", "),
             spread(|it| 100.0 * it.thread.1),
-            spread(|it| 100.0 * it.lock),
-            spread(|it| 1.0 / it.thread.1.max(it.lock)),
+            spread(|it| 100.0 * it.kafka_client),
+            spread(|it| 1.0 / it.lock.max(it.thread.1).max(it.kafka_client)),
         );
     }
 }
