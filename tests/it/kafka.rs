@@ -6,6 +6,7 @@ mod checksums;
 mod crossing;
 mod cuts;
 mod dead_letters;
+mod ends;
 mod exactly_once;
 mod faults;
 mod groups;

@@ -3,6 +3,11 @@
 //! It is the group that must get there, not this member. One that stopped when its own partitions
 //! were done would leave those of a crashed member unread, or end before it was given any.
 //!
+//! Hosts look the ends up separately, and a look-up of several partitions is not of one moment. So each of two hosts
+//! could see the higher end in the other's partition, and both would wait for ever. To rule that out, a member looks
+//! twice. It waits for the others up to the first answer, and reads its own partitions up to the second. One member's
+//! first answer can then be above another's second only if it came later, which cannot be true both ways.
+//!
 //! A crossing has no end at the start. Its ends are measured once the sources that feed it have all
 //! got to theirs, on every host.
 
@@ -23,13 +28,13 @@ use crate::client::offsets::{self, Committed, Offsets, TIMEOUT};
 
 /// How often to ask how far the other members are.
 const INTERVAL: Duration = Duration::from_secs(1);
-/// How often a crossing's ends are measured at most, in the hope of getting the same twice in a row.
-const MEASUREMENTS: usize = 5;
 
 pub struct FinishLine {
     /// Topics whose ends are not known yet.
     unmeasured: BTreeSet<Arc<str>>,
+    /// How far the group must get, and how far this member reads.
     ends: Offsets,
+    own_ends: Offsets,
     not_before: Instant,
     /// Whether the group has answered this member. A source with crossings knows its ends before that,
     /// and must not finish yet, since replayed failures may be waiting for its lanes.
@@ -45,6 +50,7 @@ impl FinishLine {
         source.config.until.map(|_| Self {
             unmeasured: source.topics.names().map(Arc::from).collect(),
             ends: Offsets::new(),
+            own_ends: Offsets::new(),
             not_before: Instant::now(),
             has_joined: false,
             reads_crossing: source.needs.reads.is_some(),
@@ -68,12 +74,20 @@ impl FinishLine {
         }
         let new = assigned.iter().filter(|partition| !self.ends.contains_key(partition));
         self.unmeasured.extend(new.map(|partition| partition.topic.clone()));
-        while let Some(topic) = self.unmeasured.first() {
-            let mut partitions = offsets::partitions_of(consumer, topic)?;
-            partitions.retain(|partition| !self.ends.contains_key(partition));
-            self.ends.extend(offsets::ends(consumer, &partitions)?);
-            self.unmeasured.pop_first();
+        let mut partitions = Vec::new();
+        for topic in &self.unmeasured {
+            partitions.extend(offsets::partitions_of(consumer, topic)?);
         }
+        partitions.retain(|partition| !self.ends.contains_key(partition));
+        self.look_twice(|| offsets::ends(consumer, &partitions))?;
+        self.unmeasured.clear();
+        Ok(())
+    }
+
+    fn look_twice(&mut self, look_up: impl Fn() -> KafkaResult<Offsets>) -> KafkaResult<()> {
+        let (first, second) = (look_up()?, look_up()?);
+        self.ends.extend(first);
+        self.own_ends.extend(second);
         Ok(())
     }
 
@@ -82,12 +96,10 @@ impl FinishLine {
         self.reads_crossing && self.ends.is_empty() && Instant::now() >= self.not_before
     }
 
-    /// Looks up the ends of a crossing whose feeders have all finished, and returns them.
+    /// Looks up the ends of a crossing whose feeders have all finished, and returns how far this member reads.
     ///
     /// Their last transactions are committed, but may still look open, so it is the high watermarks
-    /// that count. Those move when the transactions' markers arrive. If each of two hosts then saw the
-    /// higher end in the other's partition, both would wait for ever. Ends that were the same twice
-    /// are those of one moment, which rules that out.
+    /// that count. Those move when the transactions' markers arrive.
     pub fn measure_crossing(
         &mut self,
         client: &Handle,
@@ -95,19 +107,21 @@ impl FinishLine {
     ) -> KafkaResult<Offsets> {
         self.not_before = Instant::now() + INTERVAL;
         let list = offsets::list(partitions.iter().map(|id| (id, Offset::End)));
-        let mut last = Offsets::new();
-        for _ in 0..MEASUREMENTS {
-            let ends = client.high_watermarks(&list, TIMEOUT).map_err(KafkaError::OffsetFetch)?;
-            if std::mem::replace(&mut last, ends) == last {
-                break;
-            }
-        }
-        (self.ends, self.not_before) = (last.clone(), Instant::now());
-        Ok(last)
+        self.look_twice(|| {
+            client.high_watermarks(&list, TIMEOUT).map_err(KafkaError::OffsetFetch)
+        })?;
+        self.not_before = Instant::now();
+        Ok(self.own_ends.clone())
     }
 
+    /// How far the group must get in the partition.
     pub fn end(&self, partition: &PartitionId) -> Option<u64> {
         self.ends.get(partition).copied()
+    }
+
+    /// How far this member reads the partition, if it gets it.
+    pub fn own_end(&self, partition: &PartitionId) -> Option<u64> {
+        self.own_ends.get(partition).copied()
     }
 
     /// Whether the group has committed up to the end of every partition that this member does not

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use headrace_connector::{Arrival, Intake, Room};
-use headrace_core::{LaneId, LaneSetup, Position};
+use headrace_core::{Completeness, Cut, LaneId, LaneSetup, Position};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
@@ -48,6 +48,7 @@ struct Lane {
     end: Option<u64>,
     /// The offset of the first record that the flow has not finished.
     finished: u64,
+    has_had_last_cut: bool,
     backlog: VecDeque<Arrival>,
     /// When the arrival at the front of the backlog got there.
     stuck_since: Instant,
@@ -108,6 +109,7 @@ impl Lanes {
             next: start,
             end,
             finished: start,
+            has_had_last_cut: false,
             backlog: VecDeque::new(),
             stuck_since: Instant::now(),
             fetching,
@@ -161,11 +163,18 @@ impl Lanes {
         self.lanes.values().all(|lane| lane.fetching == Fetching::Done && !lane.waiting)
     }
 
+    /// Whether the flow has finished with every partition, to its end.
+    pub fn have_had_last_cuts(&self) -> bool {
+        self.lanes.values().all(|lane| lane.has_had_last_cut)
+    }
+
     /// Notes how far a lane has finished. Returns its partition, unless the lane is closed.
-    pub fn finished(&mut self, lane: LaneId, position: Position) -> Option<&PartitionId> {
-        let partition = self.partitions.get(&lane)?;
-        self.lanes.get_mut(partition)?.finished = position.0;
-        self.probe.iter().for_each(|probe| probe.set(partition, lane, position.0));
+    pub fn note_cut(&mut self, cut: &Cut) -> Option<&PartitionId> {
+        let partition = self.partitions.get(&cut.lane)?;
+        let lane = self.lanes.get_mut(partition)?;
+        lane.finished = cut.finished.position().0;
+        lane.has_had_last_cut |= cut.completeness == Completeness::Last;
+        self.probe.iter().for_each(|probe| probe.set(partition, cut.lane, lane.finished));
         Some(partition)
     }
 

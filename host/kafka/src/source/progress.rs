@@ -345,7 +345,7 @@ impl Progress {
     fn take_cuts(&mut self) {
         let cuts = self.intake.cuts();
         for cut in &cuts {
-            let partition = self.lanes.finished(cut.lane, cut.finished.position());
+            let partition = self.lanes.note_cut(cut);
             if let (Committer::Offsets(offsets), Some(partition)) = (&mut self.committer, partition)
             {
                 offsets.want(partition, cut.finished.clone());

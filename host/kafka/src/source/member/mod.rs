@@ -41,7 +41,7 @@ const REBALANCING: Duration = Duration::from_secs(2);
 /// How long to wait for the confirmation before joining again. A static member's place must be
 /// free before its successor joins.
 const LEAVING_TO_RETURN: Duration = Duration::from_secs(10);
-/// How long a member with crossings keeps its partitions once the group has reached its ends. By then the hosts
+/// How long a member keeps its partitions once the group has reached its ends. By then the hosts
 /// with the same ends have noticed that too, so they restore no state for partitions that are finished.
 const STAY_WHEN_FINISHED: Duration = Duration::from_secs(3);
 const TICK: Duration = Duration::from_secs(1);
@@ -174,13 +174,17 @@ impl Member {
             self.release(&owned);
         }
         match outcome {
-            Ok(Ending::StartAgain | Ending::Finished) => {
+            Ok(Ending::StartAgain) => {
                 self.progress.retire();
                 self.leave(LEAVING_TO_RETURN, LEAVING_TO_RETURN);
             }
             Ok(Ending::Stop(deadline)) => {
                 let left = deadline.saturating_duration_since(Instant::now() + LEAVING);
                 self.leave(REBALANCING.min(left), LEAVING);
+            }
+            Ok(Ending::Finished) => {
+                self.progress.retire();
+                self.leave(REBALANCING, LEAVING);
             }
             Err(_) => self.leave(REBALANCING, LEAVING),
         }
@@ -224,7 +228,7 @@ impl Member {
             let due = due.into_iter().chain(self.flush(flush)).min();
             self.progress.lanes.make_way();
             self.check_finish()?;
-            if self.must_leave_to_later_hosts() {
+            if self.must_leave_to_other_hosts() {
                 return Ok(Ending::Finished);
             }
             if Instant::now() >= next_tick {
@@ -403,12 +407,13 @@ impl Member {
         Ok(())
     }
 
-    /// A host that started later may have higher ends, and so wait for more of this member's partitions. It
-    /// cannot end its lanes of a crossing meanwhile, and this host's run waits for those. So the member must not
-    /// keep its partitions until the run is over.
-    fn must_leave_to_later_hosts(&self) -> bool {
-        self.crossings().is_some()
-            && self.exhausted_at.is_some_and(|at| at.elapsed() >= STAY_WHEN_FINISHED)
+    /// Another host may have higher ends, and so wait for more of this member's partitions. This host's run may in turn
+    /// wait for that host, in another source or behind a crossing. So the member must not keep its partitions until the
+    /// run is over.
+    fn must_leave_to_other_hosts(&self) -> bool {
+        self.exhausted_at.is_some_and(|at| at.elapsed() >= STAY_WHEN_FINISHED)
+            && self.progress.lanes.have_had_last_cuts()
+            && self.progress.trouble().is_none()
     }
 
     /// Gives the crossing that this source reads its ends, once nothing more will be written to it.

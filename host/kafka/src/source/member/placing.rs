@@ -121,6 +121,6 @@ impl Member {
     }
 
     fn end(&self, partition: &PartitionId) -> Option<u64> {
-        self.finish.as_ref()?.end(partition)
+        self.finish.as_ref()?.own_end(partition)
     }
 }
