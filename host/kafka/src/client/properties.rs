@@ -80,6 +80,7 @@ const LONGEST_STICKINESS_MS: u32 = 900_000;
 const ALIASES: &[(&str, &str)] = &[
     ("acks", "request.required.acks"),
     ("bootstrap.servers", "metadata.broker.list"),
+    ("compression.type", "compression.codec"),
     ("enable.auto.commit", "auto.commit.enable"),
     ("linger.ms", "queue.buffering.max.ms"),
     ("max.partition.fetch.bytes", "fetch.message.max.bytes"),
@@ -220,6 +221,11 @@ impl Connection {
     pub fn largest_message(&self) -> usize {
         let bytes = self.producer().get("message.max.bytes").and_then(|bytes| bytes.parse().ok());
         bytes.unwrap_or(usize::MAX)
+    }
+
+    /// The `compression.type` of this connection's producers.
+    pub fn compression(&self) -> &str {
+        self.given.get("compression.type").map_or("none", String::as_str)
     }
 
     pub fn admin(&self) -> ClientConfig {

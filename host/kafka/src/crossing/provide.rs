@@ -76,7 +76,12 @@ impl Provider<'_> {
         let largest = self.check(&packs)?.unwrap_or(usize::MAX).min(self.writer.largest_message());
         let largest_pack = largest.saturating_sub(FRAMING);
         let shape = CrossingShape { partitions: partitions as u32, largest_pack };
-        Ok(CrossingTopic { name: packs.into(), id, shape })
+        Ok(CrossingTopic {
+            name: packs.into(),
+            id,
+            shape,
+            compression: self.connection.compression().into(),
+        })
     }
 
     /// The number of partitions for a new crossing, from that of its home's topics.

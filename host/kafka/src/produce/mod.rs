@@ -138,10 +138,19 @@ impl Writer {
         })
     }
 
+    /// Has a topic that has not been written to yet use this compression, and not the producer's.
+    pub fn set_compression(&mut self, topic: &str, codec: &str) -> Result<(), Code> {
+        if !self.topics.contains_key(topic) {
+            self.topics.insert(topic.to_owned(), Topic::new(&self.client, topic, Some(codec))?);
+        }
+        Ok(())
+    }
+
     fn topic(&mut self, name: &str) -> Result<&Topic, Failure> {
         if !self.topics.contains_key(name) {
             check_topic(name).map_err(|cause| bad_topic(RecordError::invalid(cause)))?;
-            let topic = Topic::new(&self.client, name).map_err(|code| Failure::of(code, name))?;
+            let topic =
+                Topic::new(&self.client, name, None).map_err(|code| Failure::of(code, name))?;
             self.topics.insert(name.to_owned(), topic);
         }
         Ok(&self.topics[name])

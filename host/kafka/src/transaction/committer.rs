@@ -26,7 +26,7 @@ use crate::stamp::{MAX_RANGES, Stamp};
 /// While this many bytes of writes and outputs are not committed, nothing more is read.
 const UNCOMMITTED: usize = 20 * 1024 * 1024;
 /// A transaction writes to every partition of a crossing, and takes the broker a while for each. So with many
-/// partitions, the limit is this much for each of them, up to a most.
+/// partitions, the limit is this much for each of them.
 const UNCOMMITTED_FOR_PARTITION: usize = 640 * 1024;
 const MOST_UNCOMMITTED: usize = 80 * 1024 * 1024;
 /// While waiting for the last transaction, how often to see whether the partitions are still ours.

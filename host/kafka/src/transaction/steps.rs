@@ -163,7 +163,10 @@ impl Transactor {
         let all = packs::by_partition(cuts.iter().flat_map(|cut| &cut.sealed.packs));
         for ((node, number), packs) in all {
             // A lane has packs only for the crossings in its setup, and those are these.
-            let CrossingTopic { name, shape, .. } = &crossings[node];
+            let CrossingTopic { name, shape, compression, .. } = &crossings[node];
+            if let Err(code) = self.writer.set_compression(name, compression) {
+                return self.faults.state_failed(code, name);
+            }
             for message in packs::join(&packs, packs::JOINED_BYTES.min(shape.largest_pack)) {
                 if self.faults.any {
                     return;

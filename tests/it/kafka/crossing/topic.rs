@@ -19,6 +19,23 @@ fn it_has_the_partitions_of_the_input_or_at_least_four_and_is_trimmed() {
 }
 
 #[test]
+fn it_is_compressed_as_the_source_says_and_the_output_as_the_sink_does() {
+    // The low bits of this byte of a batch name its codec: 0 for none, 3 for lz4 and 4 for zstd.
+    const CODEC_BYTE: usize = 22;
+    for (config, expected) in [(json!({}), 0), (json!({"compression.codec": "zstd"}), 4)] {
+        let mut pipe = Pipe::new(1);
+        pipe.output_with(&[]).dedupe_all().flow["delivery"] = json!("exactly-once");
+        pipe.source()["config"] = config;
+        pipe.sink()["config"] = json!({"compression.type": "lz4"});
+        pipe.produce((0..200).map(|id| noted(id, &"x".repeat(1000))));
+        pipe.run().succeeds();
+        let codec = |topic| std::fs::read(pipe.kafka.first_segment(topic)).unwrap()[CODEC_BYTE] & 7;
+        assert_eq!((codec(&pipe.crossing()), codec(&pipe.output)), (expected, 3));
+        assert_once(&pipe.outputs(), 0..200);
+    }
+}
+
+#[test]
 fn a_pattern_does_not_match_it() {
     let mut pipe = Pipe::new(1);
     pipe.dedupe_all().source()["topics"] = json!([format!("^.*({}|{})", pipe.input, pipe.group)]);

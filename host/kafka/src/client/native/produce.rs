@@ -34,10 +34,23 @@ pub struct Message<'a> {
 }
 
 impl Topic {
-    pub fn new(client: &Handle, name: &str) -> Result<Self, Code> {
-        // SAFETY: the client is alive, and copies the name.
+    /// A `compression` that librdkafka knows takes the place of the client's.
+    pub fn new(client: &Handle, name: &str, compression: Option<&str>) -> Result<Self, Code> {
+        // SAFETY: the client is alive, and copies the texts. It takes over the copy of its settings.
         let raw = unsafe {
-            sys::rd_kafka_topic_new(client.raw(), c_text(name).as_ptr(), ptr::null_mut())
+            let settings = compression.map_or(ptr::null_mut(), |codec| {
+                let settings = sys::rd_kafka_default_topic_conf_dup(client.raw());
+                let (property, codec) = (c"compression.codec".as_ptr(), c_text(codec));
+                sys::rd_kafka_topic_conf_set(
+                    settings,
+                    property,
+                    codec.as_ptr(),
+                    ptr::null_mut(),
+                    0,
+                );
+                settings
+            });
+            sys::rd_kafka_topic_new(client.raw(), c_text(name).as_ptr(), settings)
         };
         if raw.is_null() {
             // SAFETY: it reads a thread-local.
@@ -94,7 +107,7 @@ impl Topic {
     ) -> Result<(), Code> {
         let memory = |bytes: Option<*const [u8]>| Argument {
             mem: sys::rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 {
-                ptr: bytes.map_or(ptr::null_mut(), |bytes| bytes.cast_mut().cast()),
+                ptr: start(bytes).cast_mut(),
                 size: bytes.map_or(0, |bytes| bytes.len()),
             },
         };
@@ -115,8 +128,8 @@ impl Topic {
             (Kind::RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
         ]
         .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
-        // SAFETY: each argument has the field that its kind names, and the call copies
-        // the key. It takes over the headers unless it fails, and then we own its error.
+        // SAFETY: each argument has the field that its kind names, and the call copies the key.
+        // It copies the value or takes it over, as the caller has allowed. It takes over the headers unless it fails, and then we own its error.
         unsafe {
             let error =
                 sys::rd_kafka_produceva(self.client.raw(), arguments.as_ptr(), arguments.len());
@@ -140,8 +153,8 @@ impl Drop for Topic {
     }
 }
 
-fn start(bytes: Option<&[u8]>) -> *const c_void {
-    bytes.map_or(ptr::null(), |bytes| bytes.as_ptr().cast())
+fn start(bytes: Option<*const [u8]>) -> *const c_void {
+    bytes.map_or(ptr::null(), |bytes| bytes.cast())
 }
 
 /// Copies the headers into a list for librdkafka. Returns null if there are none.
@@ -161,7 +174,7 @@ fn copy_headers<'a>(
                 list,
                 name.as_ptr().cast(),
                 name.len() as isize,
-                start(value),
+                start(value.map(ptr::from_ref)),
                 size,
             );
         }
