@@ -184,6 +184,7 @@ impl Ledger {
     pub fn claim_roots(&mut self, mut tickets: &[Ticket], mut claimed: impl FnMut(Roots)) {
         while let [first, ..] = *tickets {
             let is_derived = matches!(self.blocks[first.block as usize].kind, Kind::Derived { .. });
+            // Repeats of a ticket are claimed once. Roots that follow one another are claimed together too.
             let step = u32::from(!is_derived);
             let follows = |pair: &&[Ticket]| {
                 pair[1].block == first.block && pair[1].index.wrapping_sub(pair[0].index) <= step

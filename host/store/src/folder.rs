@@ -12,7 +12,8 @@ use crate::error::{At, Cause, Result};
 
 /// The newest format that this release reads, and the one that it writes.
 ///
-/// Format 2 stores which records are sensitive. A release that knows only format 1 would show them.
+/// Format 2 stores which records are sensitive. A release that knows only format 1 would show them. Its rows
+/// of recent state writes also name each lane once, and not in every key.
 pub const FORMAT: u32 = 2;
 
 /// Where a host has its sockets. It makes this folder before it opens the data directory.

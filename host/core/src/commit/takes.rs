@@ -42,8 +42,8 @@ pub(crate) struct TakeLog {
 struct Take {
     /// A replay shares the state of the lane that it came from, so a log can have several lanes.
     lane: LaneId,
-    /// The tickets of the source records or the tick that the node's inputs descend from. An entry has more than one
-    /// only within a unit.
+    /// The tickets of the source records or the tick that the node's inputs descend from. Only
+    /// [`TakeLog::record_unit`] makes entries with several.
     roots: Roots,
     /// How many of the log's `writes` belong to this entry.
     writes: u32,
@@ -79,17 +79,18 @@ pub(crate) struct LaneProgress<'a> {
 }
 
 impl TakeLog {
-    /// Notes that a session has taken the inputs in these rows, which are in order and have these tickets.
+    /// Notes that a session has taken the inputs that have these tickets. `rows` has their rows in order, unless it has
+    /// taken all its inputs.
     pub fn record(
         &mut self,
         (lane, ledger): (LaneId, &mut Ledger),
-        (rows, tickets): (&[u32], &[Ticket]),
+        (rows, tickets): (Option<&[u32]>, &[Ticket]),
         SessionWrites { list, inputs: writers, sorted_inputs }: SessionWrites,
     ) {
         let (mut taken, mut written, mut highest_writer) = (0, 0, 0);
         for pieces in tickets.chunk_by(|a, b| a == b) {
             taken += pieces.len();
-            let (row, before) = (rows[taken - 1], written);
+            let (row, before) = (rows.map_or(taken as u32 - 1, |rows| rows[taken - 1]), written);
             while sorted_inputs.get(written).is_some_and(|&writer| writer <= row) {
                 highest_writer = highest_writer.max(writers[written]);
                 written += 1;

@@ -179,10 +179,13 @@ impl Flow {
                 let ended = rows.filter(|&((row, _), has_output)| {
                     !has_output && (are_all_done || is_done(row))
                 });
-                let before = tally.removed.len();
-                tally.removed.reserve(tags.len());
-                tally.removed.extend(ended.map(|((_, tag), _)| tag.id));
-                without_output += if tick.is_none() { tally.removed.len() - before } else { 0 };
+                if may_drop && tick.is_none() && !spec.keeps_inputs() {
+                    without_output += ended.clone().count();
+                }
+                if self.tells_steps {
+                    tally.removed.reserve(tags.len());
+                    tally.removed.extend(ended.map(|((_, tag), _)| tag.id));
+                }
             }
         }
 
@@ -197,7 +200,7 @@ impl Flow {
         let stats = &mut self.node_mut(running.node).stats;
         stats.records_in += records as u64;
         stats.bytes_in += bytes;
-        stats.removed += if may_drop && !spec.keeps_inputs() { without_output as u64 } else { 0 };
+        stats.removed += without_output as u64;
         records
     }
 

@@ -1,6 +1,6 @@
 //! Lanes: opening them, admitting records within the budget, and ending or withdrawing them.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::Flow;
 use super::errors::Failure;
@@ -9,12 +9,13 @@ use super::mark_ticks::LaneMarks;
 use super::node::Edit;
 use super::rolls::Rolling;
 use super::routing::{Shipment, Tally};
+use super::uncommitted::Uncommitted;
 use crate::queue::{Label, Parcel, Penalty, Tag};
 use crate::settings::{BATCH_BYTES, BATCH_RECORDS};
 use crate::ticket::{Issue, Ledger, Ticket};
 use crate::{
     Arrival, Batch, Event, History, LaneId, LaneName, LaneSetup, Load, NodeId, Output, Parents,
-    PartKind, Position, Role, Room, Time, Transfer, Writes,
+    PartKind, Position, Role, Room, Time, Transfer,
 };
 
 /// Where a lane's records come into the flow.
@@ -60,9 +61,7 @@ pub(super) struct Lane {
     pub reading: Reading,
     /// How the source commits the lane. Each save updates `setup.finished` to the lane's latest cut.
     pub setup: LaneSetup,
-    /// The writes that were handed to the source in cuts and that it has not committed yet, each
-    /// with its cut's number.
-    pub uncommitted: VecDeque<(u64, Writes)>,
+    pub uncommitted: Uncommitted,
     /// What sinks have left for the source since the last save.
     pub outputs: Vec<Output>,
     /// The lane whose cuts take this one's outputs, if this one is a replay in an exactly-once flow.
@@ -143,7 +142,7 @@ impl Flow {
                 Reading::On
             },
             setup,
-            uncommitted: VecDeque::new(),
+            uncommitted: Uncommitted::default(),
             outputs: Vec::new(),
             attached_to: None,
             attached: Vec::new(),

@@ -120,11 +120,10 @@ impl Flow {
     /// A tick waits while earlier ones have half of the lane's budget in writes that are not stored.
     fn may_give_mark_tick(&self, node: NodeId, lane: LaneId) -> bool {
         let lane = &self.lanes[&lane];
-        let uncommitted = || lane.uncommitted.iter().map(|(_, it)| it.writes.len()).sum::<usize>();
         !lane.has_mark_tick(node)
             && lane.reading == Reading::On
             && self.nodes[&node].edit == Edit::Unaffected
-            && lane.other_bytes + uncommitted() * UNCOMMITTED_WRITE <= self.share() / 2
+            && lane.other_bytes + lane.uncommitted.count() * UNCOMMITTED_WRITE <= self.share() / 2
     }
 }
 

@@ -37,12 +37,14 @@ mod schedule;
 mod sensitivity;
 mod slow_records;
 mod source_order;
+mod states;
 mod status;
 mod steps;
 mod stored;
 mod tables;
 mod ticks;
 mod trials;
+mod uncommitted;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::RangeInclusive;
@@ -97,7 +99,7 @@ pub struct Flow {
     owed_mark_ticks: BTreeSet<(NodeId, LaneId)>,
     sessions: HashMap<SessionId, Running>,
     /// By lane name, so a replay shares the state of the lane that it came from.
-    states: HashMap<Arc<str>, save::LaneStates>,
+    states: HashMap<Arc<str>, states::LaneStates>,
     /// The writes for the next save, each with the lane that it counts against.
     storable: Vec<(LaneId, Writes)>,
     storing: Option<save::Storing>,

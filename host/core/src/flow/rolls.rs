@@ -21,12 +21,11 @@ use std::time::Duration;
 
 use super::lane::{Lane, Reading};
 use super::node::{Edit, Node};
-use super::save::packs_weight;
+use super::save::{packs_weight, writes_weight};
 use super::{Entry, Flow, Running};
 use crate::commit::{TakeLog, Taken};
 use crate::{
     Completeness, Cut, Event, Finished, LaneId, NodeId, Output, Report, RollId, RollPlace, Time,
-    WriteList,
 };
 
 /// The least time between two drains of a lane whose cuts have outputs and no files.
@@ -444,8 +443,7 @@ pub(super) fn withhold<'a>(
                 continue;
             };
             rolling.has_progress = true;
-            rolling.weight +=
-                run.writes.iter().map(WriteList::weight).sum::<usize>() + packs_weight(&run.packs);
+            rolling.weight += writes_weight(&run.writes) + packs_weight(&run.packs);
             if let Some(counts) = rolling.counts.get_mut(node) {
                 counts.joined = counts.written.min(counts.joined + run.inputs as u64);
             }

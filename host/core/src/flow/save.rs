@@ -13,16 +13,10 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::lane::{Lane, Reading};
-use super::node::Wiring;
-use super::{Flow, Running, rolls};
-use crate::commit::{LaneProgress, TakeLog, Taken, join};
-use crate::session::Fate;
-use crate::state::Table;
-use crate::ticket::Ticket;
-use crate::{
-    Completeness, Cut, LaneId, LaneSetup, Pack, RECEIPTS, Report, Scope, Time, Write, WriteList,
-    Writes,
-};
+use super::states::State;
+use super::{Flow, rolls};
+use crate::commit::{LaneProgress, Taken, join};
+use crate::{Completeness, Cut, LaneId, LaneSetup, Pack, RECEIPTS, Time, Write, WriteList, Writes};
 
 /// Progress to make lasting: first store the writes, and then hand the cuts to their sources.
 #[derive(Debug, Default)]
@@ -49,23 +43,12 @@ pub struct QueueAppend {
 
 /// The save that the driver is storing.
 pub(super) struct Storing {
-    writes: Arc<[Writes]>,
+    pub writes: Arc<[Writes]>,
     /// For each of `writes`, the lane whose share of the budget it counts against.
     owners: Vec<LaneId>,
     closed: Vec<LaneId>,
     began: Time,
 }
-
-/// One map of state. That of a durable queue's sink stays empty, and only its log is used.
-pub(super) struct State {
-    pub table: Arc<Table>,
-    pub log: TakeLog,
-    /// The node that such a sink stores for.
-    stores_for: Option<Arc<str>>,
-}
-
-/// The maps that are kept under one lane's name, by node.
-pub(super) type LaneStates = BTreeMap<Arc<str>, State>;
 
 impl Flow {
     /// Whether a save may have anything to carry.
@@ -126,7 +109,7 @@ impl Flow {
                 lane.other_bytes -= cut.outputs.iter().map(|it| it.batch.weight()).sum::<usize>();
             }
             if let Some(cut) = cuts.get_mut(&id).filter(|_| lane.setup.unlogged.is_some()) {
-                cut.unlogged = lane.uncommitted.iter().map(|(_, writes)| writes.clone()).collect();
+                cut.unlogged = lane.uncommitted.iter().cloned().collect();
             }
             if lane.reading == Reading::Over && lane.uncommitted.is_empty() && !lane.has_roll() {
                 closed.push(id);
@@ -148,15 +131,17 @@ impl Flow {
         let (table, number) = (self.map(&RECEIPTS.into(), None, name.text()), self.saves);
         let writes = Writes { scope: table.scope.clone(), writes: vec![receipt].into() };
         table.commit(&writes.writes);
+        // No session uses this table, so nothing else would.
+        table.apply_backlog();
         let lane = self.lane_mut(id);
-        lane.uncommitted.push_back((number, writes.clone()));
+        lane.uncommitted.push(number, writes.clone());
         let index = save.cuts.iter().position(|cut| cut.lane == id).unwrap_or_else(|| {
             save.cuts.push(lane.cut(id, number));
             save.cuts.len() - 1
         });
         save.cuts[index].writes.push(writes);
         if lane.setup.unlogged.is_some() {
-            save.cuts[index].unlogged = lane.uncommitted.iter().map(|(_, it)| it.clone()).collect();
+            save.cuts[index].unlogged = lane.uncommitted.iter().cloned().collect();
         }
     }
 
@@ -180,132 +165,13 @@ impl Flow {
     /// Returns whether the lane is still open.
     pub fn committed(&mut self, lane_id: LaneId, number: u64) -> bool {
         let Some(lane) = self.lanes.get_mut(&lane_id) else { return false };
-        while let Some((_, writes)) = lane.uncommitted.pop_front_if(|(cut, _)| *cut <= number) {
+        while let Some(writes) = lane.uncommitted.pop_up_to(number) {
             // They count again, so that a store that fails stops the reading.
             lane.other_bytes += writes.writes.weight();
             self.storable.push((lane_id, writes));
             self.dirty = true;
         }
         true
-    }
-
-    /// For each key, whether it has a write that is not stored yet.
-    pub fn has_unstored(&self, scope: &Scope, keys: &[&[u8]]) -> Vec<bool> {
-        match self.states.get(&scope.lane).and_then(|states| states.get(&scope.node)) {
-            Some(state) => state.table.has_unstored(keys),
-            None => vec![false; keys.len()],
-        }
-    }
-
-    /// Whether the node has a write, in any lane, that is not stored yet.
-    pub fn has_unstored_state(&self, node: &str) -> bool {
-        self.states.values().filter_map(|it| it.get(node)).any(|it| !it.table.is_all_stored())
-    }
-
-    /// What copies of sessions need of the stored state. Fetch it before storing a save's writes.
-    pub fn former_values(&self) -> crate::FormerValues {
-        let mut values = crate::FormerValues::default();
-        let states = self.states.values().flat_map(BTreeMap::values);
-        states.for_each(|state| state.table.add_former_values(&mut values));
-        values
-    }
-
-    /// Whether the node has taken records that are in no cut yet.
-    pub(super) fn has_uncut_takes(&self, node: &str) -> bool {
-        self.states.values().filter_map(|states| states.get(node)).any(|it| !it.log.is_empty())
-    }
-
-    pub(super) fn table(&mut self, wiring: &Wiring, lane: &Arc<str>) -> Arc<Table> {
-        self.map(&wiring.spec.name, wiring.stores_for.as_ref(), lane)
-    }
-
-    fn map(
-        &mut self,
-        node: &Arc<str>,
-        stores_for: Option<&Arc<str>>,
-        lane: &Arc<str>,
-    ) -> Arc<Table> {
-        let states = self.states.entry(lane.clone()).or_default();
-        let state = states.entry(node.clone()).or_insert_with(|| {
-            let scope = Scope { node: node.clone(), lane: lane.clone() };
-            let table = Arc::new(Table::new(scope, self.resources.state.clone()));
-            State { table, log: TakeLog::default(), stores_for: stores_for.cloned() }
-        });
-        state.table.clone()
-    }
-
-    /// Shows sessions the writes that an earlier lane had cut and not logged. They are stored when the
-    /// source has committed this lane's first cut.
-    pub(super) fn take_up_unlogged(&mut self, lane: LaneId, Writes { scope, writes }: Writes) {
-        let name = self.lanes[&lane].name.clone();
-        let table = self.map(&scope.node, None, name.text());
-        table.commit(&writes);
-        self.lane_mut(lane)
-            .uncommitted
-            .push_back((0, Writes { scope: table.scope.clone(), writes }));
-    }
-
-    /// Shows a stateful node's writes to later sessions, and logs the inputs that it has taken.
-    /// Call it before the inputs' holds are released.
-    pub(super) fn record_takes(
-        &mut self,
-        running: &Running,
-        tickets: &[Ticket],
-        report: &mut Report,
-    ) {
-        if !running.wiring.logs_takes() {
-            return;
-        }
-        let (node, name) =
-            (&running.wiring.spec.name, self.lanes[&running.lane].name.text().clone());
-        let writes = std::mem::take(&mut report.writes);
-        self.table(&running.wiring, &name).commit(&writes.list);
-        let lane = self.lanes.get_mut(&running.lane).expect("a lane's sessions end with it");
-        lane.other_bytes += writes.list.weight();
-
-        let (rows, of_rows): (Vec<u32>, Vec<Ticket>);
-        let tickets = if report.has_settled_all() {
-            rows = (0..tickets.len() as u32).collect();
-            tickets
-        } else {
-            // A rolling sink's log counts the records that it has written, and so none that it refused.
-            let rolls = running.wiring.spec.rolls_after.is_some();
-            let counts = |&row: &u32| !rolls || report.fates[row as usize] == Fate::Settled;
-            (rows, of_rows) =
-                report.taken().filter(counts).map(|row| (row, tickets[row as usize])).unzip();
-            &of_rows
-        };
-        let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
-        let (log, owner) =
-            (&mut state.expect("it was made above").log, (running.lane, &mut lane.ledger));
-        match &mut report.part_result {
-            None => log.record(owner, (&rows, tickets), writes),
-            // A part's writes and packs are the work of all its inputs together.
-            Some(result) => {
-                lane.other_bytes += packs_weight(&result.packs);
-                log.record_unit(owner, tickets, writes.list, std::mem::take(&mut result.packs));
-            }
-        }
-    }
-
-    /// Takes back the writes of a lane that has left `lanes`, unless they are committed.
-    pub(super) fn withdraw_writes(&mut self, id: LaneId, lane: &Lane) {
-        if lane.ledger.is_empty() && lane.uncommitted.is_empty() && lane.rolling.is_none() {
-            return;
-        }
-        self.dirty = true;
-        for state in
-            self.states.get_mut(lane.name.text()).into_iter().flat_map(BTreeMap::values_mut)
-        {
-            state.log.withdraw(id);
-            let storing = self.storing.iter().flat_map(|storing| storing.writes.iter());
-            let storable = self.storable.iter().map(|(_, writes)| writes);
-            let uncommitted = self.lanes.values().flat_map(|lane| &lane.uncommitted);
-            let cut = storing.chain(storable).chain(uncommitted.map(|(_, writes)| writes));
-            let cut = cut.filter(|writes| writes.scope == state.table.scope);
-            state.table.replace(cut.map(|writes| &writes.writes).chain(state.log.writes()));
-        }
-        self.forget_idle_states();
     }
 
     /// Extends every lane's finished set, and sends the writes that this takes on their way.
@@ -349,7 +215,7 @@ impl Flow {
                                 .extend(packs);
                         }
                     }
-                    let own = |writes| Writes { scope: scope.clone(), writes };
+                    let in_scope = |writes| Writes { scope: scope.clone(), writes };
                     match (stores_for.clone(), logger) {
                         (Some(node), _) => {
                             appends.push(QueueAppend { lane: owner, node, records: inputs });
@@ -357,19 +223,19 @@ impl Flow {
                         }
                         (None, _) if writes.is_empty() => {}
                         (None, None) => {
-                            self.storable.extend(writes.into_iter().map(|it| (owner, own(it))));
+                            self.storable
+                                .extend(writes.into_iter().map(|it| (owner, in_scope(it))));
                             stores_locally = true;
                         }
                         (None, Some(logger)) => {
                             // The source has a bound of its own on what it has not committed.
                             for (_, lane) in lanes.iter_mut().filter(|(id, _)| *id == owner) {
-                                lane.other_bytes -=
-                                    writes.iter().map(WriteList::weight).sum::<usize>();
+                                lane.other_bytes -= writes_weight(&writes);
                             }
                             let (id, lane) = &mut lanes[logger];
                             let cut = cuts.entry(*id).or_insert_with(|| lane.cut(*id, number));
-                            for writes in writes.into_iter().map(own) {
-                                lane.uncommitted.push_back((number, writes.clone()));
+                            for writes in writes.into_iter().map(in_scope) {
+                                lane.uncommitted.push(number, writes.clone());
                                 cut.writes.push(writes);
                             }
                         }
@@ -423,16 +289,6 @@ impl Flow {
             Some(Storing { writes: writes.clone(), owners, closed: closed.clone(), began });
         Save { writes, appends: Vec::new(), cuts, closed }
     }
-
-    fn forget_idle_states(&mut self) {
-        self.states.retain(|_, states| {
-            // A session that is running has the table too.
-            states.retain(|_, State { table, log, .. }| {
-                Arc::strong_count(table) > 1 || !log.is_empty() || !table.is_all_stored()
-            });
-            !states.is_empty()
-        });
-    }
 }
 
 impl Lane {
@@ -474,6 +330,10 @@ impl Lane {
     fn logs(&self, node: &Arc<str>) -> bool {
         self.setup.logged.contains(node)
     }
+}
+
+pub(super) fn writes_weight(lists: &[WriteList]) -> usize {
+    lists.iter().map(WriteList::weight).sum()
 }
 
 pub(super) fn packs_weight(packs: &[Pack]) -> usize {

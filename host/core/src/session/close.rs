@@ -23,7 +23,7 @@ impl Session {
         self.errors.retain(|&input, _| fates[input as usize] == Fate::Failed);
         self.writes.retain(settled);
         // A guest that only writes would otherwise leave its table's backlog to grow.
-        self.offer.table.iter().for_each(|table| table.catch_up());
+        self.offer.table.iter().for_each(|table| table.apply_backlog());
         self.reported.retain(|reported| reported.forced || settled(reported.input));
 
         // Asking again at once would get the same answer.

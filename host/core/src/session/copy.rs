@@ -11,7 +11,7 @@ use super::{DeliveryTerms, Fate, Histories, Offer, Report, Session};
 use crate::state::{PastState, Table};
 use crate::{
     Batch, Blobs, Ending, Flow, HostFault, LaneId, LaneName, MemoryState, NodeSpec, Parents,
-    RecordError, Rows, Scope, SessionId, StateStore, Time, Write, WriteList,
+    RecordError, Rows, Scope, SessionId, StateStore, Time, Write, WriteList, Writes,
 };
 
 /// Is shown each session of one node by whatever drives the flow.
@@ -44,16 +44,32 @@ pub struct SessionCopy {
     state: Option<Arc<PastState>>,
 }
 
-/// State whose writes are kept in memory, over a store that is only read.
-pub struct ScratchState(Arc<Table>);
+/// State that belongs to no flow, and whose writes are kept in memory.
+pub struct ScratchState {
+    table: Arc<Table>,
+    /// Whether the table's store may be written.
+    owns_store: bool,
+}
 
 impl ScratchState {
+    /// State that begins as `store`, which is only read. It keeps every write, so it is for a few sessions.
     pub fn over(store: Arc<dyn StateStore>) -> Self {
-        Self(Arc::new(Table::new(Scope { node: "".into(), lane: "".into() }, store)))
+        let table = Arc::new(Table::new(Scope { node: "".into(), lane: "".into() }, store));
+        Self { table, owns_store: false }
+    }
+
+    /// State that begins empty. It keeps only each key's latest write.
+    pub fn empty() -> Self {
+        Self { owns_store: true, ..Self::over(Arc::new(MemoryState::default())) }
     }
 
     pub fn write(&self, writes: &WriteList) {
-        self.0.commit(writes);
+        if self.owns_store {
+            let writes = Writes { scope: self.table.scope.clone(), writes: writes.clone() };
+            self.table.store.store(&[writes], 0).expect("state in memory takes every write");
+        } else {
+            self.table.commit(writes);
+        }
     }
 }
 
@@ -116,7 +132,7 @@ impl SessionCopy {
             batch: self.batch.select(rows.iter().copied()),
             history: self.history.select(rows),
             needs_fresh: false,
-            table: node.stateful.then(|| state.0.clone()),
+            table: node.stateful.then(|| state.table.clone()),
             rows: tables.clone(),
             blobs: self.blobs.clone(),
             marks_forks: false,

@@ -10,7 +10,7 @@ use crate::HostFault;
 /// One map as sessions see it: the committed writes that are not stored yet, over the store.
 pub(crate) struct Table {
     pub scope: Scope,
-    pub(super) store: Arc<dyn StateStore>,
+    pub store: Arc<dyn StateStore>,
     /// A write leaves only after the store has it, so a key that is missing here is right in the store.
     unstored: Mutex<Unstored>,
     backlog: Mutex<Backlog>,
@@ -24,7 +24,7 @@ pub(crate) struct Table {
 struct Backlog {
     changes: Vec<Change>,
     /// How many writes are not stored, once the changes are made.
-    unstored: usize,
+    unstored_count: usize,
 }
 
 enum Change {
@@ -34,7 +34,7 @@ enum Change {
 
 impl Backlog {
     fn commit(&mut self, writes: &WriteList) {
-        self.unstored += writes.len();
+        self.unstored_count += writes.len();
         self.changes.extend((!writes.is_empty()).then(|| Change::Committed(writes.clone())));
     }
 }
@@ -109,7 +109,7 @@ impl Table {
         }
     }
 
-    /// No reader of the past may be made during this call.
+    /// Call it under the flow's lock, which keeps a new reader of the past from coming between its steps.
     pub fn commit(&self, writes: &WriteList) {
         if self.with_undo_log(|log| log.is_wanted()) {
             let unstored = self.unstored();
@@ -141,7 +141,7 @@ impl Table {
     }
 
     pub fn is_all_stored(&self) -> bool {
-        lock(&self.backlog).unstored == 0
+        lock(&self.backlog).unstored_count == 0
     }
 
     pub fn has_unstored(&self, keys: &[&[u8]]) -> Vec<bool> {
@@ -152,15 +152,16 @@ impl Table {
     /// Forgets writes that the store now has. They are a list that was committed, or a part of one.
     pub fn stored(&self, writes: &WriteList) {
         let mut backlog = lock(&self.backlog);
-        backlog.unstored -= writes.len();
+        backlog.unstored_count -= writes.len();
         backlog.changes.extend((!writes.is_empty()).then(|| Change::Stored(writes.clone())));
     }
 
-    /// Works off the backlog, which frees the writes that have been stored. Every read does that too.
-    pub fn catch_up(&self) {
+    /// This frees the writes that have been stored. Every read does it too.
+    pub fn apply_backlog(&self) {
         drop(self.unstored());
     }
 
+    /// Applies the backlog first.
     fn unstored(&self) -> MutexGuard<'_, Unstored> {
         let mut unstored = lock(&self.unstored);
         let changes = std::mem::take(&mut lock(&self.backlog).changes);
@@ -200,7 +201,7 @@ mod tests {
             let table = self.0.upgrade().unwrap();
             assert!(table.unstored.try_lock().is_ok(), "the mutex is held over a read");
             table.stored(&self.1);
-            table.catch_up();
+            table.apply_backlog();
             Ok(Vec::new())
         }
 

@@ -61,6 +61,14 @@ fn a_rate_spreads_records_out() {
 }
 
 #[test]
+fn a_low_rate_offers_one_record_at_a_time() {
+    let mut rig = Rig::new(|settings| settings.rate = Some(2.0));
+    rig.read(numbers(3));
+    rig.run(each(pass));
+    assert_eq!((rig.trigger_times(), rig.trigger_sizes()), (vec![0, 500, 1000], vec![1, 1, 1]));
+}
+
+#[test]
 fn a_record_that_is_queued_too_long_expires() {
     let mut rig = Rig::new(|settings| settings.queue.expire = Some(5 * SECOND));
     rig.read(numbers(1));

@@ -12,8 +12,8 @@ use crate::error::Cause;
 const NEVER: i64 = i64::MAX;
 /// A row ends once it has this many bytes. SQLite refuses a row of 1 GB, and copies each one whole.
 const ROW_BYTES: usize = 4 << 20;
-/// A row of [`Item`]s begins with this byte. A row of format 1 has whole [`key`]s, each with its stored value. It
-/// begins with the length of a key, which is never 0.
+/// A row of [`Item`]s begins with this byte. A row from a data directory of format 1 has whole [`key`]s, each with its
+/// stored value. It begins with the length of a key, which is never 0.
 const HAS_ITEMS: u8 = 0;
 
 #[derive(Serialize, Deserialize)]

@@ -112,6 +112,11 @@ impl Recent {
         log.set_value(offset, value);
     }
 
+    /// The values, in no order.
+    pub fn values(&self) -> impl Iterator<Item = &[u8]> {
+        self.index.iter().map(|&offset| self.log.value(offset))
+    }
+
     pub fn is_sorted(&self) -> bool {
         self.unsorted.is_empty()
     }

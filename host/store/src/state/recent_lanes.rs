@@ -53,6 +53,11 @@ impl RecentLanes {
         Some(look(&self.lanes.read().get(lane)?.read()))
     }
 
+    /// Whether any lane has a stored value that passes the test.
+    pub fn has_value(&self, test: impl Fn(&[u8]) -> bool) -> bool {
+        self.lanes.read().values().any(|recent| recent.read().values().any(&test))
+    }
+
     /// Like [`read`](Self::read), with the keys in order.
     pub fn read_sorted<T>(&self, lane: &str, look: impl FnOnce(&Recent) -> T) -> Option<T> {
         Some(look(&sorted(self.lanes.read().get(lane)?)))

@@ -136,8 +136,8 @@ impl Tree {
         self.tree.disk_space() + self.recent.memory()
     }
 
-    /// How near the recent writes are to [`RECENT`].
-    fn recent_size(&self) -> u64 {
+    /// What the recent writes count for against [`RECENT`].
+    fn recent_weight(&self) -> u64 {
         self.recent.memory().max(self.recent.applied() / 2)
     }
 
@@ -168,7 +168,7 @@ impl Tree {
     /// Whether any lane has a key that is neither deleted nor expired.
     pub fn has_any(&self, now_ms: i64) -> Result<bool> {
         let is_live = |stored: &[u8]| entry::value(stored, now_ms).is_some();
-        if self.recent.read_all(|writes| writes.map(|[.., stored]| stored).any(is_live)) {
+        if self.recent.has_value(is_live) {
             return Ok(true);
         }
         for found in self.tree.iter(NEWEST, None) {
@@ -196,6 +196,7 @@ impl Tree {
         let in_file = |key: &Vec<u8>| entry::key(lane, key);
         let lane_length = entry::key(lane, &[]).len();
         let mut keys = expected.clamp(1, COPIED_KEYS);
+        let start = if start == Bound::Unbounded { Bound::Included(prefix) } else { start };
         let mut start = start.map(<[u8]>::to_vec);
         let prefix_end = end_of_prefix(&entry::key(lane, prefix));
         if let (Bound::Excluded(start), Bound::Excluded(end)) = (&start, &prefix_end)
@@ -248,11 +249,11 @@ impl Tree {
     pub fn make_room(self: &Arc<Self>, now_ms: i64) -> Result<()> {
         self.now_ms.store(now_ms, Ordering::Relaxed);
         let overdue = self.tree.l0_run_count() >= MAX_RUNS;
-        let full = self.recent_size() >= RECENT;
+        let full = self.recent_weight() >= RECENT;
         if full && !overdue {
             match self.flush() {
                 // Storing these writes may let a durable queue finish records, which frees space.
-                Err(Error::Full(_)) if self.recent_size() < 4 * RECENT => return Ok(()),
+                Err(Error::Full(_)) if self.recent_weight() < 4 * RECENT => return Ok(()),
                 flushed => flushed?,
             }
         }
@@ -283,7 +284,7 @@ impl Tree {
     }
 
     pub fn close(&self) -> Result<()> {
-        let worthwhile = self.recent_size() >= FLUSHED_AT_CLOSE;
+        let worthwhile = self.recent_weight() >= FLUSHED_AT_CLOSE;
         if worthwhile && self.tree.l0_run_count() < MERGED_RUNS.into() {
             self.flush()?;
         }

@@ -98,6 +98,24 @@ fn a_large_store_is_split_into_small_rows_and_is_still_all_or_nothing() {
 }
 
 #[test]
+fn a_key_that_is_written_again_and_again_does_not_pile_up_rows_for_the_next_start() {
+    let (folder, scope) = (tempdir().unwrap(), scope("a", "in"));
+    let (data, value) = (open(&folder), |round: u8| bytes::Bytes::from(vec![round; 1 << 20]));
+    let db = rusqlite::Connection::open(folder.path().join("headrace.db")).unwrap();
+    for round in 0..80 {
+        let write = Write { value: Some(value(round)), ..put("key", "", None) };
+        data.state()
+            .store(&[Writes { scope: scope.clone(), writes: vec![write].into() }], 0)
+            .unwrap();
+        let rows: i64 =
+            db.query_row("SELECT count(*) FROM state_writes", (), |row| row.get(0)).unwrap();
+        assert!(rows <= 33, "{rows} MiB of rows");
+    }
+    drop(data);
+    assert_eq!(open(&folder).state().get(&scope, &[b"key"], 0).unwrap(), [Some(value(79))]);
+}
+
+#[test]
 fn expired_keys_give_their_space_back_even_if_keys_only_rise() {
     const MIB: usize = 1 << 20;
     let folder = tempdir().unwrap();

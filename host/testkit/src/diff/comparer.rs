@@ -5,9 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use headrace_core::{
-    ErrorKind, MemoryState, NodeSpec, Report, ScratchState, SessionCopy, SessionResults,
-};
+use headrace_core::{ErrorKind, NodeSpec, Report, ScratchState, SessionCopy, SessionResults};
 use headrace_plan::{Instances, Version};
 use parking_lot::Mutex;
 
@@ -133,7 +131,7 @@ impl Comparer {
             StateOf::Candidate => {
                 self.gather_ticks(copy, &mut running);
                 lane = self.own_state.entry(copy.lane_name.text().clone());
-                &*lane.or_insert_with(|| ScratchState::over(Arc::new(MemoryState::default())))
+                &*lane.or_insert_with(ScratchState::empty)
             }
         };
 
