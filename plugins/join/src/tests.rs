@@ -202,7 +202,7 @@ fn a_hot_key_that_is_searched_in_vain_leaves_the_bundles() {
         assert!(lane.add(arrival(b"hot", (time % 2) as Side, time, b"1"), usize::MAX).is_empty());
     }
     lane.write();
-    assert!(!lane.progress.economy.take_turn());
+    assert!(lane.progress.economy.is_paused());
 }
 
 #[test]
