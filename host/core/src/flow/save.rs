@@ -131,7 +131,7 @@ impl Flow {
         let (table, number) = (self.map(&RECEIPTS.into(), None, name.text()), self.saves);
         let writes = Writes { scope: table.scope.clone(), writes: vec![receipt].into() };
         table.commit(&writes.writes);
-        // No session uses this table, so nothing else would.
+        // Sessions apply the backlogs of other tables, and none uses this one.
         table.apply_backlog();
         let lane = self.lane_mut(id);
         lane.uncommitted.push(number, writes.clone());

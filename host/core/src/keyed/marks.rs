@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::LaneName;
 
-/// All the lanes that feed a node, as one host sees them. For each stream, it has the position at
-/// which each lane will end in this run, if it will.
+/// All the lanes that feed a node, as one host sees them. For each stream, it has the position that
+/// each lane will reach before it ends in this run, if it will end. A lane may go a little further.
 ///
 /// A lane that has no such position uses a number that is higher in each run with new input. That is
 /// the run's own number for a file, and the [generation](Closing::generation) for a crossing.
@@ -46,8 +46,8 @@ pub(crate) struct NodeMark {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Closing {
     pub highest: Option<i64>,
-    /// Tells this ending from those of earlier runs. It is the sum of the lanes' ends, or the run's
-    /// number if that is what they end at.
+    /// Tells this ending from those of earlier runs. It is the sum of the positions that the lanes have ended
+    /// at, or the run's number if that is what they end at.
     pub generation: u64,
 }
 
@@ -106,7 +106,7 @@ impl Senders {
     /// `ends_are_runs` says that every lane ends at the number of its run.
     pub fn node_mark(&self, ends_are_runs: bool) -> NodeMark {
         let senders = || self.all().map(|(_, sender)| sender);
-        let ends = || senders().filter_map(|sender| sender.end);
+        let ends = || senders().filter_map(|sender| sender.status.reached);
         let is_known = senders().next().is_some();
         let closing = (is_known && senders().all(Sender::has_ended)).then(|| Closing {
             highest: senders().filter_map(|sender| sender.status.highest).max(),
@@ -202,5 +202,13 @@ mod tests {
         assert_eq!(closing, Some(Closing { highest: Some(110), generation: 14 }));
         announce(senders, &[None, None]);
         assert_eq!(senders.node_mark(false).closing, None);
+    }
+
+    /// A host that has seen the higher end announces that generation to the next crossing, and waits for it there.
+    #[test]
+    fn a_lane_that_has_gone_beyond_its_announced_end_raises_the_generation() {
+        let ended = LaneStatus { reached: Some(6), ..at(100) };
+        let closing = say(&mut senders(&[Some(5)]), 0, ended).closing;
+        assert_eq!(closing.map(|it| it.generation), Some(6));
     }
 }

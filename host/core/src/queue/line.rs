@@ -26,7 +26,7 @@ pub(crate) struct Portion {
     pub records: usize,
     pub weight: usize,
     pub content_bytes: Option<u64>,
-    /// Once it has so many records, it need not take a part of a parcel to fill up.
+    /// Once it has so many records, it need not take a part of a parcel to fill up. It is at least 1.
     pub enough: usize,
 }
 
@@ -91,7 +91,7 @@ impl Line {
             let fitting = left.deduct(head, in_order);
             let rows = if taken.is_empty() { fitting.max(1) } else { fitting };
             // Splitting a parcel copies all its rows, which is not worth it to fill up a session.
-            if rows < head.len() && count >= left.enough.max(1) {
+            if rows < head.len() && count >= left.enough {
                 break;
             }
             count += rows;

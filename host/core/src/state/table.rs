@@ -156,7 +156,7 @@ impl Table {
         backlog.changes.extend((!writes.is_empty()).then(|| Change::Stored(writes.clone())));
     }
 
-    /// This frees the writes that have been stored. Every read does it too.
+    /// Makes the changes in the backlog, which frees the writes that have been stored. Every read does that too.
     pub fn apply_backlog(&self) {
         drop(self.unstored());
     }

@@ -223,9 +223,11 @@ impl Connection {
         bytes.unwrap_or(usize::MAX)
     }
 
-    /// The `compression.type` of this connection's producers.
-    pub fn compression(&self) -> &str {
-        self.given.get("compression.type").map_or("none", String::as_str)
+    /// The properties that say how this connection's producers compress.
+    pub fn compression(&self) -> [(&'static str, String); 2] {
+        [("compression.type", "none"), ("compression.level", "-1")].map(|(name, default)| {
+            (name, self.given.get(name).map_or(default, String::as_str).to_owned())
+        })
     }
 
     pub fn admin(&self) -> ClientConfig {

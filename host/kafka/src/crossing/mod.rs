@@ -33,8 +33,9 @@ pub struct CrossingTopic {
     pub name: Arc<str>,
     pub id: TopicId,
     pub shape: CrossingShape,
-    /// The source's codec. With exactly-once delivery the producer has the sinks', which is meant for their topics.
-    pub compression: Arc<str>,
+    /// The source's properties for compression. With exactly-once delivery the producer has the sinks', which are
+    /// meant for their topics.
+    pub compression: [(&'static str, String); 2],
 }
 
 /// The topics of the crossings that one source sends to, by node.

@@ -80,7 +80,7 @@ impl Provider<'_> {
             name: packs.into(),
             id,
             shape,
-            compression: self.connection.compression().into(),
+            compression: self.connection.compression(),
         })
     }
 

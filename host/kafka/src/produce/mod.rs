@@ -97,16 +97,17 @@ impl Writer {
         let mut records = records.peekable();
         while let Some((tag, record)) = records.peek().copied() {
             let name = template.render(record).map_err(bad_topic);
-            let (name, topic) = match name.and_then(|name| Ok((name.clone(), self.topic(&name)?))) {
-                Ok(found) => found,
-                Err(why) => {
-                    records.next();
-                    if unsent(tag, why).is_break() {
-                        break;
+            let (name, topic) =
+                match name.and_then(|name| Ok((name.clone(), self.topic(&name, &[])?))) {
+                    Ok(found) => found,
+                    Err(why) => {
+                        records.next();
+                        if unsent(tag, why).is_break() {
+                            break;
+                        }
+                        continue;
                     }
-                    continue;
-                }
-            };
+                };
             // With a literal topic, all the records go through this one look-up.
             let share_topic = if template.literal().is_some() { usize::MAX } else { 1 };
             for (tag, record) in records.by_ref().take(share_topic) {
@@ -130,7 +131,17 @@ impl Writer {
         number: i32,
         timestamp: i64,
     ) -> Result<PartitionWriter<'_>, Code> {
-        let topic = self.topic(topic).map_err(|_| Code::InvalidTopic)?;
+        self.partition_with((topic, &[]), number, timestamp)
+    }
+
+    /// Like [`partition`](Self::partition), for a topic that is always written with properties of its own.
+    pub fn partition_with(
+        &mut self,
+        (topic, properties): (&str, &[(&str, String)]),
+        number: i32,
+        timestamp: i64,
+    ) -> Result<PartitionWriter<'_>, Code> {
+        let topic = self.topic(topic, properties).map_err(|_| Code::InvalidTopic)?;
         let (partition, timestamp, tag) = (Some(number), Some(timestamp), Tag::OTHER.0);
         Ok(PartitionWriter {
             topic,
@@ -138,19 +149,12 @@ impl Writer {
         })
     }
 
-    /// Has a topic that has not been written to yet use this compression, and not the producer's.
-    pub fn set_compression(&mut self, topic: &str, codec: &str) -> Result<(), Code> {
-        if !self.topics.contains_key(topic) {
-            self.topics.insert(topic.to_owned(), Topic::new(&self.client, topic, Some(codec))?);
-        }
-        Ok(())
-    }
-
-    fn topic(&mut self, name: &str) -> Result<&Topic, Failure> {
+    /// `properties` take the place of the producer's, if this is the first use of the topic.
+    fn topic(&mut self, name: &str, properties: &[(&str, String)]) -> Result<&Topic, Failure> {
         if !self.topics.contains_key(name) {
             check_topic(name).map_err(|cause| bad_topic(RecordError::invalid(cause)))?;
-            let topic =
-                Topic::new(&self.client, name, None).map_err(|code| Failure::of(code, name))?;
+            let topic = Topic::new(&self.client, name, properties)
+                .map_err(|code| Failure::of(code, name))?;
             self.topics.insert(name.to_owned(), topic);
         }
         Ok(&self.topics[name])

@@ -102,6 +102,10 @@ impl OffsetCommitter {
         (self.in_flight.is_none() && !self.wanted.is_empty()).then_some(self.not_before)
     }
 
+    pub fn is_all_committed(&self) -> bool {
+        self.wanted.is_empty()
+    }
+
     /// Describes a commit that has had no answer for too long. One that fails is logged instead.
     pub fn trouble(&self) -> Option<String> {
         (self.in_flight.is_some() && self.not_before.elapsed() >= STALL)

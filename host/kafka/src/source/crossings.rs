@@ -177,7 +177,7 @@ impl Crossings {
             if let Some(finish) = &mut finish {
                 finish.measure(&self.consumer, &partitions)?;
             }
-            let end = |partition| finish.as_ref()?.end(partition);
+            let end = |partition| finish.as_ref()?.least_end(partition);
             streams.push(Stream { name: name.clone(), ends: partitions.iter().map(end).collect() });
         }
         if self.reported.as_ref() != Some(&streams) {

@@ -5,8 +5,8 @@
 //!
 //! Hosts look the ends up separately, and a look-up of several partitions is not of one moment. So each of two hosts
 //! could see the higher end in the other's partition, and both would wait for ever. To rule that out, a member looks
-//! twice. It waits for the others up to the first answer, and reads its own partitions up to the second. One member's
-//! first answer can then be above another's second only if it came later, which cannot be true both ways.
+//! twice. It *awaits* the first answer from the other members, and *reads* its own partitions up to the second. Of two
+//! members, only the later one can then await more than the other reads.
 //!
 //! A crossing has no end at the start. Its ends are measured once the sources that feed it have all
 //! got to theirs, on every host.
@@ -32,9 +32,12 @@ const INTERVAL: Duration = Duration::from_secs(1);
 pub struct FinishLine {
     /// Topics whose ends are not known yet.
     unmeasured: BTreeSet<Arc<str>>,
-    /// How far the group must get, and how far this member reads.
+    /// The first answer for each partition.
     ends: Offsets,
-    own_ends: Offsets,
+    /// The second answer.
+    read_ends: Offsets,
+    /// The partitions that were not in the first look-up. Each host finds them at another time, so none awaits them.
+    found_later: BTreeSet<PartitionId>,
     not_before: Instant,
     /// Whether the group has answered this member. A source with crossings knows its ends before that,
     /// and must not finish yet, since replayed failures may be waiting for its lanes.
@@ -48,9 +51,10 @@ impl FinishLine {
     /// Returns `None` if the source never ends.
     pub fn new(source: &KafkaSource) -> Option<Self> {
         source.config.until.map(|_| Self {
-            unmeasured: source.topics.names().map(Arc::from).collect(),
+            unmeasured: BTreeSet::new(),
             ends: Offsets::new(),
-            own_ends: Offsets::new(),
+            read_ends: Offsets::new(),
+            found_later: BTreeSet::new(),
             not_before: Instant::now(),
             has_joined: false,
             reads_crossing: source.needs.reads.is_some(),
@@ -62,8 +66,15 @@ impl FinishLine {
         self.crossings = source.has_crossings().then(|| source.crossing_tags());
     }
 
-    /// Looks up the end offsets that are not known yet: those of the named topics, and of assigned
-    /// topics that matched a pattern.
+    /// Says which topics the source reads. It counts only before the first look-up.
+    pub fn expect(&mut self, topics: &BTreeSet<String>) {
+        if self.ends.is_empty() && !self.reads_crossing {
+            self.unmeasured.extend(topics.iter().map(|topic| Arc::from(&**topic)));
+        }
+    }
+
+    /// Looks up the end offsets that are not known yet: those of the expected topics, and of assigned
+    /// partitions that have appeared since.
     pub fn measure(
         &mut self,
         consumer: &BaseConsumer,
@@ -86,8 +97,11 @@ impl FinishLine {
 
     fn look_twice(&mut self, look_up: impl Fn() -> KafkaResult<Offsets>) -> KafkaResult<()> {
         let (first, second) = (look_up()?, look_up()?);
+        if !self.ends.is_empty() {
+            self.found_later.extend(first.keys().cloned());
+        }
         self.ends.extend(first);
-        self.own_ends.extend(second);
+        self.read_ends.extend(second);
         Ok(())
     }
 
@@ -111,17 +125,17 @@ impl FinishLine {
             client.high_watermarks(&list, TIMEOUT).map_err(KafkaError::OffsetFetch)
         })?;
         self.not_before = Instant::now();
-        Ok(self.own_ends.clone())
+        Ok(self.read_ends.clone())
     }
 
-    /// How far the group must get in the partition.
-    pub fn end(&self, partition: &PartitionId) -> Option<u64> {
+    /// How far the partition will be read at least, whichever member has it.
+    pub fn least_end(&self, partition: &PartitionId) -> Option<u64> {
         self.ends.get(partition).copied()
     }
 
     /// How far this member reads the partition, if it gets it.
-    pub fn own_end(&self, partition: &PartitionId) -> Option<u64> {
-        self.own_ends.get(partition).copied()
+    pub fn read_end(&self, partition: &PartitionId) -> Option<u64> {
+        self.read_ends.get(partition).copied()
     }
 
     /// Whether the group has committed up to the end of every partition that this member does not
@@ -131,7 +145,9 @@ impl FinishLine {
             return false;
         }
         let matters = |end: u64| end > 0 || self.crossings.is_some();
-        let others = self.ends.iter().filter(|(id, end)| matters(**end) && lanes.id(id).is_none());
+        let others = self.ends.iter().filter(|(id, end)| {
+            matters(**end) && lanes.id(id).is_none() && !self.found_later.contains(id)
+        });
         let others: Vec<_> = others.map(|(partition, _)| partition.clone()).collect();
         if !others.is_empty() && Instant::now() < self.not_before {
             return false;
@@ -143,13 +159,13 @@ impl FinishLine {
     }
 
     /// With crossings, a lane that has read its last record still has its end to announce, or its last
-    /// windows to close. One that has gone further is read by a host that will end later.
+    /// windows to close. One that has gone further than this member would is read by a host that will end later.
     fn is_at_end(&self, partition: &PartitionId, committed: &Committed) -> bool {
         let has_ended = self.crossings.as_ref().is_none_or(|own| {
             committed.stamp.as_ref().is_some_and(|stamp| stamp.ended && stamp.crossings == *own)
         });
-        let (position, end) = (committed.finished.position().0, self.ends[partition]);
-        position > end || (position == end && has_ended)
+        let position = committed.finished.position().0;
+        Some(position) > self.read_end(partition) || (position >= self.ends[partition] && has_ended)
     }
 }
 

@@ -263,10 +263,10 @@ impl Progress {
             }
     }
 
-    /// Whether no transaction is owed for the cuts that have been taken.
+    /// Whether no commit is owed for the cuts that have been taken.
     pub fn is_all_committed(&self) -> bool {
         match &self.committer {
-            Committer::Offsets(_) => true,
+            Committer::Offsets(offsets) => offsets.is_all_committed(),
             Committer::Transactions(transactions) => transactions.is_all_committed(),
         }
     }

@@ -49,7 +49,7 @@ impl Topics {
     }
 
     /// The entries that are names of topics, and not patterns.
-    pub fn names(&self) -> impl Iterator<Item = &str> {
+    fn names(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().filter(|entry| entry.pattern.is_none()).map(|entry| &*entry.text)
     }
 

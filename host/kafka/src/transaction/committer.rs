@@ -28,6 +28,7 @@ const UNCOMMITTED: usize = 20 * 1024 * 1024;
 /// A transaction writes to every partition of a crossing, and takes the broker a while for each. So with many
 /// partitions, the limit is this much for each of them.
 const UNCOMMITTED_FOR_PARTITION: usize = 640 * 1024;
+/// The limit never grows beyond this.
 const MOST_UNCOMMITTED: usize = 80 * 1024 * 1024;
 /// While waiting for the last transaction, how often to see whether the partitions are still ours.
 const MEMBERSHIP_CHECK: Duration = Duration::from_millis(100);

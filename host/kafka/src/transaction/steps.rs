@@ -164,15 +164,13 @@ impl Transactor {
         for ((node, number), packs) in all {
             // A lane has packs only for the crossings in its setup, and those are these.
             let CrossingTopic { name, shape, compression, .. } = &crossings[node];
-            if let Err(code) = self.writer.set_compression(name, compression) {
-                return self.faults.state_failed(code, name);
-            }
             for message in packs::join(&packs, packs::JOINED_BYTES.min(shape.largest_pack)) {
                 if self.faults.any {
                     return;
                 }
                 self.await_room(1, message.iter().map(|pack| pack.len()).sum());
-                let partition = self.writer.partition(name, number as i32, timestamp);
+                let partition =
+                    self.writer.partition_with((name, compression), number as i32, timestamp);
                 match partition.and_then(|partition| partition.send_joined(message)) {
                     Ok(()) => self.unreported += 1,
                     Err(code) => self.faults.state_failed(code, name),

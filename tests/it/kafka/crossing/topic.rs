@@ -26,7 +26,9 @@ fn it_is_compressed_as_the_source_says_and_the_output_as_the_sink_does() {
         let mut pipe = Pipe::new(1);
         pipe.output_with(&[]).dedupe_all().flow["delivery"] = json!("exactly-once");
         pipe.source()["config"] = config;
-        pipe.sink()["config"] = json!({"compression.type": "lz4"});
+        for sink in ["out", "dead"] {
+            pipe.flow["sinks"][sink]["kafka"]["config"] = json!({"compression.type": "lz4"});
+        }
         pipe.produce((0..200).map(|id| noted(id, &"x".repeat(1000))));
         pipe.run().succeeds();
         let codec = |topic| std::fs::read(pipe.kafka.first_segment(topic)).unwrap()[CODEC_BYTE] & 7;

@@ -34,22 +34,22 @@ pub struct Message<'a> {
 }
 
 impl Topic {
-    /// A `compression` that librdkafka knows takes the place of the client's.
-    pub fn new(client: &Handle, name: &str, compression: Option<&str>) -> Result<Self, Code> {
+    /// `properties` take the place of the client's. They must be valid for a topic.
+    pub fn new(client: &Handle, name: &str, properties: &[(&str, String)]) -> Result<Self, Code> {
         // SAFETY: the client is alive, and copies the texts. It takes over the copy of its settings.
         let raw = unsafe {
-            let settings = compression.map_or(ptr::null_mut(), |codec| {
-                let settings = sys::rd_kafka_default_topic_conf_dup(client.raw());
-                let (property, codec) = (c"compression.codec".as_ptr(), c_text(codec));
+            let settings = sys::rd_kafka_default_topic_conf_dup(client.raw());
+            for (name, value) in
+                properties.iter().map(|(name, value)| (c_text(name), c_text(value)))
+            {
                 sys::rd_kafka_topic_conf_set(
                     settings,
-                    property,
-                    codec.as_ptr(),
+                    name.as_ptr(),
+                    value.as_ptr(),
                     ptr::null_mut(),
                     0,
                 );
-                settings
-            });
+            }
             sys::rd_kafka_topic_new(client.raw(), c_text(name).as_ptr(), settings)
         };
         if raw.is_null() {
@@ -128,8 +128,9 @@ impl Topic {
             (Kind::RD_KAFKA_VTYPE_HEADERS, Argument { headers }),
         ]
         .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
-        // SAFETY: each argument has the field that its kind names, and the call copies the key.
-        // It copies the value or takes it over, as the caller has allowed. It takes over the headers unless it fails, and then we own its error.
+        // SAFETY: each argument has the field that its kind names. The call copies the key, and copies the
+        // value or takes it over, as the caller has allowed. It takes over the headers unless it fails, and
+        // then we own its error.
         unsafe {
             let error =
                 sys::rd_kafka_produceva(self.client.raw(), arguments.as_ptr(), arguments.len());

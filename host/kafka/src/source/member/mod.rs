@@ -182,6 +182,7 @@ impl Member {
                 let left = deadline.saturating_duration_since(Instant::now() + LEAVING);
                 self.leave(REBALANCING.min(left), LEAVING);
             }
+            // It waits only briefly, because the flow's stop and its edits go unanswered meanwhile.
             Ok(Ending::Finished) => {
                 self.progress.retire();
                 self.leave(REBALANCING, LEAVING);
@@ -228,7 +229,7 @@ impl Member {
             let due = due.into_iter().chain(self.flush(flush)).min();
             self.progress.lanes.make_way();
             self.check_finish()?;
-            if self.must_leave_to_other_hosts() {
+            if self.has_nothing_left_to_do() {
                 return Ok(Ending::Finished);
             }
             if Instant::now() >= next_tick {
@@ -407,13 +408,15 @@ impl Member {
         Ok(())
     }
 
+    /// Whether the group has reached this member's ends, and all that the member has read is finished and committed.
+    ///
     /// Another host may have higher ends, and so wait for more of this member's partitions. This host's run may in turn
     /// wait for that host, in another source or behind a crossing. So the member must not keep its partitions until the
     /// run is over.
-    fn must_leave_to_other_hosts(&self) -> bool {
+    fn has_nothing_left_to_do(&self) -> bool {
         self.exhausted_at.is_some_and(|at| at.elapsed() >= STAY_WHEN_FINISHED)
             && self.progress.lanes.have_had_last_cuts()
-            && self.progress.trouble().is_none()
+            && self.progress.is_all_committed()
     }
 
     /// Gives the crossing that this source reads its ends, once nothing more will be written to it.

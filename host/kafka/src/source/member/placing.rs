@@ -38,7 +38,7 @@ impl Member {
         pause(&self.consumer, [&partition]);
         self.release(std::slice::from_ref(&partition));
         let mut placement = self.placer.place_again(&partition, start);
-        placement.end = self.end(&partition);
+        placement.end = self.read_end(&partition);
         self.progress.begin([(partition, placement)].into(), Fetching::Paused);
     }
 
@@ -64,7 +64,7 @@ impl Member {
                 finish.measure(&self.consumer, partitions)?;
             }
             let mut placements = self.placer.place(partitions)?;
-            placements.iter_mut().for_each(|(id, placement)| placement.end = self.end(id));
+            placements.iter_mut().for_each(|(id, placement)| placement.end = self.read_end(id));
             self.preparation.look_back(&placements);
             Ok(placements)
         };
@@ -105,6 +105,7 @@ impl Member {
     /// Returns whether these partitions may get lanes.
     fn prepare(&mut self, partitions: &[PartitionId]) -> anyhow::Result<bool> {
         let Some(topics) = self.subscription.wanted() else { return Ok(false) };
+        self.finish.iter_mut().for_each(|finish| finish.expect(topics));
         let is_ready = self.preparation.run(topics, partitions, self.finish.as_mut())?;
         if let Some(topics) = self.crossings().and_then(Crossings::sends).cloned() {
             self.progress.cross_by(topics);
@@ -120,7 +121,7 @@ impl Member {
         Ok(())
     }
 
-    fn end(&self, partition: &PartitionId) -> Option<u64> {
-        self.finish.as_ref()?.own_end(partition)
+    fn read_end(&self, partition: &PartitionId) -> Option<u64> {
+        self.finish.as_ref()?.read_end(partition)
     }
 }
