@@ -205,7 +205,7 @@ impl Flow {
                 .map(|reader| self.nodes[&reader].settings().queue.records);
             let slice = settings.rate.map(|rate| (rate * RATE_SLICE.as_secs_f64()) as usize);
             let limits = readers.chain(slice).chain(share_of_one_instance(node, lane));
-            let records = limits.fold(factor * BATCH_RECORDS, usize::min).max(1);
+            let records = limits.fold(factor * BATCH_RECORDS, usize::min);
             // Half the limit, since the SDKs stop claiming there.
             let weight = (factor * BATCH_BYTES).min(settings.limits.output / 2);
             Portion { records, weight, content_bytes: None, enough: records.div_ceil(2) }

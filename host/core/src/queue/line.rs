@@ -91,7 +91,7 @@ impl Line {
             let fitting = left.deduct(head, in_order);
             let rows = if taken.is_empty() { fitting.max(1) } else { fitting };
             // Splitting a parcel copies all its rows, which is not worth it to fill up a session.
-            if rows < head.len() && count >= left.enough {
+            if rows < head.len() && !taken.is_empty() && count >= left.enough {
                 break;
             }
             count += rows;

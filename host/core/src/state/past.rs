@@ -307,15 +307,20 @@ mod tests {
                         unstored.push_back(writes);
                     }
                     3 => {
-                        let Some(oldest) = unstored.front_mut() else { continue };
-                        let writes = oldest.split_off_first(random.usize(1..=oldest.len()));
-                        unstored.pop_front_if(|oldest| oldest.is_empty());
+                        // A save takes some whole lists, and may end inside the next.
+                        let whole = random.usize(..=unstored.len());
+                        let mut save = Vec::from_iter(unstored.drain(..whole));
+                        let part = |next: &mut WriteList| {
+                            next.split_off_first(random.usize(..next.len()))
+                        };
+                        save.extend(unstored.front_mut().map(part));
                         let mut former = FormerValues::default();
                         table.add_former_values(&mut former);
                         former.fetch();
-                        let save = Writes { scope: table.scope.clone(), writes: writes.clone() };
-                        table.store.store(&[save], now_ms).unwrap();
-                        table.stored(&writes);
+                        let scoped = |writes| Writes { scope: table.scope.clone(), writes };
+                        let save = Vec::from_iter(save.into_iter().map(scoped));
+                        table.store.store(&save, now_ms).unwrap();
+                        save.iter().for_each(|it| table.stored(&it.writes));
                     }
                     4 | 5 => {
                         let alive =

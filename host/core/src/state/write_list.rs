@@ -20,7 +20,8 @@ pub struct WriteList {
 }
 
 impl WriteList {
-    /// What the writes count for against the `in-flight` budget until they are stored.
+    /// What the writes count for against the `in-flight` budget until they are stored. Until then each also has an
+    /// entry in its table's index, which takes about as much as the write itself.
     pub(crate) fn weight(&self) -> usize {
         self.logged_weight() + WRITE_OVERHEAD * self.len()
     }

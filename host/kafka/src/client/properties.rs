@@ -73,7 +73,7 @@ const TRANSACTION_DEFAULTS: &[(&str, &str)] = &[
 /// given many batches at once gets this long linger, and is told when to send its last, partial ones.
 const HURRIED_LINGER_MS: u32 = 500;
 /// How long records without a key go to one partition, and the most that librdkafka allows.
-const STICKINESS: &str = "sticky.partitioning.linger.ms";
+pub const STICKINESS: &str = "sticky.partitioning.linger.ms";
 const LONGEST_STICKINESS_MS: u32 = 900_000;
 
 /// Pairs of names that librdkafka accepts for the same property. This module uses the first of each pair.
@@ -315,24 +315,5 @@ pub fn describe(error: KafkaError) -> String {
     match error {
         KafkaError::ClientConfig(_, text, ..) | KafkaError::ClientCreation(text) => text,
         other => other.rdkafka_error_code().map_or_else(|| other.to_string(), super::health::text),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_long_linger_does_not_keep_records_without_a_key_on_one_partition() {
-        let stickiness = |given: &[(&str, &str)]| {
-            let given = given.iter().map(|&(name, value)| (name.into(), value.into())).collect();
-            let connection =
-                Connection { node: "out".into(), brokers: "a:1".into(), token_login: None, given };
-            let config = connection.transactional_producer("id").create_native_config().unwrap();
-            config.get(STICKINESS).unwrap()
-        };
-        assert_eq!(stickiness(&[]), "40");
-        assert_eq!(stickiness(&[("linger.ms", "5")]), "10");
-        assert_eq!(stickiness(&[(STICKINESS, "7")]), "7");
     }
 }

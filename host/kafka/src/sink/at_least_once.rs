@@ -201,3 +201,25 @@ impl AtLeastOnceSink {
         Some(rows)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::client::properties::STICKINESS;
+
+    #[test]
+    fn the_long_linger_does_not_keep_records_without_a_key_on_one_partition() {
+        let stickiness = |given: &[(&str, &str)]| {
+            let given = given.iter().map(|&(name, value)| (name.into(), value.into())).collect();
+            let connection =
+                Connection { node: "out".into(), brokers: "a:1".into(), token_login: None, given };
+            let of_transactions = connection.transactional_producer("id");
+            let sink = AtLeastOnceSink::new(connection, "topic".parse().unwrap(), None).unwrap();
+            [sink.configure(ProducerMode::Usual), of_transactions]
+                .map(|config| config.create_native_config().unwrap().get(STICKINESS).unwrap())
+        };
+        assert_eq!(stickiness(&[]), ["40"; 2]);
+        assert_eq!(stickiness(&[("linger.ms", "5")]), ["10"; 2]);
+        assert_eq!(stickiness(&[(STICKINESS, "0")]), ["0"; 2]);
+    }
+}

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use foldhash::HashMap;
-use headrace_core::{HostFault, Scope, StateStore, Write, Writes, scan_start};
+use headrace_core::{HostFault, Scope, StateStore, Write, Writes};
 use lsm_tree::Cache;
 use parking_lot::{Mutex, RwLock};
 use rusqlite::Connection;
@@ -178,7 +178,7 @@ impl State {
     ) -> Result<Vec<T>, HostFault> {
         let Some(tree) = self.tree(&scope.node) else { return Ok(Vec::new()) };
         let (mut page, mut bytes, mut expired_bytes) = (Vec::new(), 0, 0);
-        tree.visit((&scope.lane, prefix), scan_start(prefix, after), limit, |key, stored| {
+        tree.visit((&scope.lane, prefix), after, limit, |key, stored| {
             match entry::value(stored, now_ms) {
                 _ if limit == 0 => {}
                 Some(value) => {

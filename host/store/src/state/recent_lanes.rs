@@ -34,7 +34,7 @@ impl RecentLanes {
     /// Takes in a row of `state_writes`.
     pub fn apply(&self, row: &[u8]) -> Result<(), Cause> {
         self.applied.fetch_add(row.len() as u64, Ordering::Relaxed);
-        for changes in entry::decode(row)?.chunk_by(|a, b| std::ptr::eq(a.lane, b.lane)) {
+        for changes in entry::decode(row)?.chunk_by(|a, b| a.lane == b.lane) {
             let name = changes[0].lane;
             if !self.lanes.read().contains_key(name) {
                 self.lanes.write().insert(name.into(), RwLock::default());

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use bytes::Bytes;
-use headrace_core::Column;
+use headrace_core::{Column, scan_start};
 use lsm_tree::compaction::filter::Context;
 use lsm_tree::compaction::{CompactionFilter, Factory, ItemAccessor, Leveled, Verdict};
 use lsm_tree::config::{
@@ -181,23 +181,22 @@ impl Tree {
         Ok(false)
     }
 
-    /// Visits each of a lane's keys that starts with `prefix`, from `start` on, with its stored value. It goes in
-    /// order, for as long as `visit` returns true, which is `expected` to be for about so many keys.
+    /// Visits each of a lane's keys that starts with `prefix`, after the key `after`, with its stored value. It
+    /// goes in order, for as long as `visit` returns true, which is `expected` to be for about so many keys.
     ///
     /// No lock is held while files are read. For each stretch of keys, the recent writes are copied
     /// before the files are opened, so a flush in between hides none of them.
     pub fn visit(
         &self,
         (lane, prefix): (&str, &[u8]),
-        start: Bound<&[u8]>,
+        after: Option<&[u8]>,
         expected: usize,
         mut visit: impl FnMut(&[u8], &[u8]) -> bool,
     ) -> Result<()> {
         let in_file = |key: &Vec<u8>| entry::key(lane, key);
         let lane_length = entry::key(lane, &[]).len();
         let mut keys = expected.clamp(1, COPIED_KEYS);
-        let start = if start == Bound::Unbounded { Bound::Included(prefix) } else { start };
-        let mut start = start.map(<[u8]>::to_vec);
+        let mut start = scan_start(prefix, after).map(<[u8]>::to_vec);
         let prefix_end = end_of_prefix(&entry::key(lane, prefix));
         if let (Bound::Excluded(start), Bound::Excluded(end)) = (&start, &prefix_end)
             && in_file(start) >= *end
