@@ -14,6 +14,7 @@ mod interruptions;
 mod latest;
 mod offsets;
 mod other_flows;
+mod outages;
 mod patterns;
 mod records;
 mod refusals;

@@ -41,6 +41,9 @@ pub trait Intake: Send + Sync {
     /// The source will open no more lanes, so the run can end when those that it has are done.
     fn exhausted(&self);
 
+    /// Takes that back. Call it before withdrawing a lane that is not done, or the run could end without its records.
+    fn not_exhausted(&self);
+
     /// One cut for each lane that has had any since the last call.
     fn cuts(&self) -> Vec<Cut>;
 

@@ -234,6 +234,8 @@ impl Intake for Relay {
 
     fn exhausted(&self) {}
 
+    fn not_exhausted(&self) {}
+
     fn cuts(&self) -> Vec<Cut> {
         Vec::new()
     }

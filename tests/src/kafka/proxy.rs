@@ -10,7 +10,9 @@ use super::Kafka;
 /// The numbers by which Kafka's protocol knows some kinds of request.
 pub mod api {
     pub const PRODUCE: i16 = 0;
+    pub const METADATA: i16 = 3;
     pub const OFFSET_FETCH: i16 = 9;
+    pub const HEARTBEAT: i16 = 12;
     pub const API_VERSIONS: i16 = 18;
     pub const ADD_OFFSETS_TO_TRANSACTION: i16 = 25;
     pub const END_TRANSACTION: i16 = 26;
@@ -20,8 +22,11 @@ pub mod api {
 /// What the client gets for a request, which the broker has carried out in any case.
 pub enum Answer {
     AsGiven,
-    /// The answer with this error code. It works for heartbeats and for adding offsets to a transaction.
+    /// The answer with this error code, unless it has one. It works for heartbeats and for adding offsets to a
+    /// transaction.
     Error(i16),
+    /// Metadata that lists no broker, as a cluster's last one gives while it shuts down.
+    NoBrokers,
     /// The connection is closed.
     Lost,
 }
@@ -67,12 +72,25 @@ fn relay(
                 // It follows the length, the request's number and the throttle time. The newer
                 // header of a heartbeat has one more byte.
                 let at = if kind == api::CONSUMER_GROUP_HEARTBEAT { 13 } else { 12 };
-                answer[at..][..2].copy_from_slice(&code.to_be_bytes());
+                if answer[at..][..2] == [0, 0] {
+                    answer[at..][..2].copy_from_slice(&code.to_be_bytes());
+                }
             }
+            Answer::NoBrokers => remove_the_broker(&mut answer, &own),
             Answer::Lost => return Ok(()),
         }
         client.write_all(&answer)?;
     }
+}
+
+/// Takes the one broker, which has this address, out of an answer with metadata.
+fn remove_the_broker(answer: &mut Vec<u8>, address: &[u8]) {
+    let at = answer.windows(address.len()).position(|bytes| bytes == address).expect("a broker");
+    // Before the address are the list's length plus one, the broker's id and the host's length. After it
+    // are an empty rack and no tagged fields.
+    answer.splice(at - 6..at + address.len() + 2, [1]);
+    let length = answer.len() as u32 - 4;
+    answer[..4].copy_from_slice(&length.to_be_bytes());
 }
 
 /// A request or an answer, with the length that it starts with.

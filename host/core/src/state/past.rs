@@ -310,9 +310,8 @@ mod tests {
                         // A save takes some whole lists, and may end inside the next.
                         let whole = random.usize(..=unstored.len());
                         let mut save = Vec::from_iter(unstored.drain(..whole));
-                        let part = |next: &mut WriteList| {
-                            next.split_off_first(random.usize(..next.len()))
-                        };
+                        let part =
+                            |next: &mut WriteList| next.split_off_first(random.usize(..next.len()));
                         save.extend(unstored.front_mut().map(part));
                         let mut former = FormerValues::default();
                         table.add_former_values(&mut former);

@@ -334,6 +334,10 @@ impl Intake for Inlet {
         self.shared.lock().sources.feeds.values_mut().for_each(|feed| feed.woken = true);
     }
 
+    fn not_exhausted(&self) {
+        self.with_feed(|feed| feed.exhausted = false);
+    }
+
     fn hold_drain(&self, holds: bool) {
         self.with_feed(|feed| feed.holds_drain = holds);
     }

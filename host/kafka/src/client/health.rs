@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
+use super::known_brokers;
 use super::native::{Handle, Notice};
 use super::properties::Connection;
 
@@ -79,6 +80,12 @@ impl Health {
             // the more specific cause.
             Notice::Error { code: Code::AllBrokersDown, .. } if self.trouble.get().is_some() => {}
             Notice::Error { code, text } => self.trouble.set(self.explain(code, &text)),
+            Notice::Statistics(json) => {
+                if known_brokers::needs_bootstrap(&json) {
+                    tracing::debug!(node, "no broker is left, so `brokers` is asked again");
+                    self.client.add_brokers(&self.connection.brokers);
+                }
+            }
             Notice::TokenWanted => {
                 if let Some(login) = &self.connection.token_login {
                     login.refresh(&self.client);

@@ -5,7 +5,7 @@
 //! old partitions. Another host may have read them meanwhile, and Kafka accepts commits under the new
 //! id. So partitions count as owned only under the id with which they were taken.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
@@ -18,11 +18,23 @@ pub struct Ownership {
     consumer: Arc<BaseConsumer>,
     /// The member id with which the partitions were taken. It is `None` while there are none.
     owner: Arc<Mutex<Option<String>>>,
+    /// The id with which the member first joined.
+    first_id: Arc<OnceLock<String>>,
 }
 
 impl Ownership {
     pub fn new(consumer: Arc<BaseConsumer>) -> Self {
-        Self { consumer, owner: Arc::default() }
+        Self { consumer, owner: Arc::default(), first_id: Arc::default() }
+    }
+
+    /// Call this when the group has answered the member.
+    pub fn note_joined(&self) {
+        self.first_id.get_or_init(|| self.member_id());
+    }
+
+    /// Whether the member has lost its id at any time, even if it has joined again since.
+    pub fn has_been_dropped(&self) -> bool {
+        self.first_id.get().is_some_and(|first| *first != self.member_id())
     }
 
     /// Call this before taking partitions. If the member has some already, their owner stays.

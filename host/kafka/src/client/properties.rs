@@ -10,6 +10,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 
+use super::known_brokers;
 use super::login::{self, TokenLogin, TokenSource};
 use crate::{KafkaSinkConfig, KafkaSourceConfig};
 
@@ -177,6 +178,7 @@ impl Connection {
         if self.is(INSTANCE_ID, "") {
             config.remove(INSTANCE_ID);
         }
+        known_brokers::watch(&mut config);
         config
             .set("group.id", group)
             .set("enable.auto.commit", "false")

@@ -163,9 +163,9 @@ impl Lanes {
         self.lanes.values().all(|lane| lane.fetching == Fetching::Done && !lane.waiting)
     }
 
-    /// Whether the flow has finished with every partition, to its end.
-    pub fn have_had_last_cuts(&self) -> bool {
-        self.lanes.values().all(|lane| lane.has_had_last_cut)
+    /// Whether the flow has finished with each of these partitions that has a lane, to its end.
+    pub fn have_had_last_cuts(&self, partitions: &[PartitionId]) -> bool {
+        partitions.iter().filter_map(|id| self.lanes.get(id)).all(|lane| lane.has_had_last_cut)
     }
 
     /// Notes how far a lane has finished. Returns its partition, unless the lane is closed.

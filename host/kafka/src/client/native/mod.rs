@@ -83,6 +83,12 @@ impl Handle {
         unsafe { sys::rd_kafka_oauthbearer_set_token_failure(self.raw(), c_text(reason).as_ptr()) };
     }
 
+    /// Gives the client these addresses to start from, as `bootstrap.servers` does.
+    pub fn add_brokers(&self, addresses: &str) {
+        // SAFETY: the string outlives the call, which copies it.
+        unsafe { sys::rd_kafka_brokers_add(self.raw(), c_text(addresses).as_ptr()) };
+    }
+
     /// Speeds up a new producer's request for its producer id. Its first try comes after it has
     /// left the bootstrap broker and before it has reached another, and the next try waits for half
     /// a second or for more metadata. So this asks for metadata twice, in the background.

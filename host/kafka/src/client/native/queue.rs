@@ -42,6 +42,7 @@ pub enum Event<'a> {
 pub enum Notice {
     Log { facility: String, text: String },
     Error { code: Code, text: String },
+    Statistics(String),
     TokenWanted,
 }
 
@@ -172,6 +173,9 @@ impl Queue {
                     code: outcome.err()?,
                     text: owned(sys::rd_kafka_event_error_string(event.0)),
                 }),
+                sys::RD_KAFKA_EVENT_STATS => {
+                    Event::Notice(Notice::Statistics(owned(sys::rd_kafka_event_stats(event.0))))
+                }
                 sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH => Event::Notice(Notice::TokenWanted),
                 sys::RD_KAFKA_EVENT_REBALANCE => {
                     let partitions = partitions(&event).into_iter().map(|(id, _)| id).collect();

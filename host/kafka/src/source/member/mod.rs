@@ -63,7 +63,7 @@ pub enum Ending {
 /// Why the member must leave the group, and join it again as a new member.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Rejoin {
-    /// The group has dropped the member, and librdkafka has kept its partitions all the same.
+    /// The group has dropped the member, and librdkafka has kept its partitions all the same, or cannot join again.
     Dropped,
     /// The member has got its predecessor's partitions, and they no longer fit its topics.
     Outdated,
@@ -161,7 +161,7 @@ impl Member {
                  group, so this one joins again as a new member"
             );
             membership.end();
-            self.progress.withdraw(&owned);
+            self.withdraw(&owned);
             self.progress.retire();
             self.leave(Duration::ZERO, LEAVING);
             return source.renew_transactional_id().map(|()| Ending::StartAgain);
@@ -372,8 +372,14 @@ impl Member {
         };
         self.placer.ids.notice(&notice);
         self.health.notice(notice);
-        if let Some((_, text)) = code.and_then(|_| self.consumer.client().fatal_error()) {
-            bail!("the Kafka consumer cannot go on: {text}");
+        match code.and_then(|_| self.consumer.client().fatal_error()) {
+            // After its session has timed out, librdkafka may still send a heartbeat with its old member id, or with
+            // none. Kafka answers that as it would if another host had taken the member's place.
+            Some((Code::FencedInstanceId, _)) if self.ownership.has_been_dropped() => {
+                self.rejoin = Some(Rejoin::Dropped);
+            }
+            Some((_, text)) => bail!("the Kafka consumer cannot go on: {text}"),
+            None => {}
         }
         let hopeless = match code {
             Some(Code::AutoOffsetReset) => true,
@@ -415,7 +421,7 @@ impl Member {
     /// run is over.
     fn has_nothing_left_to_do(&self) -> bool {
         self.exhausted_at.is_some_and(|at| at.elapsed() >= STAY_WHEN_FINISHED)
-            && self.progress.lanes.have_had_last_cuts()
+            && self.progress.lanes.have_had_last_cuts(&self.progress.lanes.owned())
             && self.progress.is_all_committed()
     }
 

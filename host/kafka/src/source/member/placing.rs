@@ -27,7 +27,7 @@ impl Member {
 
     pub(super) fn rewind(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
         pause(&self.consumer, &partitions);
-        self.progress.withdraw(&partitions);
+        self.withdraw(&partitions);
         self.unplaced.extend(partitions);
         self.place()
     }

@@ -27,6 +27,7 @@ impl Member {
         let events = self.events.clone();
         while let Some(event) = events.poll(Duration::ZERO) {
             if matches!(event, Event::Assign(_) | Event::Revoke(_)) {
+                self.ownership.note_joined();
                 self.notice_if_dropped();
             }
             match event {
@@ -114,8 +115,18 @@ impl Member {
     pub(super) fn release(&mut self, partitions: &[PartitionId]) -> LastCommit {
         let grace = if self.progress.has_rolls() { GRACE_WITH_ROLLS } else { GRACE };
         let commit = self.progress.settle(partitions, grace, Instant::now() + grace + LAST_COMMIT);
-        self.progress.withdraw(partitions);
+        self.withdraw(partitions);
         commit
+    }
+
+    pub(super) fn withdraw(&mut self, partitions: &[PartitionId]) {
+        // A source without transactions is exhausted once it has read everything. What has not finished of that is
+        // now still to be read, by this member or by another.
+        if !self.progress.lanes.have_had_last_cuts(partitions) && self.exhausted_at.take().is_some()
+        {
+            self.intake.not_exhausted();
+        }
+        self.progress.withdraw(partitions);
     }
 
     /// Leaves the group, so that the others need not wait for our session to end. It waits up to
