@@ -91,6 +91,7 @@ fn main() -> Result<()> {
     unsafe {
         std::env::set_var("KAFKA_JAVA_OPTIONS", kafka::JAVA_OPTIONS);
     }
+    cli.kafka.start_cluster();
     if let Some(other) = &cli.versus {
         return compare(&cli, other);
     }

@@ -6,7 +6,7 @@ mod server;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Mutex, OnceLock};
 use std::time::Duration;
 
 use futures::executor::block_on;
@@ -25,14 +25,24 @@ pub use self::cluster::Cluster;
 use self::server::{Server, broker_port};
 use crate::{PATIENCE, wait_for, wait_until};
 
+static SHARED: OnceLock<Kafka> = OnceLock::new();
+
 /// The broker that all tests share. It stops when the test process ends, however that happens.
 /// `HEADRACE_TEST_KAFKA` names one to use instead, which `scripts/kafka start` has started.
 pub fn kafka() -> &'static Kafka {
-    static SHARED: LazyLock<Kafka> = LazyLock::new(|| match std::env::var("HEADRACE_TEST_KAFKA") {
+    SHARED.get_or_init(|| match std::env::var("HEADRACE_TEST_KAFKA") {
         Ok(address) => Kafka::at(address),
         Err(_) => Kafka::start(|_| Vec::new()),
-    });
-    &SHARED
+    })
+}
+
+/// Makes [`kafka`] a cluster of so many brokers, with one replica of each partition. Call this before that.
+pub fn share_cluster(brokers: usize) {
+    let properties = ["default.replication.factor=1", "min.insync.replicas=1"].map(String::from);
+    let (kafka, servers) = cluster::start_brokers(brokers, &properties);
+    // They stop when the process ends.
+    std::mem::forget(servers);
+    assert!(SHARED.set(kafka).is_ok(), "the shared broker is already in use");
 }
 
 /// A name that no other test, and no earlier run, has used.

@@ -52,6 +52,18 @@ pub struct Options {
     /// The partitions of each topic in the nexmark benchmark
     #[arg(long, default_value_t = 4)]
     partitions: i32,
+    /// How many brokers share the partitions
+    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    brokers: u8,
+}
+
+impl Options {
+    /// A single broker is left to start when it is first needed.
+    pub fn start_cluster(&self) {
+        if self.brokers > 1 {
+            headrace_tests::kafka::share_cluster(self.brokers.into());
+        }
+    }
 }
 
 pub fn compare(rig: &Rig, options: &Options) -> Result<()> {

@@ -12,6 +12,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::queue::Tag;
 use crate::{Finished, Parents, Position, Time};
 
 /// The bytes that one claim and its entry in a take log count for in the in-flight budget.
@@ -354,6 +355,19 @@ impl Ledger {
                 _ => return block.issued_before + u64::from(ticket.index),
             }
         }
+    }
+
+    /// Whether these are all roots of one block, in order, as those of an arrival are. It is much quicker than
+    /// comparing their [sequence numbers](Self::sequence).
+    pub fn are_roots_in_order(&self, tags: &[Tag]) -> bool {
+        let follows = |pair: &[Tag]| {
+            let (a, b) = (pair[0].ticket, pair[1].ticket);
+            (a.block == b.block) & (a.index <= b.index)
+        };
+        let is_root = |tag: &Tag| {
+            !matches!(self.blocks[tag.ticket.block as usize].kind, Kind::Derived { .. })
+        };
+        tags.first().is_some_and(is_root) && tags.windows(2).fold(true, |all, it| all & follows(it))
     }
 
     /// When the oldest unfinished record was read.

@@ -42,20 +42,25 @@ pub struct Cluster {
     logs: PathBuf,
 }
 
+pub(super) fn start_brokers(count: usize, properties: &[String]) -> (Kafka, Vec<Server>) {
+    let ports = Vec::from_iter((0..count).map(|_| broker_port()));
+    let list = |show: fn(&u16) -> String| Vec::from_iter(ports.iter().map(show)).join(",");
+    let options = &["--cluster".to_owned(), list(u16::to_string)];
+    // No broker serves until a majority is up, so they must start together.
+    let servers = thread::scope(|scope| {
+        let start = |&port| scope.spawn(move || Server::start(port, options.clone(), properties));
+        let starting = Vec::from_iter(ports.iter().map(start));
+        starting.into_iter().map(|thread| thread.join().expect("a running broker")).collect()
+    });
+    (Kafka::at(list(|port| format!("127.0.0.1:{port}"))), servers)
+}
+
 impl Cluster {
     /// The brokers' logs are gathered in the folder `logs`, and so is their data if the test fails.
     pub fn start(logs: &Path, properties: &[String]) -> Self {
-        let ports = [(); BROKERS].map(|()| broker_port());
-        let options = ["--cluster".to_owned(), ports.map(|port| port.to_string()).join(",")];
         let properties: Vec<_> =
             PROPERTIES.iter().map(ToString::to_string).chain(properties.to_vec()).collect();
-        // No broker serves until a majority is up, so they must start together.
-        let servers = thread::scope(|scope| {
-            let start = |port| Server::start(port, options.clone(), &properties);
-            let starting = ports.map(|port| scope.spawn(move || start(port)));
-            starting.map(|thread| thread.join().expect("a running broker")).into()
-        });
-        let kafka = Kafka::at(ports.map(|port| format!("127.0.0.1:{port}")).join(","));
+        let (kafka, servers) = start_brokers(BROKERS, &properties);
         let admin = kafka.client().set("reconnect.backoff.max.ms", "500").create();
         Self { kafka, servers, admin: admin.expect("an admin client"), logs: logs.to_owned() }
     }

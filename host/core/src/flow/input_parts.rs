@@ -9,7 +9,7 @@ use super::routing::Tally;
 use super::{Flow, Running};
 use crate::keyed::{Roster, TickFacts};
 use crate::queue::{Label, Parcel, Tag};
-use crate::session::{InputTerms, PartResult, Produced};
+use crate::session::{Fate, InputTerms, PartResult, Produced};
 use crate::{
     Batch, CrossingShape, Entry, Feeder, FlowFileId, Keying, LaneId, NodeId, Parents, PartKind,
     Report, SUCCESS, Stream, Time, Transfer, Transport,
@@ -26,6 +26,8 @@ pub(super) struct InputProgress {
     /// When the last record was lined up, or else when the lane had its first tick.
     pub last_arrival: Option<Time>,
     has_settled: bool,
+    /// The last input that the part has settled was a tick.
+    has_just_ticked: bool,
     /// The roster that the lane has announced, and the one that its running session announces.
     announced: Option<Arc<Roster>>,
     announcing: Option<Arc<Roster>>,
@@ -126,6 +128,26 @@ impl Flow {
         has_no_lag && !is_paused && lane.ledger.oldest().is_none()
     }
 
+    /// Whether this is a part whose tick could tell nobody anything new. With many lanes, such ticks would be a good
+    /// share of all sessions.
+    pub(super) fn is_tick_of_no_use(&self, node_id: NodeId, lane_id: LaneId, now: Time) -> bool {
+        let (node, lane) = (&self.nodes[&node_id], &self.lanes[&lane_id]);
+        let Node { wiring, roster, .. } = node;
+        if wiring.spec.is_part(PartKind::Unpack) {
+            return self.node(wiring.spec.owner()).is_some_and(|it| lane.marks.contains_key(&it));
+        }
+        // Only records move the mark of a lane that is not idle and has no marks passed on to it.
+        lane.inputs.get(&node_id).is_some_and(|progress| {
+            progress.has_just_ticked
+                && wiring.packs(lane)
+                && wiring.feeder(lane).is_some_and(|feeder| feeder.timed.is_empty())
+                && progress.announced.as_ref().map(Arc::as_ptr) == roster.as_ref().map(Arc::as_ptr)
+                && !node.has(lane_id)
+                && !progress.tick.is_caught_up
+                && !self.is_caught_up(lane_id, now)
+        })
+    }
+
     /// Notes what a tick that is being made for an input part can rely on.
     pub(super) fn note_tick_facts(&mut self, node: NodeId, lane_id: LaneId, last: bool, now: Time) {
         let (wiring, lane) = (&self.nodes[&node].wiring, &self.lanes[&lane_id]);
@@ -210,6 +232,8 @@ impl Flow {
         tally.sent_as = sent_as;
         if let Some(progress) = self.lane_mut(running.lane).inputs.get_mut(&running.node) {
             progress.has_settled = true;
+            let last = report.fates.iter().rposition(|&fate| fate == Fate::Settled);
+            progress.has_just_ticked = last.is_some_and(|row| running.batch.get(row).is_tick());
             progress.announced = progress.announcing.take().or(progress.announced.take());
         }
         let Some(owner) = self.node(running.wiring.spec.owner()) else { return };

@@ -384,21 +384,21 @@ impl Flow {
         stats.records_in += batch.len() as u64;
         stats.bytes_in += batch.content_size();
 
-        let mut bad = failed.iter().map(|(row, _)| *row).peekable();
-        let good: Vec<_> = (0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()).collect();
-        tally.attempts.passed += good.len() as u64;
-        tally.attempts.has_worked |= !good.is_empty();
+        // The rows are listed only if some have failed.
+        let good = (!failed.is_empty()).then(|| {
+            let mut bad = failed.iter().map(|(row, _)| *row).peekable();
+            Vec::from_iter((0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()))
+        });
+        let count = good.as_ref().map_or(batch.len(), Vec::len);
+        let rows = || (0..count).map(|nth| good.as_ref().map_or(nth, |good| good[nth]));
+        tally.attempts.passed += count as u64;
+        tally.attempts.has_worked |= count > 0;
+        let known = rows().take_while(|&row| row < history.len()).map(|row| history[row].id);
         let shipment = Shipment {
-            batch: if failed.is_empty() {
-                batch.clone()
-            } else {
-                batch.select(good.iter().copied())
-            },
-            tickets: good.iter().map(|&row| issue.ticket(row)).collect(),
+            batch: if good.is_some() { batch.select(rows()) } else { batch.clone() },
+            tickets: rows().map(|row| issue.ticket(row)).collect(),
             gives_holds: true,
-            parents: Parents::single(
-                good.iter().filter_map(|&row| Some(history.get(row)?.id)).collect(),
-            ),
+            parents: Parents::single(known.collect()),
             ..Shipment::default()
         };
         self.ship(tally, 0, shipment);

@@ -19,6 +19,10 @@ impl Flow {
         let sequence = |tag: &Tag| ledger.sequence(tag.ticket);
         let mut runs = Vec::new();
         for parcel in parcels {
+            if ledger.are_roots_in_order(&parcel.tags) {
+                runs.push((sequence(&parcel.tags[0]), parcel));
+                continue;
+            }
             let mut start = 0;
             for run in parcel.tags.chunk_by(|a, b| sequence(a) <= sequence(b)) {
                 runs.push((sequence(&run[0]), parcel.select(start..start + run.len())));

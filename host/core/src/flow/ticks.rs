@@ -37,6 +37,7 @@ impl Flow {
                 && lane.reading == Reading::On
                 && !lane.ticking.contains(&node_id)
                 && self.owes_last_tick(node_id, lane_id)
+                && !self.is_tick_of_no_use(node_id, lane_id, now)
             {
                 self.push_tick(node_id, lane_id, false, now);
             }

@@ -302,6 +302,8 @@ impl Intake for Inlet {
         if !arrival.failed.is_empty() {
             mask_arrival(&self.shared.secrets, &self.name, &mut arrival);
         }
+        // The flow would do this too, but under the lock.
+        arrival.batch = arrival.batch.unpinned();
         let mut state = self.shared.lock();
         let state = &mut *state;
         let is_open = state.lifecycle.stage < Stage::Stopping && !state.has_last_transaction(lane);

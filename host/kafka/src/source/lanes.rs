@@ -9,6 +9,7 @@ use headrace_core::{Completeness, Cut, LaneId, LaneSetup, Position};
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
+use super::fetchers::Fetchers;
 use super::lag::LagProbe;
 use crate::PartitionId;
 use crate::client::native::Run;
@@ -25,6 +26,7 @@ const REFETCH: Duration = Duration::from_secs(2);
 
 pub struct Lanes {
     consumer: Arc<BaseConsumer>,
+    fetchers: Arc<Fetchers>,
     intake: Arc<dyn Intake>,
     lanes: HashMap<PartitionId, Lane>,
     partitions: HashMap<LaneId, PartitionId>,
@@ -73,11 +75,13 @@ pub enum Fetching {
 impl Lanes {
     pub fn new(
         consumer: Arc<BaseConsumer>,
+        fetchers: Arc<Fetchers>,
         intake: Arc<dyn Intake>,
         probe: Option<LagProbe>,
     ) -> Self {
         Self {
             consumer,
+            fetchers,
             intake,
             lanes: HashMap::new(),
             partitions: HashMap::new(),
@@ -298,7 +302,8 @@ impl Lanes {
                     Fetching::Done => self.intake.end(lane.id),
                     Fetching::Paused if self.intake.room(lane.id).is_empty() => {}
                     Fetching::Paused => {
-                        lane.resume(&self.consumer, &partition);
+                        let resume = || lane.resume(&self.consumer, &partition);
+                        self.fetchers.reposition(std::slice::from_ref(&partition), resume);
                         if lane.fetching == Fetching::On && lane.next == 0 {
                             resumed_at_zero.push(partition.clone());
                         }

@@ -7,6 +7,7 @@
 mod assignment;
 mod commit;
 mod crossings;
+mod fetchers;
 mod finish;
 mod flush;
 mod lag;

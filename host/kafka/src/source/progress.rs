@@ -9,6 +9,7 @@ use rdkafka::consumer::BaseConsumer;
 
 use super::KafkaSource;
 use super::commit::OffsetCommitter;
+use super::fetchers::Fetchers;
 use super::lag::LagProbe;
 use super::lanes::{Fetching, Lanes};
 use super::local_cuts::{LocalCuts, Settling, UnloggedCut};
@@ -67,7 +68,7 @@ impl Progress {
     /// `results` is a queue for the results of commits.
     pub fn new(
         source: &KafkaSource,
-        consumer: Arc<BaseConsumer>,
+        (consumer, fetchers): (Arc<BaseConsumer>, Arc<Fetchers>),
         ownership: Ownership,
         intake: Arc<dyn Intake>,
         results: Queue,
@@ -96,7 +97,7 @@ impl Progress {
         let probe = needs.has_marks.then(|| LagProbe::start(consumer.clone(), intake.clone()));
         Ok(Self {
             settling: settling.map(|state| Settling::new(state, bookmarks.clone())),
-            lanes: Lanes::new(consumer, intake.clone(), probe.transpose()?),
+            lanes: Lanes::new(consumer, fetchers, intake.clone(), probe.transpose()?),
             node,
             ownership,
             intake,

@@ -30,6 +30,20 @@ pub enum Fetched {
     Notice(Notice),
 }
 
+impl Fetched {
+    pub fn partition(&self) -> Option<&PartitionId> {
+        match self {
+            Self::Records(id, _) | Self::End(id, _) | Self::Unreadable(id, _) => Some(id),
+            Self::Notice(_) => None,
+        }
+    }
+
+    /// About how many bytes of memory it takes.
+    pub fn weight(&self) -> usize {
+        size_of::<Self>() + if let Self::Records(_, run) = self { run.batch.weight() } else { 0 }
+    }
+}
+
 /// Records that follow each other in one partition. There is at least one.
 pub struct Run {
     pub batch: Batch,

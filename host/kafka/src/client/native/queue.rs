@@ -96,11 +96,17 @@ impl Queue {
     /// Runs `assign`, and makes the records of these partitions come to this queue and not to the
     /// consumer's queue of events.
     pub fn receive<T>(&self, partitions: &[PartitionId], assign: impl FnOnce() -> T) -> T {
-        partitions.iter().for_each(|partition| self.forward(partition));
+        Self::receive_each(&Vec::from_iter(partitions.iter().map(|id| (id, self))), assign)
+    }
+
+    /// Like [`receive`](Self::receive), with a queue for each partition.
+    pub fn receive_each<T>(routes: &[(&PartitionId, &Self)], assign: impl FnOnce() -> T) -> T {
+        let forward = || routes.iter().for_each(|(partition, queue)| queue.forward(partition));
+        forward();
         let assigned = assign();
         // Forward again, because an earlier unassign ends the forwarding a moment after it has returned,
         // and the records would then go nowhere. librdkafka has done that by the time `assign` returns.
-        partitions.iter().for_each(|partition| self.forward(partition));
+        forward();
         assigned
     }
 

@@ -3,6 +3,7 @@
 mod placing;
 mod rebalance;
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::KafkaSource;
 use super::crossings::Crossings;
+use super::fetchers::Fetchers;
 use super::finish::FinishLine;
 use super::flush::{self, Flushing};
 use super::lanes::pause;
@@ -74,7 +76,7 @@ pub struct Member {
     intake: Arc<dyn Intake>,
     consumer: Arc<BaseConsumer>,
     events: Arc<Queue>,
-    records: Queue,
+    fetchers: Arc<Fetchers>,
     health: Health,
     /// What the flow has been told that we are waiting for.
     announced: Option<String>,
@@ -114,8 +116,12 @@ impl Member {
         let is_latest = config.start == Start::Latest;
         let results = waking(Queue::new(&client));
         let ownership = Ownership::new(consumer.clone());
-        let progress =
-            Progress::new(source, consumer.clone(), ownership.clone(), intake.clone(), results)?;
+        // A crossing has few messages, which are large, so threads would gain nothing there.
+        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+        let threads = if source.needs.reads.is_some() { 0 } else { cores };
+        let fetchers = Arc::new(Fetchers::new(client.clone(), intake.clone(), threads));
+        let reading = (consumer.clone(), fetchers.clone());
+        let progress = Progress::new(source, reading, ownership.clone(), intake.clone(), results)?;
         Ok(Self {
             node: connection.node.clone(),
             subscription: Subscription::new(
@@ -133,7 +139,7 @@ impl Member {
             next_try_to_join: Instant::now(),
             placer: Placer::new(source, consumer.clone()),
             events: Arc::new(waking(Queue::events(&client))),
-            records: waking(Queue::new(&client)),
+            fetchers,
             preparation: Preparation::new(source, &consumer, &intake, &progress),
             progress,
             flushing: None,
@@ -258,7 +264,8 @@ impl Member {
         self.progress.retire();
         let (consumer, intake) = (self.consumer.clone(), self.intake.clone());
         let results = waking(Queue::new(&Handle::Consumer(consumer.clone())), &intake);
-        self.progress = Progress::new(source, consumer, self.ownership.clone(), intake, results)?;
+        let reading = (consumer, self.fetchers.clone());
+        self.progress = Progress::new(source, reading, self.ownership.clone(), intake, results)?;
         self.preparation = Preparation::new(source, &self.consumer, &self.intake, &self.progress);
         self.placer.update(source);
         self.finish.iter_mut().for_each(|finish| finish.update(source));
@@ -330,13 +337,13 @@ impl Member {
         Some(Instant::now() + flush::INTERVAL)
     }
 
-    /// Moves fetched records into their lanes' backlogs. Returns false if the fetch queue was empty. The
-    /// caller may sleep only then, because the queue wakes the thread only when it stops being empty.
+    /// Moves fetched records into their lanes' backlogs. Returns false if there were none, and only then may the
+    /// caller sleep.
     fn fetch(&mut self) -> anyhow::Result<bool> {
         if self.progress.lanes.is_full() {
             return Ok(true);
         }
-        let fetched = self.records.fetch();
+        let fetched = self.fetchers.take();
         let may_have_more = !fetched.is_empty();
         let mut went_back = Offsets::new();
         for item in fetched {

@@ -80,11 +80,11 @@ impl Member {
         // librdkafka keeps a partition paused across assignments, so a partition that is ready must
         // be resumed explicitly.
         let ready = placements.is_some() && !self.progress.restores();
-        self.records
+        self.fetchers
             .receive(&partitions, || {
                 if ready { self.consumer.resume(&list) } else { self.consumer.pause(&list) }?;
                 assignment::assign(&self.consumer, &list)
-            })
+            })?
             .context("cannot take up partitions")?;
         match placements {
             Some(placements) => self.progress.begin(placements, Fetching::On),
