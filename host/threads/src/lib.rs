@@ -4,9 +4,10 @@
 //! healthy. So the host starts each of its threads here, and the running flow is told of any panic.
 
 use std::io;
+use std::num::NonZero;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
-use std::sync::Arc;
-use std::thread::{Builder, JoinHandle};
+use std::sync::{Arc, LazyLock};
+use std::thread::{Builder, JoinHandle, available_parallelism};
 
 use parking_lot::Mutex;
 
@@ -38,4 +39,29 @@ pub fn spawn<T: Send + 'static>(
     };
     #[expect(clippy::disallowed_methods, reason = "this is the one place that starts threads")]
     Builder::new().name(name.to_owned()).stack_size(STACK).spawn(supervised)
+}
+
+/// How many threads can run at once.
+pub fn cores() -> usize {
+    static CORES: LazyLock<usize> =
+        LazyLock::new(|| available_parallelism().map_or(1, NonZero::get));
+    *CORES
+}
+
+/// Calls `work` for every item, on up to so many threads and at most one for each core. This thread is one of them, and
+/// gets the panics of the others.
+pub fn share_out<T>(
+    items: impl Iterator<Item = T> + Send,
+    threads: usize,
+    work: impl Fn(T) + Sync,
+) {
+    let items = Mutex::new(items);
+    let take_part = || std::iter::from_fn(|| items.lock().next()).for_each(&work);
+    std::thread::scope(|scope| {
+        for _ in 1..threads.min(cores()) {
+            // If the system refuses a thread, the others do its share.
+            let _ = Builder::new().spawn_scoped(scope, take_part);
+        }
+        take_part();
+    });
 }

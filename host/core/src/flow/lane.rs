@@ -79,6 +79,8 @@ pub(super) struct Lane {
     /// The lag that the source has reported.
     pub lag: Option<u64>,
     pub last_admitted: Time,
+    /// The weight of the lane's heavier arrivals of late.
+    pub usual_arrival: usize,
 }
 
 /// Whether anything new may enter a lane.
@@ -153,9 +155,11 @@ impl Flow {
             marks: BTreeMap::new(),
             lag: None,
             last_admitted: Time::default(),
+            usual_arrival: 0,
         };
         self.lanes.insert(id, lane);
         self.find_rolling_lanes(id);
+        self.note_if_save_is_awaited(id);
         unlogged.into_iter().for_each(|writes| self.take_up_unlogged(id, writes));
         id
     }
@@ -209,7 +213,9 @@ impl Flow {
         let Arrival { batch, positions, next, failed, history } = arrival;
         self.dirty = true;
         let Some(issue) = self.lane_mut(lane_id).ledger.read(positions, next, now) else { return };
-        self.lane_mut(lane_id).last_admitted = now;
+        let lane = self.lane_mut(lane_id);
+        lane.last_admitted = now;
+        lane.usual_arrival = batch.weight().max(lane.usual_arrival / 8 * 7);
 
         let mut tally = Tally::new(entry.node(), wiring, lane_id, now);
         if tally.role == Role::Source {
@@ -225,6 +231,7 @@ impl Flow {
         if let Some(lane) = self.lanes.get_mut(&id) {
             lane.ended = true;
             self.ended_lanes.insert(id);
+            self.note_if_save_is_awaited(id);
             self.dirty = true;
         }
     }
@@ -239,6 +246,7 @@ impl Flow {
             lane.reading = Reading::Stopping;
             self.dirty = true;
         }
+        self.note_if_save_is_awaited(lane);
     }
 
     /// Undoes [`stop`](Self::stop), unless the whole flow is draining.
@@ -354,7 +362,11 @@ impl Flow {
     }
 
     pub(super) fn is_being_read(&self, lane: &Lane) -> bool {
-        !lane.ended && lane.reading == Reading::On && lane.weight() < self.share()
+        let share = self.share();
+        // While a session or a save is about to make more room, the lane waits until a whole arrival fits. Filling what
+        // is left would split arrivals, and every piece costs about as much as a whole one.
+        let wanted = if lane.other_bytes > 0 { lane.usual_arrival.min(share / 2) } else { 0 };
+        !lane.ended && lane.reading == Reading::On && lane.weight() + wanted < share
     }
 
     pub(super) fn reaches(&self, lane: &Lane, node: NodeId) -> bool {

@@ -106,6 +106,8 @@ pub struct Flow {
     rolls: rolls::Rolls,
     /// Something has happened that the next save may want to carry.
     dirty: bool,
+    /// Some lane has had nothing to do but wait for a save, at some time since the last was stored.
+    is_save_awaited: bool,
     /// How many saves have been taken, empty ones included.
     saves: u64,
     in_flight: usize,
@@ -154,6 +156,7 @@ impl Flow {
             storing: None,
             rolls: rolls::Rolls::default(),
             dirty: false,
+            is_save_awaited: false,
             saves: 0,
             in_flight,
             draining: false,

@@ -175,5 +175,6 @@ impl Flow {
         self.tell_step(tally);
         self.release_in_order(lane, now);
         self.tell_finished(lane, now);
+        self.note_if_save_is_awaited(lane);
     }
 }

@@ -9,6 +9,7 @@
 //! node's state, the write goes to the source in the lane's cut, and is stored by the save
 //! after the source has committed it. So the stored state is never ahead of that log.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -58,8 +59,17 @@ impl Flow {
 
     /// Whether a lane cannot go on, or cannot close, until the next save.
     pub fn awaits_save(&self) -> bool {
-        self.wants_save()
-            && self.lanes.values().any(|lane| lane.records() == 0 && !self.is_being_read(lane))
+        self.wants_save() && self.is_save_awaited
+    }
+
+    /// Call it when the lane may have lost its last record, or have ceased to be read.
+    pub(super) fn note_if_save_is_awaited(&mut self, lane: LaneId) {
+        self.is_save_awaited |=
+            self.lanes.get(&lane).is_some_and(|it| self.needs_save_to_go_on(it));
+    }
+
+    fn needs_save_to_go_on(&self, lane: &Lane) -> bool {
+        lane.records() == 0 && !self.is_being_read(lane)
     }
 
     /// Whether all progress so far is stored.
@@ -145,9 +155,11 @@ impl Flow {
         }
     }
 
-    /// The last save's writes are in the store.
-    pub fn stored(&mut self) {
-        let Some(Storing { writes, owners, closed, began }) = self.storing.take() else { return };
+    /// The last save's writes are in the store. Returns what the flow no longer needs, which takes a while to drop.
+    pub fn stored(&mut self) -> impl Any + use<> {
+        let Some(Storing { writes, owners, closed, began }) = self.storing.take() else {
+            return Vec::new();
+        };
         for (stored @ Writes { scope, writes }, owner) in writes.iter().zip(owners) {
             match self.states.get(&scope.lane).and_then(|states| states.get(&scope.node)) {
                 Some(state) => state.table.stored(writes),
@@ -158,7 +170,8 @@ impl Flow {
             }
         }
         closed.into_iter().for_each(|lane| self.withdraw(lane));
-        self.forget_idle_states();
+        self.is_save_awaited = self.lanes.values().any(|lane| self.needs_save_to_go_on(lane));
+        self.forget_idle_states()
     }
 
     /// The lane's source has committed the writes of its cuts up to the one with this number.
@@ -171,6 +184,7 @@ impl Flow {
             self.storable.push((lane_id, writes));
             self.dirty = true;
         }
+        self.note_if_save_is_awaited(lane_id);
         true
     }
 

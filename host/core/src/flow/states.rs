@@ -138,13 +138,17 @@ impl Flow {
         self.forget_idle_states();
     }
 
-    pub(super) fn forget_idle_states(&mut self) {
+    /// Returns the maps that it has removed.
+    pub(super) fn forget_idle_states(&mut self) -> Vec<State> {
+        // A session that is running has the table too.
+        let is_idle = |_: &Arc<str>, State { table, log, .. }: &mut State| {
+            log.is_empty() && Arc::strong_count(table) == 1 && table.is_all_stored()
+        };
+        let mut idle = Vec::new();
         self.states.retain(|_, states| {
-            // A session that is running has the table too.
-            states.retain(|_, State { table, log, .. }| {
-                Arc::strong_count(table) > 1 || !log.is_empty() || !table.is_all_stored()
-            });
+            idle.extend(states.extract_if(.., is_idle).map(|(_, state)| state));
             !states.is_empty()
         });
+        idle
     }
 }

@@ -225,7 +225,7 @@ impl Inlet {
                     || other(state)
             })
         });
-        let State { sources: Sources { feeds, lanes, .. }, flow, .. } = &mut *state;
+        let State { sources: Sources { feeds, lanes, .. }, flow, .. } = state.quietly();
         if let Some(feed) = feeds.get_mut(&id) {
             feed.woken = false;
             feed.starved.retain(|lane| lanes.contains_key(lane) && flow.room(*lane).is_empty());
@@ -288,12 +288,13 @@ impl Intake for Inlet {
 
     fn room(&self, lane: LaneId) -> Room {
         let mut state = self.shared.lock();
-        let Some(feed) = state.sources.feeds.get(&self.feed).filter(|feed| feed.is_read()) else {
+        let State { sources, flow, .. } = state.quietly();
+        let Some(feed) = sources.feeds.get_mut(&self.feed).filter(|feed| feed.is_read()) else {
             return Room::default();
         };
-        let room = state.flow.room(lane);
-        if room.is_empty() && !feed.starved.contains(&lane) {
-            state.sources.feeds.entry(self.feed).and_modify(|feed| _ = feed.starved.insert(lane));
+        let room = flow.room(lane);
+        if room.is_empty() {
+            feed.starved.insert(lane);
         }
         room
     }
@@ -346,13 +347,9 @@ impl Intake for Inlet {
 
     fn cuts(&self) -> Vec<Cut> {
         let mut state = self.shared.lock();
-        // Check without mutable access first, which would count as a change and have every sleeping
-        // thread's condition evaluated again.
-        if state.sources.feeds.get(&self.feed).is_none_or(|feed| feed.cuts.is_empty()) {
-            return Vec::new();
-        }
-        let taken =
-            state.sources.feeds.get_mut(&self.feed).map(|feed| std::mem::take(&mut feed.cuts));
+        let feed = state.quietly().sources.feeds.get_mut(&self.feed);
+        let taken = feed.map(|feed| std::mem::take(&mut feed.cuts));
+        drop(state);
         taken.into_iter().flat_map(BTreeMap::into_values).collect()
     }
 

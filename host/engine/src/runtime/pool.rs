@@ -14,7 +14,6 @@
 //! The threads also run the flow's trials, each on an instance that is dropped afterwards.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -89,7 +88,7 @@ impl Pool {
             threads: 0,
             was_refused: false,
             quick: Vec::new(),
-            cores: std::thread::available_parallelism().map_or(1, NonZero::get),
+            cores: headrace_threads::cores(),
             retired: Vec::new(),
         }
     }

@@ -81,7 +81,8 @@ pub(super) fn run(shared: &Arc<Shared>) {
             state = shared.lock();
         }
         state.stored.note_growth(grown);
-        state.flow.stored();
+        let unneeded = state.flow.stored();
+        state.discard(unneeded);
         state.rolls.stored(&mut save);
         state.discard(save.writes.clone());
         state.publish(save);

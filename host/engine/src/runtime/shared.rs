@@ -183,6 +183,11 @@ impl<'a> Locked<'a> {
         self.discarded.push(Box::new(value));
     }
 
+    /// The state, for a change that makes no event and no other thread due sooner. It spares the sleepers' questions.
+    pub fn quietly(&mut self) -> &mut State {
+        &mut self.guard().state
+    }
+
     /// Releases the lock and sleeps until the time that `due` returns. `due` is evaluated again
     /// after every change of the state, and `None` means to sleep until a change.
     pub fn wait(&mut self, due: impl Fn(&State) -> Option<Time> + Send + 'static) {

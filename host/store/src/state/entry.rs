@@ -24,13 +24,8 @@ enum Item<'a> {
     Write(Raw<'a>, Raw<'a>),
 }
 
-/// One write in a row of `state_writes`.
-pub(super) struct Change<'a> {
-    pub lane: &'a str,
-    pub key: &'a [u8],
-    /// It is empty if the key is deleted.
-    pub stored: &'a [u8],
-}
+/// Writes in their order, each as a guest's key and its stored value. That value is empty if the key is deleted.
+pub(super) type LaneWrites<'a> = Vec<(&'a [u8], &'a [u8])>;
 
 /// The lane's name with its length before it, so that no lane's keys lie among another's.
 pub(super) fn key(lane: &str, key: &[u8]) -> Vec<u8> {
@@ -92,22 +87,24 @@ impl<'a> Changes<'a> {
     }
 }
 
-/// The writes in a row of `state_writes`.
-pub(super) fn decode(row: &[u8]) -> Result<Vec<Change<'_>>, Cause> {
-    let (mut rest, mut changes, mut lane) = (codec::unseal(row)?, Vec::new(), "");
-    let has_items = rest.first() == Some(&HAS_ITEMS);
-    rest = &rest[usize::from(has_items)..];
-    while !rest.is_empty() {
-        if has_items {
-            match codec::take(&mut rest)? {
-                Item::Lane(name) => lane = name,
-                Item::Write(Raw(key), Raw(stored)) => changes.push(Change { lane, key, stored }),
+/// The writes in a row of `state_writes`, by lane.
+pub(super) fn decode(row: &[u8]) -> Result<BTreeMap<&str, LaneWrites<'_>>, Cause> {
+    let (mut rest, mut lanes) = (codec::unseal(row)?, BTreeMap::<_, LaneWrites<'_>>::new());
+    if let Some(mut items) = rest.strip_prefix(&[HAS_ITEMS]) {
+        let mut writes = &mut Vec::new();
+        while !items.is_empty() {
+            match codec::take(&mut items)? {
+                Item::Lane(name) => writes = lanes.entry(name).or_default(),
+                Item::Write(Raw(key), Raw(stored)) => writes.push((key, stored)),
             }
-        } else {
+        }
+    } else {
+        while !rest.is_empty() {
             let (Raw(key), Raw(stored)) = codec::take(&mut rest)?;
             let (lane, key) = split_key(key)?;
-            changes.push(Change { lane, key, stored });
+            lanes.entry(lane).or_default().push((key, stored));
         }
     }
-    Ok(changes)
+    lanes.retain(|_, writes| !writes.is_empty());
+    Ok(lanes)
 }

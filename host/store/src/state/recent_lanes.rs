@@ -12,6 +12,11 @@ use super::entry;
 use super::recent::Recent;
 use crate::error::Cause;
 
+/// A row is shared among threads that each get at least so many of its lanes, and so many writes. Every save waits for
+/// this work, which grows with the records, so one thread would limit a host with many cores.
+const LANES_FOR_THREAD: usize = 8;
+const WRITES_FOR_THREAD: usize = 2048;
+
 /// Only one thread at a time may [`apply`](Self::apply) or [`clear`](Self::clear).
 #[derive(Default)]
 pub(super) struct RecentLanes {
@@ -34,17 +39,21 @@ impl RecentLanes {
     /// Takes in a row of `state_writes`.
     pub fn apply(&self, row: &[u8]) -> Result<(), Cause> {
         self.applied.fetch_add(row.len() as u64, Ordering::Relaxed);
-        for changes in entry::decode(row)?.chunk_by(|a, b| a.lane == b.lane) {
-            let name = changes[0].lane;
+        let changed = entry::decode(row)?;
+        for &name in changed.keys() {
             if !self.lanes.read().contains_key(name) {
                 self.lanes.write().insert(name.into(), RwLock::default());
             }
-            let lanes = self.lanes.read();
+        }
+        let writes: usize = changed.values().map(Vec::len).sum();
+        let threads = (changed.len() / LANES_FOR_THREAD).min(writes / WRITES_FOR_THREAD);
+        let lanes = self.lanes.read();
+        headrace_threads::share_out(changed.into_iter(), threads, |(name, writes)| {
             let mut recent = lanes[name].write();
             let before = recent.size();
-            changes.iter().for_each(|change| recent.set(change.key, change.stored));
+            writes.into_iter().for_each(|(key, stored)| recent.set(key, stored));
             self.memory.fetch_add((recent.size() - before) as u64, Ordering::Relaxed);
-        }
+        });
         Ok(())
     }
 

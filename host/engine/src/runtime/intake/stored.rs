@@ -73,12 +73,12 @@ impl Inlet {
     /// queue with records on disk has a lane, so that the run may end when the lanes do.
     pub fn wait_for_change(&self, since: Stamp, all_open: bool, timeout: Option<Duration>) {
         self.with_feed(|feed| feed.exhausted = all_open);
-        let own = self.feed;
+        // A lane that opens or closes changes the shape, so this need not be asked again.
+        let has_lanes = self.shared.lock().sources.lanes.values().any(|it| it.feed == self.feed);
         self.wait_or(timeout, move |state| {
-            let has_lanes = || state.sources.lanes.values().any(|lane| lane.feed == own);
             !state.stored.is_empty()
                 || shape(state) != since.shape
-                || (state.flow.has_saved(since.save) && has_lanes())
+                || (state.flow.has_saved(since.save) && has_lanes)
         });
     }
 

@@ -3,7 +3,6 @@
 mod placing;
 mod rebalance;
 
-use std::num::NonZero;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -117,8 +116,7 @@ impl Member {
         let results = waking(Queue::new(&client));
         let ownership = Ownership::new(consumer.clone());
         // A crossing has few messages, which are large, so threads would gain nothing there.
-        let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-        let threads = if source.needs.reads.is_some() { 0 } else { cores };
+        let threads = if source.needs.reads.is_some() { 0 } else { headrace_threads::cores() };
         let fetchers = Arc::new(Fetchers::new(client.clone(), intake.clone(), threads));
         let reading = (consumer.clone(), fetchers.clone());
         let progress = Progress::new(source, reading, ownership.clone(), intake.clone(), results)?;
