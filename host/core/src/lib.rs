@@ -19,6 +19,7 @@ mod provenance;
 mod queue;
 mod record;
 mod rows;
+mod runs;
 mod session;
 mod settings;
 mod state;

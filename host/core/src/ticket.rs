@@ -12,7 +12,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use crate::queue::Tag;
+use crate::runs::{Numbered, Run, Runs};
 use crate::{Finished, Parents, Position, Time};
 
 /// The bytes that one claim and its entry in a take log count for in the in-flight budget.
@@ -25,6 +25,18 @@ pub(crate) struct Ticket {
     index: u32,
 }
 
+impl Numbered for Ticket {
+    #[inline]
+    fn number(self) -> u64 {
+        u64::from(self.block) << 32 | u64::from(self.index)
+    }
+
+    #[inline]
+    fn with_number(number: u64) -> Self {
+        Self { block: (number >> 32) as u32, index: number as u32 }
+    }
+}
+
 /// Roots that follow one another in one block. There is at least one.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Roots {
@@ -35,6 +47,12 @@ pub(crate) struct Roots {
 impl Roots {
     pub fn one(root: Ticket) -> Self {
         Self { first: root, count: 1 }
+    }
+
+    /// The different tickets of a run of roots.
+    #[inline]
+    fn of(Run { first, len, step }: Run<Ticket>) -> Self {
+        Self { first, count: if step == 0 { 1 } else { len as u32 } }
     }
 
     pub fn iter(self) -> impl Iterator<Item = Ticket> {
@@ -54,6 +72,11 @@ pub(crate) struct Issue(u32);
 impl Issue {
     pub fn ticket(self, index: usize) -> Ticket {
         Ticket { block: self.0, index: index as u32 }
+    }
+
+    /// The first so many.
+    pub fn tickets(self, count: usize) -> Runs<Ticket> {
+        Runs::rising(self.ticket(0), count)
     }
 }
 
@@ -119,7 +142,7 @@ impl Ledger {
     pub fn read(&mut self, positions: Vec<Position>, next: Position, at: Time) -> Option<Issue> {
         let floor = self.next.unwrap_or_default();
         assert!(
-            positions.is_sorted_by(|a, b| a < b)
+            positions.array_windows().fold(true, |rise, [a, b]| rise & (a < b))
                 && positions.first().is_none_or(|&first| first >= floor)
                 && positions.last().is_none_or(|&last| last < next),
             "a source's positions must rise"
@@ -158,49 +181,43 @@ impl Ledger {
         }
     }
 
+    pub fn hold_all(&mut self, tickets: &Runs<Ticket>, holds: usize) {
+        let counts = tickets.runs().flat_map(Run::counts);
+        counts.for_each(|(ticket, times)| self.hold(ticket, times * holds));
+    }
+
     /// Like [`release`](Self::release) for each ticket, and much quicker.
-    pub fn release_all(&mut self, tickets: &[Ticket]) {
-        for neighbours in tickets.chunk_by(|a, b| a.block == b.block) {
-            let block = &mut self.blocks[neighbours[0].block as usize];
+    pub fn release_all(&mut self, tickets: &Runs<Ticket>) {
+        for run in tickets.runs() {
+            let block = &mut self.blocks[run.first.block as usize];
             if !matches!(block.kind, Kind::Read(_)) {
-                neighbours.iter().for_each(|&ticket| self.release(ticket));
+                run.iter().for_each(|ticket| self.release(ticket));
                 continue;
             }
-            let mut done = 0;
-            for index in neighbours.iter().map(|ticket| ticket.index as usize) {
-                block.release(index);
-                done += usize::from(block.is_done(index));
-            }
+            let roots = Roots::of(run);
+            block.release(roots, if run.step == 0 { run.len as u32 } else { 1 });
+            let done = block.count_done(roots);
             block.live -= done;
             self.done += done as u64;
             if block.live == 0 {
-                self.retire(neighbours[0].block);
+                self.retire(run.first.block);
             }
         }
     }
 
-    /// Claims the roots of tickets that are held, and calls `claimed` with them. The caller must make sure that
-    /// all these roots join a cut together.
+    /// Claims the roots of tickets that are held, and calls `claimed` with them. Repeats of a ticket are claimed once.
+    /// The caller must make sure that all these roots join a cut together.
     #[inline]
-    pub fn claim_roots(&mut self, mut tickets: &[Ticket], mut claimed: impl FnMut(Roots)) {
-        while let [first, ..] = *tickets {
-            let is_derived = matches!(self.blocks[first.block as usize].kind, Kind::Derived { .. });
-            // Repeats of a ticket are claimed once. Roots that follow one another are claimed together too.
-            let step = u32::from(!is_derived);
-            let follows = |pair: &&[Ticket]| {
-                pair[1].block == first.block && pair[1].index.wrapping_sub(pair[0].index) <= step
-            };
-            let last = tickets.windows(2).take_while(follows).count();
-            let mut claim = |ledger: &mut Self, roots| {
-                ledger.claim(roots);
-                claimed(roots);
-            };
-            if is_derived {
-                self.find_roots(first).into_iter().for_each(|root| claim(self, Roots::one(root)));
-            } else {
-                claim(self, Roots { first, count: tickets[last].index - first.index + 1 });
-            }
-            tickets = &tickets[last + 1..];
+    pub fn claim_roots(&mut self, tickets: Run<Ticket>, mut claimed: impl FnMut(Roots)) {
+        let mut claim = |ledger: &mut Self, roots| {
+            ledger.claim(roots);
+            claimed(roots);
+        };
+        if !self.is_derived(tickets.first) {
+            return claim(self, Roots::of(tickets));
+        }
+        for (ticket, _) in tickets.counts() {
+            self.find_roots(ticket).into_iter().for_each(|root| claim(self, Roots::one(root)));
         }
     }
 
@@ -357,17 +374,18 @@ impl Ledger {
         }
     }
 
-    /// Whether these are all roots of one block, in order, as those of an arrival are. It is much quicker than
-    /// comparing their [sequence numbers](Self::sequence).
-    pub fn are_roots_in_order(&self, tags: &[Tag]) -> bool {
-        let follows = |pair: &[Tag]| {
-            let (a, b) = (pair[0].ticket, pair[1].ticket);
-            (a.block == b.block) & (a.index <= b.index)
-        };
-        let is_root = |tag: &Tag| {
-            !matches!(self.blocks[tag.ticket.block as usize].kind, Kind::Derived { .. })
-        };
-        tags.first().is_some_and(is_root) && tags.windows(2).fold(true, |all, it| all & follows(it))
+    /// The [sequence numbers](Self::sequence) of the tickets.
+    pub fn sequences(&self, tickets: &Runs<Ticket>) -> impl Iterator<Item = Run<u64>> {
+        tickets.runs().flat_map(|run| {
+            let of_roots = (!self.is_derived(run.first)).then(|| Run {
+                first: self.sequence(run.first),
+                len: run.len,
+                step: run.step,
+            });
+            let derived = run.counts().take(if of_roots.is_some() { 0 } else { run.len });
+            let of_derived = derived.map(|(it, times)| Run::repeating(self.sequence(it), times));
+            of_roots.into_iter().chain(of_derived)
+        })
     }
 
     /// When the oldest unfinished record was read.
@@ -383,6 +401,11 @@ impl Ledger {
     /// waiting record keeps its whole block in memory.
     pub fn weight(&self) -> usize {
         self.weight
+    }
+
+    #[inline]
+    fn is_derived(&self, ticket: Ticket) -> bool {
+        matches!(self.blocks[ticket.block as usize].kind, Kind::Derived { .. })
     }
 
     fn reads(&self) -> impl Iterator<Item = (&Block, &Read)> {
@@ -440,7 +463,7 @@ impl Ledger {
     #[inline]
     fn count_down(&mut self, ticket: Ticket) -> bool {
         let block = &mut self.blocks[ticket.block as usize];
-        block.release(ticket.index as usize);
+        block.release(Roots::one(ticket), 1);
         if !block.is_done(ticket.index as usize) {
             return false;
         }
@@ -487,16 +510,23 @@ impl Ledger {
 
 impl Block {
     #[inline]
-    fn release(&mut self, index: usize) {
-        let count = &mut self.holds[index];
-        *count = count.checked_sub(1).expect("a ticket is released once for each hold");
+    fn release(&mut self, tickets: Roots, times: u32) {
+        let holds = &mut self.holds[tickets.indexes()];
+        let are_held = holds.iter().fold(true, |all, &holds| all & (holds >= times));
+        assert!(are_held, "a ticket is released once for each hold");
+        holds.iter_mut().for_each(|holds| *holds -= times);
     }
 
-    /// The block must have had a claim.
     #[inline]
     fn count_done(&self, roots: Roots) -> usize {
-        let counts = self.holds[roots.indexes()].iter().zip(&self.claims[roots.indexes()]);
-        counts.filter(|&(holds, claims)| holds | claims == 0).count()
+        let holds = self.holds[roots.indexes()].iter();
+        let done: u32 = match self.claims.get(roots.indexes()) {
+            Some(claims) => {
+                holds.zip(claims).map(|(holds, claims)| u32::from(holds | claims == 0)).sum()
+            }
+            None => holds.map(|&holds| u32::from(holds == 0)).sum(),
+        };
+        done as usize
     }
 
     #[inline]

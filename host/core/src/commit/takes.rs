@@ -16,6 +16,7 @@ use std::collections::VecDeque;
 
 use foldhash::HashMap;
 
+use crate::runs::{Run, Runs};
 use crate::session::SessionWrites;
 use crate::ticket::{Ledger, Roots, Ticket};
 use crate::{Finished, LaneId, Pack, WriteList};
@@ -84,19 +85,19 @@ impl TakeLog {
     pub fn record(
         &mut self,
         (lane, ledger): (LaneId, &mut Ledger),
-        (rows, tickets): (Option<&[u32]>, &[Ticket]),
+        (rows, tickets): (Option<&[u32]>, &Runs<Ticket>),
         SessionWrites { list, inputs: writers, sorted_inputs }: SessionWrites,
     ) {
         let (mut taken, mut written, mut highest_writer) = (0, 0, 0);
-        for pieces in tickets.chunk_by(|a, b| a == b) {
-            taken += pieces.len();
+        for (ticket, pieces) in tickets.counts() {
+            taken += pieces;
             let (row, before) = (rows.map_or(taken as u32 - 1, |rows| rows[taken - 1]), written);
             while sorted_inputs.get(written).is_some_and(|&writer| writer <= row) {
                 highest_writer = highest_writer.max(writers[written]);
                 written += 1;
             }
-            let last = self.push((lane, ledger), &pieces[..1]).expect("every ticket has a root");
-            (last.writes, last.inputs) = ((written - before) as u32, pieces.len() as u32);
+            let last = self.push((lane, ledger), Run::repeating(ticket, 1));
+            (last.writes, last.inputs) = ((written - before) as u32, pieces as u32);
             // A cut may end after a row if the rows up to it made exactly the first so many writes.
             last.ends_unit = highest_writer <= row;
         }
@@ -108,11 +109,12 @@ impl TakeLog {
     pub fn record_unit(
         &mut self,
         (lane, ledger): (LaneId, &mut Ledger),
-        tickets: &[Ticket],
+        tickets: &Runs<Ticket>,
         writes: WriteList,
         packs: Vec<Pack>,
     ) {
-        let Some(last) = self.push((lane, ledger), tickets) else { return };
+        tickets.runs().for_each(|run| _ = self.push((lane, ledger), run));
+        let Some(last) = self.takes.back_mut().filter(|_| !tickets.is_empty()) else { return };
         (last.writes, last.inputs) = (writes.len() as u32, tickets.len() as u32);
         (last.ends_unit, last.has_packs) = (true, !packs.is_empty());
         self.writes.extend((!writes.is_empty()).then_some((lane, writes)));
@@ -121,12 +123,12 @@ impl TakeLog {
 
     /// Adds blank entries that claim the roots of the tickets, and returns the last of them.
     #[inline]
-    fn push(&mut self, (lane, ledger): (LaneId, &mut Ledger), of: &[Ticket]) -> Option<&mut Take> {
+    fn push(&mut self, (lane, ledger): (LaneId, &mut Ledger), of: Run<Ticket>) -> &mut Take {
         ledger.claim_roots(of, |roots| {
             let (writes, inputs, ends_unit, has_packs) = Default::default();
             self.takes.push_back(Take { lane, roots, writes, ends_unit, inputs, has_packs });
         });
-        self.takes.back_mut().filter(|_| !of.is_empty())
+        self.takes.back_mut().expect("every ticket has a root")
     }
 
     pub fn is_empty(&self) -> bool {

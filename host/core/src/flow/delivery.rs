@@ -3,9 +3,11 @@
 use super::lane::Lane;
 use super::node::Wiring;
 use super::{Flow, Running};
-use crate::queue::{Parcel, Tag};
+use crate::queue::Parcel;
+use crate::runs::Runs;
 use crate::session::DeliveryTerms;
-use crate::{LaneId, NodeId, Output, Report, Role};
+use crate::ticket::Ticket;
+use crate::{Batch, LaneId, NodeId, Output, Report, Role};
 
 impl Flow {
     /// What a session with these records must know of how the lane is committed.
@@ -19,8 +21,8 @@ impl Flow {
             return DeliveryTerms::default();
         }
         let (setup, lane) = (&self.lanes[&self.output_lane(lane)].setup, &self.lanes[&lane]);
-        let tags = parcels.iter().flat_map(|parcel| &parcel.tags);
-        let positions = || tags.map(|tag| lane.source_position(tag.ticket)).collect();
+        let tickets = parcels.iter().flat_map(|parcel| parcel.tags.tickets.iter());
+        let positions = || tickets.map(|ticket| lane.source_position(ticket)).collect();
         DeliveryTerms {
             takes_outputs: setup.takes_outputs,
             fills_tables: self.fills_tables(lane),
@@ -43,14 +45,19 @@ impl Flow {
 
     /// Keeps the records that a sink has left to the source, for the lane's next cut. They count
     /// against the lane's budget until then. Call it before the inputs' holds are released.
-    pub(super) fn keep_outputs(&mut self, running: &Running, tags: &[Tag], report: &mut Report) {
+    pub(super) fn keep_outputs(
+        &mut self,
+        running: &Running,
+        tickets: &Runs<Ticket>,
+        report: &mut Report,
+    ) {
         let Some(destination) = report.destination.take() else { return };
         let lane = &self.lanes[&running.lane];
         let positions: Vec<_> =
-            report.settled().map(|row| lane.source_position(tags[row].ticket)).collect();
+            report.settled().map(|row| lane.source_position(tickets.get(row))).collect();
         let batch = match positions.len() {
             0 => return,
-            written if written == tags.len() => running.batch.clone(),
+            written if written == tickets.len() => Batch::clone(&running.batch),
             _ => running.batch.select(report.settled()),
         };
         let lane = self.lane_mut(self.output_lane(running.lane));

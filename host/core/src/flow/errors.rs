@@ -145,7 +145,7 @@ impl Flow {
             return self.charge(tally, suspects, error, isolation, verdicts);
         }
 
-        let (record, id) = (suspects[0].batch.get(0), suspects[0].tags[0].id);
+        let (record, id) = (suspects[0].batch.get(0), suspects[0].first_id());
         self.tell(tally, record, Some(id), count, error, Consequence::Narrowing);
         let alone = (error.kind == ErrorKind::Timeout).then_some(Isolation::Alone { fresh: false });
         if let Some(isolation) = indivisible.or(alone) {
@@ -239,7 +239,7 @@ impl Flow {
         self.tell(
             tally,
             parcels[0].batch.get(0),
-            Some(parcels[0].tags[0].id),
+            Some(parcels[0].first_id()),
             count,
             error,
             Consequence::Retry { attempts, penalty, held },
@@ -329,7 +329,7 @@ impl Flow {
         let batch = Batch::concat(verdicts.failed.iter().map(|(parcel, _)| &parcel.batch));
         let mut failures = Vec::with_capacity(batch.len());
         for (Parcel { tags, label, .. }, error) in verdicts.failed {
-            for tag in tags {
+            for tag in tags.iter() {
                 let (row, attempts) = (failures.len(), label.attempts);
                 failures.push(Failure {
                     row,
@@ -402,7 +402,16 @@ impl Flow {
         // The records of a group fail with one message, which may quote any of them.
         let batch = assembler.finish().marked_sensitive_where(|row| quotes_sensitive[row]);
         let parents = Parents::single(parents);
-        self.ship(tally, failure, Shipment { batch, tickets, parents, ..Shipment::default() });
+        self.ship(
+            tally,
+            failure,
+            Shipment {
+                batch,
+                tickets: tickets.into_iter().collect(),
+                parents,
+                ..Shipment::default()
+            },
+        );
         let ledger = &mut self.lane_mut(tally.lane).ledger;
         failures.iter().for_each(|failure| ledger.release(failure.ticket));
     }

@@ -6,8 +6,9 @@ use super::bounds::InSessions;
 use super::routing::{Shipment, Tally};
 use super::schedule::pace;
 use super::{Flow, Running};
-use crate::queue::{Label, Parcel, Tag};
-use crate::session::{Fate, Produced};
+use crate::queue::{Label, Parcel, Tag, Tags};
+use crate::runs::Runs;
+use crate::session::{Fate, Produced, all_are};
 use crate::ticket::Ticket;
 use crate::{Batch, Ending, Event, FAILURE, MAX_COUNTERS, Note, Parents, Report, Role, Time};
 
@@ -29,12 +30,11 @@ impl Flow {
         self.vacate(&running, &report, now);
         self.pass_on_sensitivity(&running, &mut report);
         let mut tally = Tally::new(running.node, running.wiring.clone(), running.lane, now);
-        let tags =
-            running.parcels.iter().map(|parcel| &parcel.tags[..]).collect::<Vec<_>>().concat();
+        let tags = Tags::of(&running.parcels);
         if self.tells_steps {
             tally.notes.extend(report.reported.drain(..).map(|reported| {
                 let note = Note::Reported { event: reported.event, uri: reported.uri };
-                (tags[reported.input as usize].id, note)
+                (tags.ids.get(reported.input as usize), note)
             }));
         }
 
@@ -85,18 +85,18 @@ impl Flow {
         &mut self,
         tally: &mut Tally,
         running: &Running,
-        tags: &[Tag],
+        tags: &Tags,
         report: &mut Report,
     ) -> (usize, usize) {
-        let tickets: Vec<Ticket> = tags.iter().map(|tag| tag.ticket).collect();
-        self.record_takes(running, &tickets, report);
-        self.keep_outputs(running, tags, report);
+        let tickets = &tags.tickets;
+        self.record_takes(running, tickets, report);
+        self.keep_outputs(running, tickets, report);
         self.count_for_roll(running, report);
         self.apply_part_result(tally, running, tags, report);
 
         let continued = report.remainder.take().map(|Produced { batch, parents, .. }| {
             let row = parents.of(0)[0] as usize;
-            self.queue_remainder(running, row, Tag { ticket: tickets[row], ..tags[row] }, batch);
+            self.queue_remainder(running, row, tags.get(row), batch);
             row
         });
 
@@ -110,7 +110,7 @@ impl Flow {
         {
             // Each input's hold passes to its one output, so no count changes.
             let produced = report.outputs.remove(0);
-            self.send(tally, produced, tags, tickets, true);
+            self.send(tally, produced, tags, tickets.clone(), true);
             let stats = &mut self.node_mut(running.node).stats;
             stats.records_in += tags.len() as u64;
             stats.bytes_in += running.batch.content_size();
@@ -119,20 +119,23 @@ impl Flow {
 
         let mut has_output = vec![false; tags.len()];
         for produced in std::mem::take(&mut report.outputs) {
-            produced.parents.all().iter().for_each(|&parent| has_output[parent as usize] = true);
-            let of_parents = produced.parents.map(|parent| tickets[parent as usize]);
-            if of_parents.ends().is_empty() {
-                self.send(tally, produced, tags, of_parents.into_all(), false);
+            let repeats = produced.parents.all().chunk_by(|a, b| a == b);
+            let parents = repeats.map(|repeats| (repeats[0] as usize, repeats.len()));
+            if produced.parents.ends().is_empty() {
+                let tickets = tickets.select(parents.inspect(|&(row, _)| has_output[row] = true));
+                self.send(tally, produced, tags, tickets, false);
             } else {
+                parents.for_each(|(row, _)| has_output[row] = true);
+                let of_parents = produced.parents.map(|parent| tickets.get(parent as usize));
                 let merges = self.lane_mut(running.lane).ledger.derive(of_parents);
-                let tickets = (0..produced.batch.len()).map(|row| merges.ticket(row)).collect();
+                let tickets = merges.tickets(produced.batch.len());
                 self.send(tally, produced, tags, tickets, true);
             }
         }
 
-        let settled: Vec<Ticket> = match report.has_settled_all() {
-            true => tickets,
-            false => report.settled().map(|row| tickets[row]).collect(),
+        let settled = match report.has_settled_all() {
+            true => tickets.clone(),
+            false => tickets.select(report.settled().map(|row| (row, 1))),
         };
         self.lane_mut(running.lane).ledger.release_all(&settled);
         let records = self.count_inputs(tally, running, report, (&has_output, continued));
@@ -175,16 +178,20 @@ impl Flow {
                 Some(_) => had_tick |= done > 0,
             }
             if may_drop || (packs && tick.is_none()) {
-                let rows = (start..end).zip(tags).zip(&has_output[start..end]);
-                let ended = rows.filter(|&((row, _), has_output)| {
-                    !has_output && (are_all_done || is_done(row))
-                });
-                if may_drop && tick.is_none() && !spec.keeps_inputs() {
-                    without_output += ended.clone().count();
+                let is_dropping = may_drop && tick.is_none() && !spec.keeps_inputs();
+                let has_output = &has_output[start..end];
+                if are_all_done && all_are(has_output, false) {
+                    without_output += if is_dropping { tags.len() } else { 0 };
+                    if self.tells_steps {
+                        tags.ids.append_to(&mut tally.removed);
+                    }
+                    continue;
                 }
+                let ended = (0..tags.len()).filter(|&row| !has_output[row] && is_done(start + row));
+                without_output += if is_dropping { ended.clone().count() } else { 0 };
                 if self.tells_steps {
                     tally.removed.reserve(tags.len());
-                    tally.removed.extend(ended.map(|((_, tag), _)| tag.id));
+                    tally.removed.extend(ended.map(|row| tags.ids.get(row)));
                 }
             }
         }
@@ -228,7 +235,7 @@ impl Flow {
         let arrived = labels.nth(row).expect("each input is in a parcel").arrived;
         let label = Label::new(CAME_BY_REMAINDER.into(), arrived);
         self.lane_mut(running.lane).ledger.hold(tag.ticket, 1);
-        let parcel = Parcel { batch: batch.unpinned(), tags: vec![tag], label };
+        let parcel = Parcel { batch: batch.unpinned(), tags: Tags::one(tag), label };
         self.with_queue(running.node, running.lane, |queue| queue.insert([parcel]));
     }
 
@@ -236,13 +243,21 @@ impl Flow {
         &mut self,
         tally: &mut Tally,
         produced: Produced,
-        tags: &[Tag],
-        tickets: Vec<Ticket>,
+        tags: &Tags,
+        tickets: Runs<Ticket>,
         gives_holds: bool,
     ) {
         let Produced { relationship, batch, parents, changes, penalties } = produced;
-        let id = |parent: u32| tags[parent as usize].id;
-        let parents = if self.tells_steps { parents.map(id) } else { Parents::default() };
+        // Provenance leaves packs out, so what comes out of them gets other parents.
+        let parents = if !self.tells_steps || !tally.sent_as.is_empty() {
+            Parents::default()
+        } else if parents.is_one_each_of(tags.len()) {
+            let mut ids = Vec::new();
+            tags.ids.append_to(&mut ids);
+            Parents::single(ids)
+        } else {
+            parents.map(|parent| tags.ids.get(parent as usize))
+        };
         self.ship(
             tally,
             relationship,

@@ -68,8 +68,8 @@ impl Flow {
         });
         // An unpack part has only packs, and those are not records.
         let stuck = stuck.filter(|(node, _)| !node.wiring.spec.is_part(PartKind::Unpack));
-        let (node, parcel) =
-            stuck.min_by_key(|(_, it)| (lane.ledger.sequence(it.tags[0].ticket), it.first_id()))?;
+        let (node, parcel) = stuck
+            .min_by_key(|(_, it)| (lane.ledger.sequence(it.tags.tickets.get(0)), it.first_id()))?;
         Some(Holder {
             lane: lane.name.text().clone(),
             node: shown_name(node.name()).into(),

@@ -8,7 +8,7 @@ use super::node::{Node, Wiring};
 use super::routing::Tally;
 use super::{Flow, Running};
 use crate::keyed::{Roster, TickFacts};
-use crate::queue::{Label, Parcel, Tag};
+use crate::queue::{Label, Parcel, Tag, Tags};
 use crate::session::{Fate, InputTerms, PartResult, Produced};
 use crate::{
     Batch, CrossingShape, Entry, Feeder, FlowFileId, Keying, LaneId, NodeId, Parents, PartKind,
@@ -195,7 +195,7 @@ impl Flow {
         let is_announced = |roster: &Arc<Roster>| {
             is_replay || progress.announced.as_ref().is_some_and(|it| Arc::ptr_eq(it, roster))
         };
-        let tags = parcels.iter().flat_map(|parcel| &parcel.tags);
+        let sequences = parcels.iter().flat_map(|it| lane.ledger.sequences(&it.tags.tickets));
         let owner_mark = || {
             let (owner, shared) = (self.node(wiring.spec.owner())?, self.lanes.values());
             shared.filter(|it| it.name == lane.name).find_map(|it| it.marks.get(&owner)?.mark())
@@ -205,7 +205,7 @@ impl Flow {
             is_replay,
             is_direct: feeder.is_none_or(|feeder| feeder.is_direct),
             is_timed: feeder.is_some_and(|feeder| !feeder.timed.is_empty()),
-            sequences: tags.map(|tag| lane.ledger.sequence(tag.ticket)).collect(),
+            sequences: sequences.collect(),
             crossing: wiring.packs(lane).then(|| self.crossing_shape(wiring, lane)).flatten(),
             roster: roster.clone().filter(|roster| !is_announced(roster)),
             tick: progress.tick.clone(),
@@ -222,7 +222,7 @@ impl Flow {
         &mut self,
         tally: &mut Tally,
         running: &Running,
-        tags: &[Tag],
+        tags: &Tags,
         report: &mut Report,
     ) {
         let Some(PartResult { records, parents, mark, sent_as, .. }) = report.part_result.take()
@@ -244,7 +244,7 @@ impl Flow {
             return;
         }
         if running.wiring.spec.relationships.is_empty() {
-            let tags = parents.all().iter().map(|&parent| tags[parent as usize]).collect();
+            let tags = parents.all().iter().map(|&parent| tags.get(parent as usize)).collect();
             return self.queue_replayed(tally, owner, records, tags);
         }
         let (changes, penalties) = (vec![0; records.len()], Default::default());
@@ -263,10 +263,9 @@ impl Flow {
         let first = self.flowfile_ids(batch.len());
         let ledger = &mut self.lane_mut(tally.lane).ledger;
         inputs.iter().for_each(|input| ledger.hold(input.ticket, 1));
-        let tags =
-            inputs.iter().zip(first.0..).map(|(input, id)| Tag { id: FlowFileId(id), ..*input });
+        let tags = Tags::new(first, inputs.iter().map(|input| input.ticket).collect());
         let label = Label::new(SUCCESS.into(), tally.now);
-        let parcel = Parcel { batch: batch.clone(), tags: tags.collect(), label };
+        let parcel = Parcel { batch: batch.clone(), tags, label };
         self.with_queue(owner, tally.lane, |queue| queue.insert([parcel]));
         tally.transfers.push(Transfer {
             relationship: SUCCESS.into(),

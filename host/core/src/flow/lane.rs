@@ -10,7 +10,7 @@ use super::node::Edit;
 use super::rolls::Rolling;
 use super::routing::{Shipment, Tally};
 use super::uncommitted::Uncommitted;
-use crate::queue::{Label, Parcel, Penalty, Tag};
+use crate::queue::{Label, Parcel, Penalty, Tags};
 use crate::settings::{BATCH_BYTES, BATCH_RECORDS};
 use crate::ticket::{Issue, Ledger, Ticket};
 use crate::{
@@ -396,23 +396,24 @@ impl Flow {
         stats.records_in += batch.len() as u64;
         stats.bytes_in += batch.content_size();
 
-        // The rows are listed only if some have failed.
-        let good = (!failed.is_empty()).then(|| {
+        let ids = history.iter().map(|history| history.id);
+        let (good, tickets, parents) = if failed.is_empty() {
+            (batch.clone(), issue.tickets(batch.len()), ids.collect())
+        } else {
             let mut bad = failed.iter().map(|(row, _)| *row).peekable();
-            Vec::from_iter((0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()))
-        });
-        let count = good.as_ref().map_or(batch.len(), Vec::len);
-        let rows = || (0..count).map(|nth| good.as_ref().map_or(nth, |good| good[nth]));
-        tally.attempts.passed += count as u64;
-        tally.attempts.has_worked |= count > 0;
-        let known = rows().take_while(|&row| row < history.len()).map(|row| history[row].id);
-        let shipment = Shipment {
-            batch: if good.is_some() { batch.select(rows()) } else { batch.clone() },
-            tickets: rows().map(|row| issue.ticket(row)).collect(),
-            gives_holds: true,
-            parents: Parents::single(known.collect()),
-            ..Shipment::default()
+            let rows =
+                Vec::from_iter((0..batch.len()).filter(|&row| bad.next_if_eq(&row).is_none()));
+            (
+                batch.select(rows.iter().copied()),
+                rows.iter().map(|&row| issue.ticket(row)).collect(),
+                rows.iter().filter_map(|&row| Some(history.get(row)?.id)).collect(),
+            )
         };
+        tally.attempts.passed += good.len() as u64;
+        tally.attempts.has_worked |= !good.is_empty();
+        let parents = Parents::single(parents);
+        let shipment =
+            Shipment { batch: good, tickets, gives_holds: true, parents, ..Shipment::default() };
         self.ship(tally, 0, shipment);
 
         let failure = |(row, error)| Failure {
@@ -430,10 +431,8 @@ impl Flow {
     fn restore(&mut self, tally: &mut Tally, batch: Batch, issue: Issue, history: Vec<History>) {
         assert!(history.is_empty() || history.len() == batch.len(), "each record needs a history");
         let first = self.flowfile_ids(batch.len());
-        let tag =
-            |row| Tag { id: crate::FlowFileId(first.0 + row as u64), ticket: issue.ticket(row) };
         let label = Label::new(crate::SUCCESS.into(), tally.now);
-        let all = Parcel { tags: (0..batch.len()).map(tag).collect(), batch, label };
+        let all = Parcel { tags: Tags::new(first, issue.tickets(batch.len())), batch, label };
 
         let mut parcels = Vec::new();
         let mut start = 0;

@@ -66,10 +66,11 @@ pub use status::{Condition, LaneStatus, NodeStatus, Queued, Sent, Stats};
 pub use trials::Trial;
 
 use crate::queue::{Parcel, Queue};
+use crate::record::JoinedBatch;
 use crate::system_clock::SystemClock;
 use crate::{
-    Batch, Blobs, ClockOffset, Event, FlowFileId, Graph, LaneId, NodeId, NodeSpec, SessionId,
-    StateStore, Time, Writes,
+    Blobs, ClockOffset, Event, FlowFileId, Graph, LaneId, NodeId, NodeSpec, SessionId, StateStore,
+    Time, Writes,
 };
 
 /// What a flow keeps outside memory.
@@ -130,7 +131,7 @@ struct Running {
     version: u64,
     parcels: Vec<Parcel>,
     /// All the parcels together.
-    batch: Batch,
+    batch: JoinedBatch,
     began: Time,
     /// The session is interrupted after this long, which is no fault of its records.
     cutoff: Option<Duration>,

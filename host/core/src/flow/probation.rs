@@ -192,7 +192,7 @@ fn extend(window: &mut VecDeque<(FlowFileId, Outcome)>, latest: &[(FlowFileId, O
 
 /// The outcomes of the session's last records, as many as the window has, in order.
 pub(super) fn latest_outcomes(running: &Running, report: &Report) -> Vec<(FlowFileId, Outcome)> {
-    let ids = running.parcels.iter().flat_map(|parcel| &parcel.tags).map(|tag| tag.id);
+    let ids = running.parcels.iter().flat_map(|parcel| parcel.tags.ids.iter());
     let outcome_of = outcomes(running, report);
     let rows = ids.rev().zip((0..running.batch.len()).rev());
     let mut latest: Vec<_> =

@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::node::Wiring;
 use super::{Attempts, Failing, Flow};
 use crate::keyed::SentAs;
-use crate::queue::{Label, Parcel, Penalty, Tag};
+use crate::queue::{Label, Parcel, Penalty, Tags};
+use crate::runs::Runs;
 use crate::ticket::Ticket;
 use crate::{
     Batch, Event, FlowFileId, LaneId, NodeId, Note, Parents, RecordError, Role, Time, Transfer,
@@ -26,7 +27,7 @@ pub(super) struct Tally {
     pub transfers: Vec<Transfer>,
     pub removed: Vec<FlowFileId>,
     pub notes: Vec<(FlowFileId, Note)>,
-    /// One for each output, if they come out of packs.
+    /// It covers all the outputs, if they come out of packs.
     pub sent_as: Vec<SentAs>,
     pub troubles: usize,
     /// The records of the troubles that were too many to tell of.
@@ -66,7 +67,7 @@ impl Tally {
 pub(super) struct Shipment {
     pub batch: Batch,
     /// One for each row.
-    pub tickets: Vec<Ticket>,
+    pub tickets: Runs<Ticket>,
     /// The caller's holds on the tickets go with them. Otherwise it keeps them.
     pub gives_holds: bool,
     pub penalties: BTreeMap<usize, Duration>,
@@ -99,14 +100,13 @@ impl Flow {
         match route.readers.len().checked_sub(usize::from(gives_holds)) {
             None => ledger.release_all(&tickets),
             Some(0) => {}
-            Some(more) => tickets.iter().for_each(|&ticket| ledger.hold(ticket, more)),
+            Some(more) => ledger.hold_all(&tickets, more),
         }
         for reader in &route.readers {
-            let tags =
-                (first.0..).zip(&tickets).map(|(id, &ticket)| Tag { id: FlowFileId(id), ticket });
+            let tags = Tags::new(first, tickets.clone());
             let label =
                 Label::new(reader.entry.as_ref().unwrap_or(&route.relationship).clone(), tally.now);
-            let parcel = Parcel { batch: batch.clone(), tags: tags.collect(), label };
+            let parcel = Parcel { batch: batch.clone(), tags, label };
             let for_all = reader.penalizes.then(|| tally.wiring.spec.settings.penalty_after(1));
             let parts = if penalties.is_empty() {
                 vec![(for_all, parcel)]

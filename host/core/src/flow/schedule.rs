@@ -7,10 +7,11 @@ use super::bounds::InSessions;
 use super::node::{Edit, Node};
 use super::{Flow, Running};
 use crate::queue::{Isolation, Parcel, Portion, Queue};
+use crate::record::JoinedBatch;
 use crate::session::{Histories, Offer};
 use crate::settings::{BATCH_BYTES, BATCH_RECORDS};
 use crate::{
-    Batch, ClockOffset, History, LaneId, NodeId, Order, Role, Session, SessionId, Time, Transport,
+    ClockOffset, History, LaneId, NodeId, Order, Role, Session, SessionId, Time, Transport,
 };
 
 /// A sink pays a sync or a round trip for each session, so it takes this many times as much.
@@ -208,7 +209,9 @@ impl Flow {
             let records = limits.fold(factor * BATCH_RECORDS, usize::min);
             // Half the limit, since the SDKs stop claiming there.
             let weight = (factor * BATCH_BYTES).min(settings.limits.output / 2);
-            Portion { records, weight, content_bytes: None, enough: records.div_ceil(2) }
+            // A part's session costs less than splitting a parcel to fill it.
+            let enough = if spec.part_of.is_some() { 1 } else { records.div_ceil(2) };
+            Portion { records, weight, content_bytes: None, enough }
         };
         portion.records = portion.records.min(node.health.batch_limit.unwrap_or(usize::MAX)).max(1);
         portion
@@ -221,19 +224,17 @@ impl Flow {
         parcels: Vec<Parcel>,
         now: Time,
     ) -> Session {
-        let batch = match &parcels[..] {
-            [only] => only.batch.clone(),
-            several => Batch::concat(several.iter().map(|parcel| &parcel.batch)),
-        };
+        let batch = JoinedBatch::new(parcels.iter().map(|parcel| &parcel.batch));
+        let taken = InSessions::of(&parcels);
         let lane = self.lane_mut(lane_id);
-        lane.running_records += batch.len();
-        lane.other_bytes += batch.weight();
+        lane.running_records += taken.records;
+        lane.other_bytes += parcels.iter().map(|parcel| parcel.batch.weight()).sum::<usize>();
 
         let node = self.node_mut(node_id);
-        node.begin_session(lane_id, InSessions::of(&parcels));
+        node.begin_session(lane_id, taken);
         node.turn = lane_id;
         if let Some(rate) = node.settings().rate {
-            node.paced_until = now + pace(batch.len(), rate);
+            node.paced_until = now + pace(taken.records, rate);
         }
         let (wiring, version) = (node.wiring.clone(), node.version);
         let cutoff = node.cutoff(&parcels, now);
@@ -251,7 +252,7 @@ impl Flow {
         node_id: NodeId,
         lane_id: LaneId,
         parcels: &[Parcel],
-        batch: Batch,
+        batch: JoinedBatch,
         now: Time,
     ) -> Offer {
         let (wiring, lane_name) =
@@ -304,11 +305,10 @@ fn prefers_untried(node: &Node) -> bool {
 
 fn histories(parcels: &[Parcel], offset: ClockOffset) -> Histories {
     let mut histories = Histories::default();
-    histories.ids.reserve_exact(parcels.iter().map(Parcel::len).sum());
     for Parcel { tags, label, .. } in parcels {
-        histories.ids.extend(tags.iter().map(|tag| tag.id));
+        tags.ids.runs().for_each(|run| histories.ids.push(run));
         let history = History {
-            id: tags[0].id,
+            id: tags.ids.get(0),
             attempts: label.attempts,
             came_by: label.came_by.clone(),
             arrived: offset.to_system(label.arrived),

@@ -35,7 +35,7 @@ impl Flow {
             self.with_queue(node_id, lane, |queue| queue.mark_sensitive());
         }
         for running in self.sessions.values_mut().filter(|running| running.node == node_id) {
-            running.batch = running.batch.marked_sensitive();
+            running.batch = running.batch.marked_sensitive().into();
             for parcel in &mut running.parcels {
                 parcel.batch = parcel.batch.marked_sensitive();
             }

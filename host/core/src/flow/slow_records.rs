@@ -163,7 +163,7 @@ impl Flow {
         let (until, lane, parcel) = node.next_aside()?;
         let (place, copy) = ((until, parcel.first_id()), [parcel.select(0..parcel.len())]);
         let version = node.version;
-        let mut offer = self.make_offer(node_id, lane, &copy, copy[0].batch.clone(), now);
+        let mut offer = self.make_offer(node_id, lane, &copy, copy[0].batch.clone().into(), now);
         offer.trial = Some(Trial::SlowRecord);
         self.node_mut(node_id).aside_trial =
             Some(AsideTrial { session: offer.id, lane, place, version, began: now });

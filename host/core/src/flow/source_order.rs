@@ -4,30 +4,36 @@
 //! waits there until no flowfile of an earlier source record is left in any node that leads to it. It
 //! takes no room in the queue meanwhile, so those nodes can always go on.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::Flow;
 use super::node::Edit;
 use super::routing::Tally;
 use crate::queue::{Parcel, Tag};
+use crate::runs::Runs;
 use crate::{Batch, FlowFileId, LaneId, NodeId, Parents, SUCCESS, Time, Transfer};
 
 impl Flow {
     /// Queues records at an input part, to wait for their turn.
     pub(super) fn queue_in_order(&mut self, node: NodeId, lane: LaneId, parcels: Vec<Parcel>) {
         let ledger = &self.lanes[&lane].ledger;
-        let sequence = |tag: &Tag| ledger.sequence(tag.ticket);
         let mut runs = Vec::new();
         for parcel in parcels {
-            if ledger.are_roots_in_order(&parcel.tags) {
-                runs.push((sequence(&parcel.tags[0]), parcel));
-                continue;
+            // The parcel is divided wherever its sequence numbers fall.
+            let (mut start, mut end, mut last) = (0, 0, 0);
+            let mut push = |rows: Range<usize>| {
+                let first = ledger.sequence(parcel.tags.tickets.get(rows.start));
+                runs.push((first, parcel.slice(rows)));
+            };
+            for sequences in ledger.sequences(&parcel.tags.tickets) {
+                if sequences.first < last {
+                    push(start..end);
+                    start = end;
+                }
+                (end, last) = (end + sequences.len, sequences.last());
             }
-            let mut start = 0;
-            for run in parcel.tags.chunk_by(|a, b| sequence(a) <= sequence(b)) {
-                runs.push((sequence(&run[0]), parcel.select(start..start + run.len())));
-                start += run.len();
-            }
+            push(start..end);
         }
         self.with_queue(node, lane, |queue| {
             runs.into_iter().for_each(|(sequence, run)| queue.insert_early(sequence, run));
@@ -58,18 +64,19 @@ impl Flow {
         let running = self.sessions.values().filter(|it| it.lane == lane && leads_here(&it.node));
         let parcels = queued.flat_map(|it| it.parcels()).chain(running.flat_map(|it| &it.parcels));
         let ledger = &self.lanes[&lane].ledger;
-        let mut sequences = parcels.flat_map(|it| &it.tags).map(|tag| ledger.sequence(tag.ticket));
+        let mut sequences =
+            parcels.flat_map(|it| ledger.sequences(&it.tags.tickets)).map(|run| run.first);
         sequences.try_fold(u64::MAX, |lowest, it| (it >= first).then(|| lowest.min(it)))
     }
 
     fn line_up(&mut self, node: NodeId, lane_id: LaneId, limit: u64, now: Time) {
         // The ledger is taken out of the lane, which `with_queue` borrows.
         let ledger = std::mem::take(&mut self.lane_mut(lane_id).ledger);
-        let sequence = |tag: &Tag| ledger.sequence(tag.ticket);
+        let sequence = |tag: Tag| ledger.sequence(tag.ticket);
         let mut parcels = self.with_queue(node, lane_id, |queue| queue.take_early(limit, sequence));
-        let last = |parcel: &Parcel| parcel.tags[parcel.len() - 1];
+        let last = |parcel: &Parcel| parcel.tags.last();
         let is_in_order = |a: &Parcel, b: &Parcel| {
-            last(a).id < b.first_id() && sequence(&last(a)) <= sequence(&b.tags[0])
+            last(a).id < b.first_id() && sequence(last(a)) <= sequence(b.tags.get(0))
         };
         let last_id = self.lane_mut(lane_id).inputs.entry(node).or_default().last_id;
         if last_id >= Some(parcels[0].first_id()) || !parcels.is_sorted_by(is_in_order) {
@@ -91,9 +98,11 @@ impl Flow {
     /// it follows records by their ids.
     fn renumber(&mut self, node: NodeId, lane: LaneId, parcels: &mut [Parcel], now: Time) {
         let first = self.flowfile_ids(parcels.iter().map(Parcel::len).sum());
-        let tags = parcels.iter_mut().flat_map(|parcel| &mut parcel.tags);
-        let renumber = |(tag, id): (&mut Tag, u64)| std::mem::replace(&mut tag.id, FlowFileId(id));
-        let old_ids = tags.zip(first.0..).map(renumber).collect();
+        let mut old_ids = Vec::new();
+        for Parcel { tags, .. } in parcels.iter_mut() {
+            let new = Runs::rising(FlowFileId(first.0 + old_ids.len() as u64), tags.len());
+            std::mem::replace(&mut tags.ids, new).append_to(&mut old_ids);
+        }
         if self.tells_steps {
             let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane, now);
             tally.transfers.push(Transfer {
@@ -111,7 +120,7 @@ impl Flow {
 }
 
 /// The records of all the parcels in source order, with neighbours from one parcel kept together.
-fn interleaved(parcels: &[Parcel], sequence: impl Fn(&Tag) -> u64) -> Vec<Parcel> {
+fn interleaved(parcels: &[Parcel], sequence: impl Fn(Tag) -> u64) -> Vec<Parcel> {
     let mut rows = Vec::new();
     for (index, parcel) in parcels.iter().enumerate() {
         let tags = parcel.tags.iter().enumerate();

@@ -8,6 +8,7 @@ use super::node::Wiring;
 use super::save::packs_weight;
 use super::{Flow, Running};
 use crate::commit::TakeLog;
+use crate::runs::Runs;
 use crate::session::Fate;
 use crate::state::Table;
 use crate::ticket::Ticket;
@@ -84,7 +85,7 @@ impl Flow {
     pub(super) fn record_takes(
         &mut self,
         running: &Running,
-        tickets: &[Ticket],
+        tickets: &Runs<Ticket>,
         report: &mut Report,
     ) {
         if !running.wiring.logs_takes() {
@@ -103,8 +104,8 @@ impl Flow {
         let rows =
             (!report.has_settled_all()).then(|| Vec::from_iter(report.taken().filter(counts)));
         let of_rows =
-            rows.as_ref().map(|rows| Vec::from_iter(rows.iter().map(|&it| tickets[it as usize])));
-        let tickets = of_rows.as_deref().unwrap_or(tickets);
+            rows.as_ref().map(|rows| tickets.select(rows.iter().map(|&row| (row as usize, 1))));
+        let tickets = of_rows.as_ref().unwrap_or(tickets);
         let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
         let (log, owner) =
             (&mut state.expect("it was made above").log, (running.lane, &mut lane.ledger));

@@ -230,7 +230,7 @@ impl Flow {
         let others = parcels().filter(|(_, parcel)| parcel.label.penalty.is_none());
         let records = penalized.chain(others).flat_map(|(lane, parcel)| {
             (0..parcel.len()).map(move |row| Queued {
-                id: parcel.tags[row].id,
+                id: parcel.tags.ids.get(row),
                 lane: self.lanes[lane].name.text().clone(),
                 record: parcel.batch.select([row]),
                 attempts: parcel.label.attempts,

@@ -47,21 +47,26 @@ impl Flow {
         let is_local = tally.wiring.keying().transport == Transport::Local;
         let is_ours = |sent: &SentAs| is_local || sent.host == self.host_number;
         let mut start = 0;
-        for run in tally.sent_as.chunk_by(|a, b| is_ours(a) == is_ours(b)) {
-            let parents = run.iter().filter(|sent| is_ours(sent)).map(|sent| sent.id);
+        for neighbours in tally.sent_as.chunk_by_mut(|a, b| is_ours(a) == is_ours(b)) {
+            let count: usize = neighbours.iter().map(|sent| sent.ids.len()).sum();
+            let ours = neighbours.iter_mut().filter(|sent| is_ours(sent));
+            let parents = ours.map(|sent| std::mem::take(&mut sent.ids)).reduce(|mut all, more| {
+                all.extend(more);
+                all
+            });
             tally.transfers.push(Transfer {
                 relationship: all.relationship.clone(),
                 readers: all.readers.clone(),
-                batch: match run.len() == all.batch.len() {
+                batch: match count == all.batch.len() {
                     true => all.batch.clone(),
-                    false => all.batch.select(start..start + run.len()),
+                    false => all.batch.select(start..start + count),
                 },
                 first: FlowFileId(all.first.0 + start as u64),
-                parents: Parents::single(parents.collect()),
+                parents: Parents::single(parents.unwrap_or_default()),
                 changes: Vec::new(),
                 penalties: Default::default(),
             });
-            start += run.len();
+            start += count;
         }
     }
 }
@@ -71,7 +76,7 @@ impl Running {
     pub(super) fn new_mark_tick(&self) -> Option<FlowFileId> {
         self.wiring.spec.event_time()?;
         let mut untried = self.parcels.iter().filter(|parcel| parcel.label.attempts == 0);
-        untried.find(|parcel| parcel.batch.get(0).is_mark_tick()).map(|parcel| parcel.tags[0].id)
+        untried.find(|parcel| parcel.batch.get(0).is_mark_tick()).map(|parcel| parcel.first_id())
     }
 }
 

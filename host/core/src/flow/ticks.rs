@@ -4,7 +4,7 @@ use super::Flow;
 use super::lane::Reading;
 use super::node::{Edit, Node};
 use super::routing::Tally;
-use crate::queue::{Label, Parcel, Tag};
+use crate::queue::{Label, Parcel, Tag, Tags};
 use crate::{BatchBuilder, Content, Entry, EventFields, LaneId, NodeId, Note, RecordError, Time};
 
 const CAME_BY: &str = "tick";
@@ -120,7 +120,7 @@ impl Flow {
         let batch =
             builder.finish().marked_sensitive_where(|_| self.nodes[&node].may_remember_sensitive);
         let id = self.flowfile_ids(1);
-        let tags = vec![Tag { id, ticket: self.lane_mut(lane).ledger.tick() }];
+        let tags = Tags::one(Tag { id, ticket: self.lane_mut(lane).ledger.tick() });
         self.queue_new(
             node,
             lane,

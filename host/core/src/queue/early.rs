@@ -20,7 +20,7 @@ impl Queue {
     }
 
     /// Takes the early records whose sequence numbers are at most `limit`.
-    pub fn take_early(&mut self, limit: u64, sequence: impl Fn(&Tag) -> u64) -> Vec<Parcel> {
+    pub fn take_early(&mut self, limit: u64, sequence: impl Fn(Tag) -> u64) -> Vec<Parcel> {
         let mut taken = Vec::new();
         while let Some(first) = self.early.first_entry().filter(|first| first.key().0 <= limit) {
             let parcel = first.remove();
@@ -28,7 +28,7 @@ impl Queue {
             let rows = parcel.tags.partition_point(|tag| sequence(tag) <= limit);
             let (front, rest) = parcel.split(rows);
             taken.push(front);
-            rest.into_iter().for_each(|rest| self.insert_early(sequence(&rest.tags[0]), rest));
+            rest.into_iter().for_each(|rest| self.insert_early(sequence(rest.tags.get(0)), rest));
         }
         taken
     }

@@ -18,7 +18,7 @@ use foldhash::HashMap;
 pub(crate) use line::{Line, Portion};
 pub(crate) use lines::{LineKey, Lines};
 pub use load::Load;
-pub(crate) use parcel::{Isolation, Label, Parcel, Penalty, Tag};
+pub(crate) use parcel::{Isolation, Label, Parcel, Penalty, Tag, Tags};
 
 use crate::{FlowFileId, Grouping, NodeSpec, Order, Record, Time};
 
@@ -297,7 +297,7 @@ impl Queue {
     /// The key behind which the row must wait.
     fn held_by<'a>(&self, parcel: &'a Parcel, row: usize) -> Option<&'a [u8]> {
         let key = self.rules.holds_back.key(parcel.batch.get(row))?;
-        (*self.holds.get(key)?.penalized.first()? < parcel.tags[row].id).then_some(key)
+        (*self.holds.get(key)?.penalized.first()? < parcel.tags.ids.get(row)).then_some(key)
     }
 
     fn is_partly_held(&self, parcel: &Parcel) -> bool {
@@ -308,7 +308,7 @@ impl Queue {
     fn take_newly_held(&mut self, lowest: FlowFileId) -> Vec<Parcel> {
         let mut found = Vec::new();
         for (key, line) in self.lines.iter() {
-            let later = line.parcels().filter(|parcel| parcel.tags[parcel.len() - 1].id > lowest);
+            let later = line.parcels().filter(|parcel| parcel.tags.last().id > lowest);
             let held = later.filter(|parcel| self.is_partly_held(parcel));
             found.extend(held.map(|parcel| (key.clone(), parcel.first_id())));
         }

@@ -1,5 +1,7 @@
+use std::ops::Range;
 use std::sync::Arc;
 
+use crate::runs::Runs;
 use crate::ticket::Ticket;
 use crate::{Batch, FlowFileId, Time};
 
@@ -7,7 +9,7 @@ use crate::{Batch, FlowFileId, Time};
 pub(crate) struct Parcel {
     pub batch: Batch,
     /// One for each record, in order of id. A parcel is never empty.
-    pub tags: Vec<Tag>,
+    pub tags: Tags,
     pub label: Label,
 }
 
@@ -15,6 +17,13 @@ pub(crate) struct Parcel {
 pub(crate) struct Tag {
     pub id: FlowFileId,
     pub ticket: Ticket,
+}
+
+/// A list of [`Tag`]s.
+#[derive(Clone, Default)]
+pub(crate) struct Tags {
+    pub ids: Runs<FlowFileId>,
+    pub tickets: Runs<Ticket>,
 }
 
 #[derive(Clone, Debug)]
@@ -53,6 +62,56 @@ pub(crate) enum Isolation {
     },
 }
 
+impl Tags {
+    /// One for each of the tickets, with ids that count up from `first`.
+    pub fn new(first: FlowFileId, tickets: Runs<Ticket>) -> Self {
+        Self { ids: Runs::rising(first, tickets.len()), tickets }
+    }
+
+    pub fn one(Tag { id, ticket }: Tag) -> Self {
+        Self::new(id, Runs::rising(ticket, 1))
+    }
+
+    /// Those of all the parcels, end to end.
+    pub fn of(parcels: &[Parcel]) -> Self {
+        Self {
+            ids: parcels.iter().flat_map(|parcel| parcel.tags.ids.runs()).collect(),
+            tickets: parcels.iter().flat_map(|parcel| parcel.tags.tickets.runs()).collect(),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.ids.len()
+    }
+
+    pub fn get(&self, row: usize) -> Tag {
+        Tag { id: self.ids.get(row), ticket: self.tickets.get(row) }
+    }
+
+    pub fn last(&self) -> Tag {
+        self.get(self.len() - 1)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Tag> {
+        self.ids.iter().zip(self.tickets.iter()).map(|(id, ticket)| Tag { id, ticket })
+    }
+
+    /// How many of the first tags pass a test that no later one passes.
+    pub fn partition_point(&self, passes: impl Fn(Tag) -> bool) -> usize {
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) = if passes(self.get(middle)) { (middle + 1, high) } else { (low, middle) };
+        }
+        low
+    }
+
+    fn select(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
+        let once = rows.map(|row| (row, 1));
+        Self { ids: self.ids.select(once.clone()), tickets: self.tickets.select(once) }
+    }
+}
+
 impl Label {
     pub fn new(came_by: Arc<str>, arrived: Time) -> Self {
         Self {
@@ -73,15 +132,23 @@ impl Parcel {
     }
 
     pub fn first_id(&self) -> FlowFileId {
-        self.tags[0].id
+        self.tags.ids.get(0)
     }
 
     /// A copy of these rows, of which there must be at least one. It takes no holds on their tickets.
     pub fn select(&self, rows: impl Iterator<Item = usize> + Clone) -> Self {
-        let tags: Vec<_> = rows.clone().map(|row| self.tags[row]).collect();
+        let tags = self.tags.select(rows.clone());
         let batch =
             if tags.len() == self.len() { self.batch.clone() } else { self.batch.select(rows) };
         Self { batch, tags, label: self.label.clone() }
+    }
+
+    /// Like [`select`](Self::select), and quick if these are all the rows.
+    pub fn slice(&self, rows: Range<usize>) -> Self {
+        if rows.len() < self.len() {
+            return self.select(rows);
+        }
+        Self { batch: self.batch.clone(), tags: self.tags.clone(), label: self.label.clone() }
     }
 
     /// Splits off the first `rows`, which must be at least 1. The rest come second, if there are any.

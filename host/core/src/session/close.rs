@@ -191,6 +191,6 @@ impl Session {
 }
 
 /// It has no early exit, so that it is vectorized.
-pub(super) fn all_are<T: Copy + PartialEq>(values: &[T], wanted: T) -> bool {
+pub(crate) fn all_are<T: Copy + PartialEq>(values: &[T], wanted: T) -> bool {
     values.iter().fold(true, |all, &value| all & (value == wanted))
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::Session;
+use crate::runs::Runs;
 use crate::{Batch, Column, FlowFileId, Pairs, Record, SUCCESS, Time};
 
 /// What the host knows of a queued record, besides the record itself.
@@ -28,7 +29,7 @@ impl History {
 /// The histories of a batch. Neighbours mostly differ in their ids alone.
 #[derive(Default)]
 pub(crate) struct Histories {
-    pub ids: Vec<FlowFileId>,
+    pub ids: Runs<FlowFileId>,
     /// Each run's end, and the history of its rows.
     pub runs: Vec<(usize, History)>,
 }
@@ -42,7 +43,7 @@ impl Histories {
             arrived: Time::default(),
             penalized_until: None,
         };
-        Self { ids: (0..rows as u64).map(FlowFileId).collect(), runs: vec![(rows, history)] }
+        Self { ids: Runs::rising(FlowFileId(0), rows), runs: vec![(rows, history)] }
     }
 
     /// The first tries of records that came by these relationships.
@@ -53,13 +54,13 @@ impl Histories {
             end += run.len();
             histories.runs.push((end, History { came_by: run[0].clone(), ..first }));
         }
-        histories.ids.extend((0..end as u64).map(FlowFileId));
+        histories.ids = Runs::rising(FlowFileId(0), end);
         histories
     }
 
     /// Those of these rows, which are in order.
     pub fn select(&self, rows: &[usize]) -> Self {
-        let ids = rows.iter().map(|&row| self.ids[row]).collect();
+        let ids = self.ids.select(rows.iter().map(|&row| (row, 1)));
         let run = |(end, history): &(usize, History)| {
             (rows.partition_point(|row| row < end), history.clone())
         };
@@ -77,7 +78,7 @@ impl Session {
     }
 
     pub fn history(&self, row: usize) -> History {
-        History { id: self.offer.history.ids[row], ..self.offer.history.run(row).clone() }
+        History { id: self.offer.history.ids.get(row), ..self.offer.history.run(row).clone() }
     }
 
     pub fn contents(&self) -> Column {

@@ -20,6 +20,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use close::all_are;
 pub use copy::{
     Mirror, NamedRows, OnReport, RememberedRows, ScratchState, SessionCopy, SessionResults,
 };
@@ -33,6 +34,7 @@ pub use report::{Parents, Report, Reported, Rest};
 pub(crate) use state::SessionWrites;
 
 use crate::queue::HoldsBack;
+use crate::record::JoinedBatch;
 use crate::state::Table;
 use crate::{
     Batch, Blobs, Ending, ErrorKind, HostFault, LaneId, LaneName, Malformed, MemoryBlobs, NodeSpec,
@@ -91,7 +93,7 @@ pub(crate) struct Offer {
     pub lane_name: LaneName,
     /// In the system's time.
     pub now: Time,
-    pub batch: Batch,
+    pub batch: JoinedBatch,
     pub history: inputs::Histories,
     /// The records are suspected of a trap, which proves nothing on a used instance.
     pub needs_fresh: bool,
@@ -164,7 +166,7 @@ impl Session {
         let mut outputs = outputs::Staged::default();
         outputs.timestamps_are_marks = offer.node.event_time().is_some();
         Self {
-            status: vec![Status::default(); offer.batch.len()],
+            status: vec![Status::default(); offer.history.ids.len()],
             offer,
             claimed: 0,
             decided: Vec::new(),
@@ -197,7 +199,7 @@ impl Session {
             lane_name,
             now,
             history: Histories::first_try(batch.len()),
-            batch,
+            batch: batch.into(),
             needs_fresh: false,
             rows: Vec::new(),
             blobs: Arc::new(MemoryBlobs),

@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 use super::{Abort, Histories, Offer, Session};
 use crate::keyed::{Extracted, NodeMark, Roster, SentAs, TickFacts};
+use crate::runs::Runs;
 use crate::{
     Batch, CrossingShape, Ending, FlowFileId, HostFault, NodeSpec, Order, Pack, Parents, Processor,
     Role, Write,
@@ -25,7 +26,7 @@ pub(crate) struct InputTerms {
     pub is_direct: bool,
     pub is_timed: bool,
     /// For each input, the sequence number of the source record that it comes from.
-    pub sequences: Vec<u64>,
+    pub sequences: Runs<u64>,
     /// It is `None` if the records go straight to their node.
     pub crossing: Option<CrossingShape>,
     /// It is set if the lane has yet to announce it.
@@ -49,7 +50,7 @@ pub(crate) struct PartResult {
     pub packs: Vec<Pack>,
     /// The owner's mark, after those records.
     pub mark: Option<NodeMark>,
-    /// One for each of the records, if they come out of packs.
+    /// It covers all the records, if they come out of packs.
     pub sent_as: Vec<SentAs>,
 }
 
@@ -58,7 +59,7 @@ impl Session {
         self.offer.input_terms.as_ref().expect("the flow gives an input part its terms")
     }
 
-    pub(crate) fn input_ids(&self) -> &[FlowFileId] {
+    pub(crate) fn input_ids(&self) -> &Runs<FlowFileId> {
         &self.offer.history.ids
     }
 
@@ -105,8 +106,8 @@ impl Session {
         let report = Self::new(Offer {
             node: Arc::new(node),
             batch: match rows.len() == entries.len() {
-                true => self.batch().clone(),
-                false => self.batch().select(rows.iter().copied()),
+                true => self.offer.batch.clone(),
+                false => self.batch().select(rows.iter().copied()).into(),
             },
             history: Histories::came_by(entries.iter().flatten().copied()),
             table: None,

@@ -212,10 +212,6 @@ impl<T: Copy> Parents<T> {
         &self.all
     }
 
-    pub(crate) fn into_all(self) -> Vec<T> {
-        self.all
-    }
-
     /// Where each output's parents end in [`all`](Self::all). Empty if each has one.
     pub fn ends(&self) -> &[u32] {
         &self.ends

@@ -76,7 +76,7 @@ impl<'a> Packer<'a> {
                 if writer.has_records() && writer.bytes() + size(record, event) > room {
                     ends.push((partition, writer.end_pack(&Notice::default())));
                 }
-                writer.push((ids[row], record), record.content().load()?.as_deref(), event);
+                writer.push((ids.get(row), record), record.content().load()?.as_deref(), event);
             }
             if is_for_all || !records.is_empty() {
                 ends.push((partition, writer.end_pack(&last)));

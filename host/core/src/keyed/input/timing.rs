@@ -52,7 +52,7 @@ impl<'a> Timing<'a> {
         let own = match record.event().filter(|event| self.ways.is_timed && has_passed_time(event))
         {
             None if self.ways.is_direct => {
-                self.clock.handle_direct(self.terms.sequences[row], time, self.rules)
+                self.clock.handle_direct(self.terms.sequences.get(row), time, self.rules)
             }
             passed => self.clock.handle_passed(time, passed.and_then(|it| it.mark), self.rules),
         };

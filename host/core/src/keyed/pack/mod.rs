@@ -45,11 +45,11 @@ pub(super) struct Notice<'a> {
     pub status: Option<LaneStatus>,
 }
 
-/// What the provenance of the host that has packed a record knows it as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What the provenance of the host that has packed some neighbouring records knows them as.
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct SentAs {
     pub host: u64,
-    pub id: FlowFileId,
+    pub ids: Vec<FlowFileId>,
 }
 
 /// What neighbours mostly have in common. It holds for the records up to the next context.
@@ -150,7 +150,7 @@ mod tests {
         let Unpacked { records: received, sent_as, .. } =
             read(&pack(&records()).repeat(2)).unwrap();
         let received = received.finish();
-        assert_eq!(sent_as, IDS.map(|id| SentAs { host: 7, id }).repeat(2));
+        assert_eq!(sent_as, [SentAs { host: 7, ids: IDS.repeat(2) }]);
         let flowfiles = |batch: &Batch| batch.iter().map(FlowFile::from).collect::<Vec<_>>();
         assert_eq!(flowfiles(&received), flowfiles(&sent));
         assert!(received.iter().map(Record::sensitivity).eq(sent.iter().map(Record::sensitivity)));

@@ -30,7 +30,7 @@ pub(in crate::keyed) struct Unpacked {
 
 impl Unpacked {
     pub fn with_capacity(records: usize) -> Self {
-        let (sent_as, contexts) = (Vec::with_capacity(records), HashMap::default());
+        let (sent_as, contexts) = Default::default();
         Self { records: BatchBuilder::with_capacity(records, 0), sent_as, contexts }
     }
 }
@@ -112,7 +112,11 @@ impl<'a> PackReader<'a> {
             }
             let (value, mark) = (bytes(row.value), time(mark).max(node_mark));
             records.event(EventFields { value, time: time(event_time), mark, came_from });
-            sent_as.push(SentAs { host, id: FlowFileId(id as u64) });
+            let id = FlowFileId(id as u64);
+            match sent_as.last_mut().filter(|last| last.host == host) {
+                Some(last) => last.ids.push(id),
+                None => sent_as.push(SentAs { host, ids: vec![id] }),
+            }
             self.read_attributes(&mut attributes, records)?;
         }
     }
