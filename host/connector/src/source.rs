@@ -31,6 +31,11 @@ pub trait Intake: Send + Sync {
     /// What the lane may admit now. A batch may pass it by one record.
     fn room(&self, lane: LaneId) -> Room;
 
+    /// Whether each of these lanes has any [`room`](Self::room). It is quicker than asking about one at a time.
+    fn have_room(&self, lanes: &[LaneId]) -> Vec<bool> {
+        lanes.iter().map(|&lane| !self.room(lane).is_empty()).collect()
+    }
+
     /// Hands records over. It never blocks or refuses, so ask for [`room`](Self::room) first.
     /// An arrival with no records only moves the lane's position.
     fn admit(&self, lane: LaneId, arrival: Arrival);
@@ -141,9 +146,9 @@ pub trait Committer: Send + Sync {
 ///
 /// In a [`Scope`] here, the lane is named as it was to [`Intake::open`].
 pub trait SourceState: StateStore {
-    /// The source has committed the writes of the lane's cuts, up to the one with this number, so they
-    /// may be stored. Returns false if they will not be, because the lane is gone.
-    fn committed(&self, lane: LaneId, number: u64) -> bool;
+    /// The source has committed the writes of each lane's cuts, up to the one with this number, so they
+    /// may be stored. Returns the lanes for which they will be, which leaves out those that are gone.
+    fn committed(&self, cuts: &[(LaneId, u64)]) -> Vec<LaneId>;
 
     /// Has these changes stored with the writes that have been committed so far, or after them.
     fn save_after_writes(&self, bookmarks: Vec<BookmarkChange>);

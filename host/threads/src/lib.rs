@@ -48,20 +48,19 @@ pub fn cores() -> usize {
     *CORES
 }
 
-/// Calls `work` for every item, on up to so many threads and at most one for each core. This thread is one of them, and
-/// gets the panics of the others.
+/// Calls `work` for every item, on up to so many new threads and at most one for each core. This thread waits for them,
+/// and gets their panics. It does the work itself if only one thread is wanted, or if the system refuses all.
 pub fn share_out<T>(
     items: impl Iterator<Item = T> + Send,
     threads: usize,
     work: impl Fn(T) + Sync,
 ) {
-    let items = Mutex::new(items);
-    let take_part = || std::iter::from_fn(|| items.lock().next()).for_each(&work);
-    std::thread::scope(|scope| {
-        for _ in 1..threads.min(cores()) {
-            // If the system refuses a thread, the others do its share.
-            let _ = Builder::new().spawn_scoped(scope, take_part);
-        }
-        take_part();
-    });
+    let (items, threads) = (Mutex::new(items), threads.min(cores()));
+    let work_on_the_rest = || std::iter::from_fn(|| items.lock().next()).for_each(&work);
+    if threads > 1 {
+        std::thread::scope(|scope| {
+            (0..threads).for_each(|_| _ = Builder::new().spawn_scoped(scope, work_on_the_rest));
+        });
+    }
+    work_on_the_rest();
 }

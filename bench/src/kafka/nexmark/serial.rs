@@ -31,6 +31,10 @@ impl SerialShares {
             lock_seconds: f64,
         }
 
+        let asked =
+            rig.headrace(&["status", "flow.yaml", "--data-dir", "data", "--json"]).output()?;
+        ensure!(asked.status.success(), "{}", String::from_utf8_lossy(&asked.stderr));
+        let Status { lock_seconds } = serde_json::from_slice(&asked.stdout)?;
         let total = host.cpu_seconds()?;
         let threads = host.threads()?.into_iter().filter(|(name, _)| name != POOL);
         let (of_client, own): (Vec<_>, _) = threads.partition(|it| it.0.starts_with(KAFKA_CLIENT));
@@ -41,10 +45,6 @@ impl SerialShares {
                 .context("the host has no threads")
         };
         let ((name, seconds), kafka_client) = (busiest(own)?, busiest(of_client)?.1 / total);
-        let asked =
-            rig.headrace(&["status", "flow.yaml", "--data-dir", "data", "--json"]).output()?;
-        ensure!(asked.status.success(), "{}", String::from_utf8_lossy(&asked.stderr));
-        let Status { lock_seconds } = serde_json::from_slice(&asked.stdout)?;
         Ok(Self { thread: (name, seconds / total), kafka_client, lock: lock_seconds / total })
     }
 }

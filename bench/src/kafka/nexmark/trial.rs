@@ -92,9 +92,10 @@ pub fn run(
         start = Sample { at: service.began, cpu_seconds: 0.0 };
         read(&mut service, &group, records)?;
     }
-    let (end, peak_mib) = (await_quiet(&mut service)?, service.peak_mib()?);
+    // The shares are those of a busy host, so they are taken before the wait for it to fall quiet.
     let is_headrace = contender == Contender::Headrace;
     let serial = is_headrace.then(|| SerialShares::of(rig, &service)).transpose()?;
+    let (end, peak_mib) = (await_quiet(&mut service)?, service.peak_mib()?);
     service.stop()?;
     expected.check(&sink)?;
     Ok(Trial {

@@ -48,6 +48,8 @@ pub struct Unfinished {
 
 pub(super) struct Lane {
     pub name: LaneName,
+    /// Another lane with this name has been open at the same time.
+    pub shares_name: bool,
     pub entry: Entry,
     pub is_crossing: bool,
     pub ledger: Ledger,
@@ -128,8 +130,13 @@ impl Flow {
         };
         let id = LaneId(self.number());
         let unlogged = setup.unlogged.as_mut().map(std::mem::take).unwrap_or_default();
+        let mut shares_name = false;
+        for other in self.lanes.values_mut().filter(|other| other.name == name) {
+            (other.shares_name, shares_name) = (true, true);
+        }
         let lane = Lane {
             name,
+            shares_name,
             entry,
             is_crossing: (self.nodes.get(&entry.node()))
                 .is_some_and(|node| node.wiring.spec.is_part(PartKind::Crossing)),
@@ -415,6 +422,9 @@ impl Flow {
         let shipment =
             Shipment { batch: good, tickets, gives_holds: true, parents, ..Shipment::default() };
         self.ship(tally, 0, shipment);
+        if failed.is_empty() {
+            return;
+        }
 
         let failure = |(row, error)| Failure {
             row,
@@ -467,7 +477,7 @@ impl Flow {
         if history.is_empty() {
             parcels.push(all);
         }
-        self.queue_new(tally.node, tally.lane, parcels);
+        self.queue_new(tally.node, tally.lane, parcels, tally.now);
     }
 
     /// Converts a stored record's time of arrival and the end of its penalty to the steady clock.

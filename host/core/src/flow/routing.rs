@@ -130,7 +130,7 @@ impl Flow {
                     parcels.extend((0..part.len()).step_by(MAX_PARCEL).map(piece));
                 }
             }
-            self.queue_new(reader.node, tally.lane, parcels);
+            self.queue_new(reader.node, tally.lane, parcels, tally.now);
         }
 
         if self.tells_steps {
@@ -148,9 +148,15 @@ impl Flow {
     }
 
     /// Queues records that the node has not had before.
-    pub(super) fn queue_new(&mut self, node: NodeId, lane: LaneId, parcels: Vec<Parcel>) {
+    pub(super) fn queue_new(
+        &mut self,
+        node: NodeId,
+        lane: LaneId,
+        parcels: Vec<Parcel>,
+        now: Time,
+    ) {
         if self.input_parts.contains(&node) {
-            self.queue_in_order(node, lane, parcels);
+            self.queue_in_order(node, lane, parcels, now);
         } else {
             self.with_queue(node, lane, |queue| queue.insert(parcels));
         }

@@ -95,14 +95,15 @@ impl Flow {
         }
         self.dirty = false;
         self.saves += 1;
-        let (mut cuts, appends) = self.cut_lanes();
+        let busy = self.lanes_to_save();
+        let (mut cuts, appends) = self.cut_lanes(&busy);
         self.advance_rolls(&mut cuts, now);
         for (lane, deletions) in self.finished_packs() {
             self.lane_mut(lane).other_bytes += deletions.writes.weight();
             self.storable.push((lane, deletions));
         }
         let mut closed = Vec::new();
-        for id in self.lanes() {
+        for id in busy {
             self.tell_finished(id, now);
             let rolls = self.lanes[&id].rolling.is_some();
             let completeness = if rolls { Completeness::Partial } else { self.complete(id) };
@@ -188,10 +189,19 @@ impl Flow {
         true
     }
 
-    /// Extends every lane's finished set, and sends the writes that this takes on their way.
-    fn cut_lanes(&mut self) -> (BTreeMap<LaneId, Cut>, Vec<QueueAppend>) {
+    /// The lanes that a save may have anything to do for, and those that share a name with one of them, oldest first.
+    fn lanes_to_save(&self) -> Vec<LaneId> {
+        let lanes = self.lanes.iter().filter(|(_, lane)| lane.shares_name || !lane.is_at_rest());
+        let mut lanes = Vec::from_iter(lanes.map(|(&id, _)| id));
+        lanes.sort_unstable();
+        lanes
+    }
+
+    /// Extends these lanes' finished sets, and sends the writes that this takes on their way.
+    fn cut_lanes(&mut self, ids: &[LaneId]) -> (BTreeMap<LaneId, Cut>, Vec<QueueAppend>) {
         let (number, mut cuts, mut appends) = (self.saves, BTreeMap::new(), Vec::new());
-        let mut lanes: Vec<_> = self.lanes.iter_mut().map(|(&id, lane)| (id, lane)).collect();
+        let lanes = self.lanes.iter_mut().filter(|(id, _)| ids.binary_search(id).is_ok());
+        let mut lanes: Vec<_> = lanes.map(|(&id, lane)| (id, lane)).collect();
         lanes.sort_unstable_by(|(a_id, a), (b_id, b)| (&a.name, a_id).cmp(&(&b.name, b_id)));
         for lanes in lanes.chunk_by_mut(|(_, a), (_, b)| a.name == b.name) {
             if lanes.iter().all(|(_, lane)| lane.has_nothing_to_cut()) {
@@ -306,6 +316,16 @@ impl Flow {
 }
 
 impl Lane {
+    /// Whether it is open to more records, and a save would find nothing new in it.
+    fn is_at_rest(&self) -> bool {
+        self.has_nothing_to_cut()
+            && self.reading == Reading::On
+            && !self.ended
+            && self.outputs.is_empty()
+            && self.ledger.finished.is_empty()
+            && self.setup.refusals.is_empty()
+    }
+
     /// Whether its last cut has all that it has read. An entry in a take log would keep its ledger from being empty.
     fn has_nothing_to_cut(&self) -> bool {
         self.ledger.is_empty()

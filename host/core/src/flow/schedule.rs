@@ -121,6 +121,9 @@ impl Flow {
 
     fn release(&mut self, node_id: NodeId, now: Time) {
         let node = &self.nodes[&node_id];
+        if node.load.penalized == 0 {
+            return;
+        }
         let over =
             node.queues.iter().filter_map(|(&lane, queue)| Some((queue.next_release()?, lane)));
         let over = over.filter(|(until, _)| *until <= now);

@@ -8,15 +8,21 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::Flow;
-use super::node::Edit;
+use super::node::{Edit, Node};
 use super::routing::Tally;
 use crate::queue::{Parcel, Tag};
 use crate::runs::Runs;
-use crate::{Batch, FlowFileId, LaneId, NodeId, Parents, SUCCESS, Time, Transfer};
+use crate::{Batch, FlowFileId, LaneId, NodeId, Parents, Role, SUCCESS, Time, Transfer};
 
 impl Flow {
     /// Queues records at an input part, to wait for their turn.
-    pub(super) fn queue_in_order(&mut self, node: NodeId, lane: LaneId, parcels: Vec<Parcel>) {
+    pub(super) fn queue_in_order(
+        &mut self,
+        node: NodeId,
+        lane: LaneId,
+        parcels: Vec<Parcel>,
+        now: Time,
+    ) {
         let ledger = &self.lanes[&lane].ledger;
         let mut runs = Vec::new();
         for parcel in parcels {
@@ -35,9 +41,24 @@ impl Flow {
             }
             push(start..end);
         }
+        if let [(_, only)] = &runs[..]
+            && self.has_its_turn_at_once(node, lane, only)
+        {
+            let parcels = runs.into_iter().map(|(_, parcel)| parcel).collect();
+            return self.queue_lined_up(node, lane, parcels, now);
+        }
         self.with_queue(node, lane, |queue| {
             runs.into_iter().for_each(|(sequence, run)| queue.insert_early(sequence, run));
         });
+    }
+
+    /// Whether nothing can come before this new parcel, because the part reads only sources and nothing waits in it.
+    fn has_its_turn_at_once(&self, node: NodeId, lane: LaneId, parcel: &Parcel) -> bool {
+        let leads_here = |other: &&Node| other.wiring.downstream.contains(&node);
+        let last_id = self.lanes[&lane].inputs.get(&node).and_then(|progress| progress.last_id);
+        self.nodes.values().filter(leads_here).all(|other| other.wiring.spec.role == Role::Source)
+            && self.nodes[&node].queues.get(&lane).is_none_or(|it| it.first_early().is_none())
+            && last_id < Some(parcel.first_id())
     }
 
     /// Lines up the lane's records whose turn has come, in every input part.
@@ -84,10 +105,13 @@ impl Flow {
             self.renumber(node, lane_id, &mut parcels, now);
         }
 
-        let lane = self.lane_mut(lane_id);
-        lane.ledger = ledger;
-        let progress = lane.inputs.entry(node).or_default();
-        progress.last_id = parcels.last().map(|parcel| last(parcel).id);
+        self.lane_mut(lane_id).ledger = ledger;
+        self.queue_lined_up(node, lane_id, parcels, now);
+    }
+
+    fn queue_lined_up(&mut self, node: NodeId, lane_id: LaneId, parcels: Vec<Parcel>, now: Time) {
+        let progress = self.lane_mut(lane_id).inputs.entry(node).or_default();
+        progress.last_id = parcels.last().map(|parcel| parcel.tags.last().id);
         if parcels.iter().any(|parcel| !parcel.batch.get(0).is_tick()) {
             progress.last_arrival = Some(now);
         }

@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use super::lane::Lane;
 use super::node::Wiring;
 use super::save::packs_weight;
@@ -12,7 +14,7 @@ use crate::runs::Runs;
 use crate::session::Fate;
 use crate::state::Table;
 use crate::ticket::Ticket;
-use crate::{LaneId, Report, Scope, Writes};
+use crate::{LaneId, Report, Scope, StateStore, Writes};
 
 /// One map of state. That of a durable queue's sink stays empty, and only its log is used.
 pub(super) struct State {
@@ -24,6 +26,21 @@ pub(super) struct State {
 
 /// The maps that are kept under one lane's name, by node.
 pub(super) type LaneStates = BTreeMap<Arc<str>, State>;
+
+impl State {
+    fn find_or_add<'a>(
+        all: &'a mut HashMap<Arc<str>, LaneStates>,
+        store: &Arc<dyn StateStore>,
+        (node, stores_for): (&Arc<str>, Option<&Arc<str>>),
+        lane: &Arc<str>,
+    ) -> &'a mut Self {
+        all.entry(lane.clone()).or_default().entry(node.clone()).or_insert_with(|| {
+            let scope = Scope { node: node.clone(), lane: lane.clone() };
+            let table = Arc::new(Table::new(scope, store.clone()));
+            Self { table, log: TakeLog::default(), stores_for: stores_for.cloned() }
+        })
+    }
+}
 
 impl Flow {
     /// For each key, whether it has a write that is not stored yet.
@@ -62,13 +79,8 @@ impl Flow {
         stores_for: Option<&Arc<str>>,
         lane: &Arc<str>,
     ) -> Arc<Table> {
-        let states = self.states.entry(lane.clone()).or_default();
-        let state = states.entry(node.clone()).or_insert_with(|| {
-            let scope = Scope { node: node.clone(), lane: lane.clone() };
-            let table = Arc::new(Table::new(scope, self.resources.state.clone()));
-            State { table, log: TakeLog::default(), stores_for: stores_for.cloned() }
-        });
-        state.table.clone()
+        let store = &self.resources.state;
+        State::find_or_add(&mut self.states, store, (node, stores_for), lane).table.clone()
     }
 
     /// Shows sessions the writes that an earlier lane had cut and not logged. They are stored when the
@@ -91,11 +103,12 @@ impl Flow {
         if !running.wiring.logs_takes() {
             return;
         }
-        let (node, name) =
-            (&running.wiring.spec.name, self.lanes[&running.lane].name.text().clone());
-        let writes = std::mem::take(&mut report.writes);
-        self.table(&running.wiring, &name).commit(&writes.list);
         let lane = self.lanes.get_mut(&running.lane).expect("a lane's sessions end with it");
+        let node = (&running.wiring.spec.name, running.wiring.stores_for.as_ref());
+        let State { table, log, .. } =
+            State::find_or_add(&mut self.states, &self.resources.state, node, lane.name.text());
+        let writes = std::mem::take(&mut report.writes);
+        table.commit(&writes.list);
         lane.other_bytes += writes.list.weight();
 
         // A rolling sink's log counts the records that it has written, and so none that it refused.
@@ -106,9 +119,7 @@ impl Flow {
         let of_rows =
             rows.as_ref().map(|rows| tickets.select(rows.iter().map(|&row| (row as usize, 1))));
         let tickets = of_rows.as_ref().unwrap_or(tickets);
-        let state = self.states.get_mut(&name).and_then(|states| states.get_mut(node));
-        let (log, owner) =
-            (&mut state.expect("it was made above").log, (running.lane, &mut lane.ledger));
+        let owner = (running.lane, &mut lane.ledger);
         match &mut report.part_result {
             None => log.record(owner, (rows.as_deref(), tickets), writes),
             // A part's writes and packs are the work of all its inputs together.

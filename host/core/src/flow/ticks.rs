@@ -121,11 +121,8 @@ impl Flow {
             builder.finish().marked_sensitive_where(|_| self.nodes[&node].may_remember_sensitive);
         let id = self.flowfile_ids(1);
         let tags = Tags::one(Tag { id, ticket: self.lane_mut(lane).ledger.tick() });
-        self.queue_new(
-            node,
-            lane,
-            vec![Parcel { batch, tags, label: Label::new(CAME_BY.into(), now) }],
-        );
+        let parcel = Parcel { batch, tags, label: Label::new(CAME_BY.into(), now) };
+        self.queue_new(node, lane, vec![parcel], now);
 
         let mut tally = Tally::new(node, self.nodes[&node].wiring.clone(), lane, now);
         // The ticks of a part are frequent, and no record comes of them. A mark tick is noted later, if

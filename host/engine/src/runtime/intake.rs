@@ -116,6 +116,18 @@ impl State {
         own.for_each(|(&lane, _)| self.flow.stop(lane));
     }
 
+    /// If there is none, the source is woken when there is.
+    fn room(&mut self, feed: FeedId, lane: LaneId) -> Room {
+        let Some(feed) = self.sources.feeds.get_mut(&feed).filter(|feed| feed.is_read()) else {
+            return Room::default();
+        };
+        let room = self.flow.room(lane);
+        if room.is_empty() {
+            feed.starved.insert(lane);
+        }
+        room
+    }
+
     /// Whether the lane's last transaction is made up already. A source can be told that there is room
     /// just before a stop drains the lane. The outputs of what it then admits would be committed with
     /// a cut that lacks their records, so those records are left for the next run.
@@ -287,16 +299,12 @@ impl Intake for Inlet {
     }
 
     fn room(&self, lane: LaneId) -> Room {
+        self.shared.lock().quietly().room(self.feed, lane)
+    }
+
+    fn have_room(&self, lanes: &[LaneId]) -> Vec<bool> {
         let mut state = self.shared.lock();
-        let State { sources, flow, .. } = state.quietly();
-        let Some(feed) = sources.feeds.get_mut(&self.feed).filter(|feed| feed.is_read()) else {
-            return Room::default();
-        };
-        let room = flow.room(lane);
-        if room.is_empty() {
-            feed.starved.insert(lane);
-        }
-        room
+        lanes.iter().map(|&lane| !state.quietly().room(self.feed, lane).is_empty()).collect()
     }
 
     fn admit(&self, lane: LaneId, mut arrival: Arrival) {
@@ -465,6 +473,7 @@ impl Intake for Inlet {
 
     fn report_lag(&self, lane: LaneId, records: u64) {
         let mut state = self.shared.lock();
+        let state = state.quietly();
         state.sources.lanes.entry(lane).and_modify(|lane| lane.lag = Some(records));
         state.flow.set_lag(lane, Some(records));
     }

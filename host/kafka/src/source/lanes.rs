@@ -283,7 +283,10 @@ impl Lanes {
         }
         (lane.next, lane.damage) = (arrival.next.0, None);
         self.weight += arrival.batch.weight();
-        lane.backlog.push_back(arrival);
+        match lane.backlog.back_mut().filter(|_| arrival.batch.is_empty()) {
+            Some(last) => last.next = arrival.next,
+            None => lane.backlog.push_back(arrival),
+        }
         if !std::mem::replace(&mut lane.waiting, true) {
             self.waiting.push_back(partition.clone());
         }
@@ -291,10 +294,16 @@ impl Lanes {
 
     /// Gives the flow as much as it has room for. A lane that got some goes to the back of the line.
     pub fn admit(&mut self) {
+        if self.waiting.is_empty() {
+            return;
+        }
         let (mut served, mut resumed_at_zero) = (Vec::new(), Vec::new());
-        for partition in std::mem::take(&mut self.waiting) {
-            let Some(lane) = self.lanes.get_mut(&partition) else { continue };
-            let admitted = lane.admit(&*self.intake);
+        let ids = Vec::from_iter(self.waiting.iter().map(|partition| self.lanes[partition].id));
+        let have_room = self.intake.have_room(&ids);
+        for (partition, has_room) in std::mem::take(&mut self.waiting).into_iter().zip(have_room) {
+            let lane = self.lanes.get_mut(&partition).expect("a lane that closes leaves the line");
+            let admitted =
+                if has_room || lane.starts_empty() { lane.admit(&*self.intake) } else { 0 };
             self.weight -= admitted;
             if lane.backlog.is_empty() {
                 match lane.fetching {
@@ -344,6 +353,11 @@ impl Lanes {
 }
 
 impl Lane {
+    /// Whether the first arrival of the backlog has no records, and so needs no room.
+    fn starts_empty(&self) -> bool {
+        self.backlog.front().is_some_and(|first| first.batch.is_empty())
+    }
+
     /// Gives the flow as much of the backlog as it has room for, and returns the weight of that.
     fn admit(&mut self, intake: &dyn Intake) -> usize {
         let mut admitted = 0;

@@ -277,22 +277,24 @@ impl TransactionalCommitter {
                 known.add(refusal, SystemTime::now().into());
             }
         }
-        let mut grown = Vec::new();
+        let mut logged = Vec::new();
         for cut in self.protocol.handle_outcome(outcome, self.now()) {
-            let Some(Tenure { partition, stamp, log, .. }) = self.tenures.get_mut(&cut.lane) else {
-                continue;
-            };
+            let Some(Tenure { stamp, log, .. }) = self.tenures.get(&cut.lane) else { continue };
             if let Some(roll) = cut.roll.or(stamp.roll) {
                 self.intake.roll_committed(cut.lane, roll);
             }
             self.stamped.extend(self.unstamped.take(&cut.lane));
-            if let Some((log, stored_to)) = log
-                && !cut.writes.is_empty()
-                && self.state.committed(cut.lane, cut.number)
+            if log.is_some() && !cut.writes.is_empty() {
+                logged.push((cut.lane, cut.number));
+            }
+        }
+        let grown = self.state.committed(&logged);
+        for lane in &grown {
+            if let Some(Tenure { partition, log: Some((log, stored_to)), .. }) =
+                self.tenures.get_mut(lane)
             {
                 *stored_to =
                     logged_to.get(&log.partition(partition)).copied().unwrap_or(*stored_to);
-                grown.push(cut.lane);
             }
         }
         self.mark_cache(&grown);

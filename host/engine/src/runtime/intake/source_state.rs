@@ -25,8 +25,10 @@ impl StateOfSource {
 }
 
 impl SourceState for StateOfSource {
-    fn committed(&self, lane: LaneId, number: u64) -> bool {
-        self.inlet.shared.lock().flow.committed(lane, number)
+    fn committed(&self, cuts: &[(LaneId, u64)]) -> Vec<LaneId> {
+        let mut state = self.inlet.shared.lock();
+        let open = cuts.iter().filter(|&&(lane, number)| state.flow.committed(lane, number));
+        open.map(|&(lane, _)| lane).collect()
     }
 
     fn save_after_writes(&self, bookmarks: Vec<BookmarkChange>) {
