@@ -149,3 +149,20 @@ fn the_feeders_of_a_refusing_sink_say_that_it_blocks_them() {
         assert!(matches!(status.condition, Condition::Blocked { .. }), "{status:?}");
     }
 }
+
+#[test]
+fn a_lane_waits_for_room_for_a_whole_arrival_only_while_more_room_is_on_its_way() {
+    // Each lane has a share of 1 MiB, which holds three of these arrivals and part of a fourth.
+    let Pipe { mut flow, lanes, now, .. } = Pipe::new(8, Order::Key, None);
+    let (lane, stage) = (lanes[0].0, flow.node("stage").unwrap());
+    for position in 0..3 {
+        let batch = [FlowFile::new("x".repeat(300_000))].into_iter().collect();
+        flow.admit(lane, Arrival::consecutive(batch, Position(position)), now);
+    }
+    assert!((100_000..300_000).contains(&flow.room(lane).bytes));
+
+    let session = flow.offer(stage, now).unwrap();
+    assert!(flow.room(lane).is_empty());
+    flow.finish(writes(session), now);
+    assert!(!flow.room(lane).is_empty());
+}

@@ -3,6 +3,8 @@
 use super::*;
 
 const MIB: u64 = 1024 * 1024;
+/// With so many, a source has threads that fetch them.
+const MANY_PARTITIONS: i32 = 40;
 
 fn hosts_share_and_hand_over(config: Value) {
     let mut pipe = Pipe::new(6);
@@ -40,6 +42,29 @@ fn a_rebalance_doubles_nothing_with_an_eager_assignor() {
 #[test]
 fn a_rebalance_doubles_nothing_with_the_consumer_protocol() {
     hosts_share_and_hand_over(json!({"group.protocol": "consumer"}));
+}
+
+/// The hosts are slow, so each rebalance finds records that are fetched and not yet admitted.
+#[test]
+fn rebalances_in_a_backlog_of_many_partitions_lose_and_double_nothing() {
+    const RECORDS: u64 = 60_000;
+    let mut pipe = Pipe::new(MANY_PARTITIONS);
+    pipe.flow["delivery"] = json!("exactly-once");
+    pipe.stage("slow", json!({"plugin": "fault", "rate": 3000, "queue": {"records": 100}}));
+    pipe.produce((0..RECORDS).map(|id| noted(id, &"x".repeat(400))));
+    let mut first = pipe.start_host("first");
+    pipe.await_output(&mut first, 1000);
+    for data in ["second", "third"] {
+        let mut other = pipe.start_host(data);
+        other.wait_for_log("reading");
+        other.stop().succeeds();
+    }
+    pipe.flow["processors"]["slow"] = json!({"plugin": "fault", "from": "in"});
+    pipe.save();
+    pipe.catch_up(&mut first);
+    let log = first.stop().succeeds().says("gave up").stderr;
+    assert!(!log.contains("went back"), "{log}");
+    assert_once_in_order(&pipe.outputs(), 0..RECORDS);
 }
 
 #[test]
@@ -104,8 +129,17 @@ fn long_back_pressure_at_200_partitions_keeps_the_member_and_bounds_its_memory()
 
 #[test]
 fn a_partition_that_is_stuck_does_not_stop_the_others() {
-    let mut pipe = Pipe::new(2);
-    pipe.flow["in-flight"] = json!("2MiB");
+    stuck_partition_is_paused_and_resumed(2);
+}
+
+#[test]
+fn a_partition_that_is_stuck_does_not_stop_the_others_of_its_fetching_thread() {
+    stuck_partition_is_paused_and_resumed(MANY_PARTITIONS);
+}
+
+fn stuck_partition_is_paused_and_resumed(partitions: i32) {
+    let mut pipe = Pipe::new(partitions);
+    pipe.flow["in-flight"] = json!(format!("{partitions}MiB"));
     pipe.fault("transient", "stuck", "200ms").flow["processors"]["fault"]["hold"] = json!("all");
     let to = |partition: i32, message| Message {
         partition: Some(partition),

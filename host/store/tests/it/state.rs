@@ -54,6 +54,31 @@ fn stored_state_answers_as_a_map_does_through_flushes_and_restarts() {
     }
 }
 
+/// So many writes in so many lanes are applied by several threads.
+#[test]
+fn a_store_for_many_lanes_gives_each_its_own_writes_also_after_a_crash() {
+    let folder = tempdir().unwrap();
+    let scopes = Vec::from_iter((0..40).map(|lane| scope("node", &format!("in/{lane}"))));
+    let keys = Vec::from_iter((0..300).map(|key: u32| key.to_be_bytes()));
+    let value = |lane: &str, key: &[u8]| [lane.as_bytes(), key].concat();
+    let writes = Vec::from_iter(scopes.iter().map(|scope| Writes {
+        scope: scope.clone(),
+        writes: keys.iter().map(|key| put(*key, value(&scope.lane, key), None)).collect(),
+    }));
+    let check = |data: DataDir| {
+        for scope in &scopes {
+            let expected = keys.iter().map(|key| Some(value(&scope.lane, key).into()));
+            let keys = Vec::from_iter(keys.iter().map(|key| &key[..]));
+            assert_eq!(data.state().get(scope, &keys, 0).unwrap(), Vec::from_iter(expected));
+        }
+    };
+
+    let data = open(&folder);
+    data.state().store(&writes, 0).unwrap();
+    check(data);
+    check(open(&folder));
+}
+
 /// SQLite refuses a row of 1 GB. `STORE_MIB=1100` tries a store of that size.
 #[test]
 fn a_large_store_is_split_into_small_rows_and_is_still_all_or_nothing() {
