@@ -102,6 +102,8 @@ impl Flow {
         self.cancel_edit();
         self.in_flight = in_flight;
         self.dirty = true;
+        // New settings may give other marks.
+        self.lanes.values_mut().for_each(|lane| lane.up_to_date.clear());
         let specs = specs(graph);
         let mut ids = BTreeMap::new();
         for (spec, _) in &specs {

@@ -26,8 +26,6 @@ pub(super) struct InputProgress {
     /// When the last record was lined up, or else when the lane had its first tick.
     pub last_arrival: Option<Time>,
     has_settled: bool,
-    /// The last input that the part has settled was a tick.
-    has_just_ticked: bool,
     /// The roster that the lane has announced, and the one that its running session announces.
     announced: Option<Arc<Roster>>,
     announcing: Option<Arc<Roster>>,
@@ -133,19 +131,20 @@ impl Flow {
     pub(super) fn is_tick_of_no_use(&self, node_id: NodeId, lane_id: LaneId, now: Time) -> bool {
         let (node, lane) = (&self.nodes[&node_id], &self.lanes[&lane_id]);
         let Node { wiring, roster, .. } = node;
-        if wiring.spec.is_part(PartKind::Unpack) {
-            return self.node(wiring.spec.owner()).is_some_and(|it| lane.marks.contains_key(&it));
+        if !lane.up_to_date.contains(&node_id) {
+            return false;
         }
         // Only records move the mark of a lane that is not idle and has no marks passed on to it.
-        lane.inputs.get(&node_id).is_some_and(|progress| {
-            progress.has_just_ticked
-                && wiring.packs(lane)
-                && wiring.feeder(lane).is_some_and(|feeder| feeder.timed.is_empty())
-                && progress.announced.as_ref().map(Arc::as_ptr) == roster.as_ref().map(Arc::as_ptr)
-                && !node.has(lane_id)
-                && !progress.tick.is_caught_up
-                && !self.is_caught_up(lane_id, now)
-        })
+        wiring.spec.is_part(PartKind::Unpack)
+            || lane.inputs.get(&node_id).is_some_and(|progress| {
+                wiring.packs(lane)
+                    && wiring.feeder(lane).is_some_and(|feeder| feeder.timed.is_empty())
+                    && progress.announced.as_ref().map(Arc::as_ptr)
+                        == roster.as_ref().map(Arc::as_ptr)
+                    && !node.has(lane_id)
+                    && !progress.tick.is_caught_up
+                    && !self.is_caught_up(lane_id, now)
+            })
     }
 
     /// Notes what a tick that is being made for an input part can rely on.
@@ -230,10 +229,17 @@ impl Flow {
             return;
         };
         tally.sent_as = sent_as;
+        // An unpack part passes its mark on in every session, and an input part tells all partitions only on a tick.
+        let last = report.fates.iter().rposition(|&fate| fate == Fate::Settled);
+        let has_ticked = last.is_some_and(|row| running.batch.get(row).is_tick());
+        let up_to_date = &mut self.lane_mut(running.lane).up_to_date;
+        if has_ticked || running.wiring.spec.is_part(PartKind::Unpack) {
+            up_to_date.insert(running.node);
+        } else {
+            up_to_date.remove(&running.node);
+        }
         if let Some(progress) = self.lane_mut(running.lane).inputs.get_mut(&running.node) {
             progress.has_settled = true;
-            let last = report.fates.iter().rposition(|&fate| fate == Fate::Settled);
-            progress.has_just_ticked = last.is_some_and(|row| running.batch.get(row).is_tick());
             progress.announced = progress.announcing.take().or(progress.announced.take());
         }
         let Some(owner) = self.node(running.wiring.spec.owner()) else { return };

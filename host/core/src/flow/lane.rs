@@ -75,6 +75,8 @@ pub(super) struct Lane {
     /// The nodes that have a tick of this lane still to finish, and those that were given its last.
     pub ticking: BTreeSet<NodeId>,
     pub had_last_tick: BTreeSet<NodeId>,
+    /// The parts that have passed on all that a tick would have them pass on, as far as the lane's records go.
+    pub up_to_date: BTreeSet<NodeId>,
     /// For each input part that the lane has reached, and for each such node with `event-time`.
     pub inputs: BTreeMap<NodeId, InputProgress>,
     pub marks: BTreeMap<NodeId, LaneMarks>,
@@ -158,6 +160,7 @@ impl Flow {
             rolling: None,
             ticking: BTreeSet::new(),
             had_last_tick: BTreeSet::new(),
+            up_to_date: BTreeSet::new(),
             inputs: BTreeMap::new(),
             marks: BTreeMap::new(),
             lag: None,
@@ -372,7 +375,8 @@ impl Flow {
         let share = self.share();
         // While a session or a save is about to make more room, the lane waits until a whole arrival fits. Filling what
         // is left would split arrivals, and every piece costs about as much as a whole one.
-        let wanted = if lane.other_bytes > 0 { lane.usual_arrival.min(share / 2) } else { 0 };
+        let frees_soon = lane.other_bytes > 0 && lane.load.penalized == 0 && lane.rolling.is_none();
+        let wanted = if frees_soon { lane.usual_arrival.min(share / 2) } else { 0 };
         !lane.ended && lane.reading == Reading::On && lane.weight() + wanted < share
     }
 

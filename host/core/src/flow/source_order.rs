@@ -56,7 +56,12 @@ impl Flow {
     fn has_its_turn_at_once(&self, node: NodeId, lane: LaneId, parcel: &Parcel) -> bool {
         let leads_here = |other: &&Node| other.wiring.downstream.contains(&node);
         let last_id = self.lanes[&lane].inputs.get(&node).and_then(|progress| progress.last_id);
-        self.nodes.values().filter(leads_here).all(|other| other.wiring.spec.role == Role::Source)
+        // The records of one arrival may come by both `success` and `failure`.
+        let is_source_with_one_way = |Node { wiring, .. }: &Node| {
+            wiring.spec.role == Role::Source
+                && wiring.readers().filter(|reader| reader.node == node).count() == 1
+        };
+        self.nodes.values().filter(leads_here).all(is_source_with_one_way)
             && self.nodes[&node].queues.get(&lane).is_none_or(|it| it.first_early().is_none())
             && last_id < Some(parcel.first_id())
     }

@@ -99,6 +99,7 @@ impl Flow {
         if self.input_parts.contains(&node) {
             self.note_tick_facts(node, lane, last, now);
         }
+        self.lane_mut(lane).up_to_date.remove(&node);
         self.lane_mut(lane).ticking.insert(node);
         self.queue_tick(node, lane, (Content::Tick { last }, None), now);
     }

@@ -5,12 +5,23 @@
 //! old partitions. Another host may have read them meanwhile, and Kafka accepts commits under the new
 //! id. So partitions count as owned only under the id with which they were taken.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerGroupMetadata};
 
 use super::native::Handle;
+
+/// How long after a member has lost its id a request with that id may still be answered.
+const LATE_ANSWERS: Duration = Duration::from_secs(30);
+
+/// The member's id at the last rebalance, and when it was last found to have changed.
+#[derive(Default)]
+struct NotedId {
+    id: Option<String>,
+    changed_at: Option<Instant>,
+}
 
 /// Clones share one state.
 #[derive(Clone)]
@@ -18,23 +29,26 @@ pub struct Ownership {
     consumer: Arc<BaseConsumer>,
     /// The member id with which the partitions were taken. It is `None` while there are none.
     owner: Arc<Mutex<Option<String>>>,
-    /// The id with which the member first joined.
-    first_id: Arc<OnceLock<String>>,
+    noted: Arc<Mutex<NotedId>>,
 }
 
 impl Ownership {
     pub fn new(consumer: Arc<BaseConsumer>) -> Self {
-        Self { consumer, owner: Arc::default(), first_id: Arc::default() }
+        Self { consumer, owner: Arc::default(), noted: Arc::default() }
     }
 
-    /// Call this when the group has answered the member.
-    pub fn note_joined(&self) {
-        self.first_id.get_or_init(|| self.member_id());
+    /// Call this at each rebalance.
+    pub fn note_member_id(&self) {
+        let (id, mut noted) = (self.member_id(), self.noted.lock());
+        if noted.id.replace(id.clone()).is_some_and(|before| before != id) {
+            noted.changed_at = Some(Instant::now());
+        }
     }
 
-    /// Whether the member has lost its id at any time, even if it has joined again since.
-    pub fn has_been_dropped(&self) -> bool {
-        self.first_id.get().is_some_and(|first| *first != self.member_id())
+    /// Whether the member has lost its id lately, even if it has joined again since.
+    pub fn was_just_dropped(&self) -> bool {
+        self.note_member_id();
+        self.noted.lock().changed_at.is_some_and(|at| at.elapsed() < LATE_ANSWERS)
     }
 
     /// Call this before taking partitions. If the member has some already, their owner stays.

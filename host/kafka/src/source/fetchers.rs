@@ -3,6 +3,9 @@
 //! That work grows with the records, so one thread would limit a host with many cores. With many partitions it is
 //! therefore shared among threads. With few, the member does it itself, which costs less. Each has a queue of its own,
 //! and a partition always goes to the same one, which keeps its records in order.
+//!
+//! librdkafka allows several threads to take batches only if nothing is paused, resumed, moved or reassigned meanwhile.
+//! So every such call goes through [`Fetchers::reposition`].
 
 use std::collections::HashMap;
 use std::io;
@@ -12,9 +15,11 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use anyhow::Context as _;
 use headrace_connector::Intake;
 use parking_lot::Mutex;
+use rdkafka::consumer::{BaseConsumer, Consumer};
 
 use crate::PartitionId;
 use crate::client::native::{Fetched, Handle, Queue};
+use crate::client::offsets;
 
 /// The member fetches at most this many partitions itself. A thread gets as many before another is started, until
 /// there is one for each core.
@@ -23,7 +28,7 @@ const PARTITIONS_FOR_THREAD: usize = 16;
 const AHEAD: usize = 512 * 1024;
 
 pub struct Fetchers {
-    client: Handle,
+    consumer: Arc<BaseConsumer>,
     intake: Arc<dyn Intake>,
     /// It has the partitions that no thread has.
     own: Queue,
@@ -58,10 +63,10 @@ struct Inbox {
 
 impl Fetchers {
     /// `intake` is woken when there is something to [`take`](Self::take).
-    pub fn new(client: Handle, intake: Arc<dyn Intake>, most_threads: usize) -> Self {
+    pub fn new(consumer: Arc<BaseConsumer>, intake: Arc<dyn Intake>, most_threads: usize) -> Self {
         let waker = intake.clone();
-        let own = Queue::new(&client).waking(move || waker.wake());
-        Self { client, intake, own, most_threads, threads: Mutex::default() }
+        let own = Queue::new(&Handle::Consumer(consumer.clone())).waking(move || waker.wake());
+        Self { consumer, intake, own, most_threads, threads: Mutex::default() }
     }
 
     /// Takes some of what has been fetched. The caller may sleep only after an empty result, because it is woken only
@@ -84,14 +89,32 @@ impl Fetchers {
         Ok(self.reposition(partitions, || Queue::receive_each(&routes, assign)))
     }
 
-    /// Runs `seek`, which moves these partitions to other offsets. Nothing that was fetched of them before is taken
-    /// afterwards. librdkafka sees to that only for the messages that it still has.
-    pub fn reposition<T>(&self, partitions: &[PartitionId], seek: impl FnOnce() -> T) -> T {
+    /// A failure is harmless, because a lane that is not fetching ignores the records that still arrive.
+    pub fn pause(&self, partitions: &[PartitionId]) {
+        let pause = || self.consumer.pause(&offsets::list_of(partitions));
+        if let Err(error) = self.reposition(partitions, pause) {
+            tracing::debug!("cannot pause partitions: {error}");
+        }
+    }
+
+    /// Ends the threads. None takes a message after this has returned.
+    pub fn stop(&self) {
+        for fetcher in &self.threads.lock().all {
+            let _stopped = fetcher.busy.lock();
+            fetcher.inbox.lock().is_closed = true;
+            let _ = fetcher.wake.try_send(());
+        }
+    }
+
+    /// Runs `change`, which stops these partitions or moves them to other offsets, while no thread takes messages.
+    /// Nothing that was fetched of them before is taken afterwards. librdkafka sees to that only for the messages that
+    /// it still has.
+    pub fn reposition<T>(&self, partitions: &[PartitionId], change: impl FnOnce() -> T) -> T {
         let threads = self.threads.lock();
         let _stopped = Vec::from_iter(threads.all.iter().map(|fetcher| fetcher.busy.lock()));
         let is_outdated = |it: &Fetched| it.partition().is_some_and(|id| partitions.contains(id));
         threads.all.iter().for_each(|fetcher| drop(fetcher.remove(is_outdated)));
-        seek()
+        change()
     }
 
     /// Returns the thread of each partition.
@@ -118,7 +141,8 @@ impl Fetchers {
     fn start(&self) -> io::Result<Arc<Fetcher>> {
         let (wake, woken) = sync_channel(1);
         let wake_for_queue = wake.clone();
-        let queue = Queue::new(&self.client).waking(move || _ = wake_for_queue.try_send(()));
+        let queue = Queue::new(&Handle::Consumer(self.consumer.clone()))
+            .waking(move || _ = wake_for_queue.try_send(()));
         let fetcher =
             Arc::new(Fetcher { queue, busy: Mutex::new(()), inbox: Mutex::default(), wake });
         let (own, intake) = (fetcher.clone(), self.intake.clone());
@@ -129,10 +153,7 @@ impl Fetchers {
 
 impl Drop for Fetchers {
     fn drop(&mut self) {
-        for fetcher in &self.threads.get_mut().all {
-            fetcher.inbox.lock().is_closed = true;
-            let _ = fetcher.wake.try_send(());
-        }
+        self.stop();
     }
 }
 
@@ -140,21 +161,24 @@ impl Fetcher {
     fn run(&self, woken: &Receiver<()>, intake: &dyn Intake) {
         while woken.recv().is_ok() && !self.inbox.lock().is_closed {
             // The queue wakes this thread only when it stops being empty, so it must be emptied.
-            while self.inbox.lock().has_room() {
-                let busy = self.busy.lock();
-                let mut fetched = self.queue.fetch();
-                if fetched.is_empty() {
-                    break;
-                }
-                let mut inbox = self.inbox.lock();
-                let was_empty = inbox.fetched.is_empty();
-                inbox.fetched.append(&mut fetched);
-                drop((inbox, busy));
-                if was_empty {
+            while let Some(is_first) = self.fetch() {
+                if is_first {
                     intake.wake();
                 }
             }
         }
+    }
+
+    /// Moves some messages to the inbox, and returns whether that was empty. Returns `None` if there are none, or if
+    /// the inbox has no room.
+    fn fetch(&self) -> Option<bool> {
+        let _busy = self.busy.lock();
+        let has_room = self.inbox.lock().has_room();
+        let mut fetched = has_room.then(|| self.queue.fetch()).filter(|it| !it.is_empty())?;
+        let mut inbox = self.inbox.lock();
+        let was_empty = inbox.fetched.is_empty();
+        inbox.fetched.append(&mut fetched);
+        Some(was_empty)
     }
 
     fn remove(&self, is_wanted: impl Fn(&Fetched) -> bool) -> Vec<Fetched> {

@@ -1,6 +1,7 @@
 //! The partitions that this member reads, and the records that wait for room in their lanes.
 
 use std::collections::{HashMap, VecDeque};
+use std::slice::from_ref;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -106,7 +107,7 @@ impl Lanes {
         let end = end.or(self.late_ends.get(partition).copied());
         let fetching = if end.is_some_and(|end| end == start) { Fetching::Done } else { fetching };
         if fetching == Fetching::Done {
-            pause(&self.consumer, [partition]);
+            self.fetchers.pause(from_ref(partition));
         }
         let lane = Lane {
             id,
@@ -132,7 +133,7 @@ impl Lanes {
             lane.end = ends.get(partition).map(|&end| end.max(lane.next));
             if lane.end == Some(lane.next) {
                 lane.fetching = Fetching::Done;
-                pause(&self.consumer, [partition]);
+                self.fetchers.pause(from_ref(partition));
                 if !std::mem::replace(&mut lane.waiting, true) {
                     self.waiting.push_back(partition.clone());
                 }
@@ -229,15 +230,15 @@ impl Lanes {
             if !std::mem::replace(&mut lane.waiting, true) {
                 self.waiting.push_back(partition.clone());
             }
-            paused.push(partition);
+            paused.push(partition.clone());
         }
-        pause(&self.consumer, paused);
+        self.fetchers.pause(&paused);
     }
 
     /// Stops the lane before a damaged batch. What it has fetched so far still goes to the flow.
     pub fn block(&mut self, partition: &PartitionId, cause: &str) {
         if let Some(lane) = self.lanes.get_mut(partition).filter(|it| it.fetching == Fetching::On) {
-            pause(&self.consumer, [partition]);
+            self.fetchers.pause(from_ref(partition));
             lane.fetching = Fetching::Blocked(Instant::now() + REFETCH);
             lane.damage = Some(format!(
                 "Kafka sent a batch that cannot be read ({cause}). The partition stops at offset \
@@ -276,7 +277,7 @@ impl Lanes {
             arrival = split_off(&mut arrival, wanted);
             arrival.next = Position(end.max(lane.next));
             lane.fetching = Fetching::Done;
-            pause(&self.consumer, [partition]);
+            self.fetchers.pause(from_ref(partition));
         }
         if lane.backlog.is_empty() {
             lane.stuck_since = Instant::now();
@@ -312,7 +313,7 @@ impl Lanes {
                     Fetching::Paused if self.intake.room(lane.id).is_empty() => {}
                     Fetching::Paused => {
                         let resume = || lane.resume(&self.consumer, &partition);
-                        self.fetchers.reposition(std::slice::from_ref(&partition), resume);
+                        self.fetchers.reposition(from_ref(&partition), resume);
                         if lane.fetching == Fetching::On && lane.next == 0 {
                             resumed_at_zero.push(partition.clone());
                         }
@@ -346,7 +347,7 @@ impl Lanes {
         let share = BACKLOG / 2 / self.lanes.len();
         for (partition, lane) in &mut self.lanes {
             if !lane.backlog.is_empty() && lane.stuck_since.elapsed() >= PATIENCE {
-                self.weight -= lane.set_aside(&self.consumer, partition, share);
+                self.weight -= lane.set_aside(&self.fetchers, partition, share);
             }
         }
     }
@@ -378,12 +379,7 @@ impl Lane {
     }
 
     /// Stops fetching, and drops all of the backlog past `keep` bytes. Returns the weight dropped.
-    fn set_aside(
-        &mut self,
-        consumer: &BaseConsumer,
-        partition: &PartitionId,
-        keep: usize,
-    ) -> usize {
+    fn set_aside(&mut self, fetchers: &Fetchers, partition: &PartitionId, keep: usize) -> usize {
         let mut kept = 0;
         let past_share = |arrival: &Arrival| {
             kept += arrival.batch.weight();
@@ -391,7 +387,7 @@ impl Lane {
         };
         let Some(first) = self.backlog.iter().position(past_share) else { return 0 };
         if self.fetching == Fetching::On {
-            pause(consumer, [partition]);
+            fetchers.pause(from_ref(partition));
         }
         (self.fetching, self.damage) = (Fetching::Paused, None);
         self.next = self.backlog[first].positions[0].0;
@@ -425,14 +421,6 @@ fn wake_fetchers(consumer: &Arc<BaseConsumer>, partitions: Vec<PartitionId>) {
         let _ = headrace_threads::spawn("kafka-wake", move || {
             drop(offsets::ends(&consumer, &partitions))
         });
-    }
-}
-
-/// Pauses fetching. A failure is harmless, because a lane that is not fetching ignores the records
-/// that still arrive.
-pub fn pause<'a>(consumer: &BaseConsumer, partitions: impl IntoIterator<Item = &'a PartitionId>) {
-    if let Err(error) = consumer.pause(&offsets::list_of(partitions)) {
-        tracing::debug!("cannot pause partitions: {error}");
     }
 }
 

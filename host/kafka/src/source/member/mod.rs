@@ -16,7 +16,6 @@ use super::crossings::Crossings;
 use super::fetchers::Fetchers;
 use super::finish::FinishLine;
 use super::flush::{self, Flushing};
-use super::lanes::pause;
 use super::latest::FirstRun;
 use super::membership::Membership;
 use super::other_flows::OtherFlows;
@@ -117,7 +116,7 @@ impl Member {
         let ownership = Ownership::new(consumer.clone());
         // A crossing has few messages, which are large, so threads would gain nothing there.
         let threads = if source.needs.reads.is_some() { 0 } else { headrace_threads::cores() };
-        let fetchers = Arc::new(Fetchers::new(client.clone(), intake.clone(), threads));
+        let fetchers = Arc::new(Fetchers::new(consumer.clone(), intake.clone(), threads));
         let reading = (consumer.clone(), fetchers.clone());
         let progress = Progress::new(source, reading, ownership.clone(), intake.clone(), results)?;
         Ok(Self {
@@ -252,7 +251,7 @@ impl Member {
     /// have other stateful nodes. The group notices nothing, unless the commit is not confirmed.
     fn update(&mut self, source: &KafkaSource) -> anyhow::Result<Option<Ending>> {
         let partitions = self.progress.partitions();
-        pause(&self.consumer, &partitions);
+        self.fetchers.pause(&partitions);
         if self.release(&partitions) == LastCommit::MayStillLand {
             // It would land after the partitions had been placed at their old offsets. Kafka refuses
             // it once this member has left the group.
@@ -380,7 +379,7 @@ impl Member {
         match code.and_then(|_| self.consumer.client().fatal_error()) {
             // After its session has timed out, librdkafka may still send a heartbeat with its old member id, or with
             // none. Kafka answers that as it would if another host had taken the member's place.
-            Some((Code::FencedInstanceId, _)) if self.ownership.has_been_dropped() => {
+            Some((Code::FencedInstanceId, _)) if self.ownership.was_just_dropped() => {
                 self.rejoin = Some(Rejoin::Dropped);
             }
             Some((_, text)) => bail!("the Kafka consumer cannot go on: {text}"),

@@ -8,7 +8,7 @@ use crate::PartitionId;
 use crate::client::health::text;
 use crate::client::native::Notice;
 use crate::source::crossings::Crossings;
-use crate::source::lanes::{Fetching, pause};
+use crate::source::lanes::Fetching;
 use crate::source::latest::Ends;
 use crate::source::placement::{Placements, Replaced};
 
@@ -26,7 +26,7 @@ impl Member {
     }
 
     pub(super) fn rewind(&mut self, partitions: Vec<PartitionId>) -> anyhow::Result<()> {
-        pause(&self.consumer, &partitions);
+        self.fetchers.pause(&partitions);
         self.withdraw(&partitions);
         self.unplaced.extend(partitions);
         self.place()
@@ -35,7 +35,7 @@ impl Member {
     /// A lane's positions only rise, so a partition whose offsets start again needs a new lane.
     pub(super) fn go_back(&mut self, partition: PartitionId, start: u64) {
         tracing::warn!(node = &*self.node, "{partition} went back to offset {start}");
-        pause(&self.consumer, [&partition]);
+        self.fetchers.pause(std::slice::from_ref(&partition));
         self.release(std::slice::from_ref(&partition));
         let mut placement = self.placer.place_again(&partition, start);
         placement.end = self.read_end(&partition);

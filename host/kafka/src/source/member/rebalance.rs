@@ -27,7 +27,7 @@ impl Member {
         let events = self.events.clone();
         while let Some(event) = events.poll(Duration::ZERO) {
             if matches!(event, Event::Assign(_) | Event::Revoke(_)) {
-                self.ownership.note_joined();
+                self.ownership.note_member_id();
                 self.notice_if_dropped();
             }
             match event {
@@ -39,7 +39,10 @@ impl Member {
                 }
                 Event::Assign(_) => {
                     self.rejoin.get_or_insert(Rejoin::Outdated);
-                    return assignment::decline(&self.consumer)
+                    let decline = || assignment::decline(&self.consumer);
+                    return self
+                        .fetchers
+                        .reposition(&[], decline)
                         .context("cannot decline partitions");
                 }
                 Event::Revoke(partitions) => {
@@ -108,7 +111,7 @@ impl Member {
         if !partitions.is_empty() {
             tracing::info!(node = &*self.node, "gave up {}", summary(partitions));
         }
-        assignment::unassign(&self.consumer, partitions)
+        self.fetchers.reposition(partitions, || assignment::unassign(&self.consumer, partitions))
     }
 
     /// Finishes what can be finished of these partitions, commits it, and withdraws the rest.
@@ -133,6 +136,7 @@ impl Member {
     /// `rebalancing` for a rebalance that is in the way, and up to `patience` for the confirmation.
     pub(super) fn leave(self, rebalancing: Duration, patience: Duration) {
         self.other_flows.stop();
+        self.fetchers.stop();
         let Self { consumer, events, .. } = &self;
         // A member that cannot reach its group would wait in vain.
         let is_cut_off =
