@@ -134,17 +134,21 @@ impl Flow {
         if !lane.up_to_date.contains(&node_id) {
             return false;
         }
+        if wiring.spec.is_part(PartKind::Unpack) {
+            return true;
+        }
+        let (Some(progress), Some(rules)) = (lane.inputs.get(&node_id), wiring.keying().event_time)
+        else {
+            return false;
+        };
+        let is_recent = progress.last_arrival.is_some_and(|at| now.since(at) < rules.idle);
+        let has_kept_a_lag = || !progress.tick.is_caught_up && !self.is_caught_up(lane_id, now);
         // Only records move the mark of a lane that is not idle and has no marks passed on to it.
-        wiring.spec.is_part(PartKind::Unpack)
-            || lane.inputs.get(&node_id).is_some_and(|progress| {
-                wiring.packs(lane)
-                    && wiring.feeder(lane).is_some_and(|feeder| feeder.timed.is_empty())
-                    && progress.announced.as_ref().map(Arc::as_ptr)
-                        == roster.as_ref().map(Arc::as_ptr)
-                    && !node.has(lane_id)
-                    && !progress.tick.is_caught_up
-                    && !self.is_caught_up(lane_id, now)
-            })
+        wiring.packs(lane)
+            && wiring.feeder(lane).is_some_and(|feeder| feeder.timed.is_empty())
+            && progress.announced.as_ref().map(Arc::as_ptr) == roster.as_ref().map(Arc::as_ptr)
+            && !node.has(lane_id)
+            && (is_recent || has_kept_a_lag())
     }
 
     /// Notes what a tick that is being made for an input part can rely on.

@@ -179,13 +179,13 @@ impl Flow {
         LaneId(self.number())
     }
 
-    pub fn room(&self, lane: LaneId) -> Room {
-        if self.sink_full_of_retries(lane).is_some() {
-            return Room::default();
-        }
-        let Some(lane) = self.lanes.get(&lane).filter(|lane| self.is_being_read(lane)) else {
+    pub fn room(&self, id: LaneId) -> Room {
+        let Some(lane) = self.lanes.get(&id).filter(|lane| self.is_being_read(lane)) else {
             return Room::default();
         };
+        if self.sink_full_of_retries(id).is_some() {
+            return Room::default();
+        }
         let Some(node) = self.nodes.get(&lane.entry.node()) else {
             return Room::default();
         };
